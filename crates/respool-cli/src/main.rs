@@ -1,0 +1,2 @@
+//! The `respool` command.
+fn main() {}

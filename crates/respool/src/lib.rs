@@ -1,0 +1,1 @@
+//! Durable message streams with consumer groups on plain PostgreSQL.

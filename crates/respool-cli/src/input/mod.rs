@@ -1,0 +1,15 @@
+//! The files people hand to the command line: messages to produce, and a group's positions.
+//!
+//! Differences in how a file was saved never change its meaning. Where the meaning is in doubt,
+//! the reader stops and names the line instead of guessing.
+
+mod decode;
+mod error;
+mod messages;
+mod positions;
+#[cfg(test)]
+mod testing;
+
+pub(crate) use error::{ErrorKind, InputError};
+pub(crate) use messages::{FieldPath, Message, MessageReader, Options};
+pub(crate) use positions::{Positions, SharePosition, read_positions, write_csv, write_json};

@@ -45,6 +45,10 @@ fn syntax<R: Read>(expected: &str, source: &Source<R>, line: u64) -> InputError 
         [] => CUT_SHORT,
         [b'/', b'/' | b'*', ..] | [b'#', ..] => "Remove the comment: JSON has none.",
         [b'\'', ..] | [0xE2, 0x80, 0x98..=0x9D, ..] => "Use straight double quotes.",
+        [b'`', b'`', b'`', ..] => "Remove the Markdown fence around the JSON.",
+        [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] => {
+            "Write null or a string: JSON has no NaN or Infinity."
+        }
         [b'}' | b']', ..] => "Check for a stray comma or bracket.",
         [b','] => "Remove the comma, or put all the values in one array.",
         [b'{' | b'[', ..] if moved_on => CUT_SHORT,

@@ -57,7 +57,7 @@ fn object<'a>(raw: &'a RawValue, line: u64, rows: &mut Rows) -> Result<Object<'a
         raw.map_or(Ok(String::new()), |raw| serde_json::from_str(raw.get()))
             .map_err(|_| misshapen(&format!("`{what}` is not a string"), line))
     };
-    rows.name(line, &name("stream", object.stream)?, &name("group", object.group)?)?;
+    rows.name(line, name("stream", object.stream)?.trim(), name("group", object.group)?.trim())?;
     Ok(object)
 }
 
@@ -75,7 +75,7 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a str, line: u64) -> Result<T, InputErr
     serde_json::from_str(json).map_err(|error| {
         let message = error.to_string();
         let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
-        let next_step = "Correct the JSON, or start again from `respool group export`.";
+        let next_step = "Look for a stray comma, a comment or an unquoted word, or export again.";
         InputError::new(ErrorKind::Syntax, format!("invalid JSON: {problem}"), next_step)
             .at(line + error.line().saturating_sub(1) as u64)
     })

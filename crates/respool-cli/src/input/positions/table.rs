@@ -12,7 +12,7 @@ use super::rows::{Cell, Rows};
 pub(super) const COLUMNS: [&str; 5] = ["stream", "group", "share", "position", "unread"];
 const SHARE: usize = 2;
 const POSITION: usize = 3;
-/// How many lines that are not blank may be searched for the header.
+/// How many lines with letters in them may be searched for the header.
 const HEADER_WITHIN: usize = 50;
 
 struct Header {
@@ -83,8 +83,15 @@ fn find_header(text: &[u8]) -> Result<Header, InputError> {
             return Ok(Header { offset, separator, width: record.len(), columns });
         }
     }
-    let cause = "no header row names both a `share` and a `position` column";
-    let next_step = "Add one, such as `share,position`, or start from `respool group export`.";
+    let json = text.split(|&byte| byte == b'\n').any(|line| matches!(line, [b'{' | b'[', ..]));
+    let (cause, next_step) = if json {
+        ("other text comes before the JSON", "Remove comments, titles and Markdown fences.")
+    } else {
+        (
+            "no header row names both a `share` and a `position` column",
+            "Add one, such as `share,position`, or start from `respool group export`.",
+        )
+    };
     let first = text.len() - text.trim_ascii_start().len();
     Err(InputError::new(ErrorKind::Syntax, cause, next_step).at(Lines::new(text).at(first)))
 }

@@ -103,6 +103,15 @@ fn tables_are_read_as_people_save_them() {
 }
 
 #[test]
+fn names_lose_their_padding() {
+    for text in
+        ["group,share,position\n mail ,0,1", r#"[{"group":" mail ","share":0,"position":1}]"#]
+    {
+        assert_eq!(read_positions(text.as_bytes(), 8).unwrap().group.as_deref(), Some("mail"));
+    }
+}
+
+#[test]
 fn doubtful_rows_are_refused_by_line() {
     for (text, line, says) in [
         ("share,position\n0,1\n\n0,2\n", 4, "already given on line 2"),
@@ -122,6 +131,7 @@ fn doubtful_rows_are_refused_by_line() {
         ("stream,share,position\na,0,1\n,1,1\nb,2,1\n", 4, "the stream is `b`"),
         ("group,share,position\na,0,1\nb,2,1\n", 3, "the group is `b`"),
         ("0,101\n", 1, "no header"),
+        ("// saved\n{}", 1, "before the JSON"),
         ("[\n{\"share\":0,\"position\":1e3}]", 2, "scientific"),
         ("[\n{\"share\":0,\"position\":null}]", 2, "missing"),
         ("[\n{\"share\":0,\"position\":1,\n\"position\":2}]", 3, "duplicate"),

@@ -1,0 +1,70 @@
+-- Finds a stream or a group by name, or raises. The `lock_` forms also lock its row.
+
+CREATE OR REPLACE FUNCTION respool.find_stream(_stream text)
+RETURNS respool.streams LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _found respool.streams;
+BEGIN
+    SELECT * INTO _found FROM respool.streams WHERE name = _stream;
+    IF NOT FOUND THEN
+        PERFORM respool.fail('unknown_stream', format('there is no stream "%s"', _stream),
+            'See `respool stream list`, or create it with `respool stream create`.');
+    END IF;
+    RETURN _found;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.lock_stream(_stream text)
+RETURNS respool.streams LANGUAGE plpgsql AS $$
+DECLARE
+    _found respool.streams;
+BEGIN
+    LOOP
+        SELECT * INTO _found FROM respool.streams WHERE name = _stream FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        PERFORM respool.find_stream(_stream);
+    END LOOP;
+    RETURN _found;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.find_group(_stream text, _group text)
+RETURNS respool.groups LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _stream_id integer := (respool.find_stream(_stream)).id;
+    _found respool.groups;
+BEGIN
+    SELECT * INTO _found FROM respool.groups WHERE stream_id = _stream_id AND name = _group;
+    IF NOT FOUND THEN
+        PERFORM respool.fail('unknown_group',
+            format('stream "%s" has no group "%s"', _stream, _group),
+            'See `respool group list`, or create it with `respool group create`.');
+    END IF;
+    RETURN _found;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.lock_group(_stream text, _group text)
+RETURNS respool.groups LANGUAGE plpgsql AS $$
+DECLARE
+    _id integer;
+    _found respool.groups;
+BEGIN
+    LOOP
+        _id := (respool.find_group(_stream, _group)).id;
+        SELECT * INTO _found FROM respool.groups WHERE id = _id FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+    END LOOP;
+    RETURN _found;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.stream_names() RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT name FROM respool.streams ORDER BY name)
+$$;
+
+CREATE OR REPLACE FUNCTION respool.group_names(_stream text) RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT g.name FROM respool.find_stream(_stream) s
+        JOIN respool.groups g ON g.stream_id = s.id ORDER BY g.name)
+$$;

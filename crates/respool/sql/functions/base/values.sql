@@ -1,0 +1,29 @@
+-- Small conversions that many functions share.
+
+-- Not random(): a session may have seeded that.
+CREATE OR REPLACE FUNCTION respool.new_token() RETURNS bigint LANGUAGE sql VOLATILE AS $$
+    SELECT uuid_hash_extended(gen_random_uuid(), 0)
+$$;
+
+CREATE OR REPLACE FUNCTION respool.millis(_ms bigint) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT _ms * interval '1 millisecond'
+$$;
+
+CREATE OR REPLACE FUNCTION respool.bigints(_list jsonb) RETURNS bigint[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY(SELECT jsonb_array_elements_text(_list)::bigint)
+$$;
+
+-- The ids from `_from` up to but not including `_to`.
+CREATE OR REPLACE FUNCTION respool.span(_from bigint, _to bigint)
+RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
+    SELECT int8multirange(int8range(_from, greatest(_from, _to)))
+$$;
+
+CREATE OR REPLACE FUNCTION respool.json_or_null(_payload bytea)
+RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN convert_from(_payload, 'UTF8')::json;
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    RETURN NULL;
+END
+$$;

@@ -1,0 +1,75 @@
+-- Appends one batch that the client has already packed, after whatever waits in the inbox.
+-- Takes the stream lock, and commits before it answers.
+--
+-- Chunk N belongs to share `_shares[N]`, begins with message `_starts[N]` of the batch, and owns
+-- `_offsets` up to `_ends[N]`. If any idempotency key is a duplicate, nothing is appended and
+-- `_duplicates` says which; the client sends the rest again, with their number as `_dropped`.
+CREATE OR REPLACE PROCEDURE respool.append(
+    _name text, _revision text, _request bigint,
+    _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
+    _keys text[], _dropped integer,
+    OUT _first_id bigint, OUT _duplicates integer[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    _stream respool.streams;
+    _drained record;
+    _head respool.heads;
+    _time timestamptz;
+BEGIN
+    LOOP
+        CALL respool.begin_own_transaction();
+        _stream := respool.lock_stream(_name);
+        _drained := respool.drain_piece(_stream);
+        EXIT WHEN _drained._complete;
+    END LOOP;
+    _head := _drained._head;
+
+    IF _stream.revision::text <> _revision THEN
+        PERFORM respool.fail('stream_changed',
+            format('the settings of stream "%s" have changed', _name), 'Produce again.');
+    END IF;
+    IF EXISTS (SELECT FROM respool.voided_requests
+               WHERE stream_id = _stream.id AND request = _request) THEN
+        PERFORM respool.fail('unavailable', 'the producer has given this batch up', 'Produce again.');
+    END IF;
+    IF _keys IS NOT NULL THEN
+        _duplicates := nullif(respool.find_duplicates(_stream.id, _keys), '{}');
+    END IF;
+
+    IF _duplicates IS NULL THEN
+        _first_id := _head.next_id;
+        _time := greatest(_head.last_time, clock_timestamp());
+        IF cardinality(_shares) > 0 THEN
+            _head := respool.write_chunks(_stream, _head, ARRAY(
+                SELECT ROW(_starts[n], _starts[n] + _offsets[_ends[n]], NULL, NULL, _time,
+                           _shares[n], NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
+                           NULL, body)::respool.chunks
+                FROM unnest(_bodies) WITH ORDINALITY AS given (body, n)));
+        END IF;
+        IF _keys IS NOT NULL THEN
+            PERFORM respool.remember_keys(_stream, _keys);
+        END IF;
+        _head.duplicates := _head.duplicates + _dropped;
+        PERFORM respool.save_head(_head, _request);
+    END IF;
+    COMMIT;
+    PERFORM respool.announce(_stream.id);
+END
+$$;
+
+-- After a lost connection: the first id of the append named `_request`, or NULL if it did not
+-- happen, in which case it now never will. The stream lock waits out an append still running.
+CREATE OR REPLACE FUNCTION respool.settle_append(_stream text, _request bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    _stream_id integer := (respool.lock_stream(_stream)).id;
+    _first_id bigint;
+BEGIN
+    SELECT coalesce(mark_id, next_id) INTO _first_id FROM respool.heads
+    WHERE stream_id = _stream_id AND request = _request;
+    IF NOT FOUND THEN
+        INSERT INTO respool.voided_requests VALUES (_stream_id, _request) ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN _first_id;
+END
+$$;

@@ -1,0 +1,117 @@
+-- Moving committed inbox rows into chunks.
+
+-- Chunks for `write_chunks` from inbox rows, leaving out those at the places `_duplicates`.
+CREATE OR REPLACE FUNCTION respool.chunk_rows(
+    _stream respool.streams, _head respool.heads, _rows respool.inbox[], _duplicates integer[])
+RETURNS respool.chunks[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH numbered AS (
+            SELECT row_number() OVER by_seq - 1 AS n,
+                   greatest(_head.last_time, max(time) OVER by_seq) AS time,
+                   coalesce(respool.share_of(key, _stream.shares), CASE _stream.kind
+                       WHEN 'queue' THEN _head.next_id + ordinality ELSE _head.seq
+                   END % _stream.shares) AS share,
+                   respool.pack(convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
+                       convert_to(headers, 'UTF8'), payload) AS record
+            FROM unnest(_rows) WITH ORDINALITY
+            WHERE ordinality NOT IN (SELECT unnest(_duplicates))
+            WINDOW by_seq AS (ORDER BY ordinality)
+        ), cut AS (
+            -- 64 bytes at least for each message bounds a chunk's count as well as its size.
+            SELECT *, (sum(greatest(length(record), 64)) OVER (PARTITION BY share ORDER BY n) - 1)
+                / (256 << 10) AS piece
+            FROM numbered
+        ), placed AS (
+            SELECT *, min(n) OVER (PARTITION BY share, piece) AS first_n FROM cut
+        )
+        SELECT ROW(first_n, max(n), NULL, NULL, min(time), share, NULL,
+                   array_agg(n - first_n ORDER BY n),
+                   CASE WHEN min(time) < max(time) THEN array_agg(time ORDER BY n) END,
+                   string_agg(record, '' ORDER BY n))::respool.chunks
+        FROM placed GROUP BY share, first_n ORDER BY first_n);
+END
+$$;
+
+-- Drains the oldest rows, at most 50,000 or about 32 MiB. Needs the stream lock, and takes the
+-- snapshot only then: a hint from before the lock could claim rows that nobody drained.
+-- `_head` carries a new hint only if nothing was left; it is saved if any row was taken.
+CREATE OR REPLACE FUNCTION respool.drain_piece(
+    _stream respool.streams, OUT _head respool.heads, OUT _complete boolean)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    _snapshot pg_snapshot := (SELECT pg_current_snapshot());
+    _hint pg_snapshot;
+    _places tid[];
+    _rows respool.inbox[];
+    _keys text[];
+    _duplicates integer[] := '{}';
+BEGIN
+    _head := respool.head_of(_stream.id);
+    _hint := respool.trusted_hint(_head);
+    SELECT array_agg(place) FILTER (WHERE fits), coalesce(bool_and(fits), true)
+    INTO _places, _complete
+    FROM (SELECT place, row_number() OVER by_seq <= 50000
+                 AND sum(bytes + 64) OVER by_seq - bytes < 32 << 20 AS fits
+          FROM (SELECT * FROM respool.undrained(_stream.id, _hint) ORDER BY seq LIMIT 50001) oldest
+          WINDOW by_seq AS (ORDER BY seq)) measured;
+    IF _complete THEN
+        _head.hint := _snapshot;
+        _head.hint_server := respool.server_identity();
+    END IF;
+    IF _places IS NULL THEN
+        RETURN;
+    END IF;
+
+    WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_places) RETURNING i, seq)
+    SELECT array_agg(i ORDER BY seq), array_agg((i).idempotency_key ORDER BY seq)
+    INTO _rows, _keys FROM taken;
+    IF cardinality(array_remove(_keys, NULL)) > 0 THEN
+        _duplicates := respool.find_duplicates(_stream.id, _keys);
+        PERFORM respool.remember_keys(_stream, _keys);
+        _head.duplicates := _head.duplicates + cardinality(_duplicates);
+    END IF;
+    IF cardinality(_duplicates) < cardinality(_rows) THEN
+        _head := respool.write_chunks(
+            _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
+    END IF;
+    _head := respool.save_head(_head, NULL);
+END
+$$;
+
+-- A notifying commit takes a lock for the whole cluster, so this gets a transaction of its own.
+CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_notify('respool', _stream_id::text)
+$$;
+
+-- Public. Gives ids to everything committed to one stream's inbox, or to all streams'.
+CREATE OR REPLACE PROCEDURE respool.drain(stream text DEFAULT NULL) LANGUAGE plpgsql AS $$
+DECLARE
+    _names text[];
+    _name text;
+    _stream respool.streams;
+    _complete boolean;
+BEGIN
+    CALL respool.begin_own_transaction();
+    IF stream IS NOT NULL THEN
+        PERFORM respool.find_stream(stream);
+    END IF;
+    _names := ARRAY(
+        SELECT name FROM respool.streams
+        WHERE CASE WHEN stream IS NULL OR name = stream
+                   THEN respool.has_undrained(respool.head_of(id)) END);
+    FOREACH _name IN ARRAY _names LOOP
+        LOOP
+            SELECT * INTO _stream FROM respool.streams WHERE name = _name FOR NO KEY UPDATE;
+            EXIT WHEN NOT FOUND;
+            _complete := (respool.drain_piece(_stream))._complete;
+            COMMIT;
+            PERFORM respool.announce(_stream.id);
+            CALL respool.begin_own_transaction();
+            EXIT WHEN _complete;
+        END LOOP;
+    END LOOP;
+    COMMIT;
+END
+$$;

@@ -1,0 +1,49 @@
+-- A stream's head: read by anyone, saved only under the stream lock.
+
+CREATE OR REPLACE FUNCTION respool.head_of(_stream_id integer)
+RETURNS respool.heads LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
+DECLARE
+    _head respool.heads;
+BEGIN
+    SELECT * INTO _head FROM respool.heads WHERE stream_id = _stream_id ORDER BY seq DESC LIMIT 1;
+    RETURN _head;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.save_head(_head respool.heads, _request bigint)
+RETURNS respool.heads LANGUAGE plpgsql AS $$
+BEGIN
+    _head.seq := _head.seq + 1;
+    _head.request := _request;
+    _head.at := clock_timestamp();
+    INSERT INTO respool.heads SELECT (_head).*;
+    RETURN _head;
+END
+$$;
+
+-- Raises unless the append that began at `_mark_id` is still the one that the caller saw.
+CREATE OR REPLACE FUNCTION respool.check_mark(
+    _head respool.heads, _mark_id bigint, _mark_token bigint)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _table text;
+    _token bigint;
+BEGIN
+    IF _mark_id IS NULL OR (_mark_id, _mark_token) = (_head.mark_id, _head.mark_token) THEN
+        RETURN;
+    END IF;
+    IF _mark_id < _head.next_id THEN
+        _table := respool.segment_holding(_head.stream_id, _mark_id);
+        IF _table IS NULL THEN
+            RETURN; -- long expired, so there is nothing to compare
+        END IF;
+        EXECUTE format('SELECT token FROM %s WHERE first_id = $1', _table)
+        INTO _token USING _mark_id;
+    END IF;
+    IF _token IS DISTINCT FROM _mark_token THEN
+        PERFORM respool.fail('forked',
+            format('message %s is not the one seen before: the database has lost commits', _mark_id),
+            'A replica was promoted or a backup restored. Start again from stored positions.');
+    END IF;
+END
+$$;

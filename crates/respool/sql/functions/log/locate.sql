@@ -1,0 +1,110 @@
+-- Turning times and distances into ids. Time order is id order, so both are binary searches and
+-- need no index of their own.
+
+CREATE OR REPLACE FUNCTION respool.time_of(_stream respool.streams, _id bigint)
+RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _table text := respool.segment_holding(_stream.id, _id);
+    _time timestamptz;
+BEGIN
+    IF _table IS NOT NULL THEN
+        EXECUTE format(
+            'SELECT coalesce(times[n], time) FROM generate_series(0, $1 - 1) s,
+                 LATERAL (SELECT first_id, offsets, time, times FROM %s
+                          WHERE share = s AND last_id >= $2 ORDER BY last_id LIMIT 1) c,
+                 array_position(offsets, greatest($2 - first_id, -1)::integer) n
+             WHERE n IS NOT NULL', _table)
+        INTO _time USING _stream.shares, _id;
+    END IF;
+    RETURN _time;
+END
+$$;
+
+-- The first retained message at or after `_time`, or the head.
+CREATE OR REPLACE FUNCTION respool.id_at(_stream respool.streams, _time timestamptz)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _low bigint := _stream.floor;
+    _high bigint := (respool.head_of(_stream.id)).next_id;
+    _middle bigint;
+BEGIN
+    IF respool.time_of(_stream, _low) >= _time THEN
+        RETURN _low;
+    END IF;
+    WHILE _low < _high LOOP
+        _middle := (_low + _high) / 2;
+        IF respool.time_of(_stream, _middle) >= _time THEN
+            _high := _middle;
+        ELSE
+            _low := _middle + 1;
+        END IF;
+    END LOOP;
+    RETURN _low;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.fail_expired(_stream respool.streams)
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('target_expired',
+        format('that position has expired: %s', coalesce(
+            format('the oldest retained message of "%s" is id %s, of ', _stream.name, _stream.floor)
+                || to_char(respool.time_of(_stream, _stream.floor) AT TIME ZONE 'UTC',
+                           'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+            format('"%s" retains nothing, and its next id is %s', _stream.name, _stream.floor))),
+        'Choose `earliest` or a later position.')
+$$;
+
+-- The id of a retained message, checked; or of the first at or after `_time`.
+CREATE OR REPLACE FUNCTION respool.locate(
+    _stream text, _id bigint DEFAULT NULL, _time timestamptz DEFAULT NULL)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _found respool.streams := respool.find_stream(_stream);
+    _head bigint := (respool.head_of(_found.id)).next_id;
+BEGIN
+    IF _id < 1 OR _id > _head THEN
+        PERFORM respool.fail('invalid_position',
+            format('stream "%s" has no id %s: its next id is %s', _stream, _id, _head),
+            'Choose an id that the stream has reached, or `head`.');
+    END IF;
+    IF _id < _found.floor OR _time <= _found.expired_time THEN
+        PERFORM respool.fail_expired(_found);
+    END IF;
+    RETURN coalesce(_id, respool.id_at(_found, _time));
+END
+$$;
+
+-- The id that lies `_distance` messages after (or, if negative, before) the given positions,
+-- counting only the shares whose position is not null.
+CREATE OR REPLACE FUNCTION respool.locate_by_distance(
+    _stream text, _positions jsonb, _distance bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _found respool.streams := respool.find_stream(_stream);
+    _low bigint := _found.floor;
+    _high bigint := (respool.head_of(_found.id)).next_id;
+    _middle bigint := _low;
+    _passed bigint;
+BEGIN
+    -- Seeks the lowest id at which `_passed`, which only rises with the id, reaches the distance.
+    LOOP
+        SELECT sum(CASE WHEN _distance < 0
+                        THEN -respool.count_between(_found.id, n::integer - 1, _middle, stands)
+                        ELSE respool.count_between(_found.id, n::integer - 1, stands, _middle) END)
+        INTO _passed
+        FROM unnest(respool.bigints(_positions)) WITH ORDINALITY AS given (stands, n)
+        WHERE stands IS NOT NULL;
+        IF _middle = _found.floor AND _found.floor > 1 AND _passed > _distance THEN
+            PERFORM respool.fail_expired(_found);
+        END IF;
+        IF _passed >= _distance THEN
+            _high := _middle;
+        ELSE
+            _low := _middle + 1;
+        END IF;
+        EXIT WHEN _low >= _high;
+        _middle := (_low + _high) / 2;
+    END LOOP;
+    RETURN _high;
+END
+$$;

@@ -1,0 +1,107 @@
+-- Counting one share's messages from the chunks' running counts, without reading any body.
+
+-- How many of the share's messages lie below each of `_ids`.
+CREATE OR REPLACE FUNCTION respool.ranks(_stream_id integer, _share integer, _ids bigint[])
+RETURNS TABLE (id bigint, rank bigint) LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    _head respool.heads := respool.head_of(_stream_id);
+    _oldest respool.segments;
+    _segment record;
+BEGIN
+    SELECT * INTO _oldest FROM respool.segments s
+    WHERE s.stream_id = _stream_id ORDER BY s.first_id LIMIT 1;
+    RETURN QUERY
+    SELECT i, (CASE WHEN i < _oldest.first_id THEN _oldest.counts ELSE _head.counts END)[_share + 1]
+    FROM unnest(_ids) i WHERE i >= _head.next_id OR i < coalesce(_oldest.first_id, _head.next_id);
+
+    FOR _segment IN
+        SELECT s.id, s.end_counts[_share + 1] AS end_count, array_agg(i) AS ids
+        FROM respool.segments_of(_stream_id) s
+        JOIN unnest(_ids) i ON i >= s.first_id AND i < s.end_id GROUP BY 1, 2
+    LOOP
+        RETURN QUERY EXECUTE format(
+            'SELECT i, coalesce((
+                 SELECT preceding + width_bucket(greatest(i - 1 - first_id, -1)::integer, offsets)
+                 FROM %s WHERE share = $1 AND last_id >= i ORDER BY last_id LIMIT 1), $3)
+             FROM unnest($2) i', respool.segment_table(_segment.id))
+        USING _share, _segment.ids, _segment.end_count;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.count_between(
+    _stream_id integer, _share integer, _from bigint, _to bigint)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN _from < _to THEN (
+        SELECT max(rank) - min(rank) FROM respool.ranks(_stream_id, _share, ARRAY[_from, _to]))
+    ELSE 0 END
+$$;
+
+-- The share's first message at or after `_from`, if any.
+CREATE OR REPLACE FUNCTION respool.next_id(_stream_id integer, _share integer, _from bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    _segment bigint;
+    _id bigint;
+BEGIN
+    FOR _segment IN
+        SELECT id FROM respool.segments_of(_stream_id)
+        WHERE end_id > _from AND end_counts[_share + 1] > counts[_share + 1] ORDER BY first_id
+    LOOP
+        EXECUTE format(
+            'SELECT first_id
+                 + offsets[width_bucket(greatest($2 - 1 - first_id, -1)::integer, offsets) + 1]
+             FROM %s WHERE share = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1',
+            respool.segment_table(_segment))
+        INTO _id USING _share, _from;
+        EXIT WHEN _id IS NOT NULL;
+    END LOOP;
+    RETURN _id;
+END
+$$;
+
+-- The share's last message below `_before`, if any.
+CREATE OR REPLACE FUNCTION respool.previous_id(_stream_id integer, _share integer, _before bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    _segment bigint;
+    _id bigint;
+BEGIN
+    FOR _segment IN
+        SELECT id FROM respool.segments_of(_stream_id)
+        WHERE first_id < _before AND end_counts[_share + 1] > counts[_share + 1]
+        ORDER BY first_id DESC
+    LOOP
+        EXECUTE format(
+            'SELECT coalesce(
+                 (SELECT first_id
+                      + offsets[width_bucket(greatest($2 - 1 - first_id, -1)::integer, offsets)]
+                  FROM %1$s WHERE share = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1),
+                 (SELECT max(last_id) FROM %1$s WHERE share = $1 AND last_id < $2))',
+            respool.segment_table(_segment))
+        INTO _id USING _share, _before;
+        EXIT WHEN _id IS NOT NULL;
+    END LOOP;
+    RETURN _id;
+END
+$$;
+
+-- How many of the share's messages lie in `_ids`, with the first and the last of them.
+CREATE OR REPLACE FUNCTION respool.measure(
+    _stream_id integer, _share integer, _ids int8multirange,
+    OUT count bigint, OUT first_id bigint, OUT last_id bigint)
+LANGUAGE sql STABLE AS $$
+    WITH bounds AS (
+        -- The ranges neither touch nor overlap, so in id order their bounds pair up.
+        SELECT id, rank, (row_number() OVER (ORDER BY id) - 1) / 2 AS pair
+        FROM respool.ranks(_stream_id, _share,
+            ARRAY(SELECT unnest(ARRAY[lower(r), upper(r)]) FROM unnest(_ids) r))
+    ), filled AS (
+        SELECT min(id) AS low, max(id) AS high, max(rank) - min(rank) AS messages
+        FROM bounds GROUP BY pair HAVING max(rank) > min(rank)
+    )
+    SELECT coalesce(sum(messages), 0)::bigint,
+           respool.next_id(_stream_id, _share, min(low)),
+           respool.previous_id(_stream_id, _share, max(high))
+    FROM filled
+$$;

@@ -1,0 +1,52 @@
+-- Segments are plain tables, not partitions: making or dropping one locks no table that
+-- producers or readers use.
+
+CREATE OR REPLACE FUNCTION respool.segment_table(_segment_id bigint)
+RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT 'respool.segment_' || _segment_id::text
+$$;
+
+CREATE OR REPLACE FUNCTION respool.segment_holding(_stream_id integer, _id bigint)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT respool.segment_table(id) FROM respool.segments
+            WHERE stream_id = _stream_id AND first_id <= _id ORDER BY first_id DESC LIMIT 1);
+END
+$$;
+
+-- A stream's segments, each with the id and the per-share totals at which it ends.
+CREATE OR REPLACE FUNCTION respool.segments_of(_stream_id integer)
+RETURNS TABLE (id bigint, first_id bigint, end_id bigint, counts bigint[], end_counts bigint[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _head respool.heads := respool.head_of(_stream_id);
+BEGIN
+    RETURN QUERY
+    SELECT s.id, s.first_id, lead(s.first_id, 1, _head.next_id) OVER by_id,
+           s.counts, lead(s.counts, 1, _head.counts) OVER by_id
+    FROM respool.segments s WHERE s.stream_id = _stream_id
+    WINDOW by_id AS (ORDER BY s.first_id);
+END
+$$;
+
+-- The table for the next append, made now if the last is full. Needs the stream lock.
+-- Definer rights give every segment the schema's owner, whichever role appends.
+CREATE OR REPLACE FUNCTION respool.open_segment(_stream respool.streams, _head respool.heads)
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- Space returns a segment at a time, so a small size limit needs small segments.
+    _full bigint := greatest(least(256 << 20, _stream.retention_bytes / 8), 64 << 10);
+    _segment respool.segments;
+BEGIN
+    SELECT * INTO _segment FROM respool.segments
+    WHERE stream_id = _stream.id ORDER BY first_id DESC LIMIT 1;
+    IF NOT FOUND OR NOT _segment.is_open OR _head.bytes - _segment.bytes >= _full THEN
+        UPDATE respool.segments SET is_open = false WHERE id = _segment.id AND is_open;
+        INSERT INTO respool.segments (stream_id, first_id, counts, bytes)
+        VALUES (_stream.id, _head.next_id, _head.counts, _head.bytes) RETURNING * INTO _segment;
+        EXECUTE format('CREATE TABLE %s (LIKE respool.chunks INCLUDING ALL)',
+            respool.segment_table(_segment.id));
+    END IF;
+    RETURN respool.segment_table(_segment.id);
+END
+$$;

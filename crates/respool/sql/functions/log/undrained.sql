@@ -1,0 +1,35 @@
+-- Finding inbox rows without walking over the dead ones that earlier drains left.
+
+-- Transaction ids mean nothing after a restore or a promotion, and both change this.
+CREATE OR REPLACE FUNCTION respool.server_identity() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT extract(epoch FROM pg_postmaster_start_time())::text
+        || '/' || 'respool.inbox'::regclass::oid::text
+$$;
+
+-- The head's hint if it holds here; else a snapshot in which nothing is visible: a full sweep.
+CREATE OR REPLACE FUNCTION respool.trusted_hint(_head respool.heads)
+RETURNS pg_snapshot LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN _head.hint_server = respool.server_identity() THEN _head.hint ELSE '1:1:' END
+$$;
+
+-- The committed rows that `_hint` did not see. Callers turn sequential scans off: the planner
+-- takes the inbox for tiny, however many dead rows it has.
+CREATE OR REPLACE FUNCTION respool.undrained(_stream_id integer, _hint pg_snapshot)
+RETURNS TABLE (place tid, seq bigint, bytes integer) LANGUAGE sql STABLE AS $$
+    SELECT i.ctid, i.seq, length(i.payload) FROM respool.inbox i
+    WHERE i.stream_id = _stream_id AND i.xid >= pg_snapshot_xmax(_hint)
+    UNION ALL
+    SELECT i.* FROM pg_snapshot_xip(_hint) AS was_open (xid), LATERAL (
+        SELECT i.ctid, i.seq, length(i.payload) FROM respool.inbox i
+        WHERE i.stream_id = _stream_id AND i.xid = was_open.xid OFFSET 0) i
+$$;
+
+CREATE OR REPLACE FUNCTION respool.has_undrained(_head respool.heads)
+RETURNS boolean LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    _hint pg_snapshot := respool.trusted_hint(_head);
+BEGIN
+    RETURN EXISTS (SELECT FROM respool.undrained(_head.stream_id, _hint));
+END
+$$;

@@ -1,0 +1,249 @@
+-- Locks are always taken in this order: stream, group, leases (by share), deliveries.
+-- Arrays with one element a share keep share N at index N + 1.
+
+-- `FOR NO KEY UPDATE` on a row here is "the stream lock". Nothing here changes per batch.
+CREATE TABLE respool.streams (
+    id                    integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name                  text COLLATE "C" NOT NULL UNIQUE,
+    kind                  text NOT NULL CHECK (kind IN ('log', 'queue')),
+    shares                integer NOT NULL CHECK (shares BETWEEN 1 AND 256),
+    retention_ms          bigint CHECK (retention_ms > 0),
+    retention_bytes       bigint CHECK (retention_bytes > 0),
+    drop_past_committed   boolean NOT NULL,
+    idempotency_window_ms bigint NOT NULL CHECK (idempotency_window_ms > 0),
+    undo_window_ms        bigint NOT NULL CHECK (undo_window_ms >= 0),
+    max_message_bytes     integer NOT NULL CHECK (max_message_bytes > 0),
+    -- Changes with the settings, so that a producer notices that its copy of them is old.
+    revision              uuid NOT NULL DEFAULT gen_random_uuid(),
+    -- The oldest retained id.
+    floor                 bigint NOT NULL DEFAULT 1,
+    -- The newest expired id of each share (0 if none), and the time of the newest of all.
+    expired_ids           bigint[] NOT NULL,
+    expired_time          timestamptz,
+    -- Where a queue's deleted group stood: what it settled stays gone.
+    settled_before        bigint[],
+    created_at            timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+-- One row an append; the highest `seq` is current. An updated row would slow down for as long as
+-- any transaction pins the vacuum horizon.
+CREATE TABLE respool.heads (
+    stream_id   integer NOT NULL,
+    seq         bigint NOT NULL,
+    next_id     bigint NOT NULL,
+    last_time   timestamptz,
+    -- The first id of the latest append, and the random token that its chunks carry.
+    mark_id     bigint,
+    mark_token  bigint,
+    -- Totals since the stream began.
+    counts      bigint[] NOT NULL,
+    bytes       bigint NOT NULL,
+    duplicates  bigint NOT NULL,
+    -- The producer's name for the append, by which it asks after a lost connection.
+    request     bigint,
+    -- Every inbox row visible in `hint` is drained. It holds only on `hint_server`.
+    hint        pg_snapshot,
+    hint_server text,
+    at          timestamptz NOT NULL,
+    PRIMARY KEY (stream_id, seq)
+);
+
+-- Appends that a producer was told did not happen, and which therefore must not arrive late.
+CREATE TABLE respool.voided_requests (
+    stream_id integer NOT NULL,
+    request   bigint NOT NULL,
+    at        timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (stream_id, request)
+);
+
+-- A stream's chunks lie in tables named `segment_<id>`, each for one range of ids.
+CREATE TABLE respool.segments (
+    id        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- NULL once the segment only waits for its table to be dropped.
+    stream_id integer REFERENCES respool.streams ON DELETE SET NULL,
+    first_id  bigint NOT NULL,
+    is_open   boolean NOT NULL DEFAULT true,
+    -- The stream's totals before `first_id`.
+    counts    bigint[] NOT NULL,
+    bytes     bigint NOT NULL,
+    UNIQUE (stream_id, first_id)
+);
+
+-- The pattern for segment tables; itself always empty. A row is a run of one share's messages.
+CREATE TABLE respool.chunks (
+    first_id  bigint PRIMARY KEY,
+    last_id   bigint NOT NULL,
+    -- How many messages of this share came before, so that a span is counted without a scan.
+    preceding bigint NOT NULL,
+    token     bigint NOT NULL,
+    time      timestamptz NOT NULL,
+    share     integer NOT NULL,
+    format    integer NOT NULL,
+    -- Each message's id less `first_id`, and its time (NULL when all have `time`).
+    offsets   integer[] NOT NULL,
+    times     timestamptz[],
+    -- The messages, as `respool.pack` writes them, back to back.
+    body      bytea NOT NULL
+);
+CREATE INDEX ON respool.chunks (share, last_id);
+
+-- What callers' transactions produce. No unique or foreign key: one would make them wait.
+CREATE TABLE respool.inbox (
+    seq             bigint GENERATED ALWAYS AS IDENTITY (CACHE 1),
+    xid             xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    time            timestamptz NOT NULL DEFAULT clock_timestamp(),
+    stream_id       integer NOT NULL,
+    key             text,
+    idempotency_key text COLLATE "C",
+    headers         text,
+    payload         bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+CREATE INDEX ON respool.inbox (stream_id, xid);
+
+-- Written only under the stream lock.
+CREATE TABLE respool.idempotency_keys (
+    stream_id  integer NOT NULL,
+    key        text COLLATE "C" NOT NULL,
+    expires_at timestamptz NOT NULL,
+    PRIMARY KEY (stream_id, key)
+);
+CREATE INDEX ON respool.idempotency_keys (expires_at);
+
+CREATE TABLE respool.groups (
+    id              integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    stream_id       integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    name            text COLLATE "C" NOT NULL,
+    settings        jsonb NOT NULL,
+    -- The table and columns in which the application keeps this group's positions, if it does.
+    external        jsonb,
+    paused          boolean NOT NULL DEFAULT false,
+    -- Rises with every change that members must react to by claiming their shares anew.
+    generation      bigint NOT NULL DEFAULT 1,
+    -- A move's hold on the group. It lapses, so a dead operator leaves nothing stopped.
+    stop_token      bigint,
+    stop_expires_at timestamptz,
+    -- The latest move that somebody made, or 0.
+    era             bigint NOT NULL DEFAULT 0,
+    created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    UNIQUE (stream_id, name)
+);
+
+CREATE TABLE respool.members (
+    id          bigint PRIMARY KEY,
+    group_id    integer NOT NULL REFERENCES respool.groups ON DELETE CASCADE,
+    name        text NOT NULL,
+    version     text,
+    backing_off boolean NOT NULL DEFAULT false,
+    lease_ms    bigint NOT NULL,
+    started_at  timestamptz NOT NULL,
+    -- The expiry of all its leases: outside their key, so a renewal waits for no commit.
+    expires_at  timestamptz NOT NULL
+) WITH (fillfactor = 50);
+CREATE INDEX ON respool.members (group_id);
+
+CREATE TABLE respool.leases (
+    group_id    integer NOT NULL REFERENCES respool.groups ON DELETE CASCADE,
+    share       integer NOT NULL,
+    epoch       bigint NOT NULL DEFAULT 1,
+    token       bigint NOT NULL,
+    member_id   bigint,
+    -- Ids whose deliveries have effects off.
+    effects_off int8multirange NOT NULL DEFAULT '{}',
+    -- The hunt for a message that kills its process: how often a holder died with `stuck_at` as
+    -- its oldest message, the one message now running alone, and how often that has proved fatal.
+    takeovers   integer NOT NULL DEFAULT 0,
+    stuck_at    bigint,
+    running     bigint,
+    suspect     bigint,
+    deaths      integer NOT NULL DEFAULT 0,
+    PRIMARY KEY (group_id, share),
+    -- The fence: changing this key waits for, and then refuses, the old holder's commits.
+    UNIQUE (group_id, share, epoch, token)
+);
+
+-- One row a commit; the highest (epoch, seq) holds the position. No foreign key: it would let a
+-- caller's open transaction lock the group.
+CREATE TABLE respool.progress (
+    group_id    integer NOT NULL,
+    share       integer NOT NULL,
+    epoch       bigint NOT NULL,
+    seq         bigint NOT NULL,
+    -- The lease token that a member presented; NULL on rows written under the group's lock.
+    token       bigint,
+    era         bigint NOT NULL,
+    position    bigint NOT NULL,
+    -- What this commit adds to the handled ranges, and the part that had effects off.
+    handled     int8multirange NOT NULL DEFAULT '{}',
+    muted       int8multirange NOT NULL DEFAULT '{}',
+    -- The lowest id that was given to a handler, whatever came of it.
+    lowest      bigint,
+    count       bigint NOT NULL DEFAULT 0,
+    repeats     bigint NOT NULL DEFAULT 0,
+    -- Ids of delivery rows that have now succeeded.
+    settled     bigint[],
+    -- How often upkeep has merged this row with its neighbours.
+    grain       integer NOT NULL DEFAULT 0,
+    at          timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (group_id, share, epoch, seq)
+);
+CREATE INDEX ON respool.progress (grain, at);
+
+-- A message that did not simply succeed. Until a move closes it or it succeeds, the row stands in
+-- for the copy in the log.
+CREATE TABLE respool.deliveries (
+    group_id        integer NOT NULL REFERENCES respool.groups ON DELETE CASCADE,
+    id              bigint NOT NULL,
+    share           integer NOT NULL,
+    state           text NOT NULL
+                    CHECK (state IN ('waiting', 'retrying', 'dead', 'discarded', 'succeeded')),
+    -- Failures that count towards the group's limit.
+    attempts        integer NOT NULL,
+    -- Each attempt's time, member and error, oldest first.
+    history         jsonb NOT NULL,
+    due_at          timestamptz,
+    closed_by       bigint,
+    changed_at      timestamptz NOT NULL,
+    changed_by      text,
+    time            timestamptz NOT NULL,
+    -- The whole message, as `respool.pack` writes it; NULL once it has succeeded.
+    record          bytea,
+    PRIMARY KEY (group_id, id)
+);
+CREATE INDEX ON respool.deliveries (group_id, share, state, id)
+    WHERE closed_by IS NULL AND state <> 'succeeded';
+CREATE INDEX ON respool.deliveries (changed_at)
+    WHERE closed_by IS NOT NULL OR state = 'succeeded';
+
+CREATE TABLE respool.moves (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    group_id   integer NOT NULL REFERENCES respool.groups ON DELETE CASCADE,
+    kind       text NOT NULL,
+    at         timestamptz NOT NULL DEFAULT clock_timestamp(),
+    actor      text NOT NULL,
+    reason     text,
+    undoes     bigint,
+    -- The counts, and each share's position before and after.
+    impact     jsonb NOT NULL,
+    -- Each share's ids with effects off before the move, for an undo.
+    effects_off int8multirange[],
+    -- Retention keeps `hold_id` and later until then, for an undo.
+    hold_id    bigint,
+    hold_until timestamptz
+);
+CREATE INDEX ON respool.moves (group_id, id);
+
+-- Which client does the upkeep just now.
+CREATE TABLE respool.upkeep_lease (
+    only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    holder     bigint NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+
+DO $$
+BEGIN
+    ALTER TABLE respool.chunks ALTER body SET COMPRESSION lz4;
+    ALTER TABLE respool.inbox ALTER payload SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL; -- a server built without lz4 keeps its default
+END
+$$;

@@ -59,8 +59,27 @@ impl Search {
                 Err(reason) => notes += &format!("\n  {}: {reason}", dir.display()),
             }
         }
-        let _ = progress;
+        match self.download(progress) {
+            Some(Ok(binaries)) => return Ok(binaries),
+            Some(Err(reason)) => notes += &format!("\n  {reason}"),
+            None => {}
+        }
         Err(Error::NotInstalled { wanted: self.wanted(), notes, install: self.install_command() })
+    }
+
+    /// `None` if no download could help.
+    #[cfg(feature = "download")]
+    fn download(self, progress: Progress<'_>) -> Option<Result<Binaries, String>> {
+        first_number(crate::DOWNLOAD_VERSION).filter(|major| self.accepts(*major))?;
+        Some(match crate::download::by_default(progress) {
+            Ok(dir) => self.inspect(&dir).map_err(|reason| format!("{}: {reason}", dir.display())),
+            Err(error) => Err(error.to_string()),
+        })
+    }
+
+    #[cfg(not(feature = "download"))]
+    fn download(self, _: Progress<'_>) -> Option<Result<Binaries, String>> {
+        None
     }
 
     fn inspect(self, dir: &Path) -> Result<Binaries, String> {

@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, fs};
 
-use nix::unistd::geteuid;
-
 use crate::binaries::Search;
 use crate::cluster::Cluster;
 use crate::error::{Context, Error, Result};
-use crate::folder::{Control, Folder};
+use crate::folder::{Control, Folder, passable};
 use crate::record::{Record, Settings};
 use crate::server::Server;
 use crate::socket;
@@ -184,10 +182,9 @@ impl fmt::Debug for Builder {
 }
 
 fn scratch_dir() -> Result<tempfile::TempDir> {
-    let mode = if geteuid().is_root() { 0o711 } else { 0o700 };
     tempfile::Builder::new()
         .prefix("respool-pg-")
-        .permissions(fs::Permissions::from_mode(mode))
+        .permissions(fs::Permissions::from_mode(passable()))
         .tempdir()
         .context("create a folder in", env::temp_dir())
 }

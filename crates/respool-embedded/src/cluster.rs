@@ -156,7 +156,7 @@ impl Cluster {
             if !self.folder.is_occupied()? {
                 return Ok(Some(None));
             }
-            let Some(record) = &record else { return Ok(None) };
+            let Some(record) = &record else { return self.refuse_if_unrecorded().map(|()| None) };
             // The socket is tried first: once it answers, the pid file is not an old one.
             let answer = UnixStream::connect(record.socket());
             let Some((pid, true)) = self.pid_file() else { return Ok(None) };
@@ -179,6 +179,16 @@ impl Cluster {
             }
             Ok(None)
         })
+    }
+
+    /// With no record, the occupant should be an abandoned `initdb`, which ends by itself.
+    pub(crate) fn refuse_if_unrecorded(&self) -> Result<()> {
+        let Some(pid) = self.pid() else { return Ok(()) };
+        let reason = format!(
+            "a server runs there, but server.json is missing or damaged. \
+             Stop it with `kill -INT {pid}` and start again"
+        );
+        Err(Error::Access { dir: self.folder.root().to_owned(), reason })
     }
 
     /// Stops the server, if it runs, and waits for its last process.

@@ -11,9 +11,9 @@
 //! Every process of the server inherits a lock on the home, so the kernel knows whether any is
 //! alive. A pid cannot tell that: it is reused, and it outlives its process as a zombie.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
@@ -145,8 +145,17 @@ impl Folder {
 
 /// Creates the missing folders of a path. Root's let the server's account pass, but not look.
 pub(crate) fn create_passable(dir: &Path) -> Result<()> {
-    let mode = if geteuid().is_root() { 0o711 } else { 0o700 };
-    DirBuilder::new().recursive(true).mode(mode).create(dir).context("create", dir)
+    let missing: Vec<_> =
+        dir.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()).collect();
+    DirBuilder::new().recursive(true).mode(passable()).create(dir).context("create", dir)?;
+    // The umask may have taken the account's way in.
+    let mode = Permissions::from_mode(passable());
+    missing.iter().try_for_each(|it| fs::set_permissions(it, mode.clone()).context("create", it))
+}
+
+/// The mode of a folder that this crate creates above the home.
+pub(crate) fn passable() -> u32 {
+    if geteuid().is_root() { 0o711 } else { 0o700 }
 }
 
 /// 128 random bits in hexadecimal.

@@ -23,6 +23,8 @@ mod account;
 mod binaries;
 mod builder;
 mod cluster;
+#[cfg(feature = "download")]
+mod download;
 mod error;
 mod folder;
 mod locations;
@@ -32,6 +34,8 @@ mod socket;
 mod watchdog;
 
 pub use builder::Builder;
+#[cfg(feature = "download")]
+pub use download::{DOWNLOAD_VERSION, download};
 pub use error::{Error, Result};
 pub use locations::default_data_dir;
 pub use server::Server;

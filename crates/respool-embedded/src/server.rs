@@ -54,11 +54,13 @@ impl Server {
         let Some(folder) = Folder::open(data_dir.as_ref())? else { return Ok(None) };
         // Waits for a start or stop that is under way.
         let _control = folder.control()?;
-        match Record::load(&folder) {
-            Some(record) if folder.is_occupied()? => {
-                Self::new(Cluster::new(folder)?, record, None).map(Some)
+        let cluster = Cluster::new(folder)?;
+        match Record::load(&cluster.folder) {
+            Some(record) if cluster.folder.is_occupied()? => {
+                Self::new(cluster, record, None).map(Some)
             }
-            _ => Ok(None),
+            Some(_) => Ok(None),
+            None => cluster.refuse_if_unrecorded().map(|()| None),
         }
     }
 

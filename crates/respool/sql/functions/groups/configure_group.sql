@@ -1,0 +1,15 @@
+-- Changes the settings named in `_changes`, or the pause. Locks the group.
+-- The new generation makes live members claim anew, and so read the change.
+CREATE OR REPLACE FUNCTION respool.configure_group(
+    _stream text, _group text, _changes jsonb DEFAULT '{}', _paused boolean DEFAULT NULL)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+BEGIN
+    UPDATE respool.groups
+    SET settings = settings || _changes, paused = coalesce(_paused, paused),
+        generation = generation + 1
+    WHERE id = _found.id RETURNING * INTO _found;
+    RETURN _found.settings;
+END
+$$;

@@ -1,0 +1,60 @@
+-- Public.
+CREATE OR REPLACE VIEW respool.dead_letters AS
+SELECT s.name AS stream, g.name AS "group", d.id, d.share, m.key, d.time,
+       respool.json_or_null(m.payload) AS payload, m.payload AS payload_bytes, m.headers,
+       d.changed_at AS died_at, d.history -> -1 ->> 'error' AS error, d.history AS attempts
+FROM respool.deliveries d
+JOIN respool.groups g ON g.id = d.group_id
+JOIN respool.streams s ON s.id = g.stream_id,
+LATERAL respool.unpack(d.record) m
+WHERE d.state = 'dead' AND d.closed_by IS NULL;
+
+CREATE OR REPLACE FUNCTION respool.select_dead(_group_id integer, _filter jsonb)
+RETURNS SETOF respool.deliveries LANGUAGE sql STABLE AS $$
+    SELECT * FROM respool.deliveries
+    WHERE group_id = _group_id AND state = 'dead' AND closed_by IS NULL
+      AND (_filter ->> 'ids' IS NULL OR id IN (SELECT unnest(respool.bigints(_filter -> 'ids'))))
+      AND coalesce(changed_at >= (_filter ->> 'since')::timestamptz, true)
+      AND coalesce(changed_at <= (_filter ->> 'until')::timestamptz, true)
+      AND coalesce(strpos(history -> -1 ->> 'error', _filter ->> 'error') > 0, true)
+$$;
+
+-- One page: at most `_limit` letters after `_after`, and about 16 MiB.
+CREATE OR REPLACE FUNCTION respool.list_dead(
+    _stream text, _group text, _filter jsonb, _after bigint, _limit integer)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'id', id, 'share', share, 'time', time, 'record', encode(record, 'hex'),
+        'died_at', changed_at, 'attempts', history) ORDER BY id), '[]')
+    FROM (SELECT *, sum(length(record)) OVER (ORDER BY id) - length(record) AS bytes_before
+          FROM (SELECT d.* FROM respool.find_group(_stream, _group) g, respool.select_dead(g.id, _filter) d
+                WHERE d.id > _after ORDER BY d.id LIMIT _limit) page) measured
+    WHERE bytes_before < 16 << 20
+$$;
+
+CREATE OR REPLACE FUNCTION respool.count_dead(_stream text, _group text, _filter jsonb)
+RETURNS jsonb LANGUAGE sql AS $$
+    SELECT jsonb_build_object(
+        'count', count(*), 'first_id', min(d.id), 'last_id', max(d.id), 'newest', max(d.changed_at))
+    FROM respool.find_group(_stream, _group) g, respool.select_dead(g.id, _filter) d
+$$;
+
+-- Redrives or discards the selected letters, and says how many. Locks the group, then deliveries.
+CREATE OR REPLACE FUNCTION respool.resolve_dead(
+    _stream text, _group text, _filter jsonb, _redrive boolean, _client text)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    _found respool.groups := respool.refresh_group(_stream, _group);
+    _count bigint;
+BEGIN
+    PERFORM respool.refuse_during_move(_found);
+    UPDATE respool.deliveries SET
+        state = CASE WHEN _redrive THEN 'retrying' ELSE 'discarded' END,
+        attempts = CASE WHEN _redrive THEN 0 ELSE attempts END,
+        due_at = NULL, changed_at = clock_timestamp(), changed_by = respool.actor(_client)
+    WHERE group_id = _found.id AND id IN (SELECT id FROM respool.select_dead(_found.id, _filter));
+    GET DIAGNOSTICS _count = ROW_COUNT;
+    UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id AND _count > 0;
+    RETURN _count;
+END
+$$;

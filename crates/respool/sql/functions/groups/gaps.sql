@@ -1,0 +1,69 @@
+-- Gaps: what retention took before a group had read it.
+
+-- A move's impact from its shares' parts, where all that it does is pass over messages.
+CREATE OR REPLACE FUNCTION respool.passed_over(_stream respool.streams, _shares jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'skip', sum(skip), 'first_id', min(first_id), 'last_id', max(last_id),
+        'first_time', respool.time_of(_stream, min(first_id)),
+        'last_time', respool.time_of(_stream, max(last_id)),
+        'shares', jsonb_agg(to_jsonb(shares) ORDER BY share))
+    FROM (SELECT share, min("from") AS "from", max("to") AS "to", sum(skip) AS skip,
+                 min(first_id) AS first_id, max(last_id) AS last_id
+          FROM jsonb_to_recordset(_shares) AS part (
+              share integer, "from" bigint, "to" bigint, skip bigint, first_id bigint, last_id bigint)
+          GROUP BY share) shares
+$$;
+
+-- Lifts the overtaken shares that nobody holds to the floor, and records what they never handled.
+-- Needs the group's lock. Segments outlast every position in them, so the count is exact.
+CREATE OR REPLACE FUNCTION respool.record_gaps(_group respool.groups)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stream respool.streams;
+    _share record;
+    _shares jsonb := '[]';
+    _latest respool.moves;
+BEGIN
+    SELECT * INTO _stream FROM respool.streams WHERE id = _group.stream_id;
+    FOR _share IN
+        SELECT share, stands FROM respool.leases, respool.position_of(group_id, share) stands
+        WHERE group_id = _group.id AND member_id IS NULL AND stands <= _stream.expired_ids[share + 1]
+        ORDER BY share
+    LOOP
+        SELECT _shares || jsonb_build_object(
+            'share', _share.share, 'from', _share.stands, 'to', _stream.floor,
+            'skip', count, 'first_id', first_id, 'last_id', last_id)
+        INTO _shares
+        FROM respool.measure(_stream.id, _share.share,
+            respool.span(_share.stands, _stream.floor)
+            - respool.handled_of(_group.id, _share.share)
+            - respool.row_ids(_group.id, _share.share, _share.stands,
+                              'waiting', 'retrying', 'dead', 'discarded'));
+        PERFORM respool.place_share(_group, _share.share, _stream.floor);
+    END LOOP;
+    IF _shares = '[]' THEN
+        RETURN;
+    END IF;
+
+    -- An absent group is overtaken again at every pass; that is one gap, not one a pass.
+    SELECT * INTO _latest FROM respool.moves WHERE group_id = _group.id ORDER BY id DESC LIMIT 1;
+    IF _latest.kind = 'gap' AND NOT EXISTS (
+        SELECT FROM respool.progress WHERE group_id = _group.id AND at > _latest.at AND count > 0)
+    THEN
+        UPDATE respool.moves
+        SET impact = respool.passed_over(_stream, impact -> 'shares' || _shares)
+            || jsonb_build_object('first_time', impact -> 'first_time')
+        WHERE id = _latest.id;
+    ELSE
+        INSERT INTO respool.moves (group_id, kind, actor, impact)
+        VALUES (_group.id, 'gap', 'retention', respool.passed_over(_stream, _shares));
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.lost_to_retention(_group_id integer)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT coalesce(sum((impact ->> 'skip')::bigint), 0)::bigint FROM respool.moves
+    WHERE group_id = _group_id AND kind = 'gap'
+$$;

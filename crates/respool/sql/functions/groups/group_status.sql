@@ -1,0 +1,74 @@
+-- Brings what is stored about a group up to date: members that have expired, a stop that has
+-- lapsed, gaps, and positions kept elsewhere. Locks the group, then leases.
+CREATE OR REPLACE FUNCTION respool.refresh_group(_stream text, _group text)
+RETURNS respool.groups LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+BEGIN
+    PERFORM respool.reap(_found);
+    PERFORM respool.record_gaps(_found);
+    IF _found.external IS NOT NULL THEN
+        PERFORM respool.sample_external(_found);
+    END IF;
+    RETURN respool.find_group(_stream, _group);
+END
+$$;
+
+-- Messages a second over the group's last five minutes of work, if it has worked long enough.
+CREATE OR REPLACE FUNCTION respool.recent_rate(_group_id integer)
+RETURNS double precision LANGUAGE sql STABLE AS $$
+    WITH work AS (SELECT at, count FROM respool.progress WHERE group_id = _group_id AND count > 0)
+    SELECT sum(count)::float8 / extract(epoch FROM max(at) - min(at))::float8 FROM work
+    WHERE at > (SELECT max(at) FROM work) - interval '5 minutes'
+    HAVING max(at) - min(at) > interval '20 milliseconds'
+$$;
+
+CREATE OR REPLACE FUNCTION respool.describe_group(_group respool.groups)
+RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
+    WITH stream AS (
+        SELECT s, (respool.head_of(s.id)).next_id AS head FROM respool.streams s
+        WHERE s.id = _group.stream_id
+    ), shares AS MATERIALIZED (
+        SELECT l.share, stands AS position, m.name AS member,
+               respool.count_between(_group.stream_id, l.share, stands, head) - d.ahead AS unread,
+               d.waiting, d.retrying, d.dead, respool.halted_at(_group, l.share) AS halted_at,
+               respool.next_id(_group.stream_id, l.share, stands) AS next_id
+        FROM stream, respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
+             respool.position_of(l.group_id, l.share) stands,
+             LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
+                             count(*) FILTER (WHERE state = 'waiting') AS waiting,
+                             count(*) FILTER (WHERE state = 'retrying') AS retrying,
+                             count(*) FILTER (WHERE state = 'dead') AS dead
+                      FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
+                        AND closed_by IS NULL AND state <> 'succeeded') d
+        WHERE l.group_id = _group.id
+    ), totals AS (
+        SELECT sum(unread) AS unread, sum(waiting) AS waiting, sum(retrying) AS retrying,
+               sum(dead) AS dead, min(next_id) AS oldest_id,
+               jsonb_agg(to_jsonb(shares) ORDER BY share) AS shares
+        FROM shares
+    )
+    SELECT to_jsonb(totals) || jsonb_build_object(
+        'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
+        'external', _group.external, 'paused', _group.paused,
+        'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
+        'oldest_unread_time', respool.time_of(s, oldest_id),
+        'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),
+        'members', ARRAY(
+            SELECT jsonb_build_object(
+                'name', m.name, 'version', m.version, 'started_at', m.started_at,
+                'backing_off', m.backing_off,
+                'shares', ARRAY(SELECT share FROM respool.leases
+                                WHERE group_id = m.group_id AND member_id = m.id ORDER BY share))
+            FROM respool.members m WHERE m.group_id = _group.id ORDER BY m.started_at))
+    FROM stream, totals
+$$;
+
+CREATE OR REPLACE FUNCTION respool.group_status(_stream text, _group text)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _found respool.groups := respool.refresh_group(_stream, _group);
+BEGIN
+    RETURN respool.describe_group(_found);
+END
+$$;

@@ -1,0 +1,47 @@
+-- Creates a group at `_start` (NULL for the earliest message) unless it exists, and returns the
+-- stored settings either way. Takes the stream lock, so that retention cannot pass the start.
+CREATE OR REPLACE FUNCTION respool.register_group(
+    _stream text, _group text, _settings jsonb, _start bigint, _external jsonb, _client text)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _new respool.groups;
+    _rival text;
+    _earliest bigint[] := respool.readable_from(_log);
+    _starts bigint[];
+BEGIN
+    SELECT * INTO _new FROM respool.groups WHERE stream_id = _log.id AND name = _group;
+    IF FOUND THEN
+        RETURN jsonb_build_object('created', false, 'config', _new.settings);
+    END IF;
+    SELECT name INTO _rival FROM respool.groups WHERE stream_id = _log.id AND _log.kind = 'queue';
+    IF FOUND THEN
+        PERFORM respool.fail('queue_has_group',
+            format('"%s" is a queue, and its one group is "%s"', _stream, _rival),
+            'Join that group; a stream that is not a queue can have many.');
+    END IF;
+    IF _start < _log.floor THEN
+        PERFORM respool.fail_expired(_log);
+    END IF;
+
+    INSERT INTO respool.groups (stream_id, name, settings, external)
+    VALUES (_log.id, _group, _settings, _external) RETURNING * INTO _new;
+    INSERT INTO respool.leases (group_id, share, token)
+    SELECT _new.id, share, respool.new_token() FROM generate_series(0, _log.shares - 1) share;
+    _starts := CASE WHEN _external IS NOT NULL THEN respool.read_external(_log, _new)
+                    ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
+    PERFORM respool.place_share(_new, share, _starts[share + 1])
+    FROM generate_series(0, _log.shares - 1) share;
+
+    -- A start that passes over messages is a decision like any other, and so is recorded.
+    INSERT INTO respool.moves (group_id, kind, actor, impact)
+    SELECT _new.id, 'start', respool.actor(_client), respool.passed_over(_log, shares)
+    FROM (SELECT jsonb_agg(jsonb_build_object(
+                     'share', share, 'from', _earliest[share + 1], 'to', _starts[share + 1],
+                     'skip', m.count, 'first_id', m.first_id, 'last_id', m.last_id))
+          FROM generate_series(0, _log.shares - 1) share, respool.measure(
+              _log.id, share, respool.span(_earliest[share + 1], _starts[share + 1])) m
+          HAVING sum(m.count) > 0 AND _external IS NULL) AS passed (shares);
+    RETURN jsonb_build_object('created', true, 'config', _settings);
+END
+$$;

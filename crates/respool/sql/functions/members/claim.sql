@@ -1,0 +1,77 @@
+-- A share's open delivery rows below `_before`, oldest first and within the bounds that a member
+-- keeps in memory. `more_from` is the first one left out.
+CREATE OR REPLACE FUNCTION respool.open_rows(
+    _group_id integer, _share integer, _before bigint, _max_rows integer, _max_bytes bigint)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'more_from', min(id) FILTER (WHERE NOT fits),
+        'rows', coalesce(jsonb_agg(jsonb_build_object(
+            'id', id, 'attempts', attempts, 'time', time, 'record', encode(record, 'hex'),
+            'due_in_ms', ceil(greatest(extract(epoch FROM due_at - clock_timestamp()) * 1000, 0))::bigint)
+            ORDER BY id) FILTER (WHERE fits), '[]'))
+    FROM (SELECT *, row_number() OVER by_id <= _max_rows
+                AND sum(length(record)) OVER by_id - length(record) < _max_bytes AS fits
+          FROM (SELECT * FROM respool.deliveries
+                WHERE group_id = _group_id AND share = _share AND closed_by IS NULL
+                  AND state IN ('waiting', 'retrying') AND coalesce(id < _before, true)
+                ORDER BY id LIMIT _max_rows + 1) oldest
+          WINDOW by_id AS (ORDER BY id)) measured
+$$;
+
+-- Joins the group if need be, and leases the member its part of the shares, as far as they are
+-- free: of N members, the Kth gets every Nth share. Locks the group, then leases.
+CREATE OR REPLACE FUNCTION respool.claim(
+    _stream text, _group text, _member_id bigint, _name text, _version text,
+    _started_at timestamptz, _max_rows integer, _max_row_bytes bigint)
+RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+    _lease_ms bigint := _found.settings ->> 'lease_ms';
+    _members bigint[];
+    _wanted integer[];
+    _head respool.heads;
+BEGIN
+    IF _found.external IS NOT NULL THEN
+        PERFORM respool.fail('group_is_external',
+            format('the application keeps the positions of group "%s" itself', _group),
+            'Read without a group, or consume with another one.');
+    END IF;
+    UPDATE respool.members
+    SET lease_ms = _lease_ms, expires_at = clock_timestamp() + respool.millis(_lease_ms)
+    WHERE id = _member_id;
+    IF NOT FOUND THEN
+        INSERT INTO respool.members (id, group_id, name, version, lease_ms, started_at, expires_at)
+        VALUES (_member_id, _found.id, _name, _version, _lease_ms, _started_at,
+                clock_timestamp() + respool.millis(_lease_ms));
+        UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id;
+    END IF;
+    PERFORM respool.free_leases(_found.id, ARRAY[_member_id]);
+    _found := respool.refresh_group(_stream, _group);
+
+    _members := ARRAY(SELECT id FROM respool.members WHERE group_id = _found.id ORDER BY started_at, id);
+    _wanted := ARRAY(
+        SELECT share FROM respool.leases
+        WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
+          AND _members[share % cardinality(_members) + 1] = _member_id);
+    UPDATE respool.leases SET member_id = _member_id, epoch = epoch + 1, token = respool.new_token()
+    WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted);
+
+    _head := respool.head_of(_found.stream_id);
+    RETURN jsonb_build_object(
+        'stream_id', _found.stream_id, 'group_id', _found.id, 'generation', _found.generation,
+        'era', _found.era, 'config', _found.settings,
+        'share_count', cardinality(_head.counts), 'wanted', _wanted,
+        'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
+        'lost', respool.lost_to_retention(_found.id),
+        'leases', ARRAY(
+            SELECT to_jsonb(l) || jsonb_build_object(
+                    'position', stands, 'halted_at', halt,
+                    'handled', respool.handled_of(l.group_id, l.share),
+                    'settled_ahead', respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'))
+                || respool.open_rows(l.group_id, l.share, halt, _max_rows,
+                                     _max_row_bytes / cardinality(_wanted))
+            FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
+                 respool.halted_at(_found, l.share) halt
+            WHERE l.group_id = _found.id AND l.member_id = _member_id ORDER BY l.share));
+END
+$$;

@@ -1,0 +1,127 @@
+-- A member's commits, and the fence that they must pass.
+
+-- Holds the lease's key until the transaction ends, or raises if the lease has passed on.
+-- An unlocked check would let a move slip between it and the commit; FOR SHARE would let a
+-- frozen caller block renewals too.
+CREATE OR REPLACE FUNCTION respool.fence(
+    _group_id integer, _share integer, _epoch bigint, _token bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM respool.leases
+    WHERE group_id = _group_id AND share = _share AND epoch = _epoch AND token = _token
+    FOR KEY SHARE;
+    IF NOT FOUND THEN
+        PERFORM respool.fail('lease_lost',
+            format('this member no longer holds share %s', _share),
+            'Roll back: whoever holds the share now gets these messages.');
+    END IF;
+END
+$$;
+
+-- Runs at COMMIT, so that a caller's open transaction holds no lock that anybody needs.
+CREATE OR REPLACE FUNCTION respool.fence_progress() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM respool.fence(NEW.group_id, NEW.share, NEW.epoch, NEW.token);
+    IF NEW.settled IS NOT NULL THEN
+        -- A row that only waited has no history worth keeping.
+        DELETE FROM respool.deliveries
+        WHERE group_id = NEW.group_id AND id = ANY (NEW.settled) AND history = '[]';
+        UPDATE respool.deliveries
+        SET state = 'succeeded', record = NULL, due_at = NULL, changed_at = clock_timestamp()
+        WHERE group_id = NEW.group_id AND id = ANY (NEW.settled);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+DO $$
+BEGIN
+    CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON respool.progress
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.token IS NOT NULL)
+    EXECUTE FUNCTION respool.fence_progress();
+EXCEPTION WHEN duplicate_object THEN
+    NULL; -- constraint triggers have no OR REPLACE
+END
+$$;
+
+-- Appends one row for each share, given in share order. Safe in a caller's transaction.
+CREATE OR REPLACE FUNCTION respool.save_progress(_group_id integer, _shares jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO respool.progress (
+        group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count, repeats,
+        settled)
+    SELECT _group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count,
+           repeats, nullif(settled, '{}')
+    FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.has_landed(_group_id integer, _shares jsonb)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- A commit is atomic, so one of its shares speaks for all.
+    _first respool.progress := jsonb_populate_record(NULL::respool.progress, _shares -> 0);
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM respool.progress WHERE group_id = _group_id AND share = _first.share
+          AND epoch = _first.epoch AND seq >= _first.seq);
+END
+$$;
+
+-- Saves positions together with the delivery rows that they pass. Locks leases, then deliveries.
+-- Sending it again after a lost connection changes nothing.
+CREATE OR REPLACE FUNCTION respool.commit_progress(
+    _group_id integer, _member text, _shares jsonb, _rows jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _now timestamptz := clock_timestamp();
+BEGIN
+    PERFORM respool.fence(_group_id, share, epoch, token)
+    FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
+    IF respool.has_landed(_group_id, _shares) THEN
+        RETURN;
+    END IF;
+    PERFORM respool.save_progress(_group_id, _shares);
+    IF _rows = '[]' THEN
+        RETURN;
+    END IF;
+
+    INSERT INTO respool.deliveries AS d (
+        group_id, id, share, state, attempts, history, due_at, changed_at, time, record)
+    SELECT _group_id, id, share, state, attempts,
+           to_jsonb(ARRAY(SELECT jsonb_build_object('time', _now, 'member', _member, 'error', error)
+                          FROM unnest(errors) error)),
+           _now + respool.millis(due_in_ms), _now, time, decode(record, 'hex')
+    FROM jsonb_to_recordset(_rows) AS given (
+        id bigint, share integer, state text, attempts integer, errors text[], due_in_ms bigint,
+        time timestamptz, record text)
+    ON CONFLICT (group_id, id) DO UPDATE SET
+        state = excluded.state, attempts = excluded.attempts, due_at = excluded.due_at,
+        history = jsonb_path_query_array(d.history || excluded.history, '$[last - 999 to last]'),
+        closed_by = NULL, changed_at = _now, changed_by = NULL,
+        record = coalesce(excluded.record, d.record);
+END
+$$;
+
+-- Whether a commit made in a handler's own transaction has landed. If not, the leases get the
+-- token `_token`, so that it never will. Locks the group, then leases.
+CREATE OR REPLACE FUNCTION respool.settle_commit(_group_id integer, _shares jsonb, _token bigint)
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+BEGIN
+    IF respool.has_landed(_group_id, _shares) THEN
+        RETURN true;
+    END IF;
+    PERFORM FROM respool.groups WHERE id = _group_id FOR NO KEY UPDATE;
+    PERFORM FROM respool.leases l
+    JOIN jsonb_populate_recordset(NULL::respool.progress, _shares) p USING (share, epoch, token)
+    WHERE l.group_id = _group_id ORDER BY share FOR UPDATE OF l;
+    IF respool.has_landed(_group_id, _shares) THEN
+        RETURN true;
+    END IF;
+    UPDATE respool.leases l SET token = _token
+    FROM jsonb_populate_recordset(NULL::respool.progress, _shares) p
+    WHERE l.group_id = _group_id AND (l.share, l.epoch, l.token) = (p.share, p.epoch, p.token);
+    RETURN false;
+END
+$$;

@@ -1,0 +1,53 @@
+-- Taking shares away from members. All of it needs the group's lock.
+
+-- Frees the leases of `_members`. Changing the key waits for a commit that has passed the fence
+-- and refuses every later one, so positions must be read only after this.
+CREATE OR REPLACE FUNCTION respool.free_leases(_group_id integer, _members bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- In share order, as commits lock them.
+    PERFORM FROM respool.leases WHERE group_id = _group_id AND member_id = ANY (_members)
+    ORDER BY share FOR UPDATE;
+    UPDATE respool.leases
+    SET member_id = NULL, epoch = epoch + 1, token = respool.new_token(), running = NULL
+    WHERE group_id = _group_id AND member_id = ANY (_members);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.evict(_group_id integer, _members bigint[])
+RETURNS void LANGUAGE sql AS $$
+    SELECT respool.free_leases(_group_id, _members);
+    DELETE FROM respool.members WHERE id = ANY (_members);
+    UPDATE respool.groups SET generation = generation + 1 WHERE id = _group_id;
+$$;
+
+-- Evicts expired members and lifts a lapsed stop.
+CREATE OR REPLACE FUNCTION respool.reap(_group respool.groups)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    -- A locked row is being renewed.
+    _expired bigint[] := ARRAY(
+        SELECT id FROM respool.members WHERE group_id = _group.id AND expires_at < clock_timestamp()
+        FOR UPDATE SKIP LOCKED);
+BEGIN
+    IF cardinality(_expired) > 0 THEN
+        PERFORM respool.note_deaths(_group, _expired);
+        PERFORM respool.evict(_group.id, _expired);
+    END IF;
+    UPDATE respool.groups SET stop_token = NULL, stop_expires_at = NULL, generation = generation + 1
+    WHERE id = _group.id AND stop_expires_at < clock_timestamp();
+END
+$$;
+
+-- A member hands back its shares; with `_leave` it also leaves the group. Locks the group.
+CREATE OR REPLACE FUNCTION respool.release(_group_id integer, _member_id bigint, _leave boolean)
+RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+BEGIN
+    PERFORM FROM respool.groups WHERE id = _group_id FOR NO KEY UPDATE;
+    IF _leave THEN
+        PERFORM respool.evict(_group_id, ARRAY[_member_id]);
+    ELSE
+        PERFORM respool.free_leases(_group_id, ARRAY[_member_id]);
+    END IF;
+END
+$$;

@@ -1,0 +1,64 @@
+-- Moves every share of a stopped group and writes the record, in one transaction.
+-- Locks the group (which also keeps retention from passing the target), leases, then deliveries.
+-- `_shares` gives each share's `from`, `to`, `effects_off`, and the rows to `close` and `reopen`.
+CREATE OR REPLACE FUNCTION respool.apply_move(
+    _stream text, _group text, _token bigint, _era bigint, _mark_id bigint, _mark_token bigint,
+    _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,
+    _pause boolean)
+RETURNS bigint LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+    _log respool.streams := respool.find_stream(_stream);
+    _share record;
+    _move bigint;
+BEGIN
+    PERFORM respool.require_stop(_found, _token);
+    PERFORM respool.check_mark(respool.head_of(_log.id), _mark_id, _mark_token);
+    PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
+    IF _found.external IS NOT NULL THEN
+        PERFORM respool.sample_external(_found, _lock => true);
+    END IF;
+    IF _found.era <> _era OR EXISTS (
+        SELECT FROM jsonb_to_recordset(_shares) AS given (share integer, "from" bigint)
+        WHERE "from" <> respool.position_of(_found.id, share))
+    THEN
+        PERFORM respool.fail('plan_stale',
+            format('the positions of group "%s" changed while it was being moved', _group),
+            'Nothing was applied. Plan the move again.');
+    END IF;
+
+    INSERT INTO respool.moves (
+        group_id, kind, actor, reason, undoes, impact, effects_off, hold_id, hold_until)
+    SELECT _found.id, _kind, respool.actor(_client), _reason, _undoes, _impact,
+           ARRAY(SELECT effects_off FROM respool.leases WHERE group_id = _found.id ORDER BY share),
+           min(respool.next_id(_log.id, share, "from")) FILTER (WHERE _log.kind = 'log'),
+           clock_timestamp() + respool.millis(_log.undo_window_ms)
+    FROM jsonb_to_recordset(_shares) AS given (share integer, "from" bigint)
+    RETURNING id INTO _move;
+    UPDATE respool.groups SET era = _move, paused = paused OR _pause WHERE id = _found.id
+    RETURNING * INTO _found;
+
+    FOR _share IN
+        SELECT * FROM jsonb_to_recordset(_shares) AS given (
+            share integer, "from" bigint, "to" bigint,
+            effects_off int8multirange, close int8multirange, reopen int8multirange)
+    LOOP
+        IF _share."to" < _share."from" AND _share."to" <= _log.expired_ids[_share.share + 1] THEN
+            PERFORM respool.fail_expired(_log);
+        END IF;
+        PERFORM respool.place_share(_found, _share.share, _share."to");
+        UPDATE respool.leases SET effects_off = _share.effects_off, takeovers = 0, deaths = 0
+        WHERE group_id = _found.id AND share = _share.share;
+        UPDATE respool.deliveries SET closed_by = _move, changed_by = respool.actor(_client)
+        WHERE group_id = _found.id AND share = _share.share AND id <@ _share.close
+          AND closed_by IS NULL AND state <> 'succeeded';
+        UPDATE respool.deliveries SET closed_by = NULL
+        WHERE NOT isempty(_share.reopen) AND group_id = _found.id AND id <@ _share.reopen
+          AND closed_by = _undoes;
+        IF _found.external IS NOT NULL AND _share."to" <> _share."from" THEN
+            PERFORM respool.write_external(_found, _share.share, _share."to");
+        END IF;
+    END LOOP;
+    RETURN _move;
+END
+$$;

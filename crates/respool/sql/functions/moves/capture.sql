@@ -1,0 +1,75 @@
+-- The facts from which src/model/planner.rs plans a move.
+
+-- The rows in `_states` that move `_move` closed and whose messages have not succeeded since.
+-- One that failed since is open again by itself.
+CREATE OR REPLACE FUNCTION respool.closed_row_ids(
+    _group_id integer, _share integer, _move bigint, VARIADIC _states text[])
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN _move IS NULL THEN '{}' ELSE (
+        SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
+        WHERE group_id = _group_id AND share = _share AND closed_by = _move AND state = ANY (_states)
+    ) - respool.handled_of(_group_id, _share, _move) END
+$$;
+
+-- STABLE, so that all of it comes from one snapshot.
+CREATE OR REPLACE FUNCTION respool.facts_of(_group respool.groups, _undoes bigint)
+RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT jsonb_build_object(
+        'group_id', _group.id, 'era', _group.era, 'kind', s.kind, 'floor', s.floor,
+        'mark_id', h.mark_id, 'mark_token', h.mark_token, 'status', respool.describe_group(_group),
+        'shares', ARRAY(
+            SELECT jsonb_build_object(
+                'position', respool.position_of(group_id, share),
+                'expired_id', s.expired_ids[share + 1],
+                'handled', respool.handled_of(group_id, share), 'effects_off', effects_off,
+                'open', respool.row_ids(group_id, share, 0, 'waiting', 'retrying'),
+                'dead', respool.row_ids(group_id, share, 0, 'dead'),
+                'discarded', respool.row_ids(group_id, share, 0, 'discarded'),
+                'closed_open', respool.closed_row_ids(group_id, share, _undoes, 'waiting', 'retrying'),
+                'closed_settled', respool.closed_row_ids(group_id, share, _undoes, 'dead', 'discarded'),
+                'earlier_effects_off', (SELECT m.effects_off[share + 1] FROM respool.moves m
+                                        WHERE m.id = _undoes))
+            FROM respool.leases WHERE group_id = _group.id ORDER BY share))
+    FROM respool.streams s, respool.head_of(s.id) h WHERE s.id = _group.stream_id
+$$;
+
+-- Locks the group, briefly.
+CREATE OR REPLACE FUNCTION respool.capture(_stream text, _group text, _undoes bigint)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _found respool.groups := respool.refresh_group(_stream, _group);
+BEGIN
+    RETURN respool.facts_of(_found, _undoes);
+END
+$$;
+
+-- Counts each of `_spans` ({share, ids}), and gives the times of the first and the last of all.
+CREATE OR REPLACE FUNCTION respool.measure_spans(_stream text, _spans jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    _log respool.streams := respool.find_stream(_stream);
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'spans', jsonb_agg(to_jsonb(m) ORDER BY n),
+            'first_time', respool.time_of(_log, min(m.first_id)),
+            'last_time', respool.time_of(_log, max(m.last_id)))
+        FROM jsonb_array_elements(_spans) WITH ORDINALITY AS given (span, n),
+             respool.measure(_log.id, (span ->> 'share')::integer, (span ->> 'ids')::int8multirange) m);
+END
+$$;
+
+-- Each share's lowest id that reached a handler at or after `_time`. A commit comes after its
+-- handling, and a merged row has the time of its last part, so this errs early.
+CREATE OR REPLACE FUNCTION respool.lowest_since(_stream text, _group text, _time timestamptz)
+RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT (SELECT min(lowest) FROM respool.progress p
+                WHERE p.group_id = l.group_id AND p.share = l.share AND p.at >= _time)
+        FROM respool.find_group(_stream, _group) g JOIN respool.leases l ON l.group_id = g.id
+        ORDER BY l.share)
+$$;
+
+CREATE OR REPLACE FUNCTION respool.refuse_expired(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail_expired(respool.find_stream(_stream))
+$$;

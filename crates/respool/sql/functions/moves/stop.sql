@@ -1,0 +1,62 @@
+-- Stopping a whole group for a move. Each function locks the group.
+
+CREATE OR REPLACE FUNCTION respool.refuse_during_move(_group respool.groups)
+RETURNS void LANGUAGE sql AS $$
+    SELECT respool.fail('move_in_progress',
+        format('group "%s" is being moved', _group.name), 'Wait for that move to end.')
+    WHERE _group.stop_token IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION respool.require_stop(_group respool.groups, _token bigint)
+RETURNS void LANGUAGE sql AS $$
+    SELECT respool.fail('stop_lapsed',
+        format('the stop of group "%s" lapsed before the move was done; nothing has changed',
+            _group.name), 'Run the move again.')
+    WHERE _group.stop_token IS DISTINCT FROM _token
+$$;
+
+-- From here on no claim gets a share, so none passes to a survivor.
+CREATE OR REPLACE FUNCTION respool.stop_group(
+    _stream text, _group text, _token bigint, _for_ms bigint, _if_stopped boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _found respool.groups := respool.refresh_group(_stream, _group);
+BEGIN
+    PERFORM respool.refuse_during_move(_found);
+    IF _if_stopped THEN
+        PERFORM respool.refuse_live_members(_found, 'Stop them, or leave out --if-stopped.');
+    END IF;
+    UPDATE respool.groups SET
+        stop_token = _token, stop_expires_at = clock_timestamp() + respool.millis(_for_ms),
+        generation = generation + 1
+    WHERE id = _found.id;
+END
+$$;
+
+-- Extends the stop, and names the members that still hold a share. With `_fence`, cuts them off.
+CREATE OR REPLACE FUNCTION respool.hold_stop(
+    _stream text, _group text, _token bigint, _for_ms bigint, _fence boolean)
+RETURNS text[] LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+    _ids bigint[];
+    _names text[];
+BEGIN
+    PERFORM respool.require_stop(_found, _token);
+    UPDATE respool.groups SET stop_expires_at = clock_timestamp() + respool.millis(_for_ms)
+    WHERE id = _found.id;
+    PERFORM respool.reap(_found);
+    SELECT array_agg(id), array_agg(name ORDER BY name) INTO _ids, _names FROM respool.members
+    WHERE id IN (SELECT member_id FROM respool.leases WHERE group_id = _found.id);
+    IF _fence AND _ids IS NOT NULL THEN
+        PERFORM respool.evict(_found.id, _ids);
+    END IF;
+    RETURN coalesce(_names, '{}');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.lift_stop(_group_id integer, _token bigint)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.groups SET stop_token = NULL, stop_expires_at = NULL, generation = generation + 1
+    WHERE id = _group_id AND stop_token = _token
+$$;

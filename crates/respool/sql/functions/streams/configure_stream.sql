@@ -1,0 +1,15 @@
+-- Changes the settings named in `_changes`. Takes the stream lock.
+CREATE OR REPLACE FUNCTION respool.configure_stream(_stream text, _changes jsonb)
+RETURNS respool.streams LANGUAGE plpgsql AS $$
+DECLARE
+    _new respool.streams := jsonb_populate_record(respool.lock_stream(_stream), _changes);
+BEGIN
+    UPDATE respool.streams SET
+        retention_ms = _new.retention_ms, retention_bytes = _new.retention_bytes,
+        drop_past_committed = _new.drop_past_committed,
+        idempotency_window_ms = _new.idempotency_window_ms, undo_window_ms = _new.undo_window_ms,
+        max_message_bytes = _new.max_message_bytes, revision = gen_random_uuid()
+    WHERE id = _new.id RETURNING * INTO _new;
+    RETURN _new;
+END
+$$;

@@ -1,0 +1,14 @@
+-- Deletes a stream with its groups. Locks the stream, then each group.
+-- Its segment tables are only disowned here: dropping one has to wait for its readers.
+CREATE OR REPLACE FUNCTION respool.delete_stream(_stream text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stream_id integer := (respool.lock_stream(_stream)).id;
+BEGIN
+    PERFORM respool.delete_group(_stream, name) FROM respool.groups WHERE stream_id = _stream_id;
+    DELETE FROM respool.heads WHERE stream_id = _stream_id;
+    DELETE FROM respool.inbox WHERE stream_id = _stream_id;
+    DELETE FROM respool.idempotency_keys WHERE stream_id = _stream_id;
+    DELETE FROM respool.streams WHERE id = _stream_id;
+END
+$$;

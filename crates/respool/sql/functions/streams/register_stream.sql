@@ -1,0 +1,24 @@
+-- Creates a stream unless it exists, and returns the stored one either way.
+CREATE OR REPLACE FUNCTION respool.register_stream(_stream text, _settings jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _wanted respool.streams := jsonb_populate_record(NULL::respool.streams, _settings);
+    _zeros bigint[] := array_fill(0, ARRAY[_wanted.shares]);
+    _id integer;
+BEGIN
+    -- Looking first keeps every start of a service from using up an id.
+    INSERT INTO respool.streams (
+        name, kind, shares, retention_ms, retention_bytes, drop_past_committed,
+        idempotency_window_ms, undo_window_ms, max_message_bytes, expired_ids)
+    SELECT _stream, _wanted.kind, _wanted.shares, _wanted.retention_ms, _wanted.retention_bytes,
+           _wanted.drop_past_committed, _wanted.idempotency_window_ms, _wanted.undo_window_ms,
+           _wanted.max_message_bytes, _zeros
+    WHERE NOT EXISTS (SELECT FROM respool.streams WHERE name = _stream)
+    ON CONFLICT (name) DO NOTHING RETURNING id INTO _id;
+    IF FOUND THEN
+        INSERT INTO respool.heads (stream_id, seq, next_id, counts, bytes, duplicates, at)
+        VALUES (_id, 0, 1, _zeros, 0, 0, clock_timestamp());
+    END IF;
+    RETURN jsonb_build_object('created', _id IS NOT NULL, 'config', respool.find_stream(_stream));
+END
+$$;

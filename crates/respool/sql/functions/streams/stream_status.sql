@@ -1,0 +1,29 @@
+-- What a reader needs before its first fetch.
+CREATE OR REPLACE FUNCTION respool.stream_bounds(_stream text)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'stream_id', s.id, 'floor', s.floor, 'head', h.next_id, 'mark_id', h.mark_id,
+        'mark_token', h.mark_token, 'readable_from', respool.readable_from(s),
+        'now', statement_timestamp())
+    FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
+$$;
+
+CREATE OR REPLACE FUNCTION respool.stream_status(_stream text)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'stream', s.name, 'config', to_jsonb(s), 'earliest', s.floor, 'head', h.next_id,
+        'messages', CASE s.kind WHEN 'log' THEN h.next_id - s.floor ELSE (
+            SELECT sum(respool.count_between(s.id, n::integer - 1, lowest, h.next_id))
+            FROM unnest(respool.readable_from(s)) WITH ORDINALITY AS shares (lowest, n)) END,
+        'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
+        'last_time', CASE WHEN s.floor < h.next_id THEN h.last_time END,
+        'duplicates', h.duplicates,
+        'disk_bytes', (
+            SELECT coalesce(sum(pg_total_relation_size(to_regclass(respool.segment_table(id)))), 0)
+            FROM respool.segments WHERE stream_id = s.id),
+        'groups', respool.group_names(s.name),
+        'held_back_by', (
+            SELECT to_jsonb(hold) FROM respool.retention_holds(s) hold
+            WHERE hold.id < respool.retention_target(s) ORDER BY hold.id LIMIT 1))
+    FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
+$$;

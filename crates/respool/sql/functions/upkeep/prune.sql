@@ -1,0 +1,37 @@
+-- Deletes bookkeeping that has outlived its use, a bounded amount at a time. Says whether there
+-- may be more. Skips what others have locked, so it never waits.
+CREATE OR REPLACE FUNCTION respool.prune() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    _keys bigint;
+BEGIN
+    -- A producer asks after a lost append for at most a minute.
+    DELETE FROM respool.heads WHERE ctid = ANY (ARRAY(
+        SELECT old.ctid FROM respool.streams s, LATERAL (
+            SELECT h.ctid FROM respool.heads h
+            WHERE h.stream_id = s.id AND h.seq < coalesce(
+                (SELECT seq FROM respool.heads WHERE stream_id = s.id
+                   AND at > now() - interval '2 minutes' ORDER BY seq LIMIT 1),
+                (SELECT max(seq) FROM respool.heads WHERE stream_id = s.id))
+            FOR UPDATE SKIP LOCKED) old));
+    DELETE FROM respool.voided_requests WHERE at < now() - interval '1 day';
+
+    -- Dead and discarded rows stay: they are the record of what never succeeded.
+    DELETE FROM respool.deliveries WHERE ctid = ANY (ARRAY(
+        SELECT d.ctid FROM respool.deliveries d LEFT JOIN respool.moves m ON m.id = d.closed_by
+        WHERE (d.closed_by IS NOT NULL OR d.state = 'succeeded')
+          AND d.changed_at < now() - interval '30 days'
+          AND coalesce(greatest(m.hold_until, m.at + interval '30 days') < now(), true)
+        LIMIT 10000 FOR UPDATE OF d SKIP LOCKED));
+
+    DELETE FROM respool.idempotency_keys WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM respool.idempotency_keys WHERE expires_at < now()
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS _keys = ROW_COUNT;
+    RETURN _keys = 10000;
+END
+$$;
+
+-- Inbox rows whose transaction outlived their stream's deletion.
+CREATE OR REPLACE FUNCTION respool.prune_inbox() RETURNS void LANGUAGE sql AS $$
+    DELETE FROM respool.inbox i WHERE NOT EXISTS (SELECT FROM respool.streams WHERE id = i.stream_id)
+$$;

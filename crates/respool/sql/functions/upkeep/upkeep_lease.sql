@@ -1,0 +1,25 @@
+-- Takes or extends the turn at upkeep. It only saves work: every step is safe to run twice at once.
+CREATE OR REPLACE FUNCTION respool.take_upkeep(_holder bigint, _for_ms bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM respool.upkeep_lease WHERE holder <> _holder AND expires_at > now()) THEN
+        RETURN false;
+    END IF;
+    INSERT INTO respool.upkeep_lease AS l VALUES (true, _holder, now() + respool.millis(_for_ms))
+    ON CONFLICT (only_row) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
+    WHERE l.holder = _holder OR l.expires_at <= now();
+    RETURN FOUND;
+END
+$$;
+
+-- The streams that can lose messages at all, and the groups whose positions need sampling.
+CREATE OR REPLACE FUNCTION respool.upkeep_agenda() RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'expiring', ARRAY(
+            SELECT name FROM respool.streams s
+            WHERE (kind = 'queue' OR retention_ms IS NOT NULL OR retention_bytes IS NOT NULL OR floor > 1)
+              AND EXISTS (SELECT FROM respool.segments WHERE stream_id = s.id)),
+        'external', ARRAY(
+            SELECT jsonb_build_array(s.name, g.name) FROM respool.groups g
+            JOIN respool.streams s ON s.id = g.stream_id WHERE g.external IS NOT NULL))
+$$;

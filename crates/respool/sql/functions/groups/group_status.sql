@@ -50,7 +50,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     )
     SELECT to_jsonb(totals) || jsonb_build_object(
         'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
-        'external', _group.external, 'paused', _group.paused,
+        'paused', _group.paused,
         'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),

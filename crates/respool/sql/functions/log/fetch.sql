@@ -59,7 +59,7 @@ BEGIN
     RETURN QUERY SELECT NULL::integer, NULL::bigint, NULL::integer, NULL::integer[],
         NULL::timestamptz, NULL::timestamptz[], NULL::bytea,
         json_build_object(
-            'horizon', _horizon, 'head', _head.next_id, 'floor', _stream.floor,
+            'stream_id', _stream_id, 'horizon', _horizon, 'head', _head.next_id,
             'overtaken', _overtaken, 'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
             'undrained', respool.has_undrained(_head))::text;
 END

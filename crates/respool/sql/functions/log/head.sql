@@ -47,3 +47,11 @@ BEGIN
     END IF;
 END
 $$;
+
+-- The same for a mark as a client keeps it: {stream_id, mark_id, mark_token}.
+CREATE OR REPLACE FUNCTION respool.verify_mark(_mark jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM respool.check_mark(respool.head_of((_mark ->> 'stream_id')::integer),
+        (_mark ->> 'mark_id')::bigint, (_mark ->> 'mark_token')::bigint);
+END
+$$;

@@ -1,4 +1,4 @@
--- One message in chunk format 1, as src/model/message.rs also writes it: four big-endian lengths
+-- One message in chunk format 1, as src/model/record.rs also writes it: four big-endian lengths
 -- (key, idempotency key and headers in 2 bytes each, 0xFFFF for none; payload in 4), then the
 -- four parts. Text is UTF-8, and headers are a JSON object.
 

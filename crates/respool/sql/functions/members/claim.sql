@@ -6,7 +6,8 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'more_from', min(id) FILTER (WHERE NOT fits),
         'rows', coalesce(jsonb_agg(jsonb_build_object(
-            'id', id, 'attempts', attempts, 'time', time, 'record', encode(record, 'hex'),
+            'id', id, 'share', share, 'attempts', attempts, 'time', time,
+            'record', encode(record, 'hex'),
             'due_in_ms', ceil(greatest(extract(epoch FROM due_at - clock_timestamp()) * 1000, 0))::bigint)
             ORDER BY id) FILTER (WHERE fits), '[]'))
     FROM (SELECT *, row_number() OVER by_id <= _max_rows

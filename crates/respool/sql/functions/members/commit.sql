@@ -45,9 +45,11 @@ END
 $$;
 
 -- Appends one row for each share, given in share order. Safe in a caller's transaction.
-CREATE OR REPLACE FUNCTION respool.save_progress(_group_id integer, _shares jsonb)
+-- A promoted replica has the same leases, so only `_mark` keeps a position from passing a fork.
+CREATE OR REPLACE FUNCTION respool.save_progress(_group_id integer, _shares jsonb, _mark jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM respool.verify_mark(_mark);
     INSERT INTO respool.progress (
         group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count, repeats,
         settled)
@@ -72,7 +74,7 @@ $$;
 -- Saves positions together with the delivery rows that they pass. Locks leases, then deliveries.
 -- Sending it again after a lost connection changes nothing.
 CREATE OR REPLACE FUNCTION respool.commit_progress(
-    _group_id integer, _member text, _shares jsonb, _rows jsonb)
+    _group_id integer, _member text, _shares jsonb, _rows jsonb, _mark jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
@@ -82,7 +84,7 @@ BEGIN
     IF respool.has_landed(_group_id, _shares) THEN
         RETURN;
     END IF;
-    PERFORM respool.save_progress(_group_id, _shares);
+    PERFORM respool.save_progress(_group_id, _shares, _mark);
     IF _rows = '[]' THEN
         RETURN;
     END IF;

@@ -39,15 +39,11 @@ BEGIN
 END
 $$;
 
--- A member hands back its shares; with `_leave` it also leaves the group. Locks the group.
-CREATE OR REPLACE FUNCTION respool.release(_group_id integer, _member_id bigint, _leave boolean)
+-- A member hands back its shares and leaves the group. Locks the group.
+CREATE OR REPLACE FUNCTION respool.leave(_group_id integer, _member_id bigint)
 RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 BEGIN
     PERFORM FROM respool.groups WHERE id = _group_id FOR NO KEY UPDATE;
-    IF _leave THEN
-        PERFORM respool.evict(_group_id, ARRAY[_member_id]);
-    ELSE
-        PERFORM respool.free_leases(_group_id, ARRAY[_member_id]);
-    END IF;
+    PERFORM respool.evict(_group_id, ARRAY[_member_id]);
 END
 $$;

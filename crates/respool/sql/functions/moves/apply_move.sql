@@ -2,7 +2,7 @@
 -- Locks the group (which also keeps retention from passing the target), leases, then deliveries.
 -- `_shares` gives each share's `from`, `to`, `effects_off`, and the rows to `close` and `reopen`.
 CREATE OR REPLACE FUNCTION respool.apply_move(
-    _stream text, _group text, _token bigint, _era bigint, _mark_id bigint, _mark_token bigint,
+    _stream text, _group text, _token bigint, _era bigint, _mark jsonb,
     _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,
     _pause boolean)
 RETURNS bigint LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
@@ -13,7 +13,7 @@ DECLARE
     _move bigint;
 BEGIN
     PERFORM respool.require_stop(_found, _token);
-    PERFORM respool.check_mark(respool.head_of(_log.id), _mark_id, _mark_token);
+    PERFORM respool.verify_mark(_mark);
     PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.sample_external(_found, _lock => true);

@@ -16,7 +16,8 @@ CREATE OR REPLACE FUNCTION respool.facts_of(_group respool.groups, _undoes bigin
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'group_id', _group.id, 'era', _group.era, 'kind', s.kind, 'floor', s.floor,
-        'mark_id', h.mark_id, 'mark_token', h.mark_token, 'status', respool.describe_group(_group),
+        'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
+        'status', respool.describe_group(_group),
         'shares', ARRAY(
             SELECT jsonb_build_object(
                 'position', respool.position_of(group_id, share),

@@ -17,7 +17,8 @@ BEGIN
 END
 $$;
 
--- For each share, the first commit since the group's latest move: the proof of where it resumed.
+-- The proof of where a group resumed: for each share, the first commit since its latest move, and
+-- how many messages its position has passed since with neither a success nor a delivery row.
 CREATE OR REPLACE FUNCTION respool.observe(_stream text, _group text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -25,11 +26,19 @@ DECLARE
 BEGIN
     RETURN jsonb_build_object(
         'status', respool.describe_group(_found), 'era', _found.era,
-        'first_positions', ARRAY(
-            SELECT (SELECT position FROM respool.progress p
-                    WHERE p.group_id = l.group_id AND p.share = l.share AND p.era = _found.era
-                      AND p.seq > 0
-                    ORDER BY epoch, seq LIMIT 1)
-            FROM respool.leases l WHERE l.group_id = _found.id ORDER BY l.share));
+        'shares', ARRAY(
+            SELECT jsonb_build_object(
+                'first_position', (
+                    SELECT position FROM respool.progress p
+                    WHERE p.group_id = m.group_id AND p.share = s.share AND p.era = m.id AND p.seq > 0
+                    ORDER BY epoch, seq LIMIT 1),
+                'passed_over', (respool.measure(_found.stream_id, s.share,
+                    respool.span(s."to", respool.position_of(m.group_id, s.share))
+                    - respool.handled_of(m.group_id, s.share, m.id)
+                    - respool.row_ids(m.group_id, s.share, s."to",
+                                      'waiting', 'retrying', 'dead', 'discarded'))).count)
+            FROM respool.moves m,
+                 jsonb_to_recordset(m.impact -> 'shares') AS s (share integer, "to" bigint)
+            WHERE m.id = _found.era ORDER BY s.share));
 END
 $$;

@@ -3,8 +3,7 @@ CREATE OR REPLACE FUNCTION respool.stream_bounds(_stream text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'stream_id', s.id, 'floor', s.floor, 'head', h.next_id, 'mark_id', h.mark_id,
-        'mark_token', h.mark_token, 'readable_from', respool.readable_from(s),
-        'now', statement_timestamp())
+        'mark_token', h.mark_token, 'readable_from', respool.readable_from(s))
     FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
 $$;
 

@@ -1,0 +1,85 @@
+//! The one error type.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::code::{Code, ErrorKind};
+use super::text::Printable;
+
+/// The result of every fallible call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong: a stable code, the cause and the next step. It never holds a password.
+#[derive(Debug, Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    code: Code,
+    cause: String,
+    next_step: Cow<'static, str>,
+}
+
+impl Error {
+    pub(crate) fn new(
+        code: Code,
+        cause: impl Into<String>,
+        next_step: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self(Arc::new(Details { code, cause: cause.into(), next_step: next_step.into() }))
+    }
+
+    pub(crate) fn invalid_setting(cause: impl Into<String>) -> Self {
+        Self::new(Code::InvalidSetting, cause, "Choose a value within that range.")
+    }
+
+    pub(crate) fn damaged(cause: impl Into<String>) -> Self {
+        let next_step = "If a newer respool wrote it, upgrade; otherwise restore it from a backup.";
+        Self::new(Code::Damaged, cause, next_step)
+    }
+
+    /// Names the cause, in a form that never changes.
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    /// What a caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.code.kind()
+    }
+
+    /// What happened.
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    /// What a person should do next.
+    pub fn next_step(&self) -> &str {
+        &self.0.next_step
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.kind() == ErrorKind::TryAgain
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. {}", Printable(self.cause()), Printable(self.next_step()))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Error", 3)?;
+        fields.serialize_field("code", self.code().as_str())?;
+        fields.serialize_field("cause", self.cause())?;
+        fields.serialize_field("next_step", self.next_step())?;
+        fields.end()
+    }
+}

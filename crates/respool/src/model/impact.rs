@@ -1,0 +1,133 @@
+//! What a move does, and the record of one.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::ids::{MessageId, MoveId, Share};
+
+/// Why a group's positions changed without its members.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MoveKind {
+    /// Back, and no share forward.
+    Rewind,
+    /// Forward, and no share back.
+    Skip,
+    /// In either direction.
+    Move,
+    /// To where the group stood before another move.
+    Undo,
+    /// The group was made with a start that passes over messages.
+    Start,
+    /// Retention removed messages that the group had not read.
+    Gap,
+    /// A kind that only a newer version knows.
+    #[serde(other)]
+    Other,
+}
+
+impl MoveKind {
+    /// Somebody planned it, so it has positions to go back to.
+    pub(crate) fn was_planned(self) -> bool {
+        !matches!(self, Self::Start | Self::Gap)
+    }
+}
+
+impl fmt::Display for MoveKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a move repeats, skips and recovers.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Impact {
+    /// Messages handled before that will arrive again.
+    pub repeat: u64,
+    /// Messages never handled that will not arrive.
+    pub skip: u64,
+    /// Messages once skipped that now will arrive.
+    pub recovered: u64,
+    /// Messages that will arrive with effects off.
+    pub effects_off: u64,
+    /// The lowest id that it affects.
+    pub first_id: Option<MessageId>,
+    /// The highest id that it affects.
+    pub last_id: Option<MessageId>,
+    /// The time of `first_id`, if the log still holds that message.
+    pub first_time: Option<Timestamp>,
+    /// The time of `last_id`, if the log still holds that message.
+    pub last_time: Option<Timestamp>,
+    /// What becomes of delivery rows.
+    pub deliveries: DeliveryImpact,
+    /// Every share, in order; for a gap, those that lost messages.
+    pub shares: Vec<ShareImpact>,
+}
+
+/// What a move does on one share.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShareImpact {
+    /// Which share.
+    pub share: Share,
+    /// Its position before.
+    pub from: MessageId,
+    /// Its position after.
+    pub to: MessageId,
+    /// Its unread messages before.
+    #[serde(default)]
+    pub unread: u64,
+    /// Messages handled before that will arrive again.
+    #[serde(default)]
+    pub repeat: u64,
+    /// Messages never handled that will not arrive.
+    pub skip: u64,
+    /// Messages once skipped that now will arrive.
+    #[serde(default)]
+    pub recovered: u64,
+}
+
+/// What a move does to delivery rows: the waiting, retrying and dead messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DeliveryImpact {
+    /// Closed, so that their messages run afresh.
+    pub reset: u64,
+    /// In a rewound span, and left as they are.
+    pub kept: u64,
+    /// Closed as skipped.
+    pub skipped: u64,
+    /// Closed by the move that is being undone, and opened again.
+    pub reopened: u64,
+}
+
+/// One entry of a group's history.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Move {
+    /// Its number, by which it can be undone.
+    pub id: MoveId,
+    /// What kind of move it was.
+    pub kind: MoveKind,
+    /// When it was applied.
+    pub time: Timestamp,
+    /// The user, host and database role that applied it.
+    pub actor: String,
+    /// Why, in their words.
+    pub reason: Option<String>,
+    /// The move that it undid.
+    pub undoes: Option<MoveId>,
+    /// Until when retention keeps what its undo needs.
+    pub undo_until: Option<Timestamp>,
+    /// How many repeats members have really handled between it and the next move.
+    pub repeated: u64,
+    /// Its counts, taken once the group had stopped.
+    #[serde(flatten)]
+    pub impact: Impact,
+}

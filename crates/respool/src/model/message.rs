@@ -1,0 +1,97 @@
+//! A message as it is read.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::code::Code;
+use super::error::{Error, Result};
+use super::ids::{MessageId, Share};
+use super::payload::Decode;
+use super::record::Record;
+
+/// A stored message whose payload is still bytes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub(crate) id: MessageId,
+    pub(crate) share: Share,
+    pub(crate) time: Timestamp,
+    pub(crate) record: Record,
+}
+
+impl Envelope {
+    pub(crate) fn size(&self) -> usize {
+        self.record.bytes().len()
+    }
+
+    pub(crate) fn open<T: Decode>(self) -> Result<Message<T>> {
+        match T::decode(self.record.payload(), self.record.bytes()) {
+            Ok(payload) => Ok(Message { envelope: self, payload }),
+            Err(error) => Err(Error::new(
+                Code::Undecodable,
+                format!("the payload of message {} does not decode: {error}", self.id),
+                "Mend the type, or read the stream as `Raw`.",
+            )),
+        }
+    }
+}
+
+/// One message of a stream. It dereferences to its payload.
+#[derive(Debug, Clone)]
+pub struct Message<T> {
+    envelope: Envelope,
+    payload: T,
+}
+
+impl<T> Message<T> {
+    /// Its number in the stream.
+    pub fn id(&self) -> MessageId {
+        self.envelope.id
+    }
+
+    /// The share that holds it.
+    pub fn share(&self) -> Share {
+        self.envelope.share
+    }
+
+    /// When it was produced, by the database's clock. Never earlier than the message before it.
+    pub fn time(&self) -> Timestamp {
+        self.envelope.time
+    }
+
+    /// The key that orders it, if it has one.
+    pub fn key(&self) -> Option<&str> {
+        self.envelope.record.key()
+    }
+
+    /// The key by which a repeat of it is dropped, if it has one.
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.envelope.record.idempotency_key()
+    }
+
+    /// Its headers, decoded anew at each call.
+    pub fn headers(&self) -> BTreeMap<String, String> {
+        let text = self.envelope.record.headers();
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// Its payload.
+    pub fn payload(&self) -> &T {
+        &self.payload
+    }
+
+    /// Its payload, without the rest.
+    pub fn into_payload(self) -> T {
+        self.payload
+    }
+}
+
+impl<T> Deref for Message<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.payload
+    }
+}

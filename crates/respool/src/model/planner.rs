@@ -1,0 +1,217 @@
+//! Planning a move: pure code from captured facts to the change on each share.
+//!
+//! Everything follows from two sets of ids: those that would reach a handler if nothing were
+//! moved, and those that will after the move. The sets are ranges that also span other shares'
+//! ids, so the store counts the messages in them.
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::{Mark, MessageId, MoveId, Share};
+use super::impact::{DeliveryImpact, MoveKind};
+use super::group_config::Ordering;
+use super::ranges::IdSet;
+use super::status::GroupStatus;
+use super::stream_config::StreamKind;
+
+/// What a rewind does with the waiting, retrying and dead messages in its span.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Deliveries {
+    /// Their rows are closed and they run afresh. Their history is kept.
+    #[default]
+    Reset,
+    /// Attempts carry over, and dead stays dead.
+    Keep,
+    /// Any such message refuses the move.
+    Block,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum EffectsChoice {
+    Suppress,
+    Allow,
+}
+
+/// A group's whole place, from one snapshot.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Facts {
+    pub(crate) group_id: i32,
+    /// The latest planned move, or 0.
+    pub(crate) era: MoveId,
+    pub(crate) kind: StreamKind,
+    pub(crate) floor: MessageId,
+    #[serde(flatten)]
+    pub(crate) mark: Mark,
+    pub(crate) status: GroupStatus,
+    pub(crate) shares: Vec<ShareFacts>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct ShareFacts {
+    pub(crate) position: MessageId,
+    /// The share's newest expired message, or 0.
+    expired_id: MessageId,
+    handled: IdSet,
+    effects_off: IdSet,
+    /// Delivery rows: waiting or retrying, dead, and discarded.
+    open: IdSet,
+    dead: IdSet,
+    discarded: IdSet,
+    /// For an undo: the rows that the undone move closed and that have not run since.
+    closed_open: IdSet,
+    closed_settled: IdSet,
+    earlier_effects_off: Option<IdSet>,
+}
+
+/// What the operator asked for, with the target fixed to ids.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub(crate) kind: MoveKind,
+    /// One for each share; `None` leaves it alone.
+    pub(crate) targets: Vec<Option<MessageId>>,
+    pub(crate) effects: Option<EffectsChoice>,
+    pub(crate) deliveries: Deliveries,
+    pub(crate) undoes: Option<MoveId>,
+    pub(crate) reason: Option<String>,
+}
+
+/// What to store for one share.
+#[derive(Debug, Serialize)]
+pub(crate) struct Change {
+    pub(crate) share: Share,
+    pub(crate) from: MessageId,
+    pub(crate) to: MessageId,
+    effects_off: IdSet,
+    close: IdSet,
+    reopen: IdSet,
+}
+
+/// The ids of one share that a move affects, by what happens to them.
+#[derive(Debug, Default)]
+pub(crate) struct Affected {
+    pub(crate) repeat: IdSet,
+    /// The repeats that a replay already under way would not have brought.
+    pub(crate) added_repeat: IdSet,
+    pub(crate) skip: IdSet,
+    pub(crate) recovered: IdSet,
+    pub(crate) effects_off: IdSet,
+    /// Dead letters that run again.
+    pub(crate) revived: IdSet,
+}
+
+#[derive(Debug)]
+pub(crate) struct SharePlan {
+    pub(crate) change: Change,
+    pub(crate) affected: Affected,
+    pub(crate) deliveries: DeliveryImpact,
+    pub(crate) changes_anything: bool,
+    pub(crate) reaches_expired: bool,
+}
+
+pub(crate) fn plan(facts: &Facts, request: &Request) -> Vec<SharePlan> {
+    let shares = (0..).map(Share::new).zip(&facts.shares).zip(&request.targets);
+    let mut plans: Vec<_> = shares
+        .map(|((share, place), &target)| plan_share(share, place, target, &facts.status, request))
+        .collect();
+    // The rest of an earlier replay counts as this move's repeats only if this move does anything.
+    if !plans.iter().any(|plan| plan.changes_anything) {
+        plans.iter_mut().for_each(|plan| plan.affected = Affected::default());
+    }
+    plans
+}
+
+fn plan_share(
+    share: Share,
+    place: &ShareFacts,
+    target: Option<MessageId>,
+    group: &GroupStatus,
+    request: &Request,
+) -> SharePlan {
+    let from = place.position;
+    let to = target.map_or(from, |target| match request.kind {
+        MoveKind::Rewind => target.min(from),
+        MoveKind::Skip => target.max(from),
+        _ => target,
+    });
+    let settled = place.dead.union(&place.discarded);
+
+    let rewound_rows = place.open.union(&settled).within(&IdSet::span(to, from));
+    let (reset, kept) = match request.deliveries {
+        Deliveries::Reset => (rewound_rows, IdSet::default()),
+        Deliveries::Keep | Deliveries::Block => (IdSet::default(), rewound_rows),
+    };
+    let skipped = target.map(|target| skipped_rows(place, target, to, group, request.kind));
+    let skipped = skipped.unwrap_or_default();
+    let close = reset.union(&skipped);
+    let (reopened_open, reopened_settled) = match target {
+        Some(_) => (place.closed_open.clone(), place.closed_settled.clone()),
+        None => Default::default(),
+    };
+    let reopen = reopened_open.union(&reopened_settled);
+
+    let due_before = IdSet::span(from, group.head).without(&settled).union(&place.open);
+    let due_after = IdSet::span(to, group.head)
+        .without(&settled.without(&close).union(&reopened_settled))
+        .union(&place.open.without(&close).union(&reopened_open));
+    let added = due_after.without(&due_before);
+    let dropped = due_before.union(&skipped).without(&due_after).without(&reopened_settled);
+    let repeat = due_after.within(&place.handled);
+
+    // Effects come back on for whatever has been delivered, unless it can still be redriven.
+    let effects_off_before = place.effects_off.within(&due_before.union(&place.dead));
+    let carried = place.earlier_effects_off.as_ref().filter(|_| target.is_some());
+    let carried = carried.unwrap_or(&effects_off_before);
+    let effects_off = match request.effects.filter(|_| target.is_some()) {
+        Some(EffectsChoice::Suppress) => carried.union(&repeat).union(&kept.within(&place.handled)),
+        Some(EffectsChoice::Allow) => carried.without(&due_after),
+        None => carried.clone(),
+    };
+
+    SharePlan {
+        affected: Affected {
+            added_repeat: added.within(&place.handled),
+            skip: dropped.without(&place.handled),
+            recovered: added.without(&place.handled).without(&place.dead),
+            effects_off: effects_off.within(&due_after),
+            revived: added.within(&place.dead),
+            repeat,
+        },
+        deliveries: DeliveryImpact {
+            reset: reset.len(),
+            kept: kept.len(),
+            skipped: skipped.len(),
+            reopened: reopen.len(),
+        },
+        changes_anything: to != from
+            || !close.is_empty()
+            || !reopen.is_empty()
+            || effects_off != effects_off_before,
+        reaches_expired: to < from && to <= place.expired_id,
+        change: Change { share, from, to, effects_off, close, reopen },
+    }
+}
+
+/// The delivery rows that a move closes as skipped.
+fn skipped_rows(
+    place: &ShareFacts,
+    target: MessageId,
+    to: MessageId,
+    group: &GroupStatus,
+    kind: MoveKind,
+) -> IdSet {
+    let unresolved = place.open.union(&place.dead);
+    let passed = unresolved.within(&IdSet::span(place.position, to));
+    let below_target = IdSet::span(MessageId::new(0), target);
+    match kind {
+        // An undo restores a place; what has failed since still needs an answer.
+        MoveKind::Undo => IdSet::default(),
+        // A position passes a failing message at once, so a skip has to reach behind it.
+        MoveKind::Skip if group.config.ordering == Ordering::Strict => {
+            unresolved.within(&below_target)
+        }
+        MoveKind::Skip => place.open.within(&below_target).union(&passed),
+        _ => passed,
+    }
+}

@@ -1,0 +1,196 @@
+//! Where a group or a reader is placed, and how that is written.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp, Zoned};
+
+use super::code::Code;
+use super::error::{Error, Result};
+use super::ids::MessageId;
+use super::text::storable;
+
+/// Names the next message to deliver.
+///
+/// ```
+/// use respool::{MessageId, Position};
+///
+/// assert_eq!("id:101".parse::<Position>()?, Position::Id(MessageId::new(101)));
+/// assert_eq!(
+///     "2026-03-03 09:14 Europe/Paris".parse::<Position>()?,
+///     "2026-03-03T08:14:00Z".parse()?,
+/// );
+/// # Ok::<(), respool::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// `earliest`: the oldest retained message.
+    Earliest,
+    /// `head`: just past the newest message.
+    Head,
+    /// `id:101`: that message.
+    Id(MessageId),
+    /// A time with its zone, or `10m ago`: the first message at or after it.
+    AtTime(Timestamp),
+    /// `as-of:TIME`: on each share, the lowest id that the group has handled since then.
+    AsOf(Timestamp),
+    /// `back:500`: that many of the group's messages before where it stands. Without a group,
+    /// that many before the head.
+    Back(u64),
+    /// `forward:500`: that many of the group's messages after where it stands.
+    Forward(u64),
+}
+
+const SPELLINGS: &str = "Write earliest, head, id:101, back:500, forward:500, \"10m ago\", \
+    a time with its zone such as 2026-03-03T09:14:00Z, or as-of:TIME.";
+
+impl FromStr for Position {
+    type Err = Error;
+
+    /// `10m ago` is fixed to an instant here, by this machine's clock.
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        // PostgreSQL's bigint is the limit.
+        let number = |digits: &str| match digits.trim().parse::<i64>().map(u64::try_from) {
+            Ok(Ok(number)) => Ok(number),
+            _ => Err(invalid(text, "does not end in a whole number", SPELLINGS)),
+        };
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("earliest", "") => Ok(Self::Earliest),
+            ("head", "") => Ok(Self::Head),
+            ("id", id) => match number(id)? {
+                0 => Err(invalid(text, "is not a message: ids begin at 1", "Write earliest.")),
+                id => Ok(Self::Id(MessageId::new(id))),
+            },
+            ("back", count) => number(count).map(Self::Back),
+            ("forward", count) => number(count).map(Self::Forward),
+            ("as-of", time) => parse_time(time.trim()).map(Self::AsOf),
+            _ => match number(text) {
+                Ok(n) => Err(invalid(
+                    text,
+                    "could be an id, a count or a time",
+                    format!("Write id:{n}, back:{n} or forward:{n}, or a time with its zone."),
+                )),
+                Err(_) => parse_time(text).map(Self::AtTime),
+            },
+        }
+    }
+}
+
+fn parse_time(text: &str) -> Result<Timestamp> {
+    if let Some(span) = text.strip_suffix("ago") {
+        let since = |span: Span| {
+            let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+            Timestamp::now().checked_sub(length).ok().filter(|_| !length.is_negative())
+        };
+        let next_step = "Use weeks, days, hours, minutes or seconds, as in \"1h 30m ago\".";
+        let time = span.trim().parse().ok().and_then(since);
+        return time.ok_or_else(|| invalid(text, "is not a length of time", next_step));
+    }
+    if let Ok(time) = text.parse::<Timestamp>().or_else(|_| text.parse::<Zoned>().map(Into::into)) {
+        return Ok(time);
+    }
+    if let Some((local, zone)) = text.rsplit_once(' ')
+        && let Ok(clock) = local.parse::<DateTime>()
+    {
+        if let Ok(zone) = TimeZone::get(zone) {
+            return zone.to_ambiguous_timestamp(clock).unambiguous().map_err(|_| {
+                let next_step = "Give the offset in place of the zone, as in 02:30+01:00.";
+                invalid(text, "occurs twice or never, as the clocks change", next_step)
+            });
+        }
+        if let Ok(time) = format!("{local}{zone}").parse() {
+            return Ok(time);
+        }
+    }
+    Err(match text.parse::<DateTime>() {
+        Ok(clock) => invalid(
+            text,
+            "has no time zone",
+            format!("Write {clock}Z, {clock}+01:00 or \"{clock} Europe/Paris\"."),
+        ),
+        Err(_) => invalid(text, "is not a position", SPELLINGS),
+    })
+}
+
+fn invalid(text: &str, fault: &str, next_step: impl Into<String>) -> Error {
+    let cause = format!("\"{}\" {fault}", storable(text, 80));
+    Error::new(Code::InvalidPosition, cause, next_step.into())
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Earliest => f.write_str("earliest"),
+            Self::Head => f.write_str("head"),
+            Self::Id(id) => write!(f, "id:{id}"),
+            Self::AtTime(time) => write!(f, "{time}"),
+            Self::AsOf(time) => write!(f, "as-of:{time}"),
+            Self::Back(count) => write!(f, "back:{count}"),
+            Self::Forward(count) => write!(f, "forward:{count}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn one_instant_has_many_spellings() {
+        let expected = Position::AtTime("2026-03-03T06:30:00Z".parse().unwrap());
+        for text in [
+            "2026-03-03T12:00+05:30",
+            "2026-03-03 12:00 +05:30",
+            "2026-03-03 06:30Z",
+            "2026-03-03 06:30:00+00",
+            "2026-03-03 06:30 UTC",
+            "2026-03-03 07:30 Europe/Paris",
+            "2026-03-03T07:30[Europe/Paris]",
+        ] {
+            assert_eq!(text.parse::<Position>().unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn ago_counts_days_as_24_hours() {
+        let Ok(Position::AsOf(time)) = "as-of:1d 2h ago".parse() else { panic!("not read") };
+        assert_eq!(Timestamp::now().duration_since(time).as_hours(), 26);
+    }
+
+    #[test]
+    fn what_could_mean_two_things_is_refused_with_spellings_that_work() {
+        for (text, advice) in [
+            ("500", "id:500"),
+            ("2026-03-03 09:14", "2026-03-03T09:14:00Z"),
+            ("2026-03-03", "2026-03-03T00:00:00Z"),
+            ("2026-10-25 02:30 Europe/Paris", "offset"),
+            ("2 months ago", "weeks"),
+            ("id:0", "earliest"),
+            ("id:9223372036854775808", "id:101"),
+            ("back:-1", "back:500"),
+        ] {
+            let error = text.parse::<Position>().unwrap_err();
+            assert!(error.next_step().contains(advice), "{text}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn whatever_is_read_prints_as_itself(
+            text in "(id:|back:|forward:|as-of:)?([0-9]{1,20}|[0-9]{1,7}[smhdw] ago|\\PC{0,12})"
+        ) {
+            if let Ok(position) = text.parse::<Position>() {
+                prop_assert_eq!(position.to_string().parse::<Position>()?, position);
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! One message in chunk format 1, as `respool.pack` also writes it: four big-endian lengths (key,
+//! idempotency key and headers in 2 bytes each, 0xFFFF for none; payload in 4), then the four
+//! parts. Text is UTF-8, and headers are a JSON object.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+pub(crate) const FORMAT: i32 = 1;
+
+const LENGTHS: usize = 10;
+const ABSENT: u16 = u16::MAX;
+
+/// The key, the idempotency key and the headers.
+pub(crate) type Texts<'a> = [Option<&'a str>; 3];
+
+/// Appends a record whose payload `write_payload` appends, and returns the payload's length.
+/// The caller has checked the lengths of the texts, and checks that of the payload.
+pub(crate) fn write<E>(
+    out: &mut Vec<u8>,
+    texts: Texts<'_>,
+    write_payload: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+) -> Result<usize, E> {
+    for text in texts {
+        out.extend(text.map_or(ABSENT, |text| text.len() as u16).to_be_bytes());
+    }
+    let length_at = out.len();
+    out.extend([0; 4]);
+    texts.into_iter().flatten().for_each(|text| out.extend_from_slice(text.as_bytes()));
+    let payload_at = out.len();
+    write_payload(out)?;
+    let length = out.len() - payload_at;
+    out[length_at..length_at + 4].copy_from_slice(&(length as u32).to_be_bytes());
+    Ok(length)
+}
+
+/// Where the parts lie in the record at the start of some bytes.
+pub(crate) struct Layout<'a> {
+    bytes: &'a [u8],
+    texts: [Option<Range<usize>>; 3],
+    payload: Range<usize>,
+}
+
+impl<'a> Layout<'a> {
+    /// `None` if the record is cut short.
+    pub(crate) fn of(bytes: &'a [u8]) -> Option<Self> {
+        let lengths: &[u8; LENGTHS] = bytes.first_chunk()?;
+        let mut at = LENGTHS;
+        let texts = [0, 2, 4].map(|n| {
+            let length = u16::from_be_bytes([lengths[n], lengths[n + 1]]);
+            let start = at;
+            (length != ABSENT).then(|| {
+                at += usize::from(length);
+                start..at
+            })
+        });
+        let length = u32::from_be_bytes([lengths[6], lengths[7], lengths[8], lengths[9]]);
+        let payload = at..at.checked_add(length as usize)?;
+        (payload.end <= bytes.len()).then_some(Self { bytes, texts, payload })
+    }
+
+    fn text(&self, n: usize) -> Option<&'a str> {
+        str::from_utf8(&self.bytes[self.texts[n].clone()?]).ok()
+    }
+
+    pub(crate) fn idempotency_key(&self) -> Option<&'a str> {
+        self.text(1)
+    }
+}
+
+/// A whole record with valid text. A clone shares the bytes of the chunk that it came in.
+#[derive(Clone)]
+pub(crate) struct Record(Bytes);
+
+impl Record {
+    /// Splits the first record off `body`; `None` if it is damaged.
+    pub(crate) fn split_from(body: &mut Bytes) -> Option<Self> {
+        let layout = Layout::of(body)?;
+        let is_text = |n: usize| layout.texts[n].is_none() || layout.text(n).is_some();
+        let end = layout.payload.end;
+        (0..3).all(is_text).then(|| Self(body.split_to(end)))
+    }
+
+    fn text(&self, n: usize) -> Option<&str> {
+        Layout::of(&self.0)?.text(n)
+    }
+
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.text(0)
+    }
+
+    pub(crate) fn idempotency_key(&self) -> Option<&str> {
+        self.text(1)
+    }
+
+    pub(crate) fn headers(&self) -> Option<&str> {
+        self.text(2)
+    }
+
+    pub(crate) fn payload(&self) -> &[u8] {
+        Layout::of(&self.0).map_or(&[], |layout| &self.0[layout.payload])
+    }
+
+    pub(crate) fn bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// A copy that does not keep its whole chunk in memory.
+    pub(crate) fn detached(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0))
+    }
+}
+
+impl std::fmt::Debug for Record {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Record({} bytes)", self.0.len())
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&hex::encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let bytes = hex::decode(String::deserialize(source)?).map_err(de::Error::custom)?;
+        Self::split_from(&mut bytes.into()).ok_or_else(|| de::Error::custom("a damaged message"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_record_comes_back_whole_and_a_shortened_one_not_at_all(
+            texts in any::<[Option<String>; 3]>(),
+            payload in any::<Vec<u8>>(),
+        ) {
+            let texts = texts.each_ref().map(Option::as_deref);
+            let mut bytes = Vec::new();
+            write(&mut bytes, texts, |out| std::io::Write::write_all(out, &payload))?;
+            let bytes = Bytes::from(bytes);
+
+            let record = Record::split_from(&mut bytes.clone()).unwrap();
+            prop_assert_eq!([record.key(), record.idempotency_key(), record.headers()], texts);
+            prop_assert_eq!(record.payload(), payload);
+            for end in 0..bytes.len() {
+                prop_assert!(Record::split_from(&mut bytes.slice(..end)).is_none());
+            }
+        }
+    }
+}

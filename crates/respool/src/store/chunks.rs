@@ -1,0 +1,79 @@
+//! Cutting a batch into chunks, and chunks back into messages.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::column;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{MessageId, Share};
+use crate::model::message::Envelope;
+use crate::model::record::{FORMAT, Record};
+
+const MAX_CHUNK_BYTES: usize = 256 << 10;
+const MAX_CHUNK_MESSAGES: usize = 4096;
+
+/// A run of one share's messages, before it has ids.
+pub(super) struct NewChunk {
+    pub(super) share: i32,
+    /// Its first message's place in the batch.
+    pub(super) start: i32,
+    /// Each message's place, less `start`.
+    pub(super) offsets: Vec<i32>,
+    pub(super) body: Vec<u8>,
+}
+
+/// The chunks for a batch, in the order of their first messages.
+pub(super) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
+    let mut bytes_left = vec![0; usize::from(shares)];
+    messages.iter().for_each(|(share, record)| bytes_left[share.index()] += record.len());
+
+    let mut chunks: Vec<NewChunk> = Vec::new();
+    let mut latest = vec![None; usize::from(shares)];
+    for (place, &(share, record)) in (0..).zip(messages) {
+        let has_room = |&n: &usize| {
+            chunks[n].body.len() + record.len() <= MAX_CHUNK_BYTES
+                && chunks[n].offsets.len() < MAX_CHUNK_MESSAGES
+        };
+        let n = latest[share.index()].filter(has_room).unwrap_or_else(|| {
+            let body = Vec::with_capacity(bytes_left[share.index()].min(MAX_CHUNK_BYTES));
+            chunks.push(NewChunk { share: share.get().into(), start: place, offsets: vec![], body });
+            chunks.len() - 1
+        });
+        latest[share.index()] = Some(n);
+        bytes_left[share.index()] -= record.len();
+        let chunk = &mut chunks[n];
+        chunk.offsets.push(place - chunk.start);
+        chunk.body.extend_from_slice(record);
+    }
+    chunks
+}
+
+/// Adds the messages of one row of `respool.fetch` to `messages`.
+pub(super) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
+    let row = Some(row);
+    let (share, first_id, format): (i32, i64, i32) = (column(row, 0)?, column(row, 1)?, column(row, 2)?);
+    let offsets: Vec<i32> = column(row, 3)?;
+    let (time, times): (Timestamp, Option<Vec<Timestamp>>) = (column(row, 4)?, column(row, 5)?);
+    let mut body = Bytes::copy_from_slice(column(row, 6)?);
+
+    let damaged = |fault: &str| {
+        Error::damaged(format!("the chunk at id {first_id} of stream \"{stream}\" {fault}"))
+    };
+    if format != FORMAT {
+        return Err(damaged(&format!("has format {format}")));
+    }
+    messages.reserve(offsets.len());
+    for (n, offset) in offsets.into_iter().enumerate() {
+        let mut read = || {
+            Some(Envelope {
+                id: MessageId::new(first_id.checked_add(offset.into())?.try_into().ok()?),
+                share: Share::new(share.try_into().ok()?),
+                time: times.as_ref().map_or(Some(&time), |times| times.get(n)).copied()?,
+                record: Record::split_from(&mut body)?,
+            })
+        };
+        messages.push(read().ok_or_else(|| damaged("is damaged"))?);
+    }
+    if body.is_empty() { Ok(()) } else { Err(damaged("is longer than its messages")) }
+}

@@ -1,0 +1,122 @@
+//! Appending to a stream and fetching from it.
+
+use serde::Deserialize;
+use serde_json::json;
+use tokio_postgres::types::Type;
+
+pub(crate) use super::pool::QueryError as AppendError;
+use super::{Store, StoredStream, chunks, column};
+use crate::model::error::{Error, Result};
+use crate::model::ids::{Mark, MessageId, Share};
+use crate::model::message::Envelope;
+
+/// One attempt to append a batch.
+pub(crate) struct Append<'a> {
+    pub(crate) stream: &'a str,
+    pub(crate) settings: &'a StoredStream,
+    /// The name by which [`Store::settle_append`] asks after it.
+    pub(crate) request: i64,
+    pub(crate) messages: &'a [(Share, &'a [u8])],
+    pub(crate) idempotency_keys: &'a [Option<&'a str>],
+    /// How many duplicates an earlier attempt found and this one leaves out.
+    pub(crate) dropped: usize,
+}
+
+pub(crate) enum Appended {
+    From(MessageId),
+    /// Nothing was appended, as the messages at these places are duplicates.
+    Duplicates(Vec<usize>),
+}
+
+/// What one fetch brought.
+pub(crate) struct Fetched {
+    /// Whole chunks: some messages may lie before their cursor, or past the horizon.
+    pub(crate) messages: Vec<Envelope>,
+    pub(crate) reach: Reach,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Reach {
+    /// Every wanted message below this id has been fetched.
+    pub(crate) horizon: MessageId,
+    pub(crate) head: MessageId,
+    /// Retention has passed one of the cursors.
+    pub(crate) overtaken: bool,
+    pub(crate) undrained: bool,
+    #[serde(flatten)]
+    pub(crate) mark: Mark,
+}
+
+impl Store {
+    pub(crate) async fn append(&self, append: &Append<'_>) -> Result<Appended, AppendError> {
+        let chunks = chunks::cut(append.messages, append.settings.config.shares);
+        let shares: Vec<i32> = chunks.iter().map(|chunk| chunk.share).collect();
+        let starts: Vec<i32> = chunks.iter().map(|chunk| chunk.start).collect();
+        let bodies: Vec<&[u8]> = chunks.iter().map(|chunk| chunk.body.as_slice()).collect();
+        let (mut offsets, mut ends) = (Vec::new(), Vec::new());
+        for chunk in &chunks {
+            offsets.extend_from_slice(&chunk.offsets);
+            ends.push(offsets.len() as i32);
+        }
+        let keys = Some(append.idempotency_keys).filter(|keys| keys.iter().any(Option::is_some));
+
+        let sql = "CALL respool.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, NULL)";
+        let parameters: &super::Parameters<'_> = &[
+            (&append.stream, Type::TEXT),
+            (&append.settings.revision, Type::TEXT),
+            (&append.request, Type::INT8),
+            (&shares, Type::INT4_ARRAY),
+            (&starts, Type::INT4_ARRAY),
+            (&ends, Type::INT4_ARRAY),
+            (&offsets, Type::INT4_ARRAY),
+            (&bodies, Type::BYTEA_ARRAY),
+            (&keys, Type::TEXT_ARRAY),
+            (&(append.dropped as i32), Type::INT4),
+        ];
+        let rows = self.query(sql, parameters).await?;
+        Ok(match column::<Option<Vec<i32>>>(rows.first(), 1)? {
+            Some(places) => Appended::Duplicates(places.iter().map(|&n| (n - 1) as usize).collect()),
+            None => Appended::From(MessageId::new(column::<i64>(rows.first(), 0)?.unsigned_abs())),
+        })
+    }
+
+    /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
+    pub(crate) async fn settle_append(&self, stream: &str, request: i64) -> Result<Option<MessageId>> {
+        self.call("settle_append", json!({ "stream": stream, "request": request })).await
+    }
+
+    /// Gives ids to what transactions have committed to one stream, or to all.
+    pub(crate) async fn drain(&self, stream: Option<&str>) -> Result<()> {
+        match self.query("CALL respool.drain($1)", &[(&stream, Type::TEXT)]).await {
+            Ok(_) => Ok(()),
+            Err(failure) => Err(self.suggest(failure.error, stream.unwrap_or_default(), "").await),
+        }
+    }
+
+    /// The next chunks, about `budget` bytes of them, of the shares that have a cursor.
+    pub(crate) async fn fetch(
+        &self,
+        stream: &str,
+        mark: Mark,
+        cursors: &[Option<MessageId>],
+        budget: i32,
+    ) -> Result<Fetched> {
+        let cursors: Vec<_> = cursors.iter().map(|id| id.map(|id| id.get().cast_signed())).collect();
+        let parameters: &super::Parameters<'_> = &[
+            (&mark.stream_id, Type::INT4),
+            (&cursors, Type::INT8_ARRAY),
+            (&budget, Type::INT4),
+            (&mark.mark_id, Type::INT8),
+            (&mark.mark_token, Type::INT8),
+        ];
+        let rows = self.query("SELECT * FROM respool.fetch($1, $2, $3, $4, $5)", parameters).await?;
+
+        let reach = serde_json::from_str(column(rows.last(), 7)?)
+            .map_err(|error| Error::damaged(format!("the answer of fetch cannot be read: {error}")))?;
+        let mut messages = Vec::new();
+        for row in &rows[..rows.len() - 1] {
+            chunks::unpack(row, stream, &mut messages)?;
+        }
+        Ok(Fetched { messages, reach })
+    }
+}

@@ -1,0 +1,168 @@
+//! What a member asks of the database: leases, and commits under them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Store;
+use crate::model::error::Result;
+use crate::model::group_config::GroupConfig;
+use crate::model::ids::{Mark, MessageId, MoveId, Share};
+use crate::model::message::Envelope;
+use crate::model::names::GroupName;
+use crate::model::ranges::IdSet;
+
+/// Who a member is.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(crate) id: i64,
+    pub(crate) name: String,
+    pub(crate) version: Option<String>,
+    pub(crate) started_at: Timestamp,
+}
+
+/// All that a member needs to work on its shares.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) group_id: i32,
+    pub(crate) generation: i64,
+    pub(crate) era: MoveId,
+    pub(crate) config: GroupConfig,
+    pub(crate) share_count: u16,
+    /// The shares that are this member's due. Others may still hold some of them.
+    pub(crate) wanted: Vec<Share>,
+    /// How many messages retention has ever taken from the group.
+    pub(crate) lost: u64,
+    #[serde(flatten)]
+    pub(crate) mark: Mark,
+    pub(crate) leases: Vec<Lease>,
+}
+
+/// A share that a member holds, and the group's place on it.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Lease {
+    pub(crate) share: Share,
+    pub(crate) epoch: i64,
+    pub(crate) token: i64,
+    pub(crate) position: MessageId,
+    pub(crate) handled: IdSet,
+    pub(crate) effects_off: IdSet,
+    /// Dead and discarded messages that the position has yet to pass.
+    pub(crate) settled_ahead: IdSet,
+    pub(crate) halted_at: Option<MessageId>,
+    pub(crate) rows: Vec<OpenRow>,
+    /// The first open row that did not fit into `rows`.
+    pub(crate) more_from: Option<MessageId>,
+    /// How often in a row a holder has died with no progress.
+    pub(crate) takeovers: u32,
+    /// The message that was running alone at the latest `deaths` of them.
+    pub(crate) suspect: Option<MessageId>,
+    pub(crate) deaths: u32,
+}
+
+/// A waiting or retrying message.
+#[derive(Debug, Deserialize)]
+pub(crate) struct OpenRow {
+    #[serde(flatten)]
+    pub(crate) envelope: Envelope,
+    pub(crate) attempts: u32,
+    pub(crate) due_in_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum RowState {
+    Waiting,
+    Retrying,
+    Dead,
+}
+
+/// A delivery row to write.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct DeliveryRow {
+    #[serde(flatten)]
+    pub(crate) envelope: Envelope,
+    pub(crate) state: RowState,
+    pub(crate) attempts: u32,
+    /// Added to its history.
+    pub(crate) errors: Vec<String>,
+    pub(crate) due_in_ms: Option<u64>,
+}
+
+/// One share's part of a commit: a row of `respool.progress`.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Progress {
+    pub(crate) share: Share,
+    pub(crate) epoch: i64,
+    pub(crate) token: i64,
+    pub(crate) seq: i64,
+    pub(crate) era: MoveId,
+    pub(crate) position: MessageId,
+    pub(crate) handled: IdSet,
+    pub(crate) muted: IdSet,
+    pub(crate) lowest: Option<MessageId>,
+    pub(crate) count: u64,
+    pub(crate) repeats: u64,
+    pub(crate) settled: Vec<MessageId>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Commit {
+    pub(crate) group_id: i32,
+    pub(crate) mark: Mark,
+    /// In share order.
+    pub(crate) shares: Vec<Progress>,
+    pub(crate) rows: Vec<DeliveryRow>,
+}
+
+impl Store {
+    /// Hands back the member's shares and takes those that are now its due, with at most
+    /// `max_rows` open rows each and `max_row_bytes` in all.
+    pub(crate) async fn claim(
+        &self,
+        name: &GroupName,
+        member: &Identity,
+        max_rows: usize,
+        max_row_bytes: usize,
+    ) -> Result<Claim> {
+        let arguments = json!({
+            "member_id": member.id, "name": member.name, "version": member.version,
+            "started_at": member.started_at, "max_rows": max_rows, "max_row_bytes": max_row_bytes,
+        });
+        self.call_on(name, "claim", arguments).await
+    }
+
+    pub(crate) async fn leave(&self, group_id: i32, member: &Identity) -> Result<()> {
+        self.perform("leave", json!({ "group_id": group_id, "member_id": member.id })).await
+    }
+
+    /// Sending the same commit again changes nothing.
+    pub(crate) async fn commit(&self, member: &Identity, commit: &Commit) -> Result<()> {
+        let mut arguments = json!(commit);
+        arguments["member"] = json!(member.name);
+        self.perform("commit_progress", arguments).await
+    }
+
+    /// Whether a commit in a handler's transaction has landed. If not it never will, as its
+    /// leases now have `new_token`.
+    pub(crate) async fn settle_commit(&self, commit: &Commit, new_token: i64) -> Result<bool> {
+        let arguments =
+            json!({ "group_id": commit.group_id, "shares": commit.shares, "token": new_token });
+        self.call("settle_commit", arguments).await
+    }
+
+    /// Says which message is about to run alone; `None` ends the hunt for a fatal one.
+    pub(crate) async fn step(
+        &self,
+        group_id: i32,
+        member: &Identity,
+        next: Option<(Share, MessageId)>,
+    ) -> Result<()> {
+        let (share, id) = next.unzip();
+        let arguments = json!({
+            "group_id": group_id, "member_id": member.id, "share": share, "id": id,
+            "hunt_over": next.is_none(),
+        });
+        self.perform("step", arguments).await
+    }
+}

@@ -1,0 +1,117 @@
+//! Pooled connections.
+
+use std::sync::Arc;
+
+use deadpool::managed::{self, Metrics, PoolError, RecycleError, RecycleResult};
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::{Client, Row};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::endpoint::Endpoint;
+use super::{Parameters, errors};
+use crate::model::error::{Error, Result};
+
+/// A failed statement.
+#[derive(Debug)]
+pub(crate) struct QueryError {
+    pub(crate) error: Error,
+    /// The server may have committed before the failure, or may yet.
+    pub(crate) may_have_committed: bool,
+}
+
+impl From<Error> for QueryError {
+    fn from(error: Error) -> Self {
+        Self { error, may_have_committed: false }
+    }
+}
+
+impl From<QueryError> for Error {
+    fn from(failure: QueryError) -> Self {
+        failure.error
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Pool(managed::Pool<Dialer>);
+
+impl Pool {
+    pub(super) fn new(endpoint: Arc<Endpoint>, size: usize) -> Result<Self> {
+        let pool = managed::Pool::builder(Dialer(endpoint)).max_size(size).build();
+        pool.map(Self).map_err(|error| errors::lost_connection(&error))
+    }
+
+    async fn get(&self) -> Result<managed::Object<Dialer>> {
+        self.0.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => error,
+            other => errors::lost_connection(&other),
+        })
+    }
+
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        parameters: &Parameters<'_>,
+    ) -> Result<Vec<Row>, QueryError> {
+        let mut connection = self.get().await?;
+        connection.reusable = false;
+        let error = match connection.client.query_typed(sql, parameters).await {
+            Ok(rows) => {
+                connection.reusable = true;
+                return Ok(rows);
+            }
+            Err(error) => error,
+        };
+
+        let sent = error.as_db_error().filter(|sent| sent.parsed_severity() == Some(Severity::Error));
+        let state = sent.map(|sent| sent.code());
+        if state == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
+            // The primary was demoted. New connections may find its successor.
+            self.0.retain(|_, _| false);
+        } else {
+            connection.reusable = state.is_some();
+        }
+        // A procedure goes on after its COMMIT, and these errors can strike anywhere.
+        let anywhere =
+            [SqlState::QUERY_CANCELED, SqlState::OUT_OF_MEMORY, SqlState::PROGRAM_LIMIT_EXCEEDED];
+        let may_have_committed = state.is_none_or(|state| anywhere.contains(state));
+        Err(QueryError { error: errors::driver(&error), may_have_committed })
+    }
+
+    /// Runs several statements as one message.
+    pub(super) async fn run_script(&self, script: &str) -> Result<()> {
+        let mut connection = self.get().await?;
+        connection.reusable = false;
+        connection.client.batch_execute(script).await.map_err(|error| errors::driver(&error))?;
+        connection.reusable = true;
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct Dialer(Arc<Endpoint>);
+
+#[derive(Debug)]
+struct Connection {
+    client: Client,
+    /// False while a statement runs, so that a cancelled one never delays the next caller's.
+    reusable: bool,
+    _io: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+}
+
+impl managed::Manager for Dialer {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        let (client, io) =
+            self.0.connect().await.map_err(|error| errors::connect(error, &self.0.label()))?;
+        Ok(Connection { client, reusable: true, _io: AbortOnDropHandle::new(tokio::spawn(io)) })
+    }
+
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
+        if connection.reusable && !connection.client.is_closed() {
+            return Ok(());
+        }
+        Err(RecycleError::message("closed, or left in the middle of a statement"))
+    }
+}

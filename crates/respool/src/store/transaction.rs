@@ -1,0 +1,90 @@
+//! Statements inside a caller's own transaction. None takes a lock that anybody waits for.
+
+use serde_json::json;
+
+use super::{Commit, Store, errors};
+use crate::model::error::Result;
+
+/// A caller's open transaction: `tokio_postgres::Transaction`, or with the `sqlx` feature
+/// `sqlx::Transaction<Postgres>` and the `sqlx::PgConnection` inside one.
+///
+/// It must be on the same database as the [`Client`](crate::Client).
+pub trait Transaction: sealed::Execute + Send {}
+
+impl<T: sealed::Execute + Send> Transaction for T {}
+
+impl Store {
+    pub(crate) async fn produce_within(
+        &self,
+        transaction: &mut impl Transaction,
+        stream: &str,
+        records: &[u8],
+    ) -> Result<()> {
+        let sql = self.schema.qualify("SELECT respool.produce_records($1, $2)");
+        transaction.execute(&sql, stream, records).await
+    }
+
+    pub(crate) async fn commit_within(
+        &self,
+        transaction: &mut impl Transaction,
+        commit: &Commit,
+    ) -> Result<()> {
+        let sql = self.schema.qualify(
+            "SELECT respool.save_progress($1::integer, c -> 'shares', c -> 'mark') \
+             FROM (SELECT convert_from($2, 'UTF8')::jsonb) AS given (c)",
+        );
+        let json = json!(commit).to_string();
+        transaction.execute(&sql, &commit.group_id.to_string(), json.as_bytes()).await
+    }
+}
+
+mod sealed {
+    use tokio_postgres::types::Type;
+
+    use super::{Result, errors};
+
+    pub trait Execute {
+        /// Runs `sql` with a `text` and a `bytea` parameter.
+        fn execute(
+            &mut self,
+            sql: &str,
+            text: &str,
+            bytes: &[u8],
+        ) -> impl Future<Output = Result<()>> + Send;
+    }
+
+    impl Execute for tokio_postgres::Transaction<'_> {
+        async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+            let done = self.query_typed(sql, &[(&text, Type::TEXT), (&bytes, Type::BYTEA)]).await;
+            done.map(drop).map_err(|error| errors::driver(&error))
+        }
+    }
+
+    #[cfg(feature = "sqlx")]
+    impl Execute for sqlx::PgConnection {
+        async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+            // The statement is ours, with at most a checked schema name put into it.
+            let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(text).bind(bytes);
+            let Err(error) = query.execute(self).await else { return Ok(()) };
+            let sent = error.as_database_error();
+            let sent = sent.and_then(|sent| sent.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());
+            Err(match sent {
+                Some(sent) => errors::ServerError {
+                    state: sent.code(),
+                    message: sent.message(),
+                    detail: sent.detail(),
+                    hint: sent.hint(),
+                }
+                .into(),
+                None => errors::lost_connection(&error),
+            })
+        }
+    }
+
+    #[cfg(feature = "sqlx")]
+    impl Execute for sqlx::Transaction<'_, sqlx::Postgres> {
+        async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+            Execute::execute(&mut **self, sql, text, bytes).await
+        }
+    }
+}

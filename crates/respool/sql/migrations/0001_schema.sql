@@ -222,6 +222,8 @@ CREATE TABLE respool.moves (
     actor      text NOT NULL,
     reason     text,
     undoes     bigint,
+    -- The stop under which it was applied, by which its operator knows it after a lost answer.
+    stop_token bigint,
     -- The counts, and each share's position before and after.
     impact     jsonb NOT NULL,
     -- Each share's ids with effects off before the move, for an undo.

@@ -40,6 +40,8 @@ pub(crate) struct Facts {
     pub(crate) group_id: i32,
     /// The latest planned move, or 0.
     pub(crate) era: MoveId,
+    /// The stop under which it was applied.
+    pub(crate) era_token: Option<i64>,
     pub(crate) kind: StreamKind,
     pub(crate) floor: MessageId,
     #[serde(flatten)]
@@ -106,6 +108,8 @@ pub(crate) struct SharePlan {
     pub(crate) change: Change,
     pub(crate) affected: Affected,
     pub(crate) deliveries: DeliveryImpact,
+    /// Delivery rows that are skipped and recovered, whose messages the log no longer holds.
+    pub(crate) expired_rows: (u64, u64),
     pub(crate) changes_anything: bool,
     pub(crate) reaches_expired: bool,
 }
@@ -169,11 +173,18 @@ fn plan_share(
         None => carried.clone(),
     };
 
+    // A row outlives its message, and then only the row itself can be counted.
+    let expired_rows = (place.open.union(&place.dead).union(&place.closed_open))
+        .within(&IdSet::span(MessageId::new(0), place.expired_id.next()));
+    let skip = dropped.without(&place.handled);
+    let recovered = added.without(&place.handled).without(&place.dead);
+
     SharePlan {
+        expired_rows: (skip.within(&expired_rows).len(), recovered.within(&expired_rows).len()),
         affected: Affected {
             added_repeat: added.within(&place.handled),
-            skip: dropped.without(&place.handled),
-            recovered: added.without(&place.handled).without(&place.dead),
+            skip: skip.without(&expired_rows),
+            recovered: recovered.without(&expired_rows),
             effects_off: effects_off.within(&due_after),
             revived: added.within(&place.dead),
             repeat,

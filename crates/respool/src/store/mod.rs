@@ -29,10 +29,11 @@ pub(crate) use self::log::{Append, AppendError, Appended};
 pub(crate) use self::members::{
     Claim, Commit, DeliveryRow, Identity, Lease, OpenRow, Progress, RowState,
 };
+pub(crate) use self::moves::ObservedShare;
 use self::pool::{Pool, QueryError};
 pub(crate) use self::pulse::Line;
 pub(crate) use self::schema::Schema;
-pub(crate) use self::streams::StoredStream;
+pub(crate) use self::streams::{Bounds, StoredStream};
 pub use self::transaction::Transaction;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};

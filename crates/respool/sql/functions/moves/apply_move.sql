@@ -28,8 +28,8 @@ BEGIN
     END IF;
 
     INSERT INTO respool.moves (
-        group_id, kind, actor, reason, undoes, impact, effects_off, hold_id, hold_until)
-    SELECT _found.id, _kind, respool.actor(_client), _reason, _undoes, _impact,
+        group_id, kind, actor, reason, undoes, stop_token, impact, effects_off, hold_id, hold_until)
+    SELECT _found.id, _kind, respool.actor(_client), _reason, _undoes, _token, _impact,
            ARRAY(SELECT effects_off FROM respool.leases WHERE group_id = _found.id ORDER BY share),
            min(respool.next_id(_log.id, share, "from")) FILTER (WHERE _log.kind = 'log'),
            clock_timestamp() + respool.millis(_log.undo_window_ms)

@@ -1,0 +1,133 @@
+//! What a handler is given.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::message::Message;
+use crate::runtime::lock;
+use crate::store::{Commit, Store, Transaction};
+
+/// What the group knows about one message.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Flags {
+    pub(super) attempt: u32,
+    pub(super) repeat: bool,
+    pub(super) effects: bool,
+}
+
+/// A message on its way to a handler. It dereferences to the [`Message`], and so to the payload.
+#[derive(Debug, Clone)]
+pub struct Delivery<T> {
+    pub(super) message: Message<T>,
+    pub(super) flags: Flags,
+}
+
+impl<T> Delivery<T> {
+    /// 1, and one more for each counted failure since the last redrive or reset.
+    pub fn attempt(&self) -> u32 {
+        self.flags.attempt
+    }
+
+    /// The group has handled and committed this message before, and was moved back over it.
+    ///
+    /// A message that was in flight at a crash arrives again without this flag.
+    pub fn is_repeat(&self) -> bool {
+        self.flags.repeat
+    }
+
+    /// False if a move has suppressed effects for this message. A handler of a group with one-way
+    /// effects must then leave them out.
+    pub fn effects_allowed(&self) -> bool {
+        self.flags.effects
+    }
+
+    /// The message, without the rest.
+    pub fn into_message(self) -> Message<T> {
+        self.message
+    }
+}
+
+impl<T> Deref for Delivery<T> {
+    type Target = Message<T>;
+
+    fn deref(&self) -> &Message<T> {
+        &self.message
+    }
+}
+
+/// One or more deliveries in id order. It dereferences to a slice of them.
+#[derive(Debug)]
+pub struct Batch<T> {
+    pub(super) deliveries: Vec<Delivery<T>>,
+    pub(super) ticket: Arc<Ticket>,
+}
+
+impl<T> Batch<T> {
+    /// Commits this batch with `transaction`, so that what the handler does there happens exactly
+    /// once, through crashes and rebalances.
+    ///
+    /// If the member has lost its shares, the transaction's COMMIT fails. Whatever the handler
+    /// then returns, the batch counts as handled if and only if the transaction committed.
+    pub fn commit_within<X: Transaction>(
+        &self,
+        transaction: &mut X,
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.ticket.commit_within(transaction)
+    }
+}
+
+impl<T> Deref for Batch<T> {
+    type Target = [Delivery<T>];
+
+    fn deref(&self) -> &[Delivery<T>] {
+        &self.deliveries
+    }
+}
+
+impl<T> IntoIterator for Batch<T> {
+    type Item = Delivery<T>;
+    type IntoIter = std::vec::IntoIter<Delivery<T>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.deliveries.into_iter()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a Batch<T> {
+    type Item = &'a Delivery<T>;
+    type IntoIter = std::slice::Iter<'a, Delivery<T>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.deliveries.iter()
+    }
+}
+
+/// The commit that a batch's success would make, for its handler to make instead.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    store: Store,
+    pub(super) commit: Commit,
+    /// Whether it has been used; `None` once the handler has returned.
+    used: Mutex<Option<bool>>,
+}
+
+impl Ticket {
+    pub(super) fn new(store: Store, commit: Commit) -> Arc<Self> {
+        Arc::new(Self { store, commit, used: Mutex::new(Some(false)) })
+    }
+
+    async fn commit_within(&self, transaction: &mut impl Transaction) -> Result<()> {
+        if lock(&self.used).as_mut().map(|used| *used = true).is_none() {
+            let cause = "the handler of this batch has already returned";
+            return Err(Error::new(Code::LeaseLost, cause, "Commit before the handler returns."));
+        }
+        self.store.commit_within(transaction, &self.commit).await
+    }
+
+    /// Refuses any later use, and says whether there was one.
+    pub(super) fn withdraw(&self) -> bool {
+        lock(&self.used).take().unwrap_or(false)
+    }
+}

@@ -1,0 +1,279 @@
+//! A worker's decisions, with no I/O: what runs next, and what each outcome leaves behind.
+//!
+//! Messages are taken from the backlog only when a handler is free and nothing else is ready, so
+//! the work done is always close to a prefix of each share. With one call at a time it is exactly
+//! a prefix, delivery rows aside, and that is what lets a batch commit in its own transaction.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::delivery::Flags;
+use super::holding::{Holding, Limits, Room};
+use super::lanes::{Job, LaneId, Lanes};
+use crate::model::group_config::Ordering;
+use crate::model::ids::{MessageId, MoveId, Share};
+use crate::model::message::Envelope;
+use crate::model::millis;
+use crate::store::{DeliveryRow, Lease, OpenRow, Progress, RowState};
+
+/// The rows for the next commit.
+#[derive(Debug, Default)]
+struct Rows(BTreeMap<MessageId, DeliveryRow>);
+
+impl Rows {
+    fn add(&mut self, mut row: DeliveryRow) {
+        if let Some(earlier) = self.0.remove(&row.envelope.id) {
+            row.errors.splice(..0, earlier.errors);
+        }
+        self.0.insert(row.envelope.id, row);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Desk {
+    ordering: Ordering,
+    holdings: BTreeMap<Share, Holding>,
+    lanes: Lanes,
+    /// Read from the log, and not taken yet.
+    pub(super) backlog: VecDeque<Envelope>,
+    rows: Rows,
+    /// Messages that were set aside behind a failure, since the worker last asked.
+    pub(super) parked: u32,
+    /// The set of shares to read has changed.
+    pub(super) needs_new_feed: bool,
+}
+
+impl Desk {
+    pub(super) fn new(
+        leases: Vec<Lease>,
+        era: MoveId,
+        ordering: Ordering,
+        limits: Limits,
+        concurrent: bool,
+    ) -> Self {
+        let mut desk = Self {
+            ordering,
+            holdings: BTreeMap::new(),
+            lanes: Lanes::new(concurrent),
+            backlog: VecDeque::new(),
+            rows: Rows::default(),
+            parked: 0,
+            needs_new_feed: true,
+        };
+        for lease in leases {
+            let share = lease.share;
+            let (mut holding, rows) = Holding::new(lease, era, limits);
+            for job in rows.into_iter().map(|row| job_for_row(row, ordering)) {
+                holding.remember(&job);
+                desk.lanes.push_back(job);
+            }
+            desk.holdings.insert(share, holding);
+        }
+        desk
+    }
+
+    pub(super) fn holdings(&self) -> impl Iterator<Item = &Holding> {
+        self.holdings.values()
+    }
+
+    pub(super) fn holding(&self, job: &Job) -> &Holding {
+        &self.holdings[&job.envelope.share]
+    }
+
+    /// Forgets the backlog, and says from where each share has to be read.
+    pub(super) fn cursors(&mut self, share_count: u16) -> Vec<Option<MessageId>> {
+        self.needs_new_feed = false;
+        self.backlog.clear();
+        let cursor = |share| self.holdings.get(&share).filter(|h| !h.is_stalled).map(|h| h.ledger.cursor());
+        (0..share_count).map(Share::new).map(cursor).collect()
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        self.lanes.peek().is_some()
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.lanes.next_due()
+    }
+
+    pub(super) fn wake_one(&mut self, now: Instant) -> bool {
+        self.lanes.wake_one(now)
+    }
+
+    /// The jobs for one call: at most `limit`, and from the backlog at most `look_ahead`.
+    pub(super) fn next_call(&mut self, mut limit: usize, mut look_ahead: usize) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        while jobs.len() < limit {
+            let job = match self.lanes.peek() {
+                Some(job) if job.batch_limit <= jobs.len() => break,
+                Some(_) => self.lanes.pop(),
+                None if look_ahead == 0 => break,
+                None => {
+                    look_ahead -= 1;
+                    let Some(envelope) = self.next_with_room() else { break };
+                    self.admit(envelope)
+                }
+            };
+            limit = job.iter().fold(limit, |limit, job| limit.min(job.batch_limit));
+            jobs.extend(job);
+        }
+        jobs
+    }
+
+    fn next_with_room(&mut self) -> Option<Envelope> {
+        // The backlog was read for another set of shares.
+        let next = self.backlog.front().filter(|_| !self.needs_new_feed)?;
+        let holding = self.holdings.get_mut(&next.share)?;
+        match holding.room_for(next.id) {
+            Room::Yes => self.backlog.pop_front(),
+            Room::Soon => None,
+            Room::No => {
+                holding.is_stalled = true;
+                self.needs_new_feed = true;
+                None
+            }
+        }
+    }
+
+    /// Takes a message from the log, and returns it if it can run at once.
+    fn admit(&mut self, envelope: Envelope) -> Option<Job> {
+        let holding = self.holdings.get_mut(&envelope.share)?;
+        if holding.pass_if_settled(envelope.id) {
+            return None;
+        }
+        let mut job = match holding.take(envelope.id) {
+            Some(row) => job_for_row(row, self.ordering),
+            None => {
+                let lane = LaneId::of(&envelope, false, self.ordering);
+                Job { envelope, lane, failures: 0, has_row: false, due: None, batch_limit: usize::MAX }
+            }
+        };
+        holding.remember(&job);
+        if self.ordering == Ordering::Key && !job.has_row && self.lanes.is_delayed(job.lane) {
+            self.rows.add(holding.set_aside(&mut job, RowState::Waiting));
+            self.parked += 1;
+        }
+        self.lanes.pass_through(job)
+    }
+
+    pub(super) fn flags(&self, job: &Job) -> Flags {
+        self.holding(job).flags(job)
+    }
+
+    /// The commit that would follow if `jobs` succeeded. Everything earlier must be committed.
+    pub(super) fn commit_if_successful(&self, jobs: &[Job]) -> Vec<Progress> {
+        let mut ledgers = BTreeMap::new();
+        for job in jobs {
+            let holding = self.holding(job);
+            let ledger = ledgers.entry(job.envelope.share).or_insert_with(|| holding.ledger.clone());
+            ledger.ran(job.envelope.id);
+            ledger.decide(job.envelope.id, holding.success(job));
+        }
+        ledgers.values_mut().filter_map(|ledger| ledger.cut_commit()).collect()
+    }
+
+    pub(super) fn succeed(&mut self, job: &Job) {
+        let holding = holding_mut(&mut self.holdings, job);
+        holding.ledger.ran(job.envelope.id);
+        holding.ledger.decide(job.envelope.id, holding.success(job));
+        self.close(job);
+    }
+
+    /// Makes a job a dead letter.
+    pub(super) fn bury(&mut self, mut job: Job, error: String) {
+        let holding = holding_mut(&mut self.holdings, &job);
+        holding.ledger.ran(job.envelope.id);
+        self.rows.add(DeliveryRow { errors: vec![error], ..holding.set_aside(&mut job, RowState::Dead) });
+        if self.ordering == Ordering::Strict {
+            holding.halt_at(job.envelope.id);
+            self.lanes.clear(job.lane);
+        }
+        self.close(&job);
+    }
+
+    fn close(&mut self, job: &Job) {
+        self.lanes.release(job.lane);
+        let holding = holding_mut(&mut self.holdings, job);
+        holding.close(job);
+        if holding.is_stalled && holding.can_be_read_again() {
+            holding.is_stalled = false;
+            self.needs_new_feed = true;
+        }
+    }
+
+    /// Runs a job again after `delay`, and sets aside what has to wait for it.
+    pub(super) fn postpone(&mut self, mut job: Job, error: Option<String>, delay: Duration) {
+        let holding = holding_mut(&mut self.holdings, &job);
+        holding.ledger.ran(job.envelope.id);
+        let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
+        self.rows.add(DeliveryRow { errors, due_in_ms, ..holding.set_aside(&mut job, RowState::Retrying) });
+
+        let old_lane = job.lane;
+        if self.ordering == Ordering::Key {
+            for follower in self.lanes.jobs_of(old_lane).filter(|follower| !follower.has_row) {
+                self.rows.add(holding.set_aside(follower, RowState::Waiting));
+                self.parked += 1;
+            }
+        }
+        job.lane = LaneId::of(&job.envelope, true, self.ordering);
+        job.due = Some(Instant::now() + delay);
+        self.lanes.push_front(job);
+        self.lanes.release(old_lane);
+    }
+
+    /// Returns jobs to their lanes with no attempt counted, to run in batches of `batch_limit`.
+    pub(super) fn put_back(&mut self, jobs: Vec<Job>, batch_limit: usize) {
+        for job in jobs.into_iter().rev() {
+            holding_mut(&mut self.holdings, &job).ledger.ran(job.envelope.id);
+            let lane = job.lane;
+            self.lanes.push_front(Job { batch_limit: batch_limit.min(job.batch_limit), ..job });
+            self.lanes.release(lane);
+        }
+    }
+
+    /// Ends the work. What has not run, but lies before a success, gets a row, so that the
+    /// position can pass that success and it does not arrive again.
+    pub(super) fn clear(&mut self) {
+        let stranded: BTreeMap<_, _> =
+            self.holdings.iter().map(|(&share, h)| (share, h.ledger.stranded_success())).collect();
+        for mut job in self.lanes.take_all() {
+            if !job.has_row && stranded[&job.envelope.share] > Some(job.envelope.id) {
+                let holding = holding_mut(&mut self.holdings, &job);
+                self.rows.add(holding.set_aside(&mut job, RowState::Waiting));
+            }
+        }
+    }
+
+    /// Everything since the last commit: nothing, if there are no shares in it.
+    pub(super) fn cut_commit(&mut self) -> (Vec<Progress>, Vec<DeliveryRow>) {
+        let shares = self.holdings.values_mut().filter_map(|holding| holding.ledger.cut_commit());
+        (shares.collect(), std::mem::take(&mut self.rows.0).into_values().collect())
+    }
+
+    pub(super) fn committed(&mut self) {
+        self.holdings.values_mut().for_each(|holding| holding.ledger.committed());
+    }
+
+    pub(super) fn rekey(&mut self, shares: &[Progress], token: i64) {
+        for progress in shares {
+            self.holdings.entry(progress.share).and_modify(|holding| holding.ledger.rekey(token));
+        }
+    }
+}
+
+fn holding_mut<'a>(holdings: &'a mut BTreeMap<Share, Holding>, job: &Job) -> &'a mut Holding {
+    holdings.get_mut(&job.envelope.share).expect("every job comes from a held share")
+}
+
+fn job_for_row(row: OpenRow, ordering: Ordering) -> Job {
+    Job {
+        lane: LaneId::of(&row.envelope, true, ordering),
+        envelope: row.envelope,
+        failures: row.attempts,
+        has_row: true,
+        due: (row.due_in_ms > 0).then(|| Instant::now() + Duration::from_millis(row.due_in_ms)),
+        batch_limit: usize::MAX,
+    }
+}

@@ -1,0 +1,68 @@
+//! Calling a user's handler, whatever its payload type, and surviving whatever it does.
+
+use std::any::Any;
+use std::future::ready;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::delivery::{Batch, Delivery, Flags, Ticket};
+use super::failure::Failure;
+use crate::model::message::Envelope;
+use crate::model::payload::Decode;
+
+pub(super) type Outcome = Result<(), Failure>;
+
+/// The arguments of one handler call, not yet decoded.
+pub(crate) enum Call {
+    One(Envelope, Flags),
+    Batch(Vec<(Envelope, Flags)>, Arc<Ticket>),
+}
+
+pub(crate) type Handler<'a> = Box<dyn Fn(Call) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
+
+pub(crate) fn for_each<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
+    handler: impl Fn(Delivery<T>) -> F + Send + Sync + 'a,
+) -> Handler<'a> {
+    Box::new(move |call| {
+        let Call::One(envelope, flags) = call else { unreachable!("a batch needs a batch size") };
+        started(deliver((envelope, flags)).map(&handler))
+    })
+}
+
+pub(crate) fn for_batches<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
+    handler: impl Fn(Batch<T>) -> F + Send + Sync + 'a,
+) -> Handler<'a> {
+    Box::new(move |call| {
+        let Call::Batch(messages, ticket) = call else { unreachable!("there is a batch size") };
+        let deliveries: Result<_, _> = messages.into_iter().map(deliver).collect();
+        started(deliveries.map(|deliveries| handler(Batch { deliveries, ticket })))
+    })
+}
+
+fn deliver<T: Decode>((envelope, flags): (Envelope, Flags)) -> Result<Delivery<T>, Failure> {
+    let message = envelope.open().map_err(|error| Failure::undecodable(&error))?;
+    Ok(Delivery { message, flags })
+}
+
+fn started<'a>(call: Result<impl Future<Output = Outcome> + Send + 'a, Failure>) -> BoxFuture<'a, Outcome> {
+    call.map_or_else(|failure| ready(Err(failure)).boxed(), FutureExt::boxed)
+}
+
+/// Makes the call, with a panic or a timeout as a failure like any other.
+pub(super) async fn guard(handler: &Handler<'_>, call: Call, timeout: Duration) -> Outcome {
+    let call = AssertUnwindSafe(async { handler(call).await }).catch_unwind();
+    match tokio::time::timeout(timeout, call).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(panic)) => Err(format!("the handler panicked: {}", panic_text(&*panic)).into()),
+        Err(_) => Err(format!("the handler timed out after {timeout:?}").into()),
+    }
+}
+
+fn panic_text(panic: &dyn Any) -> &str {
+    let owned = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("with no message")
+}

@@ -1,0 +1,172 @@
+//! Which message runs next. Messages that must keep their order share a lane; among the lanes
+//! that can go on, the lowest id goes first.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use tokio::time::Instant;
+
+use crate::model::group_config::Ordering;
+use crate::model::ids::{MessageId, Share};
+use crate::model::message::Envelope;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum LaneId {
+    Share(Share),
+    /// Two keys with one hash only lose some concurrency.
+    Key(Share, u64),
+    Alone(MessageId),
+}
+
+impl LaneId {
+    pub(super) fn of(envelope: &Envelope, has_row: bool, ordering: Ordering) -> Self {
+        match (ordering, envelope.record.key()) {
+            (Ordering::Strict, _) => Self::Share(envelope.share),
+            (Ordering::None, _) if has_row => Self::Alone(envelope.id),
+            (_, None) => Self::Alone(envelope.id),
+            (_, Some(key)) => {
+                let mut hasher = DefaultHasher::new();
+                key.hash(&mut hasher);
+                Self::Key(envelope.share, hasher.finish())
+            }
+        }
+    }
+}
+
+/// A message that is owed a handler call.
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) envelope: Envelope,
+    pub(super) lane: LaneId,
+    /// Failures that count towards the group's limit.
+    pub(super) failures: u32,
+    pub(super) has_row: bool,
+    /// It must not run until it is woken, at or after this time.
+    pub(super) due: Option<Instant>,
+    /// Halves whenever a batch that it was in fails.
+    pub(super) batch_limit: usize,
+}
+
+#[derive(Debug, Default)]
+struct Lane {
+    jobs: VecDeque<Job>,
+    /// How many of the jobs have a due time.
+    delayed: usize,
+    running: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Lanes {
+    lanes: HashMap<LaneId, Lane>,
+    /// The lanes that are not running, by their first job.
+    ready: BTreeMap<MessageId, LaneId>,
+    asleep: BTreeMap<(Instant, MessageId), LaneId>,
+    /// With one call at a time no lane needs to be held, and a batch may take many jobs of one.
+    concurrent: bool,
+}
+
+impl Lanes {
+    pub(super) fn new(concurrent: bool) -> Self {
+        let (lanes, ready, asleep) = Default::default();
+        Self { lanes, ready, asleep, concurrent }
+    }
+
+    /// Changes a lane, and files it again by its first job.
+    fn change<R>(&mut self, id: LaneId, change: impl FnOnce(&mut Lane) -> R) -> R {
+        let lane = self.lanes.entry(id).or_default();
+        if let Some(first) = lane.jobs.front() {
+            match first.due {
+                Some(due) => self.asleep.remove(&(due, first.envelope.id)),
+                None => self.ready.remove(&first.envelope.id),
+            };
+        }
+        let result = change(lane);
+        match lane.jobs.front() {
+            _ if lane.running => {}
+            Some(Job { due: Some(due), envelope, .. }) => drop(self.asleep.insert((*due, envelope.id), id)),
+            Some(first) => drop(self.ready.insert(first.envelope.id, id)),
+            None => drop(self.lanes.remove(&id)),
+        }
+        result
+    }
+
+    /// Whether a job that joins this lane would wait for a due time.
+    pub(super) fn is_delayed(&self, id: LaneId) -> bool {
+        self.lanes.get(&id).is_some_and(|lane| lane.delayed > 0)
+    }
+
+    pub(super) fn push_back(&mut self, job: Job) {
+        self.change(job.lane, |lane| {
+            lane.delayed += usize::from(job.due.is_some());
+            lane.jobs.push_back(job);
+        });
+    }
+
+    pub(super) fn push_front(&mut self, job: Job) {
+        self.change(job.lane, |lane| {
+            lane.delayed += usize::from(job.due.is_some());
+            lane.jobs.push_front(job);
+        });
+    }
+
+    /// A short cut for a `push_back` and the `pop` after it, when no other job is ready.
+    pub(super) fn pass_through(&mut self, job: Job) -> Option<Job> {
+        if job.due.is_some() || self.lanes.contains_key(&job.lane) {
+            self.push_back(job);
+            return None;
+        }
+        if self.concurrent {
+            self.lanes.insert(job.lane, Lane { running: true, ..Lane::default() });
+        }
+        Some(job)
+    }
+
+    /// The job that [`pop`](Self::pop) would return.
+    pub(super) fn peek(&self) -> Option<&Job> {
+        self.lanes.get(self.ready.first_key_value()?.1)?.jobs.front()
+    }
+
+    /// The ready job with the lowest id. Its lane is held until it is released.
+    pub(super) fn pop(&mut self) -> Option<Job> {
+        let (&id, concurrent) = (self.ready.first_key_value()?.1, self.concurrent);
+        self.change(id, |lane| {
+            lane.running = concurrent;
+            lane.jobs.pop_front()
+        })
+    }
+
+    pub(super) fn release(&mut self, id: LaneId) {
+        if self.concurrent {
+            self.change(id, |lane| lane.running = false);
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.asleep.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    /// Makes the lane ready that has been due for longest, and says whether there was one.
+    pub(super) fn wake_one(&mut self, now: Instant) -> bool {
+        let Some((_, &id)) = self.asleep.first_key_value().filter(|((due, _), _)| *due <= now) else {
+            return false;
+        };
+        self.change(id, |lane| {
+            lane.delayed -= 1;
+            lane.jobs[0].due = None;
+        });
+        true
+    }
+
+    pub(super) fn jobs_of(&mut self, id: LaneId) -> impl Iterator<Item = &mut Job> {
+        self.lanes.get_mut(&id).into_iter().flat_map(|lane| &mut lane.jobs)
+    }
+
+    pub(super) fn clear(&mut self, id: LaneId) {
+        self.change(id, |lane| *lane = Lane::default());
+    }
+
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Job> + use<> {
+        let lanes = std::mem::replace(self, Self::new(self.concurrent)).lanes;
+        lanes.into_values().flat_map(|lane| lane.jobs)
+    }
+}

@@ -1,0 +1,162 @@
+//! One share's position in memory, and the commit that it adds up to.
+//!
+//! The position passes a message only when that has succeeded or has a delivery row, and a
+//! success is committed only when the position has passed it. So a commit is always a whole truth:
+//! nothing before its position is owed, and nothing after it is claimed.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use crate::model::ids::{MessageId, MoveId};
+use crate::model::ranges::IdSet;
+use crate::store::{Lease, Progress};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Pending,
+    /// A delivery row stands in for it.
+    SetAside,
+    Succeeded(Success),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Success {
+    pub(super) repeat: bool,
+    pub(super) effects: bool,
+    pub(super) had_row: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Ledger {
+    /// The next commit, as far as it has grown.
+    next: Progress,
+    has_news: bool,
+    /// The messages taken from the log that the position has not passed, in id order.
+    window: VecDeque<(MessageId, Fate)>,
+    highest_success: Option<MessageId>,
+    /// Messages that the position has passed since the last commit was cut, and in that commit.
+    passed: usize,
+    committing: usize,
+}
+
+impl Ledger {
+    pub(super) fn new(lease: &Lease, era: MoveId) -> Self {
+        let next = Progress {
+            share: lease.share,
+            epoch: lease.epoch,
+            token: lease.token,
+            seq: 1,
+            era,
+            position: lease.position,
+            handled: IdSet::default(),
+            muted: IdSet::default(),
+            lowest: None,
+            count: 0,
+            repeats: 0,
+            settled: Vec::new(),
+        };
+        let window = VecDeque::new();
+        Self { next, has_news: false, window, highest_success: None, passed: 0, committing: 0 }
+    }
+
+    /// The id from which the log has to be read on.
+    pub(super) fn cursor(&self) -> MessageId {
+        self.window.back().map_or(self.next.position, |(id, _)| id.next())
+    }
+
+    /// How many messages a crash now could deliver again.
+    pub(super) fn in_flight(&self) -> usize {
+        self.window.len() + self.passed + self.committing
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    /// The highest success that cannot be committed, because an earlier message is pending.
+    pub(super) fn stranded_success(&self) -> Option<MessageId> {
+        self.highest_success.filter(|&id| id >= self.next.position)
+    }
+
+    /// Notes the share's next message in the log.
+    pub(super) fn take(&mut self, id: MessageId, fate: Fate) {
+        self.window.push_back((id, fate));
+        self.advance();
+    }
+
+    /// Notes that a handler has run on a message, for `as-of:`.
+    pub(super) fn ran(&mut self, id: MessageId) {
+        self.next.lowest = Some(self.next.lowest.map_or(id, |lowest| lowest.min(id)));
+    }
+
+    pub(super) fn decide(&mut self, id: MessageId, fate: Fate) {
+        match fate {
+            Fate::Succeeded(_) => self.highest_success = self.highest_success.max(Some(id)),
+            // Its row goes with the next commit, which needs this share's fence.
+            _ => self.has_news = true,
+        }
+        if let Ok(at) = self.window.binary_search_by_key(&id, |&(id, _)| id) {
+            self.window[at].1 = fate;
+            self.advance();
+        } else if let Fate::Succeeded(success) = fate {
+            self.count(id, id, success);
+        }
+    }
+
+    fn advance(&mut self) {
+        while let Some((id, fate)) = self.window.pop_front_if(|(_, fate)| *fate != Fate::Pending) {
+            let from = mem::replace(&mut self.next.position, id.next());
+            self.passed += 1;
+            self.has_news = true;
+            // The ids in between are other shares'. Taking them in keeps the ranges few.
+            match fate {
+                Fate::Succeeded(success) => self.count(from, id, success),
+                _ => self.next.handled.insert(from..id),
+            }
+        }
+    }
+
+    fn count(&mut self, from: MessageId, id: MessageId, success: Success) {
+        self.has_news = true;
+        self.next.count += 1;
+        self.next.repeats += u64::from(success.repeat);
+        self.next.handled.insert(from..id.next());
+        if !success.effects {
+            self.next.muted.insert(from..id.next());
+        }
+        if success.had_row {
+            self.next.settled.push(id);
+        }
+    }
+
+    /// Everything since the last commit, if there is anything.
+    pub(super) fn cut_commit(&mut self) -> Option<Progress> {
+        if !mem::take(&mut self.has_news) {
+            return None;
+        }
+        self.committing += mem::take(&mut self.passed);
+        let next = &mut self.next;
+        let commit = Progress {
+            handled: mem::take(&mut next.handled),
+            muted: mem::take(&mut next.muted),
+            lowest: next.lowest.take(),
+            count: mem::take(&mut next.count),
+            repeats: mem::take(&mut next.repeats),
+            settled: mem::take(&mut next.settled),
+            ..*next
+        };
+        next.seq += 1;
+        Some(commit)
+    }
+
+    pub(super) fn committed(&mut self) {
+        self.committing = 0;
+    }
+
+    /// Goes on under a new token after a handler's commit did not land. That transaction may
+    /// still be open, and a row with its sequence number would wait for it.
+    pub(super) fn rekey(&mut self, token: i64) {
+        self.next.token = token;
+        self.next.seq += 1;
+    }
+}

@@ -1,0 +1,332 @@
+//! The loop that works on some shares for one tenure: it feeds a [`Desk`], makes the handler
+//! calls that the desk decides on, and commits beside them.
+
+mod commits;
+mod outcomes;
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, poll_immediate};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::delivery::Ticket;
+use super::desk::Desk;
+use super::failure::Failure;
+use super::handler::{self, Call, Outcome};
+use super::holding::{Holding, Limits, MAX_BYTES, MAX_IN_FLIGHT};
+use super::lanes::Job;
+use super::member::Member;
+use super::throttle::Pace;
+use crate::model::error::{Error, Result};
+use crate::model::group_config::Ordering;
+use crate::model::ids::Mark;
+use crate::runtime::{Feed, Page, Seat, Standing, lock};
+use crate::store::{Claim, Lease};
+
+/// How long a worker that is ending goes on with messages that lie before a success.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long handlers that never wait may run before commits and signals get their turn.
+const BURST: Duration = Duration::from_millis(2);
+/// How many messages one probe may look through for a key that is not waiting.
+const PROBE_LOOK_AHEAD: usize = 100;
+/// A hunt that has run this many messages has outlived whatever killed the process.
+const HUNT_LENGTH: u32 = 1000;
+
+/// What the workers of one tenure share.
+pub(super) struct Tenure {
+    pub(super) claim: Claim,
+    pub(super) seat: Arc<Seat>,
+    pub(super) shares_held: usize,
+    pub(super) end: CancellationToken,
+}
+
+/// How a worker calls its handler.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Shift {
+    /// This many messages at once.
+    Messages(usize),
+    /// One batch of at most this size at a time, with everything before it committed.
+    Batches(usize),
+    /// One message at a time, with everything before it committed and its id on record.
+    Hunt,
+}
+
+/// A handler call that has returned.
+struct Finished {
+    jobs: Vec<Job>,
+    outcome: Outcome,
+    was_probe: bool,
+}
+
+pub(super) struct Worker<'m, 'h> {
+    member: &'m Member<'h>,
+    tenure: &'m Tenure,
+    shift: Shift,
+    desk: Desk,
+    standing: watch::Receiver<Standing>,
+    feed: Option<Feed>,
+    at_head: bool,
+    /// Vouches for every message that has been read.
+    mark: Mark,
+    pace: Option<Pace>,
+    running: FuturesUnordered<BoxFuture<'m, Finished>>,
+    /// That of the running batch.
+    ticket: Option<Arc<Ticket>>,
+    commit: Option<BoxFuture<'m, Result<()>>>,
+    next_commit: Instant,
+    /// There was work since the member was last told that there is none.
+    was_busy: bool,
+    hunt_left: u32,
+    grace_ends: Option<Instant>,
+    /// Once set, nothing more starts or is committed.
+    is_fenced: bool,
+    fault: Option<Error>,
+}
+
+impl<'m, 'h> Worker<'m, 'h> {
+    pub(super) fn new(
+        member: &'m Member<'h>,
+        tenure: &'m Tenure,
+        leases: Vec<Lease>,
+        shift: Shift,
+    ) -> Self {
+        let Claim { config, era, mark, share_count, .. } = &tenure.claim;
+        let limits = Limits {
+            in_flight: MAX_IN_FLIGHT.max(shift.batch_size()).max(shift.calls_at_once()),
+            bytes: MAX_BYTES / tenure.shares_held,
+            strict: config.ordering == Ordering::Strict,
+        };
+        let part = leases.len() as f64 / f64::from(*share_count);
+        Self {
+            member,
+            tenure,
+            shift,
+            desk: Desk::new(leases, *era, config.ordering, limits, shift.calls_at_once() > 1),
+            standing: tenure.seat.standing(),
+            feed: None,
+            at_head: false,
+            mark: *mark,
+            pace: config.rate_limit.map(|rate| Pace::new(f64::from(rate.max(1)) * part)),
+            running: FuturesUnordered::new(),
+            ticket: None,
+            commit: None,
+            next_commit: Instant::now(),
+            was_busy: true,
+            hunt_left: HUNT_LENGTH,
+            grace_ends: None,
+            is_fenced: false,
+            fault: None,
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Result<()> {
+        loop {
+            let start_at = self.work().await;
+            if self.grace_ends.is_some() && self.running.is_empty() && start_at.is_none() {
+                break;
+            }
+            self.look_around();
+            let commit_at = self.commit_if_due();
+            self.wait(start_at.into_iter().chain(commit_at).min()).await;
+        }
+        self.desk.clear();
+        self.flush().await;
+        if self.hunt_left == 0 {
+            self.announce(None).await;
+        }
+        self.fault.map_or(Ok(()), Err)
+    }
+
+    /// Starts and finishes calls for as long as nothing has to be waited for. Returns the time
+    /// at which there will be more to start, if time is all that it takes.
+    async fn work(&mut self) -> Option<Instant> {
+        let mut now = Instant::now();
+        let burst_ends = now + BURST;
+        while now < burst_ends {
+            let start_at = self.start_calls(now).await;
+            let Some(Some(finished)) = poll_immediate(self.running.next()).await else {
+                return start_at;
+            };
+            self.finish(finished).await;
+            now = Instant::now();
+        }
+        tokio::task::yield_now().await;
+        Some(now)
+    }
+
+    async fn start_calls(&mut self, now: Instant) -> Option<Instant> {
+        if self.grace_ends.is_none() && self.tenure.end.is_cancelled() {
+            self.grace_ends = Some(now + GRACE);
+        }
+        while self.running.len() < self.shift.calls_at_once() && self.may_start(now) {
+            match self.choose(now) {
+                Ok((jobs, is_probe)) => self.start(jobs, is_probe).await,
+                Err(later) => return later.filter(|_| self.grace_ends.is_none()),
+            }
+        }
+        None
+    }
+
+    fn may_start(&self, now: Instant) -> bool {
+        let has_stranded = || self.desk.holdings().any(|h| h.ledger.stranded_success().is_some());
+        !self.is_fenced
+            && self.hunt_left > 0
+            && self.standing.borrow().holds_at(now)
+            && self.member.quota() > self.running.len() as u64
+            && self.grace_ends.is_none_or(|end| now < end && has_stranded())
+    }
+
+    /// The jobs of the next call and whether it is a probe; or else when there may be one.
+    fn choose(&mut self, now: Instant) -> Result<(Vec<Job>, bool), Option<Instant>> {
+        let allowance = self.pace.as_mut().map_or(Ok(usize::MAX), |pace| pace.allowance(now))?;
+        let look_ahead = if self.grace_ends.is_some() { 0 } else { usize::MAX };
+        let mut outage = lock(&self.member.outage);
+        let is_probe = outage.next_probe().is_some();
+        let jobs = match outage.next_probe() {
+            None => {
+                while self.desk.wake_one(now) {}
+                let quota = usize::try_from(self.member.quota()).unwrap_or(usize::MAX);
+                self.desk.next_call(self.shift.batch_size().min(allowance).min(quota), look_ahead)
+            }
+            Some(later) if now < later => return Err(Some(later)),
+            Some(_) => {
+                if outage.is_turn_of_retries() {
+                    self.desk.wake_one(now);
+                }
+                let mut jobs = self.desk.next_call(1, look_ahead.min(PROBE_LOOK_AHEAD));
+                if jobs.is_empty() && self.desk.wake_one(now) {
+                    jobs = self.desk.next_call(1, 0);
+                }
+                if !jobs.is_empty() || !self.desk.backlog.is_empty() {
+                    outage.note_probe(now);
+                }
+                jobs
+            }
+        };
+        if self.desk.parked > 0 {
+            outage.note_troubled(std::mem::take(&mut self.desk.parked), self.tenure.claim.config.outage_after);
+        }
+        if jobs.is_empty() {
+            let next_probe = outage.next_probe().filter(|&probe| probe > now);
+            return Err(next_probe.or(self.desk.next_due()));
+        }
+        if let Some(pace) = &mut self.pace {
+            pace.spend(jobs.len());
+        }
+        Ok((jobs, is_probe))
+    }
+
+    async fn start(&mut self, jobs: Vec<Job>, was_probe: bool) {
+        self.was_busy = true;
+        if self.shift == Shift::Hunt && self.desk.holding(&jobs[0]).has_convicted(jobs[0].envelope.id) {
+            self.hunt_left = 0;
+            let outcome = Err(Failure::give_up("the process died every time that it ran this message"));
+            return self.finish(Finished { jobs, outcome, was_probe }).await;
+        }
+        if !matches!(self.shift, Shift::Messages(_)) {
+            self.flush().await;
+            if self.shift == Shift::Hunt {
+                self.announce(Some(&jobs[0])).await;
+            }
+            if self.is_fenced || !self.standing.borrow().holds_at(Instant::now()) {
+                return self.desk.put_back(jobs, usize::MAX);
+            }
+        }
+
+        let argument = |job: &Job| (job.envelope.clone(), self.desk.flags(job));
+        let call = if self.member.options.batch_size.is_some() {
+            let commit = self.commit_of(self.desk.commit_if_successful(&jobs), Vec::new());
+            let ticket = self.ticket.insert(Ticket::new(self.member.store.clone(), commit));
+            Call::Batch(jobs.iter().map(argument).collect(), Arc::clone(ticket))
+        } else {
+            let (envelope, flags) = argument(&jobs[0]);
+            Call::One(envelope, flags)
+        };
+        let member = self.member;
+        self.running.push(Box::pin(async move {
+            let outcome = handler::guard(&member.handler, call, member.options.timeout).await;
+            Finished { jobs, outcome, was_probe }
+        }));
+    }
+
+    /// Keeps the feed, the tenure and the member in step with the desk.
+    fn look_around(&mut self) {
+        let Member { store, pulse, name, .. } = self.member;
+        if self.desk.needs_new_feed {
+            let cursors = self.desk.cursors(self.tenure.claim.share_count);
+            self.at_head = cursors.iter().all(Option::is_none);
+            self.feed = (!self.at_head).then(|| {
+                let wake_ups = Some(pulse.subscribe(self.mark.stream_id));
+                Feed::start(store.clone(), Arc::clone(&name.stream), self.mark, cursors, wake_ups)
+            });
+        }
+        let is_idle = self.at_head && self.desk.backlog.is_empty() && self.running.is_empty();
+        if is_idle && self.shift == Shift::Hunt && !self.desk.has_ready() {
+            self.hunt_left = 0;
+        }
+        if self.hunt_left == 0 || self.desk.holdings().any(Holding::wants_reload) {
+            self.tenure.end.cancel();
+        }
+        if is_idle && self.was_busy && self.commit.is_none() && !self.has_news() {
+            self.was_busy = false;
+            self.member.went_idle.notify_one();
+        }
+        self.tenure.seat.set_backing_off(lock(&self.member.outage).next_probe().is_some());
+    }
+
+    /// Waits for one thing to happen, and takes it in.
+    async fn wait(&mut self, until: Option<Instant>) {
+        let feed = self.feed.as_mut().filter(|_| self.desk.backlog.is_empty());
+        let alarm = until.map(|time| async move {
+            // A timer would round a time that has come up to its next tick.
+            if time > Instant::now() {
+                sleep_until(time).await;
+            }
+        });
+        tokio::select! {
+            biased;
+            () = self.tenure.end.cancelled(), if self.grace_ends.is_none() => {}
+            result = or_never(self.commit.as_mut()) => self.commit_ended(result),
+            page = or_never(feed.map(Feed::next)) => self.take_page(page),
+            Some(finished) = self.running.next() => self.finish(finished).await,
+            Ok(()) = self.standing.changed() => {}
+            () = or_never(alarm) => {}
+        }
+    }
+
+    fn take_page(&mut self, page: Option<Result<Page>>) {
+        match page {
+            Some(Ok(page)) => {
+                self.desk.backlog = page.messages.into();
+                (self.at_head, self.mark) = (page.at_head, page.mark);
+            }
+            ended => {
+                self.feed = None;
+                self.fault = self.fault.take().or(ended.and_then(Result::err));
+                self.tenure.end.cancel();
+            }
+        }
+    }
+}
+
+impl Shift {
+    fn calls_at_once(self) -> usize {
+        if let Self::Messages(calls) = self { calls } else { 1 }
+    }
+
+    fn batch_size(self) -> usize {
+        if let Self::Batches(size) = self { size } else { 1 }
+    }
+}
+
+async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}

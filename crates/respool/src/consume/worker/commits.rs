@@ -1,0 +1,99 @@
+//! A worker's writes. One commit is on its way at a time, and one that fails for good fences the
+//! worker: running handlers finish, and nothing else starts or is written.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Worker;
+use crate::consume::holding::Holding;
+use crate::consume::lanes::Job;
+use crate::model::error::{Error, Result};
+use crate::model::ids::unique_token;
+use crate::store::{Commit, DeliveryRow, Progress};
+
+/// The least time between commits, unless a share is running out of room.
+const COMMIT_EVERY: Duration = Duration::from_millis(25);
+
+impl Worker<'_, '_> {
+    pub(super) fn has_news(&self) -> bool {
+        !self.is_fenced && self.desk.holdings().any(|holding| holding.ledger.has_news())
+    }
+
+    pub(super) fn commit_of(&self, shares: Vec<Progress>, rows: Vec<DeliveryRow>) -> Commit {
+        Commit { group_id: self.tenure.claim.group_id, mark: self.mark, shares, rows }
+    }
+
+    /// Sends a commit if one is due, or says when one will be.
+    pub(super) fn commit_if_due(&mut self) -> Option<Instant> {
+        if self.commit.is_some() || !self.has_news() {
+            return None;
+        }
+        if Instant::now() < self.next_commit && !self.desk.holdings().any(Holding::needs_commit_soon) {
+            return Some(self.next_commit);
+        }
+        self.send_commit();
+        None
+    }
+
+    fn send_commit(&mut self) {
+        let (shares, rows) = self.desk.cut_commit();
+        let (member, commit) = (self.member, self.commit_of(shares, rows));
+        self.next_commit = Instant::now() + COMMIT_EVERY;
+        self.commit = Some(Box::pin(async move {
+            member.insist(|| member.store.commit(&member.identity, &commit)).await
+        }));
+    }
+
+    pub(super) fn commit_ended(&mut self, result: Result<()>) {
+        self.commit = None;
+        match result {
+            Ok(()) => self.desk.committed(),
+            Err(error) => self.fence(error),
+        }
+    }
+
+    /// Returns once everything is committed, or the worker is fenced.
+    pub(super) async fn flush(&mut self) {
+        loop {
+            if let Some(commit) = &mut self.commit {
+                let result = commit.await;
+                self.commit_ended(result);
+            }
+            if !self.has_news() {
+                return;
+            }
+            self.send_commit();
+        }
+    }
+
+    /// If the handler of the batch that has just returned tried to commit it: whether it did.
+    pub(super) async fn settle_ticket(&mut self) -> Option<bool> {
+        let ticket = self.ticket.take().filter(|ticket| ticket.withdraw())?;
+        let (member, token) = (self.member, unique_token());
+        match member.insist(|| member.store.settle_commit(&ticket.commit, token)).await {
+            Ok(true) => return Some(true),
+            Ok(false) => self.desk.rekey(&ticket.commit.shares, token),
+            Err(error) => self.fence(error),
+        }
+        Some(false)
+    }
+
+    /// Puts on record which job is about to run alone, or that the hunt is over.
+    pub(super) async fn announce(&mut self, job: Option<&Job>) {
+        if self.is_fenced {
+            return;
+        }
+        let next = job.map(|job| (job.envelope.share, job.envelope.id));
+        let (member, group_id) = (self.member, self.tenure.claim.group_id);
+        if let Err(error) = member.insist(|| member.store.step(group_id, &member.identity, next)).await {
+            self.fence(error);
+        }
+    }
+
+    fn fence(&mut self, error: Error) {
+        self.is_fenced = true;
+        self.fault = Some(error);
+        self.tenure.end.cancel();
+    }
+}

@@ -1,0 +1,87 @@
+//! What follows from the outcome of a handler call.
+
+use super::{Finished, Shift, Worker};
+use crate::consume::failure::{Cause, Failure};
+use crate::consume::lanes::Job;
+use crate::runtime::lock;
+
+impl Worker<'_, '_> {
+    pub(super) async fn finish(&mut self, Finished { jobs, outcome, was_probe }: Finished) {
+        if self.shift == Shift::Hunt {
+            self.hunt_left = self.hunt_left.saturating_sub(1);
+        }
+        let landed = self.settle_ticket().await;
+        let outcome = match landed {
+            None => outcome,
+            Some(true) => Ok(()),
+            Some(false) => outcome.and(Err("the handler's transaction did not commit".into())),
+        };
+        let Err(Failure(cause)) = outcome else { return self.succeed(&jobs, landed.is_some()) };
+        match cause {
+            Cause::Stop => {
+                self.desk.put_back(jobs, usize::MAX);
+                self.member.shutdown.cancel();
+                self.grace_ends = Some(tokio::time::Instant::now());
+            }
+            Cause::Delayed(delay) => {
+                jobs.into_iter().rev().for_each(|job| self.desk.postpone(job, None, delay));
+                // A delay is no failure, so what waits behind it is no sign of an outage.
+                self.desk.parked = 0;
+            }
+            // Nobody knows which message is at fault until it runs alone.
+            _ if jobs.len() > 1 => {
+                let half = jobs.len() / 2;
+                self.desk.put_back(jobs, half);
+            }
+            Cause::GaveUp(error) => jobs.into_iter().for_each(|job| self.give_up(job, &error)),
+            Cause::Error(error) => jobs.into_iter().for_each(|job| self.fail(job, &error, was_probe, true)),
+            Cause::Undecodable(error) => {
+                jobs.into_iter().for_each(|job| self.fail(job, &error, was_probe, false));
+            }
+        }
+    }
+
+    fn succeed(&mut self, jobs: &[Job], is_committed: bool) {
+        jobs.iter().for_each(|job| self.desk.succeed(job));
+        if is_committed {
+            self.desk.cut_commit();
+            self.desk.committed();
+        }
+        lock(&self.member.outage).note_success();
+        lock(&self.member.consumed).handled += jobs.len() as u64;
+        if self.member.quota() == 0 {
+            self.member.shutdown.cancel();
+        }
+    }
+
+    fn fail(&mut self, mut job: Job, error: &str, was_probe: bool, is_worth_a_retry: bool) {
+        let config = &self.tenure.claim.config;
+        let (lane, is_first) = (job.lane, job.failures == 0);
+        if was_probe || (is_worth_a_retry && job.failures + 1 < config.max_attempts) {
+            job.failures += u32::from(!was_probe);
+            // From now on it runs alone, so that it does not bring a batch down again.
+            job.batch_limit = 1;
+            // Not the error: it may quote the payload.
+            tracing::debug!(id = job.envelope.id.get(), failures = job.failures, "will retry");
+            lock(&self.member.consumed).failed += 1;
+            let delay = config.retry_delay(job.failures);
+            self.desk.postpone(job, Some(error.to_owned()), delay);
+        } else {
+            self.give_up(job, error);
+        }
+
+        let mut outage = lock(&self.member.outage);
+        outage.note_failure(lane);
+        let troubled = u32::from(is_first) + std::mem::take(&mut self.desk.parked);
+        outage.note_troubled(troubled, config.outage_after);
+    }
+
+    fn give_up(&mut self, mut job: Job, error: &str) {
+        job.failures += 1;
+        tracing::warn!(id = job.envelope.id.get(), "{} has a new dead letter", self.member.name);
+        let mut consumed = lock(&self.member.consumed);
+        consumed.failed += 1;
+        consumed.dead += 1;
+        self.desk.bury(job, error.to_owned());
+    }
+}

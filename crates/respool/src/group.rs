@@ -1,0 +1,240 @@
+//! The handle on a group.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::client::Client;
+use crate::consume::{self, Batch, Consume, Delivery, Failure};
+use crate::dead_letters::DeadLetters;
+use crate::model::code::Code;
+use crate::model::dead::DeadFilter;
+use crate::model::error::{Error, Result};
+use crate::model::group_config::{Effects, GroupConfig};
+use crate::model::ids::{MessageId, MoveId, Share};
+use crate::model::impact::{Move, MoveKind};
+use crate::model::names::{GroupName, check_name};
+use crate::model::payload::Decode;
+use crate::model::position::Position;
+use crate::model::status::{GroupStatus, Registered};
+use crate::moves::{self, Observation, Propose, Target};
+use crate::store::Store;
+use crate::{read, settings};
+
+const VERIFY_EVERY: Duration = Duration::from_millis(200);
+
+/// A named reader of a stream, with a stored position on every share. Making or cloning the
+/// handle touches no database.
+pub struct Group<T> {
+    client: Client,
+    name: GroupName,
+    payload: PhantomData<fn() -> T>,
+}
+
+impl<T> Group<T> {
+    pub(crate) fn new(client: Client, name: GroupName) -> Self {
+        Self { client, name, payload: PhantomData }
+    }
+
+    fn store(&self) -> &Store {
+        self.client.store()
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name.group
+    }
+
+    /// Creates the group unless it exists. Call it at every start: an existing group resumes
+    /// where it stands, and its stored settings win.
+    pub async fn register(&self, config: GroupConfig) -> Result<Registered<GroupConfig>> {
+        check_name("group", self.name())?;
+        config.check()?;
+        let mut registered = match self.config().await {
+            Ok(stored) => Registered { created: false, config: stored, differing: Vec::new() },
+            // Only now is the start looked up: it may have expired since the group was made.
+            Err(error) if error.code() == Code::UnknownGroup => self.create(&config).await?,
+            Err(error) => return Err(error),
+        };
+        if !registered.created && config.start.is_some() {
+            tracing::info!(group = self.name(), "the group exists and resumes; its start is not used");
+        }
+        settings::note_differences(&mut registered, &config, self.name());
+        Ok(registered)
+    }
+
+    async fn create(&self, config: &GroupConfig) -> Result<Registered<GroupConfig>> {
+        let (store, stream) = (self.store(), &self.name.stream);
+        let start = match config.start {
+            None if config.effects == Effects::OneWay && config.external.is_none() => {
+                return Err(Error::new(
+                    Code::StartRequired,
+                    format!("{} has one-way effects, and no start", self.name),
+                    "Give it one: `earliest` acts on all history, `head` on none.",
+                ));
+            }
+            None | Some(Position::Earliest) => None,
+            Some(start) => Some(read::locate(store, stream, &store.bounds(stream).await?, start).await?),
+        };
+        store.register_group(&self.name, config, start).await
+    }
+
+    /// Its stored settings.
+    pub async fn config(&self) -> Result<GroupConfig> {
+        self.store().group_config(&self.name).await
+    }
+
+    /// Stores what `change` changes in the settings, and returns them all. Live members pick
+    /// the change up.
+    pub async fn configure(
+        &self,
+        change: impl FnOnce(GroupConfig) -> GroupConfig,
+    ) -> Result<GroupConfig> {
+        let old = self.config().await?;
+        let new = change(old.clone());
+        new.check()?;
+        if new.start.is_some() || new.external != old.external {
+            let cause = "a group's start and its table are fixed when it is made";
+            return Err(Error::new(Code::InvalidSetting, cause, "Move the group, or make another."));
+        }
+        match settings::changes(&old, &new) {
+            changes if changes.is_empty() => Ok(old),
+            changes => self.store().configure_group(&self.name, changes.into()).await,
+        }
+    }
+
+    /// Makes its members finish what is in hand and then wait. They keep running.
+    pub async fn pause(&self) -> Result<()> {
+        self.store().pause_group(&self.name, true).await
+    }
+
+    /// Ends a pause.
+    pub async fn resume(&self) -> Result<()> {
+        self.store().pause_group(&self.name, false).await
+    }
+
+    /// How it stands now.
+    pub async fn status(&self) -> Result<GroupStatus> {
+        self.store().group_status(&self.name).await
+    }
+
+    /// Succeeds only if the group is caught up and has no waiting, retrying or dead message.
+    /// It is given at most `wait` to catch up.
+    pub async fn verify(&self, wait: Duration) -> Result<GroupStatus> {
+        let began = Instant::now();
+        let mut status = self.status().await?;
+        while !status.can_go_no_further() && began.elapsed() < wait {
+            sleep(VERIFY_EVERY).await;
+            status = self.status().await?;
+        }
+        if status.is_idle() && status.dead == 0 {
+            return Ok(status);
+        }
+        let GroupStatus { unread, retrying, waiting, dead, .. } = status;
+        Err(Error::new(
+            Code::NotVerified,
+            format!(
+                "{} has {unread} unread, {retrying} retrying, {waiting} waiting and {dead} dead",
+                self.name
+            ),
+            if dead > 0 { "See `respool dead list`." } else { "Let its members catch up." },
+        ))
+    }
+
+    /// Deletes it for good, with its dead letters and its record of moves. Refused while it has
+    /// live members.
+    pub async fn delete(&self) -> Result<()> {
+        self.store().delete_group(&self.name).await
+    }
+
+    /// Its dead letters that `filter` selects.
+    pub fn dead_letters(&self, filter: DeadFilter) -> DeadLetters {
+        DeadLetters::new(self.store().clone(), self.name.clone(), filter)
+    }
+
+    /// Plans a move back to `position`. No share moves forward.
+    pub fn rewind(&self, position: Position) -> Propose {
+        self.propose(MoveKind::Rewind, Target::Position(position))
+    }
+
+    /// Plans a move forward to `position`. No share moves back.
+    pub fn skip(&self, position: Position) -> Propose {
+        self.propose(MoveKind::Skip, Target::Position(position))
+    }
+
+    /// Plans a move to `position`, in whichever direction that lies for each share.
+    pub fn move_to(&self, position: Position) -> Propose {
+        self.propose(MoveKind::Move, Target::Position(position))
+    }
+
+    /// Plans a move of each given share to an id of its own. Other shares stay.
+    pub fn move_shares(&self, positions: impl IntoIterator<Item = (Share, MessageId)>) -> Propose {
+        self.propose(MoveKind::Move, Target::EachShare(positions.into_iter().collect()))
+    }
+
+    /// Plans a move back to where the group stood before the move `id`, or before the latest.
+    pub fn undo(&self, id: impl Into<Option<MoveId>>) -> Propose {
+        self.propose(MoveKind::Undo, Target::Before(id.into()))
+    }
+
+    fn propose(&self, kind: MoveKind, target: Target) -> Propose {
+        Propose::new(self.store().clone(), self.name.clone(), kind, target)
+    }
+
+    /// Its latest `limit` moves and gaps, newest first.
+    pub async fn history(&self, limit: u32) -> Result<Vec<Move>> {
+        self.store().history(&self.name, None, limit).await
+    }
+
+    /// Whether it has gone on from where its latest move put it.
+    pub async fn observe(&self) -> Result<Observation> {
+        moves::observe(self.store(), &self.name).await
+    }
+}
+
+impl<T: Decode> Group<T> {
+    /// Makes this process a member that gives `handler` one message at a time.
+    ///
+    /// `Ok(())` commits the message. An error, a panic or a timeout is a recorded [`Failure`].
+    pub fn consume<'a, H, F>(&self, handler: H) -> Consume<'a>
+    where
+        H: Fn(Delivery<T>) -> F + Send + Sync + 'a,
+        F: Future<Output = Result<(), Failure>> + Send + 'a,
+    {
+        self.member(consume::for_each(handler), None)
+    }
+
+    /// Makes this process a member that gives `handler` up to `size` messages at a time, in id
+    /// order. `size` is from 1 to 100,000.
+    ///
+    /// A batch that fails is halved until the failing message runs alone, and only that counts as
+    /// an attempt. So the other messages are handed out again.
+    pub fn consume_batches<'a, H, F>(&self, size: usize, handler: H) -> Consume<'a>
+    where
+        H: Fn(Batch<T>) -> F + Send + Sync + 'a,
+        F: Future<Output = Result<(), Failure>> + Send + 'a,
+    {
+        self.member(consume::for_batches(handler), Some(size))
+    }
+
+    fn member<'a>(&self, handler: consume::Handler<'a>, batch_size: Option<usize>) -> Consume<'a> {
+        let pulse = self.client.pulse().clone();
+        // The member keeps its client, and so the client's upkeep, alive.
+        let keep_alive = Box::new(self.client.clone());
+        Consume::new(self.store().clone(), pulse, self.name.clone(), handler, batch_size, keep_alive)
+    }
+}
+
+impl<T> Clone for Group<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.client.clone(), self.name.clone())
+    }
+}
+
+impl<T> fmt::Debug for Group<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.name.stream).field(&self.name.group).finish()
+    }
+}

@@ -1,0 +1,292 @@
+//! The procedure that carries a plan out.
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
+
+use super::assess::Assessment;
+use super::plan::Plan;
+use super::propose::Propose;
+use super::target::Target;
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{MoveId, unique_token};
+use crate::model::impact::{Move, MoveKind};
+use crate::model::names::GroupName;
+use crate::model::planner::Facts;
+use crate::model::text::Printable;
+use crate::runtime::patiently;
+use crate::store::Store;
+
+/// How long a group stays stopped after the last sign of life from the operator.
+const STOP_LASTS: Duration = Duration::from_secs(10);
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
+const ASK_EVERY: Duration = Duration::from_millis(25);
+/// How long an external group's positions must stand still.
+const STILL_FOR: Duration = Duration::from_secs(1);
+
+/// One step of a move, reported as it happens.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// The members have been told to finish what is in hand, commit and let go.
+    Stopping,
+    /// These members still hold shares.
+    WaitingFor(Vec<String>),
+    /// These members did not let go in time, and were cut off.
+    Fenced(Vec<String>),
+    /// No member holds a share.
+    Stopped,
+    /// All shares have moved, and the record is written.
+    Applied(MoveId),
+    /// Another connection has read the same positions.
+    ReadBack,
+    /// The members may go on.
+    Resumed,
+    /// The group waits for [`resume`](crate::Group::resume).
+    StaysPaused,
+}
+
+/// A plan about to be applied. Await it to move the group.
+///
+/// If the future is dropped, the group is untouched or wholly moved, and resumes within about ten
+/// seconds.
+#[must_use = "nothing moves until this is awaited"]
+pub struct Apply {
+    plan: Plan,
+    wait: Duration,
+    fence: bool,
+    if_stopped: bool,
+    stay_paused: bool,
+    readers_stopped: bool,
+    on_step: Box<dyn Fn(Step) + Send + Sync>,
+}
+
+impl Apply {
+    pub(super) fn new(plan: Plan) -> Self {
+        Self {
+            plan,
+            wait: Duration::from_secs(30),
+            fence: false,
+            if_stopped: false,
+            stay_paused: false,
+            readers_stopped: false,
+            on_step: Box::new(drop),
+        }
+    }
+
+    /// How long members have to let go. Default: 30 seconds.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Cuts off members that do not let go in time, where the move would otherwise fail. What
+    /// they had in hand is not committed, and so not counted.
+    pub fn fence(self) -> Self {
+        Self { fence: true, ..self }
+    }
+
+    /// Refuses a group that has live members.
+    pub fn if_stopped(self) -> Self {
+        Self { if_stopped: true, ..self }
+    }
+
+    /// Leaves the group paused.
+    pub fn stay_paused(self) -> Self {
+        Self { stay_paused: true, ..self }
+    }
+
+    /// Confirms that an external group's readers are not running. Nothing can fence them.
+    pub fn readers_stopped(self) -> Self {
+        Self { readers_stopped: true, ..self }
+    }
+
+    /// Reports each step as it happens.
+    pub fn on_step(self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
+        Self { on_step: Box::new(report), ..self }
+    }
+
+    async fn run(self) -> Result<Applied> {
+        let Plan { store, name, binding, .. } = &self.plan;
+        // Before the stop, so that a plan that cannot be applied disturbs nobody.
+        let (facts, _) = self.approve().await?;
+        if facts.status.config.external.is_some() {
+            self.check_readers(&facts).await?;
+        }
+
+        let token = unique_token();
+        let moved = self.stop_and_move(token).await;
+        let lifted = patiently(PATIENCE, || store.lift_stop(binding.group_id, token)).await;
+        let (record, is_paused) = moved?;
+        match lifted {
+            Ok(()) => (self.on_step)(if is_paused { Step::StaysPaused } else { Step::Resumed }),
+            Err(error) => tracing::warn!(%error, "the group was moved, and resumes when the stop lapses"),
+        }
+        Ok(Applied { store: store.clone(), name: name.clone(), record })
+    }
+
+    async fn approve(&self) -> Result<(Facts, Assessment)> {
+        let (facts, mut assessment) = self.plan.reassess().await?;
+        assessment.refusal.take().map_or(Ok((facts, assessment)), Err)
+    }
+
+    async fn check_readers(&self, before: &Facts) -> Result<()> {
+        let Plan { store, name, .. } = &self.plan;
+        if !self.readers_stopped {
+            let cause = format!("the application keeps the positions of {name}, so it cannot be fenced");
+            let next_step = "Stop its readers, and confirm that with --readers-stopped.";
+            return Err(Error::new(Code::ReadersNotStopped, cause, next_step));
+        }
+        sleep(STILL_FOR).await;
+        let after = store.capture(name, None).await?;
+        if before.shares.iter().zip(&after.shares).all(|(a, b)| a.position == b.position) {
+            return Ok(());
+        }
+        let cause = format!("the positions of {name} are still changing");
+        Err(Error::new(Code::ReadersNotStopped, cause, "Find the reader that still runs, and stop it."))
+    }
+
+    /// Returns the record, and whether the group is paused.
+    async fn stop_and_move(&self, token: i64) -> Result<(Move, bool)> {
+        let Plan { store, name, .. } = &self.plan;
+        store.stop_group(name, token, STOP_LASTS, self.if_stopped).await?;
+        (self.on_step)(Step::Stopping);
+        self.await_members(token).await?;
+        (self.on_step)(Step::Stopped);
+
+        let (facts, assessment) = self.approve().await?;
+        let id = self.write(token, &facts, &assessment).await?;
+        (self.on_step)(Step::Applied(id));
+        let read_back = self.read_back(id, &assessment).await?;
+        (self.on_step)(Step::ReadBack);
+        Ok(read_back)
+    }
+
+    async fn await_members(&self, token: i64) -> Result<()> {
+        let Plan { store, name, .. } = &self.plan;
+        let (began, mut reported) = (Instant::now(), Vec::new());
+        loop {
+            let is_late = began.elapsed() >= self.wait;
+            let hold = || store.hold_stop(name, token, STOP_LASTS, is_late && self.fence);
+            let holders = patiently(PATIENCE, hold).await?;
+            if holders.is_empty() {
+                return Ok(());
+            } else if is_late && self.fence {
+                (self.on_step)(Step::Fenced(holders));
+                return Ok(());
+            } else if is_late {
+                return Err(Error::new(
+                    Code::MembersHoldOn,
+                    format!("{} did not let go within {:?}; nothing has changed", holders.join(", "), self.wait),
+                    "Give it longer with --wait, or cut it off with --fence.",
+                ));
+            } else if holders != reported {
+                reported.clone_from(&holders);
+                (self.on_step)(Step::WaitingFor(holders));
+            }
+            sleep(ASK_EVERY).await;
+        }
+    }
+
+    async fn write(&self, token: i64, facts: &Facts, assessment: &Assessment) -> Result<MoveId> {
+        let Plan { store, name, binding, .. } = &self.plan;
+        let outcome = (&assessment.impact, assessment.changes.as_slice());
+        let error = match store.apply_move(name, token, facts, &binding.request, outcome, self.stay_paused).await {
+            Err(error) if error.code() == Code::Unavailable => error,
+            known => return known,
+        };
+        // The answer may be all that was lost. Once the stop is lifted the move cannot land late.
+        let ask = async {
+            patiently(PATIENCE, || store.lift_stop(binding.group_id, token)).await?;
+            patiently(PATIENCE, || store.capture(name, None)).await
+        };
+        match ask.await {
+            Ok(after) if after.era == facts.era => Err(error),
+            Ok(after) if after.era_token == Some(token) => Ok(after.era),
+            _ => Err(Error::new(
+                Code::OutcomeUnknown,
+                format!("the group is either untouched or wholly moved: {}", error.cause()),
+                "See `respool history` once the database is back.",
+            )),
+        }
+    }
+
+    async fn read_back(&self, id: MoveId, assessment: &Assessment) -> Result<(Move, bool)> {
+        let Plan { store, name, .. } = &self.plan;
+        let other = store.on_new_connection()?;
+        let read = || async { Ok((other.observe(name).await?, other.history(name, Some(id), 1).await?)) };
+        let (observed, mut records) = patiently(PATIENCE, read).await.map_err(|error| {
+            let cause = format!("move {id} is applied, but cannot be read back: {}", error.cause());
+            Error::new(Code::ReadBackFailed, cause, "See `respool history` and `respool watch`.")
+        })?;
+
+        let status = observed.status;
+        let agrees = status.shares.iter().zip(&assessment.changes).all(|(s, c)| s.position == c.to);
+        // After a lost answer the stop is over, and members may rightly have gone on.
+        let has_gone_on = !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);
+        match records.pop().filter(|record| record.id == id) {
+            Some(record) if observed.era == id && (agrees || has_gone_on) => Ok((record, status.paused)),
+            _ => {
+                store.pause_group(name, true).await?;
+                Err(Error::new(
+                    Code::ReadBackFailed,
+                    format!("{name} does not stand where move {id} put it, and has been paused"),
+                    "See `respool group show`, and find what else writes its positions.",
+                ))
+            }
+        }
+    }
+}
+
+impl IntoFuture for Apply {
+    type Output = Result<Applied>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+impl fmt::Debug for Apply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Apply").field(&self.plan).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopping => write!(f, "stopping the group"),
+            Self::WaitingFor(names) => write!(f, "waiting for {}", Printable(&names.join(", "))),
+            Self::Fenced(names) => write!(f, "cut off {}", Printable(&names.join(", "))),
+            Self::Stopped => write!(f, "stopped: no member holds a share"),
+            Self::Applied(id) => write!(f, "applied to all shares, as move {id}"),
+            Self::ReadBack => write!(f, "read back on another connection"),
+            Self::Resumed => write!(f, "resumed"),
+            Self::StaysPaused => write!(f, "the group stays paused"),
+        }
+    }
+}
+
+/// A move that has been applied and read back.
+#[derive(Debug)]
+pub struct Applied {
+    store: Store,
+    name: GroupName,
+    record: Move,
+}
+
+impl Applied {
+    /// Its entry in the group's history, with the final counts.
+    pub fn record(&self) -> &Move {
+        &self.record
+    }
+
+    /// Plans a move back to where the group stood before.
+    pub fn undo(&self) -> Propose {
+        let target = Target::Before(Some(self.record.id));
+        Propose::new(self.store.clone(), self.name.clone(), MoveKind::Undo, target)
+    }
+}

@@ -1,0 +1,160 @@
+//! Counts what the planner finds, and judges it by the safety rules. The preview and the move
+//! itself both come through here, so they cannot disagree.
+
+use std::time::Duration;
+
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::group_config::Effects;
+use crate::model::impact::{Impact, MoveKind, ShareImpact};
+use crate::model::names::GroupName;
+use crate::model::planner::{self, Affected, Change, Deliveries, EffectsChoice, Facts, Request};
+use crate::model::stream_config::StreamKind;
+use crate::store::Store;
+
+#[derive(Debug)]
+pub(super) struct Assessment {
+    pub(super) impact: Impact,
+    pub(super) changes: Vec<Change>,
+    pub(super) changes_anything: bool,
+    pub(super) refusal: Option<Error>,
+}
+
+pub(super) async fn assess(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    request: &Request,
+) -> Result<Assessment> {
+    let plans = planner::plan(facts, request);
+    if plans.iter().any(|plan| plan.reaches_expired) {
+        store.refuse_expired(&name.stream).await?;
+    }
+    let spans: Vec<_> = (plans.iter())
+        .flat_map(|plan| sets(&plan.affected).map(|ids| (plan.change.share, ids)))
+        .filter(|(_, ids)| !ids.is_empty())
+        .collect();
+    let measured = store.measure(&name.stream, &spans).await?;
+
+    let mut impact = Impact {
+        first_id: measured.spans.iter().filter_map(|span| span.first_id).min(),
+        last_id: measured.spans.iter().filter_map(|span| span.last_id).max(),
+        first_time: measured.first_time,
+        last_time: measured.last_time,
+        ..Impact::default()
+    };
+    let mut counts = measured.spans.iter().map(|span| span.count);
+    let mut added_repeats = 0;
+    for (plan, status) in plans.iter().zip(&facts.status.shares) {
+        let [repeat, added_repeat, skip, recovered, effects_off, _revived] = sets(&plan.affected)
+            .map(|ids| if ids.is_empty() { 0 } else { counts.next().unwrap_or_default() });
+        let (skip, recovered) = (skip + plan.expired_rows.0, recovered + plan.expired_rows.1);
+        let Change { share, from, to, .. } = plan.change;
+        impact.shares.push(ShareImpact { share, from, to, unread: status.unread, repeat, skip, recovered });
+        impact.repeat += repeat;
+        impact.skip += skip;
+        impact.recovered += recovered;
+        impact.effects_off += effects_off;
+        impact.deliveries.reset += plan.deliveries.reset;
+        impact.deliveries.kept += plan.deliveries.kept;
+        impact.deliveries.skipped += plan.deliveries.skipped;
+        impact.deliveries.reopened += plan.deliveries.reopened;
+        added_repeats += added_repeat;
+    }
+
+    Ok(Assessment {
+        refusal: refusal(name, facts, request, &impact, added_repeats),
+        changes_anything: plans.iter().any(|plan| plan.changes_anything),
+        changes: plans.into_iter().map(|plan| plan.change).collect(),
+        impact,
+    })
+}
+
+fn sets(affected: &Affected) -> [&crate::model::ranges::IdSet; 6] {
+    let Affected { repeat, added_repeat, skip, recovered, effects_off, revived } = affected;
+    [repeat, added_repeat, skip, recovered, effects_off, revived]
+}
+
+fn refusal(
+    name: &GroupName,
+    facts: &Facts,
+    request: &Request,
+    impact: &Impact,
+    added_repeats: u64,
+) -> Option<Error> {
+    let config = &facts.status.config;
+    let is_one_way = config.effects == Effects::OneWay;
+    let is_suppressed = request.effects == Some(EffectsChoice::Suppress);
+    let (code, cause, next_step) = if is_suppressed && config.external.is_some() {
+        let cause = format!("{name} reads without a group, so nothing can tell it to leave effects out");
+        (Code::EffectsUnchecked, cause, "Leave out --suppress-effects.")
+    } else if is_suppressed && !is_one_way {
+        (
+            Code::EffectsUnchecked,
+            format!("{name} does not declare one-way effects, so nothing would honour suppression"),
+            "If its handlers check `effects_allowed`, say so with `respool group set --effects one-way`.",
+        )
+    } else if is_one_way && request.effects.is_none() && added_repeats > 0 {
+        (
+            Code::EffectsUndecided,
+            format!("{name} has one-way effects, and {} messages would repeat", impact.repeat),
+            "Add --suppress-effects or --allow-effects.",
+        )
+    } else if request.deliveries == Deliveries::Block
+        && let rows @ 1.. = impact.deliveries.kept + impact.deliveries.skipped
+    {
+        (
+            Code::DeliveriesBlock,
+            format!("the span holds {rows} waiting, retrying, dead or discarded messages"),
+            "Resolve them first, or choose --deliveries reset or keep.",
+        )
+    } else {
+        return None;
+    };
+    Some(Error::new(code, cause, next_step))
+}
+
+impl Assessment {
+    pub(super) fn replay_time(&self, facts: &Facts) -> Option<Duration> {
+        let messages = self.impact.repeat + self.impact.recovered;
+        let limit = facts.status.config.rate_limit.map_or(f64::INFINITY, f64::from);
+        let rate = facts.status.rate.filter(|_| messages > 0)?.min(limit);
+        let time = Duration::try_from_secs_f64(messages as f64 / rate).ok()?;
+        Some(Duration::from_millis(crate::model::millis::of(time)))
+    }
+
+    pub(super) fn notes(&self, facts: &Facts, request: &Request) -> Vec<String> {
+        let (status, impact) = (&facts.status, &self.impact);
+        let mut notes = Vec::new();
+        let short_of_target = (self.changes.iter().zip(&request.targets).zip(&status.shares))
+            .filter(|&((change, &target), share)| Some(change.to) < target && share.unread > 0)
+            .map(|((change, _), _)| change.share.to_string());
+        let short_of_target = short_of_target.collect::<Vec<_>>().join(", ");
+        if request.kind == MoveKind::Rewind && !short_of_target.is_empty() {
+            notes.push(format!(
+                "These shares have not reached the target, and a rewind moves none forward: \
+                 {short_of_target}."
+            ));
+        }
+        if facts.kind == StreamKind::Queue {
+            let count = impact.skip;
+            notes.push(format!("This is a queue: the {count} messages are discarded, with no undo."));
+        }
+        if let (Some(window), Some(oldest)) = (status.config.provider_window, impact.first_time)
+            && impact.repeat > impact.effects_off
+            && status.time.duration_since(oldest).unsigned_abs() > window
+        {
+            let window = jiff::SignedDuration::try_from(window).unwrap_or_default();
+            notes.push(format!(
+                "This reaches further back than the {window:#} for which the provider removes duplicates."
+            ));
+        }
+        if status.config.external.is_some() {
+            notes.push("Nothing can fence this group's readers: stop them first.".to_owned());
+        }
+        if status.paused {
+            notes.push("The group is paused, and stays so.".to_owned());
+        }
+        notes
+    }
+}

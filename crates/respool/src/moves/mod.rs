@@ -1,0 +1,20 @@
+//! Moving a group: capture, stop, apply, read back, resume and watch.
+//!
+//! A plan fixes target ids and changes nothing. Applying it stops the group, plans again from the
+//! positions as they then stand, and writes all shares in one transaction that also changes every
+//! lease, so no member can overwrite it. The stop lapses by itself, so whenever the operator's
+//! process dies, the group is untouched or wholly moved, and goes on.
+
+mod apply;
+mod assess;
+mod observe;
+mod plan;
+mod propose;
+mod target;
+
+pub use apply::{Applied, Apply, Step};
+pub(crate) use observe::observe;
+pub use observe::{Observation, Verdict};
+pub use plan::Plan;
+pub use propose::Propose;
+pub(crate) use target::Target;

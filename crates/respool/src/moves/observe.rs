@@ -1,0 +1,65 @@
+//! The last step of a move: seeing that the group went on from where it was put.
+
+use serde::Serialize;
+
+use crate::model::error::Result;
+use crate::model::ids::Share;
+use crate::model::impact::{Move, ShareImpact};
+use crate::model::names::GroupName;
+use crate::model::status::{GroupStatus, ShareStatus};
+use crate::store::{ObservedShare, Store};
+
+/// Whether a group has gone on from where its latest move put it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It has never been moved.
+    NeverMoved,
+    /// Every share with work has.
+    Resumed,
+    /// Some shares have work, and no commit since the move.
+    NotResumed,
+    /// Some shares went on from elsewhere.
+    Overwritten,
+}
+
+/// A group at one moment, judged against its latest move.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Observation {
+    /// The worst verdict of any share.
+    pub verdict: Verdict,
+    /// The shares that have that verdict.
+    pub shares: Vec<Share>,
+    /// The move.
+    pub latest_move: Option<Move>,
+    /// How the group stands.
+    pub status: GroupStatus,
+}
+
+pub(crate) async fn observe(store: &Store, name: &GroupName) -> Result<Observation> {
+    let observed = store.observe(name).await?;
+    let latest_move = store.history(name, Some(observed.era), 1).await?.pop();
+    let status = observed.status;
+    let is_external = status.config.external.is_some();
+    let verdicts: Vec<_> = (latest_move.iter().flat_map(|record| &record.impact.shares))
+        .zip(observed.shares.iter().zip(&status.shares))
+        .map(|(moved, (since, now))| (moved.share, judge(moved, since, now, is_external)))
+        .collect();
+    let verdict = verdicts.iter().map(|&(_, verdict)| verdict).max().unwrap_or(Verdict::NeverMoved);
+    let shares = verdicts.iter().filter(|share| share.1 == verdict).map(|share| share.0).collect();
+    Ok(Observation { verdict, shares, latest_move, status })
+}
+
+fn judge(moved: &ShareImpact, since: &ObservedShare, now: &ShareStatus, is_external: bool) -> Verdict {
+    match since.first_position {
+        _ if since.passed_over > 0 => Verdict::Overwritten,
+        // Samples are all there is. A reader that kept its old position writes that, or a later one.
+        Some(first) if is_external && (first < moved.to || (moved.to < moved.from && first >= moved.from)) => {
+            Verdict::Overwritten
+        }
+        None if now.unread > 0 && now.halted_at.is_none() => Verdict::NotResumed,
+        _ => Verdict::Resumed,
+    }
+}

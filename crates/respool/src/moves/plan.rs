@@ -1,0 +1,159 @@
+//! A previewed move, and its form as a file.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::apply::Apply;
+use super::assess::{Assessment, assess};
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{Mark, MoveId};
+use crate::model::names::GroupName;
+use crate::model::planner::{Facts, Request};
+use crate::model::preview::Preview;
+use crate::store::Store;
+
+const FILE_FORMAT: u32 = 1;
+
+/// What ties a plan to the group as it was previewed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Binding {
+    pub(super) group_id: i32,
+    pub(super) era: MoveId,
+    pub(super) mark: Mark,
+    pub(super) request: Request,
+    /// The target in words, and what was noticed in finding it.
+    pub(super) target: String,
+    pub(super) notes: Vec<String>,
+}
+
+/// A previewed move. It has changed nothing; printing it shows what applying it would do.
+///
+/// It is bound to its preview: applying it is refused if another move came between, if its target
+/// has expired, or if it would now skip more than it said.
+#[derive(Debug)]
+#[must_use = "a plan changes nothing until it is applied"]
+pub struct Plan {
+    pub(super) store: Store,
+    pub(super) name: GroupName,
+    pub(super) binding: Binding,
+    preview: Preview,
+    refusal: Option<Error>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    respool_plan: u32,
+    preview: Preview,
+    binding: Binding,
+    /// Of the rest, so that what was reviewed is what is applied. It guards against slips only.
+    checksum: String,
+}
+
+impl Plan {
+    pub(super) async fn new(store: Store, name: GroupName, binding: Binding, facts: &Facts) -> Result<Self> {
+        let assessment = assess(&store, &name, facts, &binding.request).await?;
+        let preview = Preview {
+            database: store.label(),
+            stream: name.stream.to_string(),
+            group: name.group.to_string(),
+            kind: binding.request.kind,
+            target: binding.target.clone(),
+            time: facts.status.time,
+            changes_anything: assessment.changes_anything,
+            replay_time: assessment.replay_time(facts),
+            members: facts.status.members.clone(),
+            notes: [binding.notes.clone(), assessment.notes(facts, &binding.request)].concat(),
+            impact: assessment.impact,
+        };
+        Ok(Self { store, name, binding, preview, refusal: assessment.refusal })
+    }
+
+    /// What it would do.
+    pub fn preview(&self) -> &Preview {
+        &self.preview
+    }
+
+    /// The safety rule by which applying it would be refused, if there is one.
+    pub fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
+    }
+
+    /// Stops the group, moves it, reads the move back and resumes it.
+    pub fn apply(self) -> Apply {
+        Apply::new(self)
+    }
+
+    /// The plan as JSON, to be reviewed and later given to
+    /// [`Client::load_plan`](crate::Client::load_plan). It holds no password.
+    pub fn save(&self) -> String {
+        let (preview, binding) = (self.preview.clone(), self.binding.clone());
+        let checksum = checksum(&serde_json::json!([preview, binding]));
+        format!("{:#}\n", serde_json::json!(File { respool_plan: FILE_FORMAT, preview, binding, checksum }))
+    }
+
+    pub(crate) async fn load(store: Store, saved: &str) -> Result<Self> {
+        let File { preview, binding, .. } = read_file(saved)?;
+        let name = GroupName { stream: preview.stream.as_str().into(), group: preview.group.as_str().into() };
+        let promised = Self { store, name, binding, preview, refusal: None };
+        let (facts, _) = promised.reassess().await?;
+        Self::new(promised.store, promised.name, promised.binding, &facts).await
+    }
+
+    /// Plans again from the positions as they stand, and fails unless the preview still holds.
+    pub(super) async fn reassess(&self) -> Result<(Facts, Assessment)> {
+        let Self { store, name, binding, .. } = self;
+        let stale = |cause: String| Error::new(Code::PlanStale, cause, "Plan the move again.");
+        let facts = store.capture(name, binding.request.undoes).await?;
+        let has_lost_commits = match store.verify_mark(binding.mark).await {
+            Err(error) if error.code() == Code::Forked => true,
+            verified => verified.map(|()| false)?,
+        };
+        if has_lost_commits
+            || facts.group_id != binding.group_id
+            || facts.shares.len() != binding.request.targets.len()
+            || binding.request.targets.iter().any(|&target| target > Some(facts.status.head))
+        {
+            return Err(stale(format!("{name} is not the one for which this plan was made")));
+        }
+        if facts.era != binding.era {
+            return Err(stale(format!("{name} has been moved since the preview, by move {}", facts.era)));
+        }
+        let assessment = assess(store, name, &facts, &binding.request).await?;
+        let (now, promised) = (assessment.impact.skip, self.preview.impact.skip);
+        if now > promised {
+            return Err(stale(format!("the move would now skip {now} messages, not {promised}")));
+        }
+        Ok((facts, assessment))
+    }
+}
+
+fn read_file(saved: &str) -> Result<File> {
+    let invalid = |cause: String| Error::new(Code::InvalidPlan, cause, "Plan the move and save it again.");
+    let unreadable = |error| invalid(format!("this is not a saved plan: {error}"));
+    let json: serde_json::Value =
+        serde_json::from_str(saved.trim_start_matches('\u{feff}')).map_err(unreadable)?;
+    if let Some(format) = json["respool_plan"].as_u64().filter(|&n| n != u64::from(FILE_FORMAT)) {
+        return Err(invalid(format!("the plan has format {format}, which this version does not read")));
+    }
+    let file = File::deserialize(&json).map_err(unreadable)?;
+    if file.checksum != checksum(&serde_json::json!([json["preview"], json["binding"]])) {
+        return Err(invalid("the plan has been edited since it was saved".to_owned()));
+    }
+    Ok(file)
+}
+
+/// The same however the JSON is spaced and its fields are ordered.
+fn checksum(json: &serde_json::Value) -> String {
+    let mut json = json.clone();
+    json.sort_all_objects();
+    hex::encode(Sha256::digest(json.to_string()))
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.preview.fmt(f)
+    }
+}

@@ -1,0 +1,108 @@
+//! From what an operator asks for to a plan.
+
+use futures_util::future::BoxFuture;
+
+use super::plan::{Binding, Plan};
+use super::target::{self, Target};
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::Share;
+use crate::model::impact::MoveKind;
+use crate::model::names::GroupName;
+use crate::model::planner::{Deliveries, EffectsChoice, Request};
+use crate::model::stream_config::StreamKind;
+use crate::model::text::storable;
+use crate::store::Store;
+
+const MAX_REASON_BYTES: usize = 4096;
+
+/// A move about to be planned. Await it for the [`Plan`]; that changes nothing.
+#[derive(Debug)]
+#[must_use = "nothing is planned until this is awaited"]
+pub struct Propose {
+    store: Store,
+    name: GroupName,
+    target: Target,
+    shares: Option<Vec<Share>>,
+    request: Request,
+}
+
+impl Propose {
+    pub(crate) fn new(store: Store, name: GroupName, kind: MoveKind, target: Target) -> Self {
+        let request = Request {
+            kind,
+            targets: Vec::new(),
+            effects: None,
+            deliveries: Deliveries::default(),
+            undoes: None,
+            reason: None,
+        };
+        Self { store, name, target, shares: None, request }
+    }
+
+    /// Moves only these shares.
+    pub fn shares(mut self, shares: impl IntoIterator<Item = Share>) -> Self {
+        self.shares = Some(shares.into_iter().collect());
+        self
+    }
+
+    /// Turns effects off for exactly the messages that the group has handled before. Only for a
+    /// group with [one-way effects](crate::Effects::OneWay).
+    pub fn suppress_effects(mut self) -> Self {
+        self.request.effects = Some(EffectsChoice::Suppress);
+        self
+    }
+
+    /// Lets a group with one-way effects repeat them.
+    pub fn allow_effects(mut self) -> Self {
+        self.request.effects = Some(EffectsChoice::Allow);
+        self
+    }
+
+    /// What becomes of waiting, retrying and dead messages in a rewound span.
+    pub fn deliveries(mut self, deliveries: Deliveries) -> Self {
+        self.request.deliveries = deliveries;
+        self
+    }
+
+    /// Why, for the record. It is cut to 4 KiB.
+    pub fn reason(mut self, reason: &str) -> Self {
+        self.request.reason = Some(storable(reason, MAX_REASON_BYTES));
+        self
+    }
+
+    async fn plan(self) -> Result<Plan> {
+        let Self { store, name, target, shares, mut request } = self;
+        if request.kind != MoveKind::Skip
+            && store.find_stream(&name.stream).await?.config.kind == StreamKind::Queue
+        {
+            return Err(Error::new(
+                Code::QueueCannotRewind,
+                format!("\"{}\" is a queue, so what it has settled is gone", name.stream),
+                "Produce the work again from its source, or accept its absence. \
+                 The only move on a queue is `skip`.",
+            ));
+        }
+        let (facts, found) = target::find(&store, &name, request.kind, target, shares.as_deref()).await?;
+        request.targets = found.ids;
+        request.undoes = found.undoes;
+        let binding = Binding {
+            group_id: facts.group_id,
+            era: facts.era,
+            mark: facts.mark,
+            request,
+            target: found.description,
+            notes: found.notes,
+        };
+        Plan::new(store, name, binding, &facts).await
+    }
+}
+
+impl IntoFuture for Propose {
+    type Output = Result<Plan>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.plan())
+    }
+}

@@ -1,0 +1,210 @@
+//! Finding the id to which each share moves. This is all that sets the kinds of move apart.
+
+use jiff::Timestamp;
+
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{MessageId, MoveId, Share};
+use crate::model::impact::{Move, MoveKind};
+use crate::model::names::GroupName;
+use crate::model::planner::Facts;
+use crate::model::position::Position;
+use crate::store::Store;
+
+/// Gaps and a start lie between planned moves, but never many in a row.
+const MOVES_TO_SEARCH: u32 = 1000;
+
+#[derive(Debug)]
+pub(crate) enum Target {
+    Position(Position),
+    EachShare(Vec<(Share, MessageId)>),
+    /// Where the group stood before that move, or before the latest.
+    Before(Option<MoveId>),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Found {
+    /// One for each share; `None` leaves it alone.
+    pub(super) ids: Vec<Option<MessageId>>,
+    pub(super) undoes: Option<MoveId>,
+    pub(super) description: String,
+    pub(super) notes: Vec<String>,
+}
+
+/// Captures the group's place, and finds the target from there.
+pub(super) async fn find(
+    store: &Store,
+    name: &GroupName,
+    kind: MoveKind,
+    target: Target,
+    only: Option<&[Share]>,
+) -> Result<(Facts, Found)> {
+    let undone = match target {
+        Target::Before(id) => Some(move_to_undo(store, name, id).await?),
+        _ => None,
+    };
+    let undoes = undone.as_ref().map(|undone| undone.id);
+    let facts = store.capture(name, undoes).await?;
+    only.into_iter().flatten().try_for_each(|&share| check_share(&facts, share))?;
+    let is_chosen = |n: usize| only.is_none_or(|only| only.iter().any(|share| share.index() == n));
+    let positions: Vec<_> = (facts.shares.iter().enumerate())
+        .map(|(n, share)| is_chosen(n).then_some(share.position))
+        .collect();
+
+    let mut found = Found { undoes, ..Found::default() };
+    match (target, undone) {
+        (Target::Position(position), _) => {
+            let finder = Finder { store, name, kind, facts: &facts, positions: &positions };
+            found.ids = finder.ids(position, &mut found.notes).await?;
+            found.description = position.to_string();
+        }
+        (Target::EachShare(given), _) => {
+            found.ids = each_share(&facts, given)?;
+            found.description = "the given positions".to_owned();
+        }
+        (Target::Before(_), undone) => {
+            for undone in undone.iter() {
+                found.ids = each_share(&facts, undone.impact.shares.iter().map(|s| (s.share, s.from)))?;
+                found.description = format!("its place before move {} ({})", undone.id, undone.kind);
+                if undone.id != facts.era {
+                    found.notes.push(format!("Move {} is later, and is overridden too.", facts.era));
+                }
+            }
+        }
+    }
+    found.ids.iter_mut().zip(&positions).for_each(|(id, chosen)| *id = chosen.and(*id));
+    check_single_position(&facts, &found.ids)?;
+    Ok((facts, found))
+}
+
+async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Result<Move> {
+    let moves = store.history(name, id, if id.is_some() { 1 } else { MOVES_TO_SEARCH }).await?;
+    let mut planned = moves.into_iter().filter(|found| found.kind.was_planned());
+    planned.find(|found| id.is_none_or(|id| id == found.id)).ok_or_else(|| {
+        let which = id.map(|id| format!(" {id}")).unwrap_or_default();
+        let next_step = "See `respool history`. A start or a gap cannot be undone.";
+        Error::new(Code::UnknownMove, format!("{name} has no move{which} to undo"), next_step)
+    })
+}
+
+fn check_share(facts: &Facts, share: Share) -> Result<()> {
+    if share.index() < facts.shares.len() {
+        return Ok(());
+    }
+    let next_step = format!("Choose from 0 to {}.", facts.shares.len() - 1);
+    Err(Error::new(Code::InvalidPosition, format!("the stream has no share {share}"), next_step))
+}
+
+fn each_share(
+    facts: &Facts,
+    given: impl IntoIterator<Item = (Share, MessageId)>,
+) -> Result<Vec<Option<MessageId>>> {
+    let head = facts.status.head;
+    let mut ids = vec![None; facts.shares.len()];
+    for (share, id) in given {
+        check_share(facts, share)?;
+        if ids[share.index()].replace(id).is_some() {
+            let cause = format!("share {share} is given twice");
+            return Err(Error::new(Code::InvalidPosition, cause, "Give each share once."));
+        }
+        if id.get() == 0 || id > head {
+            let cause = format!("share {share} is given the id {id}, which the stream does not have");
+            return Err(Error::new(Code::InvalidPosition, cause, format!("Choose from 1 to {head}.")));
+        }
+    }
+    Ok(ids)
+}
+
+fn has_single_position(facts: &Facts) -> bool {
+    facts.status.config.external.as_ref().is_some_and(|table| table.share_column.is_none())
+}
+
+fn check_single_position(facts: &Facts, ids: &[Option<MessageId>]) -> Result<()> {
+    if !has_single_position(facts) || ids.windows(2).all(|pair| pair[0] == pair[1]) {
+        return Ok(());
+    }
+    let cause = "the group's table holds one position for all shares";
+    Err(Error::new(Code::InvalidPosition, cause, "Move all shares to the same id."))
+}
+
+struct Finder<'a> {
+    store: &'a Store,
+    name: &'a GroupName,
+    kind: MoveKind,
+    facts: &'a Facts,
+    /// Those of the shares that are to move.
+    positions: &'a [Option<MessageId>],
+}
+
+impl Finder<'_> {
+    async fn ids(&self, position: Position, notes: &mut Vec<String>) -> Result<Vec<Option<MessageId>>> {
+        let (store, stream) = (self.store, &self.name.stream);
+        let id = match position {
+            Position::Earliest => self.facts.floor,
+            Position::Head => self.facts.status.head,
+            Position::Id(id) => store.locate_id(stream, id).await?,
+            Position::AtTime(time) if time > self.facts.status.time => {
+                if self.kind == MoveKind::Rewind {
+                    notes.push(format!("{time} is in the future, so there is nothing to rewind."));
+                    return Ok(vec![None; self.positions.len()]);
+                }
+                notes.push(format!("{time} is in the future, so the target is the head."));
+                self.facts.status.head
+            }
+            Position::AtTime(time) => {
+                let id = store.locate_time(stream, time).await?;
+                notes.extend(self.as_of_hint(time, id).await?);
+                id
+            }
+            Position::AsOf(time) => return self.as_of(time).await,
+            Position::Back(count) => return self.by_distance(count, -1, Ord::min).await,
+            Position::Forward(count) => return self.by_distance(count, 1, Ord::max).await,
+        };
+        // The stream may have grown since the capture.
+        Ok(vec![Some(id.min(self.facts.status.head)); self.positions.len()])
+    }
+
+    async fn as_of(&self, time: Timestamp) -> Result<Vec<Option<MessageId>>> {
+        let mut ids = self.store.lowest_since(self.name, time).await?;
+        if has_single_position(self.facts) {
+            let lowest = ids.iter().flatten().min().copied();
+            ids.fill(lowest);
+        }
+        // A share that has handled nothing since may do so before the stop.
+        let or_position = |(id, position): (Option<_>, &Option<_>)| match self.kind {
+            MoveKind::Skip => id,
+            _ => id.into_iter().chain(*position).min(),
+        };
+        Ok(ids.into_iter().zip(self.positions).map(or_position).collect())
+    }
+
+    async fn as_of_hint(&self, time: Timestamp, id: MessageId) -> Result<Option<String>> {
+        if self.kind == MoveKind::Skip {
+            return Ok(None);
+        }
+        let lowest = self.store.lowest_since(self.name, time).await?;
+        let chosen = lowest.into_iter().zip(self.positions).filter_map(|(id, chosen)| chosen.and(id));
+        Ok(chosen.min().filter(|&lowest| lowest < id).map(|lowest| {
+            format!(
+                "The group has handled older messages since then, from id {lowest}. \
+                 To repeat those too, use as-of:{time}."
+            )
+        }))
+    }
+
+    /// `clamp` keeps a share that lies on the far side of the id from going the wrong way.
+    async fn by_distance(
+        &self,
+        count: u64,
+        direction: i64,
+        clamp: fn(MessageId, MessageId) -> MessageId,
+    ) -> Result<Vec<Option<MessageId>>> {
+        if count == 0 || self.positions.iter().all(Option::is_none) {
+            return Ok(self.positions.to_vec());
+        }
+        let distance = i64::try_from(count).unwrap_or(i64::MAX) * direction;
+        let id = self.store.locate_by_distance(&self.name.stream, self.positions, distance).await?;
+        let id = id.min(self.facts.status.head);
+        Ok(self.positions.iter().map(|position| position.map(|from| clamp(from, id))).collect())
+    }
+}

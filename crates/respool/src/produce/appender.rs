@@ -1,0 +1,154 @@
+//! Appending to one stream, through changed settings, duplicates and lost connections.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Receipt;
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{MessageId, Share, unique_token};
+use crate::model::packed::{Entry, Packed};
+use crate::model::stream_config::{StreamConfig, StreamKind};
+use crate::runtime::{FOREVER, lock, patiently};
+use crate::store::{Append, AppendError, Appended, Store, StoredStream};
+
+/// How long after sending an append its fate can be asked. The database remembers twice as long.
+const SETTLE_WITHIN: Duration = Duration::from_secs(60);
+/// How often an append that surely did not happen is sent again.
+const RESENDS: u32 = 3;
+
+#[derive(Debug)]
+pub(super) struct Appender {
+    store: Store,
+    stream: Arc<str>,
+    settings: Mutex<Arc<StoredStream>>,
+    /// Picks the share for messages with no key.
+    turn: AtomicUsize,
+}
+
+impl Appender {
+    pub(super) async fn open(store: Store, stream: Arc<str>) -> Result<Self> {
+        let settings = Mutex::new(Arc::new(store.find_stream(&stream).await?));
+        // Short-lived producers would otherwise all begin with share 0.
+        let turn = AtomicUsize::new(unique_token() as u16 as usize);
+        Ok(Self { store, stream, settings, turn })
+    }
+
+    /// Appends all `parts` in one commit, and returns a receipt for each.
+    pub(super) async fn append(&self, parts: &[&Packed]) -> Result<Vec<Receipt>> {
+        let mut receipts = vec![Receipt::default(); parts.len()];
+        let mut entries: Vec<(usize, Entry<'_>)> = (parts.iter().enumerate())
+            .flat_map(|(part, packed)| packed.entries().map(move |entry| (part, entry)))
+            .collect();
+        let total = entries.len();
+        if total == 0 {
+            return Ok(receipts);
+        }
+
+        let mut resends = 0;
+        let first_id = loop {
+            let settings = self.settings_that_admit(parts).await?;
+            match self.send(&settings, &entries, total - entries.len()).await {
+                Ok(Some(Appended::From(first_id))) => break first_id,
+                Ok(Some(Appended::Duplicates(places))) => {
+                    let mut place = 0..;
+                    entries.retain(|&(part, _)| {
+                        let is_duplicate = place.next().is_some_and(|n| places.binary_search(&n).is_ok());
+                        receipts[part].duplicates += u64::from(is_duplicate);
+                        !is_duplicate
+                    });
+                }
+                Ok(None) if resends < RESENDS => resends += 1,
+                Ok(None) => {
+                    let cause = "the batch was interrupted every time, and is not stored";
+                    return Err(Error::new(Code::Unavailable, cause, "Try again."));
+                }
+                Err(error) if error.code() == Code::StreamChanged && resends < RESENDS => {
+                    resends += 1;
+                    self.refresh().await?;
+                }
+                Err(error) => return Err(error),
+            }
+        };
+
+        for (id, &(part, _)) in (first_id.get()..).zip(&entries) {
+            receipts[part].produced += 1;
+            receipts[part].first_id.get_or_insert(MessageId::new(id));
+        }
+        Ok(receipts)
+    }
+
+    async fn settings_that_admit(&self, parts: &[&Packed]) -> Result<Arc<StoredStream>> {
+        let admitting = |settings: Arc<StoredStream>| {
+            let limit = settings.config.max_message_bytes;
+            parts.iter().try_for_each(|part| part.check_payloads(limit)).map(|()| settings)
+        };
+        let known = Arc::clone(&lock(&self.settings));
+        match admitting(known) {
+            Ok(settings) => Ok(settings),
+            // The limit may have been raised.
+            Err(_) => admitting(self.refresh().await?),
+        }
+    }
+
+    async fn refresh(&self) -> Result<Arc<StoredStream>> {
+        let settings = Arc::new(self.store.find_stream(&self.stream).await?);
+        *lock(&self.settings) = Arc::clone(&settings);
+        Ok(settings)
+    }
+
+    /// One attempt. `None`: it was interrupted, and surely did not happen.
+    async fn send(
+        &self,
+        settings: &StoredStream,
+        entries: &[(usize, Entry<'_>)],
+        dropped: usize,
+    ) -> Result<Option<Appended>> {
+        let keys: Vec<_> = entries.iter().map(|(_, entry)| entry.idempotency_key()).collect();
+        let append = Append {
+            stream: &self.stream,
+            settings,
+            request: unique_token(),
+            messages: &self.assign_shares(&settings.config, entries),
+            idempotency_keys: &keys,
+            dropped,
+        };
+        let sent = tokio::time::Instant::now();
+        let lost = match self.store.append(&append).await {
+            Ok(appended) => return Ok(Some(appended)),
+            Err(AppendError { error, may_have_committed: false }) => return Err(error),
+            Err(AppendError { error, .. }) => error,
+        };
+
+        let settle = patiently(FOREVER, || self.store.settle_append(&self.stream, append.request));
+        match timeout(SETTLE_WITHIN.saturating_sub(sent.elapsed()), settle).await {
+            Ok(Ok(None)) if !lost.is_transient() => Err(lost),
+            Ok(Ok(first_id)) => Ok(first_id.map(Appended::From)),
+            _ => Err(Error::new(
+                Code::OutcomeUnknown,
+                format!("the batch may or may not be stored: {}", lost.cause()),
+                "Produce it again; with idempotency keys, a repeat is dropped.",
+            )),
+        }
+    }
+
+    fn assign_shares<'a>(
+        &self,
+        config: &StreamConfig,
+        entries: &[(usize, Entry<'a>)],
+    ) -> Vec<(Share, &'a [u8])> {
+        // A queue's members compete for work, so even one batch is spread over all of them.
+        let stride = usize::from(config.kind == StreamKind::Queue);
+        let turn = self.turn.fetch_add((stride * entries.len()).max(1), Ordering::Relaxed);
+        (entries.iter().enumerate())
+            .map(|(n, (_, entry))| {
+                let in_turn = turn.wrapping_add(n * stride) % usize::from(config.shares);
+                let by_key = entry.key_hash.map(|hash| hash.share(config.shares));
+                (by_key.unwrap_or(Share::new(in_turn as u16)), entry.record)
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! Lets concurrent produces to one stream share a commit.
+//!
+//! Nothing waits for a timer: a batch is whatever arrived while the last one was on its way.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Receipt;
+use super::appender::Appender;
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::packed::Packed;
+use crate::runtime::lock;
+use crate::store::Store;
+
+const MAX_MESSAGES: usize = 4096;
+const MAX_BYTES: usize = 4 << 20;
+
+type Request = (Packed, oneshot::Sender<Result<Receipt>>);
+
+/// A client's producers, one for each stream that it has produced to.
+#[derive(Debug)]
+pub(crate) struct Producers {
+    store: Store,
+    by_stream: Mutex<HashMap<Arc<str>, Arc<Producer>>>,
+}
+
+impl Producers {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, by_stream: Mutex::default() }
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) async fn of(&self, stream: &Arc<str>) -> Result<Arc<Producer>> {
+        if let Some(producer) = lock(&self.by_stream).get(stream) {
+            return Ok(Arc::clone(producer));
+        }
+        // Looked up first, so that unknown names take no room here.
+        let appender = Appender::open(self.store.clone(), Arc::clone(stream)).await?;
+        let mut by_stream = lock(&self.by_stream);
+        let producer = by_stream.entry(Arc::clone(stream)).or_insert_with(|| Producer::start(appender));
+        Ok(Arc::clone(producer))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Producer {
+    appender: Arc<Appender>,
+    requests: mpsc::Sender<Request>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Producer {
+    fn start(appender: Appender) -> Arc<Self> {
+        let appender = Arc::new(appender);
+        let (requests, queue) = mpsc::channel(MAX_MESSAGES);
+        let task = tokio::spawn(serve(Arc::clone(&appender), queue));
+        Arc::new(Self { appender, requests, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// Appends in a commit of its own.
+    pub(super) async fn append(&self, packed: &Packed) -> Result<Receipt> {
+        Ok(self.appender.append(&[packed]).await?.pop().unwrap_or_default())
+    }
+
+    /// Appends in a commit shared with other callers.
+    pub(super) async fn enqueue(&self, packed: Packed) -> Result<Receipt> {
+        let (answer, receipt) = oneshot::channel();
+        // If the task is gone the answer is dropped, which the next line reports.
+        self.requests.send((packed, answer)).await.ok();
+        receipt.await.unwrap_or_else(|_| {
+            Err(Error::new(
+                Code::OutcomeUnknown,
+                "the runtime on which this client produces has shut down",
+                "Use a client only within one tokio runtime.",
+            ))
+        })
+    }
+}
+
+async fn serve(appender: Arc<Appender>, mut queue: mpsc::Receiver<Request>) {
+    while let Some(first) = queue.recv().await {
+        let mut bytes = first.0.bytes().len();
+        let mut batch = vec![first];
+        while batch.len() < MAX_MESSAGES
+            && bytes < MAX_BYTES
+            && let Ok(next) = queue.try_recv()
+        {
+            bytes += next.0.bytes().len();
+            batch.push(next);
+        }
+
+        let parts: Vec<_> = batch.iter().map(|(packed, _)| packed).collect();
+        let receipts = appender.append(&parts).await;
+        for (n, (packed, answer)) in batch.into_iter().enumerate() {
+            let receipt = match &receipts {
+                Ok(receipts) => Ok(receipts[n]),
+                // One caller's oversized message must not fail the others'.
+                Err(error) if error.code() == Code::TooLarge => {
+                    appender.append(&[&packed]).await.map(|receipts| receipts[0])
+                }
+                Err(error) => Err(error.clone()),
+            };
+            answer.send(receipt).ok();
+        }
+    }
+}

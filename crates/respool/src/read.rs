@@ -1,0 +1,143 @@
+//! Reading without a group: no lease, no stored position, and no hold on retention.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::MessageId;
+use crate::model::message::{Envelope, Message};
+use crate::model::payload::Decode;
+use crate::model::position::Position;
+use crate::runtime::{Feed, Pulse};
+use crate::store::{Bounds, Store};
+
+/// A read about to begin. Await it for the [`Reader`].
+#[derive(Debug)]
+#[must_use = "nothing is read until this is awaited"]
+pub struct Read<T> {
+    store: Store,
+    pulse: Pulse,
+    stream: Arc<str>,
+    from: Position,
+    until: Option<Position>,
+    follow: bool,
+    payload: PhantomData<fn() -> T>,
+}
+
+impl<T> Read<T> {
+    pub(crate) fn new(store: Store, pulse: Pulse, stream: Arc<str>, from: Position) -> Self {
+        Self { store, pulse, stream, from, until: None, follow: false, payload: PhantomData }
+    }
+
+    /// Ends just before the message that `position` names.
+    pub fn until(self, position: Position) -> Self {
+        Self { until: Some(position), ..self }
+    }
+
+    /// Waits for new messages. Otherwise the read ends at the head as it stood when it began.
+    pub fn follow(self) -> Self {
+        Self { follow: true, ..self }
+    }
+
+    async fn open(self) -> Result<Reader<T>> {
+        let bounds = self.store.bounds(&self.stream).await?;
+        let from = locate(&self.store, &self.stream, &bounds, self.from).await?;
+        let (until_id, until_time) = match self.until {
+            None => (None, None),
+            // Either may lie ahead of the stream, so they are compared, not looked up.
+            Some(Position::Id(id)) => (Some(id), None),
+            Some(Position::AtTime(time)) => (None, Some(time)),
+            Some(other) => (Some(locate(&self.store, &self.stream, &bounds, other).await?), None),
+        };
+        let until_id = until_id.into_iter().chain((!self.follow).then_some(bounds.head)).min();
+
+        let cursors = bounds.readable_from.iter().map(|&lowest| Some(from.max(lowest))).collect();
+        let wake_ups = self.follow.then(|| self.pulse.subscribe(bounds.mark.stream_id));
+        Ok(Reader {
+            feed: Some(Feed::start(self.store, self.stream, bounds.mark, cursors, wake_ups)),
+            buffered: Vec::new().into_iter(),
+            until_id,
+            until_time,
+            _pulse: self.pulse,
+            payload: PhantomData,
+        })
+    }
+}
+
+impl<T: 'static> IntoFuture for Read<T> {
+    type Output = Result<Reader<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.open())
+    }
+}
+
+/// The id for a position that has no group to be relative to.
+pub(crate) async fn locate(
+    store: &Store,
+    stream: &str,
+    bounds: &Bounds,
+    position: Position,
+) -> Result<MessageId> {
+    match position {
+        Position::Earliest => Ok(bounds.floor),
+        Position::Head => Ok(bounds.head),
+        Position::Id(id) => store.locate_id(stream, id).await,
+        Position::AtTime(time) => store.locate_time(stream, time).await,
+        Position::Back(count) => {
+            let id = bounds.head.get().saturating_sub(count).max(1);
+            store.locate_id(stream, MessageId::new(id)).await
+        }
+        Position::AsOf(_) | Position::Forward(_) => Err(Error::new(
+            Code::InvalidPosition,
+            format!("{position} is relative to what an existing group has read"),
+            "Write earliest, head, id:101, back:500 or a time.",
+        )),
+    }
+}
+
+/// A stream's messages in id order. It reads a few megabytes ahead, and reconnects by itself.
+#[derive(Debug)]
+pub struct Reader<T> {
+    /// `None` once the last page is buffered.
+    feed: Option<Feed>,
+    buffered: std::vec::IntoIter<Envelope>,
+    until_id: Option<MessageId>,
+    until_time: Option<Timestamp>,
+    _pulse: Pulse,
+    payload: PhantomData<fn() -> T>,
+}
+
+impl<T: Decode> Reader<T> {
+    /// The next message, or `None` at the end. Cancel safe.
+    ///
+    /// After [`Code::Undecodable`] it goes on with the next message; any other error is the end.
+    pub async fn next(&mut self) -> Result<Option<Message<T>>> {
+        loop {
+            if let Some(envelope) = self.buffered.next() {
+                return envelope.open().map(Some);
+            }
+            let Some(feed) = &mut self.feed else { return Ok(None) };
+            let Some(mut page) = feed.next().await.transpose()? else { return Ok(None) };
+            let wanted = page.messages.partition_point(|message| {
+                self.until_id.is_none_or(|id| message.id < id)
+                    && self.until_time.is_none_or(|time| message.time < time)
+            });
+            if wanted < page.messages.len() || self.until_id.is_some_and(|id| id <= page.horizon) {
+                self.feed = None;
+            }
+            page.messages.truncate(wanted);
+            self.buffered = page.messages.into_iter();
+        }
+    }
+
+    /// How many messages [`next`](Self::next) can return without waiting.
+    pub fn buffered(&self) -> usize {
+        self.buffered.len()
+    }
+}

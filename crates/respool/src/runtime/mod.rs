@@ -1,0 +1,16 @@
+//! What readers and members of one client share: its wake-ups, and how they fetch and retry.
+
+mod feed;
+mod patience;
+mod pulse;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use feed::{Feed, Page};
+pub(crate) use patience::{FOREVER, patiently};
+pub(crate) use pulse::{Pulse, Seat, Standing};
+
+/// No critical section of ours can be left half done, so a poisoned lock is as good as any.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

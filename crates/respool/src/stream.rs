@@ -1,0 +1,146 @@
+//! The handle on a stream.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::client::Client;
+use crate::group::Group;
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::names::{GroupName, check_name};
+use crate::model::packed::Draft;
+use crate::model::payload::Encode;
+use crate::model::position::Position;
+use crate::model::status::{Registered, StreamStatus};
+use crate::model::stream_config::StreamConfig;
+use crate::produce::{Produce, ProduceBatch};
+use crate::read::Read;
+use crate::settings;
+
+/// A named, ordered log of messages with payloads of type `T`. Making or cloning the handle
+/// touches no database.
+pub struct Stream<T> {
+    client: Client,
+    name: Arc<str>,
+    payload: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Stream<T> {
+    pub(crate) fn new(client: Client, name: &str) -> Self {
+        Self { client, name: name.into(), payload: PhantomData }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Creates the stream unless it exists, and the schema unless that does. Call it at every
+    /// start.
+    ///
+    /// Another share count or kind is an error. For all else the stored value wins, with a
+    /// warning, so that an operator's change never stops a service from starting.
+    pub async fn register(&self, config: StreamConfig) -> Result<Registered<StreamConfig>> {
+        check_name("stream", &self.name)?;
+        config.check()?;
+        let store = self.client.store();
+        store.install_if_missing().await?;
+        let mut registered = store.register_stream(&self.name, &config).await?;
+        self.check_shape(&registered.config, &config)?;
+        settings::note_differences(&mut registered, &config, &self.name);
+        Ok(registered)
+    }
+
+    /// Its stored settings.
+    pub async fn config(&self) -> Result<StreamConfig> {
+        Ok(self.client.store().find_stream(&self.name).await?.config)
+    }
+
+    /// Stores what `change` changes in the settings, and returns them all.
+    pub async fn configure(
+        &self,
+        change: impl FnOnce(StreamConfig) -> StreamConfig,
+    ) -> Result<StreamConfig> {
+        let old = self.config().await?;
+        let new = change(old.clone());
+        new.check()?;
+        self.check_shape(&old, &new)?;
+        self.client.store().configure_stream(&self.name, settings::changes(&old, &new).into()).await
+    }
+
+    fn check_shape(&self, stored: &StreamConfig, wanted: &StreamConfig) -> Result<()> {
+        if (stored.kind, stored.shares) == (wanted.kind, wanted.shares) {
+            return Ok(());
+        }
+        let shape = |config: &StreamConfig| {
+            format!("a {:?} of {} shares", config.kind, config.shares).to_lowercase()
+        };
+        Err(Error::new(
+            Code::StreamMismatch,
+            format!("stream \"{}\" is {}, not {}", self.name, shape(stored), shape(wanted)),
+            "Neither can change. Give the stored ones, or make a stream with another name.",
+        ))
+    }
+
+    /// How it stands now.
+    pub async fn status(&self) -> Result<StreamStatus> {
+        self.client.store().stream_status(&self.name).await
+    }
+
+    /// Deletes it for good, with its messages, groups, dead letters and record of moves.
+    /// Refused while any group has live members.
+    pub async fn delete(&self) -> Result<()> {
+        let store = self.client.store();
+        store.delete_stream(&self.name).await?;
+        // Upkeep returns whatever space this leaves.
+        while let Ok(1..) = store.drop_segments().await {}
+        Ok(())
+    }
+
+    /// Reads from `position` without a group.
+    pub fn read(&self, position: Position) -> Read<T> {
+        let client = &self.client;
+        Read::new(client.store().clone(), client.pulse().clone(), Arc::clone(&self.name), position)
+    }
+
+    /// The handle on its group `name`.
+    pub fn group(&self, name: &str) -> Group<T> {
+        Group::new(self.client.clone(), GroupName { stream: Arc::clone(&self.name), group: name.into() })
+    }
+
+    /// The names of its groups, in order.
+    pub async fn group_names(&self) -> Result<Vec<String>> {
+        self.client.store().group_names(&self.name).await
+    }
+}
+
+impl<T: Encode> Stream<T> {
+    /// Produces one message. Once the await returns `Ok`, it is durable.
+    pub fn produce<'a>(&'a self, payload: &'a T) -> Produce<'a, T> {
+        Produce::new(self.client.producers(), &self.name, payload)
+    }
+
+    /// Produces payloads (`&T`) or [`Draft`]s in one commit, in order: at most 128 MiB.
+    pub fn produce_batch<'d>(
+        &self,
+        messages: impl IntoIterator<Item: Into<Draft<'d, T>>>,
+    ) -> ProduceBatch<'_>
+    where
+        T: 'd,
+    {
+        ProduceBatch::new(self.client.producers(), &self.name, messages.into_iter().map(Into::into))
+    }
+}
+
+impl<T> Clone for Stream<T> {
+    fn clone(&self) -> Self {
+        Self { client: self.client.clone(), name: Arc::clone(&self.name), payload: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Stream<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.name).finish()
+    }
+}

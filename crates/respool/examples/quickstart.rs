@@ -1,3 +1,5 @@
+//! Produces an order, handles it, rewinds the group and handles it again.
+
 use respool::{Client, Delivery, GroupConfig, Position, StreamConfig};
 use serde::{Deserialize, Serialize};
 

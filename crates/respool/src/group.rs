@@ -59,7 +59,10 @@ impl<T> Group<T> {
             Err(error) => return Err(error),
         };
         if !registered.created && config.start.is_some() {
-            tracing::info!(group = self.name(), "the group exists and resumes; its start is not used");
+            tracing::info!(
+                group = self.name(),
+                "the group exists and resumes; its start is not used"
+            );
         }
         settings::note_differences(&mut registered, &config, self.name());
         Ok(registered)
@@ -76,7 +79,9 @@ impl<T> Group<T> {
                 ));
             }
             None | Some(Position::Earliest) => None,
-            Some(start) => Some(read::locate(store, stream, &store.bounds(stream).await?, start).await?),
+            Some(start) => {
+                Some(read::locate(store, stream, &store.bounds(stream).await?, start).await?)
+            }
         };
         store.register_group(&self.name, config, start).await
     }
@@ -97,7 +102,11 @@ impl<T> Group<T> {
         new.check()?;
         if new.start.is_some() || new.external != old.external {
             let cause = "a group's start and its table are fixed when it is made";
-            return Err(Error::new(Code::InvalidSetting, cause, "Move the group, or make another."));
+            return Err(Error::new(
+                Code::InvalidSetting,
+                cause,
+                "Move the group, or make another.",
+            ));
         }
         match settings::changes(&old, &new) {
             changes if changes.is_empty() => Ok(old),
@@ -223,7 +232,14 @@ impl<T: Decode> Group<T> {
         let pulse = self.client.pulse().clone();
         // The member keeps its client, and so the client's upkeep, alive.
         let keep_alive = Box::new(self.client.clone());
-        Consume::new(self.store().clone(), pulse, self.name.clone(), handler, batch_size, keep_alive)
+        Consume::new(
+            self.store().clone(),
+            pulse,
+            self.name.clone(),
+            handler,
+            batch_size,
+            keep_alive,
+        )
     }
 }
 

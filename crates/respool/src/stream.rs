@@ -106,7 +106,10 @@ impl<T> Stream<T> {
 
     /// The handle on its group `name`.
     pub fn group(&self, name: &str) -> Group<T> {
-        Group::new(self.client.clone(), GroupName { stream: Arc::clone(&self.name), group: name.into() })
+        Group::new(
+            self.client.clone(),
+            GroupName { stream: Arc::clone(&self.name), group: name.into() },
+        )
     }
 
     /// The names of its groups, in order.

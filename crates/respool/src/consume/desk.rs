@@ -86,7 +86,8 @@ impl Desk {
     pub(super) fn cursors(&mut self, share_count: u16) -> Vec<Option<MessageId>> {
         self.needs_new_feed = false;
         self.backlog.clear();
-        let cursor = |share| self.holdings.get(&share).filter(|h| !h.is_stalled).map(|h| h.ledger.cursor());
+        let cursor =
+            |share| self.holdings.get(&share).filter(|h| !h.is_stalled).map(|h| h.ledger.cursor());
         (0..share_count).map(Share::new).map(cursor).collect()
     }
 
@@ -147,7 +148,14 @@ impl Desk {
             Some(row) => job_for_row(row, self.ordering),
             None => {
                 let lane = LaneId::of(&envelope, false, self.ordering);
-                Job { envelope, lane, failures: 0, has_row: false, due: None, batch_limit: usize::MAX }
+                Job {
+                    envelope,
+                    lane,
+                    failures: 0,
+                    has_row: false,
+                    due: None,
+                    batch_limit: usize::MAX,
+                }
             }
         };
         holding.remember(&job);
@@ -167,7 +175,8 @@ impl Desk {
         let mut ledgers = BTreeMap::new();
         for job in jobs {
             let holding = self.holding(job);
-            let ledger = ledgers.entry(job.envelope.share).or_insert_with(|| holding.ledger.clone());
+            let ledger =
+                ledgers.entry(job.envelope.share).or_insert_with(|| holding.ledger.clone());
             ledger.ran(job.envelope.id);
             ledger.decide(job.envelope.id, holding.success(job));
         }
@@ -185,7 +194,10 @@ impl Desk {
     pub(super) fn bury(&mut self, mut job: Job, error: String) {
         let holding = holding_mut(&mut self.holdings, &job);
         holding.ledger.ran(job.envelope.id);
-        self.rows.add(DeliveryRow { errors: vec![error], ..holding.set_aside(&mut job, RowState::Dead) });
+        self.rows.add(DeliveryRow {
+            errors: vec![error],
+            ..holding.set_aside(&mut job, RowState::Dead)
+        });
         if self.ordering == Ordering::Strict {
             holding.halt_at(job.envelope.id);
             self.lanes.clear(job.lane);
@@ -208,7 +220,11 @@ impl Desk {
         let holding = holding_mut(&mut self.holdings, &job);
         holding.ledger.ran(job.envelope.id);
         let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
-        self.rows.add(DeliveryRow { errors, due_in_ms, ..holding.set_aside(&mut job, RowState::Retrying) });
+        self.rows.add(DeliveryRow {
+            errors,
+            due_in_ms,
+            ..holding.set_aside(&mut job, RowState::Retrying)
+        });
 
         let old_lane = job.lane;
         if self.ordering == Ordering::Key {

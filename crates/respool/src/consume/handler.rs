@@ -48,7 +48,9 @@ fn deliver<T: Decode>((envelope, flags): (Envelope, Flags)) -> Result<Delivery<T
     Ok(Delivery { message, flags })
 }
 
-fn started<'a>(call: Result<impl Future<Output = Outcome> + Send + 'a, Failure>) -> BoxFuture<'a, Outcome> {
+fn started<'a>(
+    call: Result<impl Future<Output = Outcome> + Send + 'a, Failure>,
+) -> BoxFuture<'a, Outcome> {
     call.map_or_else(|failure| ready(Err(failure)).boxed(), FutureExt::boxed)
 }
 

@@ -80,8 +80,8 @@ impl Holding {
     }
 
     pub(super) fn room_for(&self, id: MessageId) -> Room {
-        let is_full =
-            self.ledger.in_flight() >= self.limits.in_flight || self.pending_bytes >= self.limits.bytes;
+        let is_full = self.ledger.in_flight() >= self.limits.in_flight
+            || self.pending_bytes >= self.limits.bytes;
         if self.barrier.is_some_and(|barrier| id >= barrier)
             || self.open_rows >= MAX_OPEN_ROWS
             || self.row_bytes >= self.limits.bytes
@@ -94,7 +94,9 @@ impl Holding {
 
     pub(super) fn can_be_read_again(&self) -> bool {
         let most_rows = if self.limits.strict { 0 } else { MAX_OPEN_ROWS / 2 };
-        self.barrier.is_none() && self.open_rows <= most_rows && self.row_bytes <= self.limits.bytes / 2
+        self.barrier.is_none()
+            && self.open_rows <= most_rows
+            && self.row_bytes <= self.limits.bytes / 2
     }
 
     pub(super) fn wants_reload(&self) -> bool {

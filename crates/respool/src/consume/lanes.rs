@@ -83,7 +83,9 @@ impl Lanes {
         let result = change(lane);
         match lane.jobs.front() {
             _ if lane.running => {}
-            Some(Job { due: Some(due), envelope, .. }) => drop(self.asleep.insert((*due, envelope.id), id)),
+            Some(Job { due: Some(due), envelope, .. }) => {
+                drop(self.asleep.insert((*due, envelope.id), id))
+            }
             Some(first) => drop(self.ready.insert(first.envelope.id, id)),
             None => drop(self.lanes.remove(&id)),
         }
@@ -147,7 +149,8 @@ impl Lanes {
 
     /// Makes the lane ready that has been due for longest, and says whether there was one.
     pub(super) fn wake_one(&mut self, now: Instant) -> bool {
-        let Some((_, &id)) = self.asleep.first_key_value().filter(|((due, _), _)| *due <= now) else {
+        let Some((_, &id)) = self.asleep.first_key_value().filter(|((due, _), _)| *due <= now)
+        else {
             return false;
         };
         self.change(id, |lane| {

@@ -95,7 +95,18 @@ impl<'h> Member<'h> {
             started_at: Timestamp::now(),
         };
         let (outage, consumed, shutdown, went_idle) = Default::default();
-        Ok(Self { store, pulse, name, identity, handler, options, outage, consumed, shutdown, went_idle })
+        Ok(Self {
+            store,
+            pulse,
+            name,
+            identity,
+            handler,
+            options,
+            outage,
+            consumed,
+            shutdown,
+            went_idle,
+        })
     }
 
     pub(super) async fn run(&self, until: BoxFuture<'_, ()>) -> Result<Consumed> {
@@ -134,7 +145,9 @@ impl<'h> Member<'h> {
 
     /// How many more messages may succeed.
     pub(super) fn quota(&self) -> u64 {
-        self.options.max_messages.map_or(u64::MAX, |max| max.saturating_sub(lock(&self.consumed).handled))
+        self.options
+            .max_messages
+            .map_or(u64::MAX, |max| max.saturating_sub(lock(&self.consumed).handled))
     }
 
     /// Tries until the database answers, but not for long once the member is ending.
@@ -163,13 +176,20 @@ impl<'h> Member<'h> {
         while result.is_ok() && !self.shutdown.is_cancelled() && self.quota() > 0 {
             let claim = self.insist(|| async {
                 let sent = Instant::now();
-                Ok((self.store.claim(&self.name, &self.identity, MAX_OPEN_ROWS, MAX_BYTES).await?, sent))
+                Ok((
+                    self.store.claim(&self.name, &self.identity, MAX_OPEN_ROWS, MAX_BYTES).await?,
+                    sent,
+                ))
             });
             result = match claim.await {
                 Ok((claim, sent)) => {
                     group_id = Some(claim.group_id);
                     if std::mem::replace(&mut lost, claim.lost) < claim.lost {
-                        tracing::warn!(lost, "retention has removed unread messages of {}", self.name);
+                        tracing::warn!(
+                            lost,
+                            "retention has removed unread messages of {}",
+                            self.name
+                        );
                     }
                     self.hold(claim, sent).await.or_else(|error| self.survive(error))
                 }
@@ -214,7 +234,10 @@ impl<'h> Member<'h> {
         let Options { batch_size, concurrency, max_messages, .. } = self.options;
         let (workers, shift) = match batch_size {
             _ if leases.iter().any(|lease| lease.takeovers >= TAKEOVERS_BEFORE_HUNT) => {
-                tracing::warn!("members of {} keep dying; running one message at a time", self.name);
+                tracing::warn!(
+                    "members of {} keep dying; running one message at a time",
+                    self.name
+                );
                 (1, Shift::Hunt)
             }
             Some(size) if max_messages.is_some() => (1, Shift::Batches(size)),
@@ -226,7 +249,8 @@ impl<'h> Member<'h> {
             parts[n % workers].push(lease);
         }
 
-        let working = join_all(parts.into_iter().map(|part| Worker::new(self, &tenure, part, shift).run()));
+        let working =
+            join_all(parts.into_iter().map(|part| Worker::new(self, &tenure, part, shift).run()));
         let watching = async {
             tenure.end.run_until_cancelled(self.group_changed(&tenure, &awaited)).await;
             tenure.end.cancel();

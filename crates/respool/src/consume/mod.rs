@@ -132,7 +132,8 @@ impl<'a> IntoFuture for Consume<'a> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let _keep_alive = self.keep_alive;
-            let member = Member::new(self.store, self.pulse, self.name, self.handler, self.options)?;
+            let member =
+                Member::new(self.store, self.pulse, self.name, self.handler, self.options)?;
             member.run(self.until).await
         })
     }

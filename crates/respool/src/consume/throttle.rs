@@ -76,7 +76,8 @@ impl Outage {
 
     pub(super) fn note_troubled(&mut self, messages: u32, threshold: u32) {
         self.troubled = self.troubled.saturating_add(messages);
-        let is_outage = threshold > 0 && self.troubled >= threshold && self.lanes.len() >= OUTAGE_LANES;
+        let is_outage =
+            threshold > 0 && self.troubled >= threshold && self.lanes.len() >= OUTAGE_LANES;
         if is_outage && self.next_probe.is_none() {
             tracing::warn!(messages = self.troubled, "nothing succeeds; backing off and probing");
             self.next_probe = Some(Instant::now() + FIRST_PROBE_AFTER);

@@ -209,7 +209,10 @@ impl<'m, 'h> Worker<'m, 'h> {
             }
         };
         if self.desk.parked > 0 {
-            outage.note_troubled(std::mem::take(&mut self.desk.parked), self.tenure.claim.config.outage_after);
+            outage.note_troubled(
+                std::mem::take(&mut self.desk.parked),
+                self.tenure.claim.config.outage_after,
+            );
         }
         if jobs.is_empty() {
             let next_probe = outage.next_probe().filter(|&probe| probe > now);
@@ -223,9 +226,12 @@ impl<'m, 'h> Worker<'m, 'h> {
 
     async fn start(&mut self, jobs: Vec<Job>, was_probe: bool) {
         self.was_busy = true;
-        if self.shift == Shift::Hunt && self.desk.holding(&jobs[0]).has_convicted(jobs[0].envelope.id) {
+        if self.shift == Shift::Hunt
+            && self.desk.holding(&jobs[0]).has_convicted(jobs[0].envelope.id)
+        {
             self.hunt_left = 0;
-            let outcome = Err(Failure::give_up("the process died every time that it ran this message"));
+            let outcome =
+                Err(Failure::give_up("the process died every time that it ran this message"));
             return self.finish(Finished { jobs, outcome, was_probe }).await;
         }
         if !matches!(self.shift, Shift::Messages(_)) {

@@ -161,7 +161,11 @@ impl GroupConfig {
         millis::check("the backoff", self.backoff, millisecond)?;
         millis::check("the longest backoff", self.max_backoff, millisecond)?;
         millis::check("the lease", self.lease, 300 * millisecond)?;
-        millis::check("the provider's window", self.provider_window.unwrap_or_default(), Duration::ZERO)
+        millis::check(
+            "the provider's window",
+            self.provider_window.unwrap_or_default(),
+            Duration::ZERO,
+        )
     }
 
     /// The wait after a message's `failures`th failure, with jitter so that retries spread out.

@@ -109,7 +109,8 @@ impl Packed {
         let mut packed = Self::default();
         for draft in drafts {
             let headers = draft.checked_headers()?;
-            let texts = [draft.key.as_deref(), draft.idempotency_key.as_deref(), headers.as_deref()];
+            let texts =
+                [draft.key.as_deref(), draft.idempotency_key.as_deref(), headers.as_deref()];
             let start = packed.bytes.len();
             let payload = record::write(&mut packed.bytes, texts, |out| draft.payload.encode(out))
                 .map_err(unencodable)?;
@@ -125,9 +126,10 @@ impl Packed {
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.entries
-            .iter()
-            .map(|(range, key_hash)| Entry { record: &self.bytes[range.clone()], key_hash: *key_hash })
+        self.entries.iter().map(|(range, key_hash)| Entry {
+            record: &self.bytes[range.clone()],
+            key_hash: *key_hash,
+        })
     }
 
     pub(crate) fn check_payloads(&self, max_bytes: usize) -> Result<()> {

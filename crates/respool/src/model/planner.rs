@@ -6,9 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::group_config::Ordering;
 use super::ids::{Mark, MessageId, MoveId, Share};
 use super::impact::{DeliveryImpact, MoveKind};
-use super::group_config::Ordering;
 use super::ranges::IdSet;
 use super::status::GroupStatus;
 use super::stream_config::StreamKind;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{Span, SpanRelativeTo, Timestamp, Zoned};
+use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
 
 use super::code::Code;
 use super::error::{Error, Result};
@@ -90,7 +90,9 @@ fn parse_time(text: &str) -> Result<Timestamp> {
         let time = span.trim().parse().ok().and_then(since);
         return time.ok_or_else(|| invalid(text, "is not a length of time", next_step));
     }
-    if let Ok(time) = text.parse::<Timestamp>().or_else(|_| text.parse::<Zoned>().map(Into::into)) {
+    if let Ok(time) =
+        text.parse::<Timestamp>().or_else(|_| text.parse::<ZonedDateTime>().map(Into::into))
+    {
         return Ok(time);
     }
     if let Some((local, zone)) = text.rsplit_once(' ')

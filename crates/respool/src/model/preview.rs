@@ -63,7 +63,10 @@ impl fmt::Display for Preview {
             write!(f, "\n  member      {name}, since {since:.0}, version {version}")?;
         }
 
-        write!(f, "\n\n  share        from          to      unread      repeat        skip   recovered")?;
+        write!(
+            f,
+            "\n\n  share        from          to      unread      repeat        skip   recovered"
+        )?;
         for share in &self.impact.shares {
             write!(f, "\n  {:>5}{:>12}{:>12}", share.share, share.from, share.to)?;
             for count in [share.unread, share.repeat, share.skip, share.recovered] {

@@ -78,7 +78,8 @@ impl IdSet {
         let ranges = text.strip_prefix('{')?.strip_suffix('}')?.split_terminator(')');
         ranges
             .map(|range| {
-                let (start, end) = range.trim_start_matches(',').strip_prefix('[')?.split_once(',')?;
+                let (start, end) =
+                    range.trim_start_matches(',').strip_prefix('[')?.split_once(',')?;
                 Some(MessageId::new(start.parse().ok()?)..MessageId::new(end.parse().ok()?))
             })
             .collect()

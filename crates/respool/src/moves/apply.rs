@@ -122,7 +122,9 @@ impl Apply {
         let (record, is_paused) = moved?;
         match lifted {
             Ok(()) => (self.on_step)(if is_paused { Step::StaysPaused } else { Step::Resumed }),
-            Err(error) => tracing::warn!(%error, "the group was moved, and resumes when the stop lapses"),
+            Err(error) => {
+                tracing::warn!(%error, "the group was moved, and resumes when the stop lapses")
+            }
         }
         Ok(Applied { store: store.clone(), name: name.clone(), record })
     }
@@ -135,7 +137,8 @@ impl Apply {
     async fn check_readers(&self, before: &Facts) -> Result<()> {
         let Plan { store, name, .. } = &self.plan;
         if !self.readers_stopped {
-            let cause = format!("the application keeps the positions of {name}, so it cannot be fenced");
+            let cause =
+                format!("the application keeps the positions of {name}, so it cannot be fenced");
             let next_step = "Stop its readers, and confirm that with --readers-stopped.";
             return Err(Error::new(Code::ReadersNotStopped, cause, next_step));
         }
@@ -145,7 +148,11 @@ impl Apply {
             return Ok(());
         }
         let cause = format!("the positions of {name} are still changing");
-        Err(Error::new(Code::ReadersNotStopped, cause, "Find the reader that still runs, and stop it."))
+        Err(Error::new(
+            Code::ReadersNotStopped,
+            cause,
+            "Find the reader that still runs, and stop it.",
+        ))
     }
 
     /// Returns the record, and whether the group is paused.
@@ -179,7 +186,11 @@ impl Apply {
             } else if is_late {
                 return Err(Error::new(
                     Code::MembersHoldOn,
-                    format!("{} did not let go within {:?}; nothing has changed", holders.join(", "), self.wait),
+                    format!(
+                        "{} did not let go within {:?}; nothing has changed",
+                        holders.join(", "),
+                        self.wait
+                    ),
                     "Give it longer with --wait, or cut it off with --fence.",
                 ));
             } else if holders != reported {
@@ -193,7 +204,10 @@ impl Apply {
     async fn write(&self, token: i64, facts: &Facts, assessment: &Assessment) -> Result<MoveId> {
         let Plan { store, name, binding, .. } = &self.plan;
         let outcome = (&assessment.impact, assessment.changes.as_slice());
-        let error = match store.apply_move(name, token, facts, &binding.request, outcome, self.stay_paused).await {
+        let error = match store
+            .apply_move(name, token, facts, &binding.request, outcome, self.stay_paused)
+            .await
+        {
             Err(error) if error.code() == Code::Unavailable => error,
             known => return known,
         };
@@ -216,7 +230,8 @@ impl Apply {
     async fn read_back(&self, id: MoveId, assessment: &Assessment) -> Result<(Move, bool)> {
         let Plan { store, name, .. } = &self.plan;
         let other = store.on_new_connection()?;
-        let read = || async { Ok((other.observe(name).await?, other.history(name, Some(id), 1).await?)) };
+        let read =
+            || async { Ok((other.observe(name).await?, other.history(name, Some(id), 1).await?)) };
         let (observed, mut records) = patiently(PATIENCE, read).await.map_err(|error| {
             let cause = format!("move {id} is applied, but cannot be read back: {}", error.cause());
             Error::new(Code::ReadBackFailed, cause, "See `respool history` and `respool watch`.")
@@ -225,9 +240,12 @@ impl Apply {
         let status = observed.status;
         let agrees = status.shares.iter().zip(&assessment.changes).all(|(s, c)| s.position == c.to);
         // After a lost answer the stop is over, and members may rightly have gone on.
-        let has_gone_on = !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);
+        let has_gone_on =
+            !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);
         match records.pop().filter(|record| record.id == id) {
-            Some(record) if observed.era == id && (agrees || has_gone_on) => Ok((record, status.paused)),
+            Some(record) if observed.era == id && (agrees || has_gone_on) => {
+                Ok((record, status.paused))
+            }
             _ => {
                 store.pause_group(name, true).await?;
                 Err(Error::new(

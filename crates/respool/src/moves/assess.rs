@@ -50,7 +50,15 @@ pub(super) async fn assess(
             .map(|ids| if ids.is_empty() { 0 } else { counts.next().unwrap_or_default() });
         let (skip, recovered) = (skip + plan.expired_rows.0, recovered + plan.expired_rows.1);
         let Change { share, from, to, .. } = plan.change;
-        impact.shares.push(ShareImpact { share, from, to, unread: status.unread, repeat, skip, recovered });
+        impact.shares.push(ShareImpact {
+            share,
+            from,
+            to,
+            unread: status.unread,
+            repeat,
+            skip,
+            recovered,
+        });
         impact.repeat += repeat;
         impact.skip += skip;
         impact.recovered += recovered;
@@ -86,7 +94,8 @@ fn refusal(
     let is_one_way = config.effects == Effects::OneWay;
     let is_suppressed = request.effects == Some(EffectsChoice::Suppress);
     let (code, cause, next_step) = if is_suppressed && config.external.is_some() {
-        let cause = format!("{name} reads without a group, so nothing can tell it to leave effects out");
+        let cause =
+            format!("{name} reads without a group, so nothing can tell it to leave effects out");
         (Code::EffectsUnchecked, cause, "Leave out --suppress-effects.")
     } else if is_suppressed && !is_one_way {
         (
@@ -138,7 +147,9 @@ impl Assessment {
         }
         if facts.kind == StreamKind::Queue {
             let count = impact.skip;
-            notes.push(format!("This is a queue: the {count} messages are discarded, with no undo."));
+            notes.push(format!(
+                "This is a queue: the {count} messages are discarded, with no undo."
+            ));
         }
         if let (Some(window), Some(oldest)) = (status.config.provider_window, impact.first_time)
             && impact.repeat > impact.effects_off

@@ -52,11 +52,19 @@ pub(crate) async fn observe(store: &Store, name: &GroupName) -> Result<Observati
     Ok(Observation { verdict, shares, latest_move, status })
 }
 
-fn judge(moved: &ShareImpact, since: &ObservedShare, now: &ShareStatus, is_external: bool) -> Verdict {
+fn judge(
+    moved: &ShareImpact,
+    since: &ObservedShare,
+    now: &ShareStatus,
+    is_external: bool,
+) -> Verdict {
     match since.first_position {
         _ if since.passed_over > 0 => Verdict::Overwritten,
         // Samples are all there is. A reader that kept its old position writes that, or a later one.
-        Some(first) if is_external && (first < moved.to || (moved.to < moved.from && first >= moved.from)) => {
+        Some(first)
+            if is_external
+                && (first < moved.to || (moved.to < moved.from && first >= moved.from)) =>
+        {
             Verdict::Overwritten
         }
         None if now.unread > 0 && now.halted_at.is_none() => Verdict::NotResumed,

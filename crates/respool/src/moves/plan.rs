@@ -53,7 +53,12 @@ struct File {
 }
 
 impl Plan {
-    pub(super) async fn new(store: Store, name: GroupName, binding: Binding, facts: &Facts) -> Result<Self> {
+    pub(super) async fn new(
+        store: Store,
+        name: GroupName,
+        binding: Binding,
+        facts: &Facts,
+    ) -> Result<Self> {
         let assessment = assess(&store, &name, facts, &binding.request).await?;
         let preview = Preview {
             database: store.label(),
@@ -91,12 +96,18 @@ impl Plan {
     pub fn save(&self) -> String {
         let (preview, binding) = (self.preview.clone(), self.binding.clone());
         let checksum = checksum(&serde_json::json!([preview, binding]));
-        format!("{:#}\n", serde_json::json!(File { respool_plan: FILE_FORMAT, preview, binding, checksum }))
+        format!(
+            "{:#}\n",
+            serde_json::json!(File { respool_plan: FILE_FORMAT, preview, binding, checksum })
+        )
     }
 
     pub(crate) async fn load(store: Store, saved: &str) -> Result<Self> {
         let File { preview, binding, .. } = read_file(saved)?;
-        let name = GroupName { stream: preview.stream.as_str().into(), group: preview.group.as_str().into() };
+        let name = GroupName {
+            stream: preview.stream.as_str().into(),
+            group: preview.group.as_str().into(),
+        };
         let promised = Self { store, name, binding, preview, refusal: None };
         let (facts, _) = promised.reassess().await?;
         Self::new(promised.store, promised.name, promised.binding, &facts).await
@@ -119,7 +130,10 @@ impl Plan {
             return Err(stale(format!("{name} is not the one for which this plan was made")));
         }
         if facts.era != binding.era {
-            return Err(stale(format!("{name} has been moved since the preview, by move {}", facts.era)));
+            return Err(stale(format!(
+                "{name} has been moved since the preview, by move {}",
+                facts.era
+            )));
         }
         let assessment = assess(store, name, &facts, &binding.request).await?;
         let (now, promised) = (assessment.impact.skip, self.preview.impact.skip);
@@ -131,12 +145,15 @@ impl Plan {
 }
 
 fn read_file(saved: &str) -> Result<File> {
-    let invalid = |cause: String| Error::new(Code::InvalidPlan, cause, "Plan the move and save it again.");
+    let invalid =
+        |cause: String| Error::new(Code::InvalidPlan, cause, "Plan the move and save it again.");
     let unreadable = |error| invalid(format!("this is not a saved plan: {error}"));
     let json: serde_json::Value =
         serde_json::from_str(saved.trim_start_matches('\u{feff}')).map_err(unreadable)?;
     if let Some(format) = json["respool_plan"].as_u64().filter(|&n| n != u64::from(FILE_FORMAT)) {
-        return Err(invalid(format!("the plan has format {format}, which this version does not read")));
+        return Err(invalid(format!(
+            "the plan has format {format}, which this version does not read"
+        )));
     }
     let file = File::deserialize(&json).map_err(unreadable)?;
     if file.checksum != checksum(&serde_json::json!([json["preview"], json["binding"]])) {

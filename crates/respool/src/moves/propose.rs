@@ -83,7 +83,8 @@ impl Propose {
                  The only move on a queue is `skip`.",
             ));
         }
-        let (facts, found) = target::find(&store, &name, request.kind, target, shares.as_deref()).await?;
+        let (facts, found) =
+            target::find(&store, &name, request.kind, target, shares.as_deref()).await?;
         request.targets = found.ids;
         request.undoes = found.undoes;
         let binding = Binding {

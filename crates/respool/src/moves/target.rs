@@ -64,10 +64,14 @@ pub(super) async fn find(
         }
         (Target::Before(_), undone) => {
             for undone in undone.iter() {
-                found.ids = each_share(&facts, undone.impact.shares.iter().map(|s| (s.share, s.from)))?;
-                found.description = format!("its place before move {} ({})", undone.id, undone.kind);
+                found.ids =
+                    each_share(&facts, undone.impact.shares.iter().map(|s| (s.share, s.from)))?;
+                found.description =
+                    format!("its place before move {} ({})", undone.id, undone.kind);
                 if undone.id != facts.era {
-                    found.notes.push(format!("Move {} is later, and is overridden too.", facts.era));
+                    found
+                        .notes
+                        .push(format!("Move {} is later, and is overridden too.", facts.era));
                 }
             }
         }
@@ -108,8 +112,13 @@ fn each_share(
             return Err(Error::new(Code::InvalidPosition, cause, "Give each share once."));
         }
         if id.get() == 0 || id > head {
-            let cause = format!("share {share} is given the id {id}, which the stream does not have");
-            return Err(Error::new(Code::InvalidPosition, cause, format!("Choose from 1 to {head}.")));
+            let cause =
+                format!("share {share} is given the id {id}, which the stream does not have");
+            return Err(Error::new(
+                Code::InvalidPosition,
+                cause,
+                format!("Choose from 1 to {head}."),
+            ));
         }
     }
     Ok(ids)
@@ -137,7 +146,11 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    async fn ids(&self, position: Position, notes: &mut Vec<String>) -> Result<Vec<Option<MessageId>>> {
+    async fn ids(
+        &self,
+        position: Position,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Option<MessageId>>> {
         let (store, stream) = (self.store, &self.name.stream);
         let id = match position {
             Position::Earliest => self.facts.floor,
@@ -183,7 +196,8 @@ impl Finder<'_> {
             return Ok(None);
         }
         let lowest = self.store.lowest_since(self.name, time).await?;
-        let chosen = lowest.into_iter().zip(self.positions).filter_map(|(id, chosen)| chosen.and(id));
+        let chosen =
+            lowest.into_iter().zip(self.positions).filter_map(|(id, chosen)| chosen.and(id));
         Ok(chosen.min().filter(|&lowest| lowest < id).map(|lowest| {
             format!(
                 "The group has handled older messages since then, from id {lowest}. \

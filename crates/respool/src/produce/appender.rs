@@ -56,7 +56,8 @@ impl Appender {
                 Ok(Some(Appended::Duplicates(places))) => {
                     let mut place = 0..;
                     entries.retain(|&(part, _)| {
-                        let is_duplicate = place.next().is_some_and(|n| places.binary_search(&n).is_ok());
+                        let is_duplicate =
+                            place.next().is_some_and(|n| places.binary_search(&n).is_ok());
                         receipts[part].duplicates += u64::from(is_duplicate);
                         !is_duplicate
                     });

@@ -44,7 +44,8 @@ impl Producers {
         // Looked up first, so that unknown names take no room here.
         let appender = Appender::open(self.store.clone(), Arc::clone(stream)).await?;
         let mut by_stream = lock(&self.by_stream);
-        let producer = by_stream.entry(Arc::clone(stream)).or_insert_with(|| Producer::start(appender));
+        let producer =
+            by_stream.entry(Arc::clone(stream)).or_insert_with(|| Producer::start(appender));
         Ok(Arc::clone(producer))
     }
 }

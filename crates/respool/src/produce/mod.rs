@@ -63,7 +63,10 @@ impl<'a, T: Encode> Produce<'a, T> {
     }
 
     /// See [`ProduceBatch::within`].
-    pub fn within<X: Transaction>(self, transaction: &mut X) -> impl Future<Output = Result<()>> + Send {
+    pub fn within<X: Transaction>(
+        self,
+        transaction: &mut X,
+    ) -> impl Future<Output = Result<()>> + Send {
         ProduceBatch::new(self.producers, self.stream, [self.draft]).within(transaction)
     }
 }

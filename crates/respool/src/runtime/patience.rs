@@ -9,7 +9,10 @@ use crate::model::error::{Error, Result};
 pub(crate) const FOREVER: Option<Duration> = None;
 
 /// Repeats `attempt` for as long as it fails in a passing way, waiting at most `limit` in all.
-pub(crate) async fn patiently<T, F>(limit: Option<Duration>, attempt: impl FnMut() -> F) -> Result<T>
+pub(crate) async fn patiently<T, F>(
+    limit: Option<Duration>,
+    attempt: impl FnMut() -> F,
+) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {

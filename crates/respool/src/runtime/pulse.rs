@@ -140,7 +140,10 @@ struct Poller<'a> {
 }
 
 impl Poller<'_> {
-    async fn serve_one_connection(&mut self, failures: &mut u64) -> Result<std::convert::Infallible> {
+    async fn serve_one_connection(
+        &mut self,
+        failures: &mut u64,
+    ) -> Result<std::convert::Infallible> {
         let shared = Arc::clone(self.shared);
         let on_append = move |stream_id| shared.wake(stream_id);
         let line = self.shared.store.open_line(self.shared.listen, on_append).await?;

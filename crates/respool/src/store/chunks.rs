@@ -37,7 +37,12 @@ pub(super) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
         };
         let n = latest[share.index()].filter(has_room).unwrap_or_else(|| {
             let body = Vec::with_capacity(bytes_left[share.index()].min(MAX_CHUNK_BYTES));
-            chunks.push(NewChunk { share: share.get().into(), start: place, offsets: vec![], body });
+            chunks.push(NewChunk {
+                share: share.get().into(),
+                start: place,
+                offsets: vec![],
+                body,
+            });
             chunks.len() - 1
         });
         latest[share.index()] = Some(n);
@@ -52,7 +57,8 @@ pub(super) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
 /// Adds the messages of one row of `respool.fetch` to `messages`.
 pub(super) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
     let row = Some(row);
-    let (share, first_id, format): (i32, i64, i32) = (column(row, 0)?, column(row, 1)?, column(row, 2)?);
+    let (share, first_id, format): (i32, i64, i32) =
+        (column(row, 0)?, column(row, 1)?, column(row, 2)?);
     let offsets: Vec<i32> = column(row, 3)?;
     let (time, times): (Timestamp, Option<Vec<Timestamp>>) = (column(row, 4)?, column(row, 5)?);
     let mut body = Bytes::copy_from_slice(column(row, 6)?);

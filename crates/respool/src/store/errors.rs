@@ -28,14 +28,18 @@ impl From<ServerError<'_>> for Error {
             ("42883", _) if message.starts_with("procedure ") => return not_installed(),
             // Retention dropped a segment between a statement's snapshot and its read.
             ("42P01", _) if message.contains("segment_") => (Code::Unavailable, "Try again."),
-            ("42501", _) => (Code::PermissionDenied, "Grant that to the role, or use the schema's owner."),
+            ("42501", _) => {
+                (Code::PermissionDenied, "Grant that to the role, or use the schema's owner.")
+            }
             ("3D000", _) | (_, "28") => {
                 (Code::LoginFailed, "Check the user, password and database in the URL.")
             }
             ("25006", _) => (Code::Unavailable, "Point the URL at the primary, or wait for it."),
             ("53100", _) => (Code::Unavailable, "Free some of the server's disk, then try again."),
             ("55P03", _) | (_, "08" | "40" | "53" | "57") => (Code::Unavailable, "Try again."),
-            (_, "22") => (Code::InvalidSetting, "Check the names, times and numbers that were given."),
+            (_, "22") => {
+                (Code::InvalidSetting, "Check the names, times and numbers that were given.")
+            }
             _ => (Code::Database, "See the server's log."),
         };
         Self::new(code, format!("PostgreSQL said: {message} (SQLSTATE {state})"), next_step)
@@ -77,7 +81,9 @@ pub(super) fn connect(error: EndpointError, label: &str) -> Error {
             error.to_string(),
             "Write it as postgres://user:password@host:5432/database.",
         ),
-        EndpointError::Tls(_) => Error::new(Code::LoginFailed, cause, "Check sslmode and sslrootcert."),
+        EndpointError::Tls(_) => {
+            Error::new(Code::LoginFailed, cause, "Check sslmode and sslrootcert.")
+        }
         EndpointError::Connect(inner) if inner.as_db_error().is_some() => {
             let refusal = driver(inner);
             Error::new(refusal.code(), cause, refusal.next_step().to_owned())

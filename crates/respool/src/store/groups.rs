@@ -41,12 +41,18 @@ impl Store {
         Ok(self.call_on::<Stored>(name, "find_group", json!({})).await?.settings)
     }
 
-    pub(crate) async fn configure_group(&self, name: &GroupName, changes: Value) -> Result<GroupConfig> {
+    pub(crate) async fn configure_group(
+        &self,
+        name: &GroupName,
+        changes: Value,
+    ) -> Result<GroupConfig> {
         self.call_on(name, "configure_group", json!({ "changes": changes })).await
     }
 
     pub(crate) async fn pause_group(&self, name: &GroupName, paused: bool) -> Result<()> {
-        self.call_on::<IgnoredAny>(name, "configure_group", json!({ "paused": paused })).await.map(drop)
+        self.call_on::<IgnoredAny>(name, "configure_group", json!({ "paused": paused }))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn delete_group(&self, name: &GroupName) -> Result<()> {
@@ -91,7 +97,11 @@ impl Store {
             .collect()
     }
 
-    pub(crate) async fn count_dead(&self, name: &GroupName, filter: &DeadFilter) -> Result<DeadCount> {
+    pub(crate) async fn count_dead(
+        &self,
+        name: &GroupName,
+        filter: &DeadFilter,
+    ) -> Result<DeadCount> {
         self.call_on(name, "count_dead", json!({ "filter": filter })).await
     }
 

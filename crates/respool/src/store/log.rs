@@ -75,13 +75,19 @@ impl Store {
         ];
         let rows = self.query(sql, parameters).await?;
         Ok(match column::<Option<Vec<i32>>>(rows.first(), 1)? {
-            Some(places) => Appended::Duplicates(places.iter().map(|&n| (n - 1) as usize).collect()),
+            Some(places) => {
+                Appended::Duplicates(places.iter().map(|&n| (n - 1) as usize).collect())
+            }
             None => Appended::From(MessageId::new(column::<i64>(rows.first(), 0)?.unsigned_abs())),
         })
     }
 
     /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
-    pub(crate) async fn settle_append(&self, stream: &str, request: i64) -> Result<Option<MessageId>> {
+    pub(crate) async fn settle_append(
+        &self,
+        stream: &str,
+        request: i64,
+    ) -> Result<Option<MessageId>> {
         self.call("settle_append", json!({ "stream": stream, "request": request })).await
     }
 
@@ -101,7 +107,8 @@ impl Store {
         cursors: &[Option<MessageId>],
         budget: i32,
     ) -> Result<Fetched> {
-        let cursors: Vec<_> = cursors.iter().map(|id| id.map(|id| id.get().cast_signed())).collect();
+        let cursors: Vec<_> =
+            cursors.iter().map(|id| id.map(|id| id.get().cast_signed())).collect();
         let parameters: &super::Parameters<'_> = &[
             (&mark.stream_id, Type::INT4),
             (&cursors, Type::INT8_ARRAY),
@@ -109,10 +116,12 @@ impl Store {
             (&mark.mark_id, Type::INT8),
             (&mark.mark_token, Type::INT8),
         ];
-        let rows = self.query("SELECT * FROM respool.fetch($1, $2, $3, $4, $5)", parameters).await?;
+        let rows =
+            self.query("SELECT * FROM respool.fetch($1, $2, $3, $4, $5)", parameters).await?;
 
-        let reach = serde_json::from_str(column(rows.last(), 7)?)
-            .map_err(|error| Error::damaged(format!("the answer of fetch cannot be read: {error}")))?;
+        let reach = serde_json::from_str(column(rows.last(), 7)?).map_err(|error| {
+            Error::damaged(format!("the answer of fetch cannot be read: {error}"))
+        })?;
         let mut messages = Vec::new();
         for row in &rows[..rows.len() - 1] {
             chunks::unpack(row, stream, &mut messages)?;

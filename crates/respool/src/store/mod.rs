@@ -83,7 +83,11 @@ impl Store {
         }
     }
 
-    async fn call_plainly<R: DeserializeOwned>(&self, function: &str, arguments: &Value) -> Result<R> {
+    async fn call_plainly<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: &Value,
+    ) -> Result<R> {
         let rows = self.query(RUN, &[(&function, Type::TEXT), (arguments, Type::JSONB)]).await?;
         read_json(function, &rows)
     }
@@ -126,8 +130,9 @@ impl Store {
 /// Reads an answer that is one JSON text, with NULL as JSON's null.
 fn read_json<R: DeserializeOwned>(function: &str, rows: &[Row]) -> Result<R> {
     let text: Option<&str> = column(rows.first(), 0)?;
-    serde_json::from_str(text.unwrap_or("null"))
-        .map_err(|error| Error::damaged(format!("the answer of {function} cannot be read: {error}")))
+    serde_json::from_str(text.unwrap_or("null")).map_err(|error| {
+        Error::damaged(format!("the answer of {function} cannot be read: {error}"))
+    })
 }
 
 fn column<'a, T: tokio_postgres::types::FromSql<'a>>(row: Option<&'a Row>, n: usize) -> Result<T> {

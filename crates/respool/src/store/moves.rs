@@ -55,7 +55,11 @@ impl Store {
         self.call_on(name, "capture", json!({ "undoes": undoes })).await
     }
 
-    pub(crate) async fn measure(&self, stream: &str, spans: &[(Share, &IdSet)]) -> Result<Measured> {
+    pub(crate) async fn measure(
+        &self,
+        stream: &str,
+        spans: &[(Share, &IdSet)],
+    ) -> Result<Measured> {
         if spans.is_empty() {
             return Ok(Measured::default());
         }

@@ -62,7 +62,8 @@ impl Pool {
             Err(error) => error,
         };
 
-        let sent = error.as_db_error().filter(|sent| sent.parsed_severity() == Some(Severity::Error));
+        let sent =
+            error.as_db_error().filter(|sent| sent.parsed_severity() == Some(Severity::Error));
         let state = sent.map(|sent| sent.code());
         if state == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
             // The primary was demoted. New connections may find its successor.

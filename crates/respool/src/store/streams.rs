@@ -41,7 +41,11 @@ impl Store {
         self.call("find_stream", json!({ "stream": stream })).await
     }
 
-    pub(crate) async fn configure_stream(&self, stream: &str, changes: Value) -> Result<StreamConfig> {
+    pub(crate) async fn configure_stream(
+        &self,
+        stream: &str,
+        changes: Value,
+    ) -> Result<StreamConfig> {
         self.call("configure_stream", json!({ "stream": stream, "changes": changes })).await
     }
 

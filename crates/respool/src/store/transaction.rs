@@ -67,7 +67,8 @@ mod sealed {
             let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(text).bind(bytes);
             let Err(error) = query.execute(self).await else { return Ok(()) };
             let sent = error.as_database_error();
-            let sent = sent.and_then(|sent| sent.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());
+            let sent =
+                sent.and_then(|sent| sent.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());
             Err(match sent {
                 Some(sent) => errors::ServerError {
                     state: sent.code(),

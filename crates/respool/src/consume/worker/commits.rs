@@ -29,7 +29,9 @@ impl Worker<'_, '_> {
         if self.commit.is_some() || !self.has_news() {
             return None;
         }
-        if Instant::now() < self.next_commit && !self.desk.holdings().any(Holding::needs_commit_soon) {
+        if Instant::now() < self.next_commit
+            && !self.desk.holdings().any(Holding::needs_commit_soon)
+        {
             return Some(self.next_commit);
         }
         self.send_commit();
@@ -86,7 +88,9 @@ impl Worker<'_, '_> {
         }
         let next = job.map(|job| (job.envelope.share, job.envelope.id));
         let (member, group_id) = (self.member, self.tenure.claim.group_id);
-        if let Err(error) = member.insist(|| member.store.step(group_id, &member.identity, next)).await {
+        if let Err(error) =
+            member.insist(|| member.store.step(group_id, &member.identity, next)).await
+        {
             self.fence(error);
         }
     }

@@ -34,7 +34,9 @@ impl Worker<'_, '_> {
                 self.desk.put_back(jobs, half);
             }
             Cause::GaveUp(error) => jobs.into_iter().for_each(|job| self.give_up(job, &error)),
-            Cause::Error(error) => jobs.into_iter().for_each(|job| self.fail(job, &error, was_probe, true)),
+            Cause::Error(error) => {
+                jobs.into_iter().for_each(|job| self.fail(job, &error, was_probe, true))
+            }
             Cause::Undecodable(error) => {
                 jobs.into_iter().for_each(|job| self.fail(job, &error, was_probe, false));
             }

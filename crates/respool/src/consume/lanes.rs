@@ -84,10 +84,10 @@ impl Lanes {
         match lane.jobs.front() {
             _ if lane.running => {}
             Some(Job { due: Some(due), envelope, .. }) => {
-                drop(self.asleep.insert((*due, envelope.id), id))
+                _ = self.asleep.insert((*due, envelope.id), id)
             }
-            Some(first) => drop(self.ready.insert(first.envelope.id, id)),
-            None => drop(self.lanes.remove(&id)),
+            Some(first) => _ = self.ready.insert(first.envelope.id, id),
+            None => _ = self.lanes.remove(&id),
         }
         result
     }

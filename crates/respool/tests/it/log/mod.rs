@@ -1,0 +1,1 @@
+//! The log: what is acknowledged is stored once, in order, and holds nobody up.

@@ -1,0 +1,8 @@
+//! The library's promises, tested on a real PostgreSQL: a module for each.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
+
+mod log;
+mod members;
+mod moves;
+mod support;

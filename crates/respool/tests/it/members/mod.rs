@@ -1,0 +1,1 @@
+//! Members: every message reaches a handler in its key's order, whatever fails.

@@ -1,0 +1,1 @@
+//! Moves: previewed, fenced, counted and recorded.

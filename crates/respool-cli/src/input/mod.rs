@@ -9,7 +9,9 @@ mod messages;
 mod positions;
 #[cfg(test)]
 mod testing;
+mod text;
 
 pub(crate) use error::{ErrorKind, InputError};
 pub(crate) use messages::{FieldPath, Message, MessageReader, Options};
 pub(crate) use positions::{Positions, SharePosition, read_positions, write_csv, write_json};
+pub(crate) use text::read_text;

@@ -1,0 +1,205 @@
+//! `respool dead`.
+
+use jiff::Timestamp;
+use respool::{Attempt, DeadFilter, DeadLetter, MessageId, Printable, Raw};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::context::{Context, DryRun, GroupArgs};
+use crate::fault::{self, Fault, Result};
+use crate::output::{self, Fields, MessageJson, merged, or_dash, table};
+use crate::values;
+
+const ERROR_CHARS_IN_LIST: usize = 60;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// List dead letters, each with its last error
+    #[command(after_help = "Example:\n  respool dead list orders mailer --since '1h ago'")]
+    List(Selection),
+    /// Show dead letters whole, with every attempt
+    #[command(after_help = "Example:\n  respool dead show orders mailer 101")]
+    Show(Selection),
+    /// Deliver dead letters again, with fresh attempts
+    #[command(after_help = "Example:\n  respool dead redrive orders mailer --error timeout")]
+    Redrive(Resolve),
+    /// Give dead letters up for good
+    #[command(after_help = "Example:\n  respool dead discard orders mailer 101 102")]
+    Discard(Resolve),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Selection {
+    #[command(flatten)]
+    name: GroupArgs,
+    /// Only these ids [default: all]
+    #[arg(value_name = "ID")]
+    ids: Vec<u64>,
+    /// The same, as a flag
+    #[arg(long, value_delimiter = ',')]
+    id: Vec<u64>,
+    /// Only those that died at or after this time
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    since: Option<Timestamp>,
+    /// Only those that died at or before this time
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    until: Option<Timestamp>,
+    /// Only those whose last error contains this
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Resolve {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    dry_run: DryRun,
+}
+
+#[derive(Serialize)]
+struct LetterJson<'a> {
+    #[serde(flatten)]
+    message: MessageJson<'a>,
+    died_at: Timestamp,
+    error: &'a str,
+    attempts: &'a [Attempt],
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        match self {
+            Self::List(selection) => selection.print(context, list).await.map(drop),
+            Self::Show(selection) => match selection.print(context, show).await? {
+                0 if selection.ids().next().is_some() => Err(Fault::new(
+                    fault::UNKNOWN_DEAD_LETTER,
+                    "no such message is a dead letter of this group",
+                    "See `respool dead list`.",
+                )),
+                _ => Ok(()),
+            },
+            Self::Redrive(resolve) => resolve.run(context, true).await,
+            Self::Discard(resolve) => resolve.run(context, false).await,
+        }
+    }
+}
+
+impl Selection {
+    fn ids(&self) -> impl Iterator<Item = MessageId> {
+        self.ids.iter().chain(&self.id).copied().map(MessageId::new)
+    }
+
+    fn filter(&self) -> DeadFilter {
+        let all = DeadFilter::default();
+        let filter = if self.ids().next().is_some() { all.ids(self.ids()) } else { all };
+        let filter = self.since.into_iter().fold(filter, DeadFilter::since);
+        let filter = self.until.into_iter().fold(filter, DeadFilter::until);
+        self.error.iter().fold(filter, DeadFilter::error)
+    }
+
+    /// Prints a page at a time, so that any number fits in memory, and says how many.
+    async fn print(&self, context: &Context, text: fn(&[DeadLetter]) -> String) -> Result<usize> {
+        let letters = context.group(&self.name).await?.dead_letters(self.filter());
+        let mut page = letters.page(None).await?;
+        let mut count = 0;
+        while let Some(last) = page.last() {
+            if context.json {
+                for (n, letter) in page.iter().enumerate() {
+                    let json =
+                        serde_json::to_string(&as_json(letter)).map_err(std::io::Error::from)?;
+                    let lead = if count + n == 0 { '[' } else { ',' };
+                    output::line(format_args!("{lead}{}", output::terminal_safe_json(&json)))?;
+                }
+            } else {
+                output::line(text(&page))?;
+            }
+            count += page.len();
+            page = letters.page(Some(last.message.id())).await?;
+        }
+        match (context.json, count) {
+            (true, 0) => output::line("[]")?,
+            (true, _) => output::line("]")?,
+            (false, _) => output::note(format_args!("{count} dead letters.")),
+        }
+        Ok(count)
+    }
+}
+
+impl Resolve {
+    async fn run(self, context: &Context, redrive: bool) -> Result {
+        let (client, name) = (context.client().await?, &self.selection.name);
+        let group = client.stream::<Raw>(&name.stream).group(&name.group);
+        let letters = group.dead_letters(self.selection.filter());
+        let plan = if redrive { letters.redrive().await? } else { letters.discard().await? };
+        let (verb, done) = if redrive { ("redrive", "Redrove") } else { ("discard", "Discarded") };
+
+        let (preview, database) = (plan.preview().clone(), client.database());
+        let result = |applied, count| {
+            merged(&preview, &json!({ "applied": applied, "count": count, "database": database }))
+        };
+        if preview.count == 0 {
+            return context
+                .print(&result(false, 0), |_| format!("There are no dead letters to {verb}."));
+        }
+        let text = format!(
+            "Plan: {verb} {} dead letters (ids {} to {}) of group {} of stream {}, in {database}",
+            preview.count,
+            or_dash(preview.first_id),
+            or_dash(preview.last_id),
+            name.group,
+            name.stream,
+        );
+        if !context.approve(&self.dry_run, text, &result(false, preview.count))? {
+            return Ok(());
+        }
+        let count = plan.apply().await?;
+        context.print(&result(true, count), |_| format!("{done} {count} dead letters."))
+    }
+}
+
+fn last_error(letter: &DeadLetter) -> &str {
+    letter.attempts.last().map_or("", |attempt| &attempt.error)
+}
+
+fn as_json(letter: &DeadLetter) -> LetterJson<'_> {
+    LetterJson {
+        message: MessageJson::new(&letter.message),
+        died_at: letter.died_at,
+        error: last_error(letter),
+        attempts: &letter.attempts,
+    }
+}
+
+fn list(letters: &[DeadLetter]) -> String {
+    let row = |letter: &DeadLetter| {
+        [
+            letter.message.id().to_string(),
+            letter.message.share().to_string(),
+            or_dash(letter.message.key()),
+            format!("{:.0}", letter.died_at),
+            letter.attempts.len().to_string(),
+            last_error(letter).chars().take(ERROR_CHARS_IN_LIST).collect(),
+        ]
+    };
+    table(["ID", "SHARE", "KEY", "DIED", "ATTEMPTS", "ERROR"], letters.iter().map(row))
+}
+
+fn show(letters: &[DeadLetter]) -> String {
+    let whole = |DeadLetter { message, died_at, attempts, .. }: &DeadLetter| {
+        let attempt = |a: &Attempt| format!("{} by {}: {}", a.time, Printable(&a.member), a.error);
+        let fields = Fields::default()
+            .with("id", message.id())
+            .with("share", message.share())
+            .with_each("key", message.key())
+            .with("time", message.time())
+            .with_each(
+                "header",
+                message.headers().iter().map(|(name, value)| format!("{name}: {value}")),
+            )
+            .with("payload", String::from_utf8_lossy(message))
+            .with_each("attempt", attempts.iter().map(attempt))
+            .with("died", died_at);
+        format!("{fields}\n")
+    };
+    letters.iter().map(whole).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,201 @@
+//! `respool group`.
+
+mod render;
+mod settings;
+
+use std::io;
+use std::time::Duration;
+
+use respool::{Code, GroupConfig, GroupStatus, Raw};
+use serde_json::json;
+
+use self::settings::{External, Settings};
+use crate::context::{Context, DryRun, GroupArgs};
+use crate::fault::Result;
+use crate::input::{self, Positions, SharePosition};
+use crate::output::{self, merged};
+use crate::values;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create a group unless it exists
+    #[command(
+        after_help = "Example:\n  respool group create orders mailer --start head --effects one-way"
+    )]
+    Create {
+        #[command(flatten)]
+        name: GroupArgs,
+        /// Where it begins: earliest, head, id:101, back:500, a time, or "10m ago" [default: earliest]
+        #[arg(long, value_name = "POS")]
+        start: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        external: External,
+    },
+    /// List the groups of one stream, or of all
+    #[command(after_help = "Example:\n  respool group list orders")]
+    List {
+        /// The stream's name
+        stream: Option<String>,
+    },
+    /// Show a group's shares, members and backlog
+    #[command(after_help = "Example:\n  respool group show orders mailer")]
+    Show(GroupArgs),
+    /// Change a group's settings; live members pick them up
+    #[command(after_help = "Example:\n  respool group set orders indexer --rate-limit 500")]
+    Set {
+        #[command(flatten)]
+        name: GroupArgs,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Make a group's members finish what is in hand, and wait
+    #[command(after_help = "Example:\n  respool group pause orders mailer")]
+    Pause(GroupArgs),
+    /// End a pause
+    #[command(after_help = "Example:\n  respool group resume orders mailer")]
+    Resume(GroupArgs),
+    /// Print a group's positions, for `move --from-file`
+    #[command(after_help = "Example:\n  respool group export orders mailer > positions.csv")]
+    Export {
+        #[command(flatten)]
+        name: GroupArgs,
+        /// The format; --json also chooses JSON
+        #[arg(long, default_value = "csv", value_parser = ["csv", "json"])]
+        format: String,
+    },
+    /// Exit with 0 only if a group is caught up and has no unresolved delivery
+    #[command(after_help = "Example:\n  respool group verify orders indexer-v2 --wait 1h")]
+    Verify {
+        #[command(flatten)]
+        name: GroupArgs,
+        /// Let it catch up first, for at most this long if that is given
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        wait: Option<Option<Duration>>,
+    },
+    /// Delete a group with its dead letters and its history
+    #[command(after_help = "Example:\n  respool group delete orders indexer --dry-run")]
+    Delete {
+        #[command(flatten)]
+        name: GroupArgs,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        match self {
+            Self::Create { name, start, settings, external } => {
+                create(context, &name, start.as_deref(), &settings, &external).await
+            }
+            Self::List { stream } => list(context, stream).await,
+            Self::Show(name) => {
+                context.print(&context.group(&name).await?.status().await?, render::show)
+            }
+            Self::Set { name, settings } => {
+                let group = context.group(&name).await?;
+                let _ = group.configure(|config| settings.over(config)).await?;
+                context.print(&group.status().await?, render::show)
+            }
+            Self::Pause(name) => {
+                context.group(&name).await?.pause().await?;
+                context
+                    .print(&json!({ "paused": true }), |_| format!("Paused group {}.", name.group))
+            }
+            Self::Resume(name) => {
+                context.group(&name).await?.resume().await?;
+                context.print(&json!({ "paused": false }), |_| {
+                    format!("Resumed group {}.", name.group)
+                })
+            }
+            Self::Export { name, format } => {
+                let positions = positions(context.group(&name).await?.status().await?);
+                let write = if context.json || format == "json" {
+                    input::write_json
+                } else {
+                    input::write_csv
+                };
+                Ok(write(io::stdout().lock(), &positions)?)
+            }
+            Self::Verify { name, wait } => {
+                let wait = wait.map_or(Duration::ZERO, |limit| limit.unwrap_or(Duration::MAX));
+                let status = context.group(&name).await?.verify(wait).await?;
+                context.print(&merged(&status, &json!({ "verified": true })), |_| {
+                    format!("Group {} is caught up, with no unresolved delivery.", name.group)
+                })
+            }
+            Self::Delete { name, dry_run } => delete(context, &name, &dry_run).await,
+        }
+    }
+}
+
+async fn create(
+    context: &Context,
+    name: &GroupArgs,
+    start: Option<&str>,
+    settings: &Settings,
+    external: &External,
+) -> Result {
+    let start = start.map(str::parse).transpose()?;
+    let group = context.group(name).await?;
+    // What is not given is no difference from what is stored.
+    let mut config = settings.over(match group.config().await {
+        Err(error) if error.code() == Code::UnknownGroup => GroupConfig::default(),
+        stored => stored?,
+    });
+    config.start = start;
+    config.external = external.table().or(config.external);
+    let registered = group.register(config).await?;
+    if !registered.created && start.is_some() {
+        output::note("The start was not used; `respool move` moves a group.");
+    }
+    if !registered.differing.is_empty() {
+        output::note("Its settings are unchanged; `respool group set` changes them.");
+    }
+    let status = group.status().await?;
+    let verb = if registered.created { "was created" } else { "exists already" };
+    context.print(&merged(&status, &registered), |_| {
+        format!("Group {} {verb}, and has {} unread messages.", name.group, status.unread)
+    })
+}
+
+async fn list(context: &Context, stream: Option<String>) -> Result {
+    let client = context.client().await?;
+    let streams = match stream {
+        Some(stream) => vec![stream],
+        None => client.stream_names().await?,
+    };
+    let mut groups = Vec::new();
+    for stream in streams.iter().map(|name| client.stream::<Raw>(name)) {
+        for name in stream.group_names().await? {
+            groups.push(stream.group(&name).status().await?);
+        }
+    }
+    context.print(&groups, |groups| render::list(groups))
+}
+
+async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result {
+    let client = context.client().await?;
+    let group = client.stream::<Raw>(&name.stream).group(&name.group);
+    let (status, database) = (group.status().await?, client.database());
+    let result = |applied| merged(&status, &json!({ "applied": applied, "database": database }));
+    let plan =
+        format!("Plan: delete this group from {database}, for good\n{}", render::summary(&status));
+    if !context.approve(dry_run, plan, &result(false))? {
+        return Ok(());
+    }
+    group.delete().await?;
+    context.print(&result(true), |_| format!("Deleted group {}.", name.group))
+}
+
+fn positions(status: GroupStatus) -> Positions {
+    let shares = status.shares.iter().map(|share| SharePosition {
+        line: 0,
+        share: share.share.get(),
+        position: share.position.get(),
+        unread: Some(share.unread),
+    });
+    Positions { shares: shares.collect(), stream: Some(status.stream), group: Some(status.group) }
+}

@@ -1,0 +1,95 @@
+//! Groups as text.
+
+use respool::{GroupStatus, MemberStatus, ShareStatus};
+
+use crate::output::{Fields, duration, label, or_dash, table};
+
+pub(super) fn list(groups: &[GroupStatus]) -> String {
+    let row = |status: &GroupStatus| {
+        [
+            status.stream.clone(),
+            status.group.clone(),
+            state(status).to_owned(),
+            status.members.len().to_string(),
+            status.unread.to_string(),
+            (status.retrying + status.waiting).to_string(),
+            status.dead.to_string(),
+        ]
+    };
+    table(
+        ["STREAM", "GROUP", "STATE", "MEMBERS", "UNREAD", "RETRYING", "DEAD"],
+        groups.iter().map(row),
+    )
+}
+
+pub(super) fn summary(status: &GroupStatus) -> Fields {
+    let oldest = status.oldest_unread_time.map(|time| format!(", the oldest from {time}"));
+    let halts = status.shares.iter().filter_map(|share| {
+        let id = share.halted_at?;
+        Some(format!(
+            "share {} at dead letter {id}, until that is redriven or discarded",
+            share.share
+        ))
+    });
+    let gap =
+        (status.lost > 0).then(|| format!("{} expired unread; see `respool history`", status.lost));
+    Fields::default()
+        .with("group", format_args!("{} of stream {}", status.group, status.stream))
+        .with("state", state(status))
+        .with("unread", format_args!("{}{}", status.unread, oldest.unwrap_or_default()))
+        .with(
+            "retrying",
+            format_args!("{}, with {} waiting behind them", status.retrying, status.waiting),
+        )
+        .with("dead", status.dead)
+        .with_each("halted", halts)
+        .with_each("gap", gap)
+        .with_each("member", status.members.iter().map(member))
+}
+
+pub(super) fn show(status: &GroupStatus) -> String {
+    let config = &status.config;
+    let (first, longest) = (duration(config.backoff), duration(config.max_backoff));
+    let fields = summary(status)
+        .with_each("recent rate", status.rate.map(|rate| format!("{rate:.0}/s")))
+        .with_each("rate limit", config.rate_limit.map(|rate| format!("{rate}/s")))
+        .with("ordering", label(config.ordering))
+        .with("effects", label(config.effects))
+        .with_each("provider window", config.provider_window.map(duration))
+        .with(
+            "attempts",
+            format_args!("{}, with backoff from {first} to {longest}", config.max_attempts),
+        )
+        .with("lease", duration(config.lease))
+        .with_each("positions in", config.external.as_ref().map(|external| &external.table));
+    let row = |share: &ShareStatus| {
+        [
+            share.share.to_string(),
+            share.position.to_string(),
+            share.unread.to_string(),
+            share.retrying.to_string(),
+            share.waiting.to_string(),
+            share.dead.to_string(),
+            or_dash(share.member.as_ref()),
+        ]
+    };
+    let header = ["SHARE", "POSITION", "UNREAD", "RETRYING", "WAITING", "DEAD", "MEMBER"];
+    format!("{fields}\n\n{}", table(header, status.shares.iter().map(row)))
+}
+
+fn member(member: &MemberStatus) -> String {
+    let version = member.version.as_deref().unwrap_or("not given");
+    format!("{}, since {:.0}, version {version}", member.name, member.started_at)
+}
+
+fn state(status: &GroupStatus) -> &'static str {
+    match status {
+        _ if status.stopped => "being moved",
+        _ if status.paused => "paused",
+        _ if status.shares.iter().any(|share| share.halted_at.is_some()) => "halted",
+        _ if status.members.iter().any(|member| member.backing_off) => "backing off",
+        _ if status.config.external.is_some() => "external",
+        _ if status.members.is_empty() => "no members",
+        _ => "running",
+    }
+}

@@ -1,0 +1,44 @@
+//! `respool history`.
+
+use respool::Move;
+
+use crate::context::{Context, GroupArgs};
+use crate::fault::Result;
+use crate::output::{or_dash, table};
+
+/// List a group's moves and gaps, newest first
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  respool history orders indexer")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    name: GroupArgs,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    max: u32,
+}
+
+impl Args {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let moves = context.group(&self.name).await?.history(self.max).await?;
+        let header =
+            ["MOVE", "KIND", "TIME", "IDS", "REPEATED", "SKIP", "RECOVERED", "BY", "REASON"];
+        context.print(&moves, |moves| table(header, moves.iter().map(row)))
+    }
+}
+
+fn row(record: &Move) -> [String; 9] {
+    let impact = &record.impact;
+    [
+        record.id.to_string(),
+        record.undoes.map_or_else(|| record.kind.to_string(), |undone| format!("undo of {undone}")),
+        format!("{:.0}", record.time),
+        or_dash(
+            impact.first_id.zip(impact.last_id).map(|(first, last)| format!("{first} to {last}")),
+        ),
+        format!("{} of {}", record.repeated, impact.repeat),
+        impact.skip.to_string(),
+        impact.recovered.to_string(),
+        record.actor.clone(),
+        or_dash(record.reason.as_ref()),
+    ]
+}

@@ -1,0 +1,115 @@
+//! One module a command, each with its arguments and what it prints.
+
+mod consume;
+mod dead;
+mod demo;
+mod embedded;
+mod explain;
+mod group;
+mod history;
+mod migrate;
+mod moves;
+mod produce;
+mod read;
+mod stream;
+mod upkeep;
+mod watch;
+
+use clap::{CommandFactory, Subcommand};
+
+use crate::context::Context;
+use crate::fault::Result;
+use crate::output;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Tell the story of a bad day, in a throwaway database
+    #[command(after_help = "Example:\n  respool demo")]
+    Demo,
+    /// Create, list, show, change or delete streams
+    #[command(subcommand, after_help = "Example:\n  respool stream create orders --retention 30d")]
+    Stream(stream::Command),
+    Produce(produce::Args),
+    Read(read::Args),
+    Consume(consume::Args),
+    /// Create, list, show, change, pause, export, verify or delete groups
+    #[command(subcommand, after_help = "Example:\n  respool group show orders mailer")]
+    Group(group::Command),
+    /// List, show, redrive or discard a group's dead letters
+    #[command(subcommand, after_help = "Example:\n  respool dead list orders mailer")]
+    Dead(dead::Command),
+    /// Move a group back, so that messages arrive again
+    #[command(
+        after_help = "Example:\n  respool rewind orders indexer --to 'as-of:2h ago' --dry-run"
+    )]
+    Rewind(moves::ToArgs),
+    /// Move a group forward, so that messages never arrive
+    #[command(
+        after_help = "Example:\n  respool skip orders indexer --to head --reason 'stale backlog'"
+    )]
+    Skip(moves::ToArgs),
+    Move(moves::MoveArgs),
+    Undo(moves::UndoArgs),
+    Apply(moves::ApplyArgs),
+    History(history::Args),
+    Watch(watch::Args),
+    Upkeep(upkeep::Args),
+    Migrate(migrate::Args),
+    /// Look at or stop the embedded PostgreSQL
+    #[command(subcommand, after_help = "Example:\n  psql \"$(respool embedded url)\"")]
+    Embedded(embedded::Command),
+    Explain(explain::Args),
+    /// Print the completions for a shell
+    #[command(after_help = "Example:\n  source <(respool completions bash)")]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, context: &Context) -> Result {
+        match self {
+            Self::Demo => demo::run(context).await,
+            Self::Stream(command) => command.run(context).await,
+            Self::Produce(args) => args.run(context).await,
+            Self::Read(args) => args.run(context).await,
+            Self::Consume(args) => args.run(context).await,
+            Self::Group(command) => command.run(context).await,
+            Self::Dead(command) => command.run(context).await,
+            Self::Rewind(args) => args.run(context, respool::Group::rewind).await,
+            Self::Skip(args) => args.run(context, respool::Group::skip).await,
+            Self::Move(args) => args.run(context).await,
+            Self::Undo(args) => args.run(context).await,
+            Self::Apply(args) => args.run(context).await,
+            Self::History(args) => args.run(context).await,
+            Self::Watch(args) => args.run(context).await,
+            Self::Upkeep(args) => args.run(context).await,
+            Self::Migrate(args) => args.run(context).await,
+            Self::Embedded(command) => command.run(context),
+            Self::Explain(args) => args.run(context),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "respool", &mut script);
+                output::line(String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    fn check(command: &clap::Command) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.contains("respool "), "`{}` has no example", command.get_name());
+        command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn every_command_is_well_formed_and_has_an_example() {
+        crate::Cli::command().debug_assert();
+        check(&crate::Cli::command());
+    }
+}

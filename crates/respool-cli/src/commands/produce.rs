@@ -1,0 +1,189 @@
+//! `respool produce`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use respool::{Draft, Raw, Stream};
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::context::Context;
+use crate::fault::{self, Fault, Result};
+use crate::input::{self, FieldPath, MessageReader, Options};
+use crate::{interrupt, output};
+
+const BATCH_MESSAGES: usize = 2000;
+/// What may be read and not yet durable, unless one message alone is more.
+const READ_AHEAD_BYTES: u32 = 16 << 20;
+const LONG_FILE_BYTES: u64 = 8 << 20;
+
+/// Produce JSON Lines, or the elements of one JSON array
+///
+/// A file is checked first, so one with a bad line produces nothing. A pipe is produced as it
+/// arrives, and an error says how many messages went in.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  respool produce orders orders.ndjson --key-field customer.id")]
+pub(crate) struct Args {
+    /// The stream's name
+    stream: String,
+    /// The file to read [default: standard input]
+    file: Option<PathBuf>,
+    /// The field whose value keeps messages in order
+    #[arg(long, value_name = "a.b")]
+    key_field: Option<FieldPath>,
+    /// The field by whose value a repeat is dropped
+    #[arg(long, value_name = "a.b")]
+    idempotency_field: Option<FieldPath>,
+    /// Take each line as it is, JSON or not
+    #[arg(long)]
+    raw: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Totals {
+    produced: u64,
+    duplicates: u64,
+    /// The line on which the last of them begins.
+    last_line: Option<u64>,
+}
+
+struct Message {
+    line: u64,
+    payload: Raw,
+    key: Option<String>,
+    idempotency_key: Option<String>,
+}
+
+impl Message {
+    fn checked(read: Result<input::Message, input::InputError>) -> Result<Self> {
+        let input::Message { line, payload, key, idempotency_key } = read?;
+        let message = Self { line, payload: Raw::new(payload), key, idempotency_key };
+        message.draft().check().map_err(|error| {
+            Fault::new(
+                fault::BAD_INPUT,
+                format!("line {line}: {}", error.cause()),
+                error.next_step(),
+            )
+        })?;
+        Ok(message)
+    }
+
+    fn draft(&self) -> Draft<'_, Raw> {
+        let draft = self.key.iter().fold(Draft::new(&self.payload), Draft::key);
+        self.idempotency_key.iter().fold(draft, Draft::idempotency_key)
+    }
+}
+
+impl Args {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let mut file = match self.file.filter(|path| path.as_os_str() != "-") {
+            Some(path) if path.is_dir() => {
+                return Err(Fault::bad_path(&path, &io::ErrorKind::IsADirectory.into()));
+            }
+            Some(path) => File::open(&path).map_err(|error| Fault::bad_path(&path, &error))?,
+            None => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+        };
+        let stream = context.stream(&self.stream).await?;
+        let options = Options {
+            max_bytes: stream.config().await?.max_message_bytes,
+            raw: self.raw,
+            key_field: self.key_field,
+            idempotency_field: self.idempotency_field,
+        };
+        if file.is_terminal() {
+            output::note("Type one message a line, and end with Ctrl-D.");
+        }
+
+        let length =
+            if file.metadata()?.is_file() { Some(check(&mut file, &options)?) } else { None };
+        let bar = progress_bar("producing", length.unwrap_or_default());
+        // A file that grows meanwhile is read only as far as it was checked.
+        let messages = read_ahead(bar.wrap_read(file.take(length.unwrap_or(u64::MAX))), options);
+        let mut totals = Totals::default();
+        let result = produce(&stream, messages, &mut totals).await;
+        bar.finish_and_clear();
+
+        let Totals { produced, duplicates, last_line } = totals;
+        let printed = context
+            .print(&totals, |_| format!("Produced {produced}; dropped {duplicates} duplicates."));
+        let done = match last_line {
+            Some(line) => format!("{produced} messages went in, up to the one at line {line}."),
+            None => "0 messages went in.".to_owned(),
+        };
+        result.map_err(|fault| fault.after(&done)).and(printed)
+    }
+}
+
+/// Reads the rest of a file without producing, goes back, and says how many bytes that was.
+fn check(file: &mut File, options: &Options) -> Result<u64> {
+    let start = file.stream_position()?;
+    let bar = progress_bar("checking", file.metadata()?.len().saturating_sub(start));
+    let checked = MessageReader::new(bar.wrap_read(&*file), options.clone())
+        .try_for_each(|read| Message::checked(read).map(drop));
+    bar.finish_and_clear();
+    checked.map_err(|fault| fault.after("Nothing was produced."))?;
+    let length = file.stream_position()? - start;
+    file.seek(SeekFrom::Start(start))?;
+    Ok(length)
+}
+
+/// Each message holds its part of the allowance until it is dropped.
+type Queue = mpsc::Receiver<Result<(Message, OwnedSemaphorePermit)>>;
+
+fn read_ahead(input: impl Read + Send + 'static, options: Options) -> Queue {
+    let (sender, queue) = mpsc::channel(2 * BATCH_MESSAGES);
+    let allowance = Arc::new(Semaphore::new(READ_AHEAD_BYTES as usize));
+    let runtime = tokio::runtime::Handle::current();
+    tokio::task::spawn_blocking(move || {
+        for read in MessageReader::new(input, options) {
+            let admitted = Message::checked(read).and_then(|message| {
+                let bytes = message.payload.len().min(READ_AHEAD_BYTES as usize) as u32;
+                let permit = runtime.block_on(Arc::clone(&allowance).acquire_many_owned(bytes));
+                Ok((message, permit.map_err(io::Error::other)?))
+            });
+            let is_last = admitted.is_err();
+            if sender.blocking_send(admitted).is_err() || is_last {
+                break;
+            }
+        }
+    });
+    queue
+}
+
+async fn produce(stream: &Stream<Raw>, mut queue: Queue, totals: &mut Totals) -> Result {
+    let mut signalled = std::pin::pin!(interrupt::signalled()?);
+    loop {
+        let mut arrived = Vec::new();
+        tokio::select! {
+            biased;
+            () = &mut signalled => {
+                return Err(Fault::new(fault::INTERRUPTED, "interrupted", "Produce the rest later."));
+            }
+            count = queue.recv_many(&mut arrived, BATCH_MESSAGES) => if count == 0 {
+                return Ok(());
+            }
+        }
+        let bad_line = arrived.pop_if(|last| last.is_err());
+        let batch = arrived.iter().flatten().map(|(message, _)| message);
+        let receipt = stream.produce_batch(batch.clone().map(Message::draft)).await?;
+        totals.produced += receipt.produced;
+        totals.duplicates += receipt.duplicates;
+        totals.last_line = batch.map(|message| message.line).max().or(totals.last_line);
+        bad_line.transpose()?;
+    }
+}
+
+fn progress_bar(step: &'static str, bytes: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg:9} {wide_bar} {bytes}/{total_bytes}, {eta} left");
+    match style {
+        Ok(style) if bytes >= LONG_FILE_BYTES => {
+            ProgressBar::new(bytes).with_style(style).with_message(step)
+        }
+        _ => ProgressBar::hidden(),
+    }
+}

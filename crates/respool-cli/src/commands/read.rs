@@ -1,0 +1,47 @@
+//! `respool read`.
+
+use respool::Position;
+
+use crate::context::Context;
+use crate::fault::Result;
+use crate::output::Lines;
+
+/// Print messages without a group; no position changes
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  respool read orders --from '10m ago' --follow")]
+pub(crate) struct Args {
+    /// The stream's name
+    stream: String,
+    /// The first message: earliest, head, id:101, back:500, a time with its zone, or "10m ago"
+    #[arg(long, value_name = "POS", default_value = "earliest")]
+    from: String,
+    /// End just before this message [default: head]
+    #[arg(long, value_name = "POS")]
+    until: Option<String>,
+    /// Wait for new messages
+    #[arg(long, short)]
+    follow: bool,
+    /// End after this many messages
+    #[arg(long, value_name = "N")]
+    max: Option<u64>,
+}
+
+impl Args {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let from: Position = self.from.parse()?;
+        let until: Option<Position> = self.until.as_deref().map(str::parse).transpose()?;
+        let stream = context.stream(&self.stream).await?;
+        let read = until.into_iter().fold(stream.read(from), respool::Read::until);
+        let mut reader = if self.follow { read.follow() } else { read }.await?;
+
+        let mut lines = Lines::new(context.json);
+        for _ in 0..self.max.unwrap_or(u64::MAX) {
+            let Some(message) = reader.next().await? else { break };
+            lines.add_message(&message)?;
+            if reader.buffered() == 0 {
+                lines.write()?;
+            }
+        }
+        Ok(lines.write()?)
+    }
+}

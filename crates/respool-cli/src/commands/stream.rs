@@ -1,0 +1,219 @@
+//! `respool stream`.
+
+use std::time::Duration;
+
+use respool::{ErrorKind, Raw, StreamConfig, StreamKind, StreamStatus};
+use serde_json::json;
+
+use crate::context::{Context, DryRun};
+use crate::fault::Result;
+use crate::output::{self, Fields, bytes, duration, label, merged, or_dash, table};
+use crate::values::{self, Limit};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create a stream unless it exists, and the schema if need be
+    #[command(after_help = "Example:\n  respool stream create orders --shares 16 --retention 30d")]
+    Create {
+        /// The stream's name
+        stream: String,
+        /// How many members can work at once, up to 256; fixed for good [default: 8]
+        #[arg(long, value_name = "N")]
+        shares: Option<u16>,
+        /// Make it a queue: it has one group, and a settled message is gone
+        #[arg(long)]
+        queue: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List all streams
+    #[command(after_help = "Example:\n  respool stream list")]
+    List,
+    /// Show a stream, and what holds its retention back
+    #[command(after_help = "Example:\n  respool stream show orders")]
+    Show {
+        /// The stream's name
+        stream: String,
+    },
+    /// Change a stream's settings
+    #[command(after_help = "Example:\n  respool stream set orders --retention-size 50GB")]
+    Set {
+        /// The stream's name
+        stream: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Delete a stream with its messages and groups
+    #[command(after_help = "Example:\n  respool stream delete orders --dry-run")]
+    Delete {
+        /// The stream's name
+        stream: String,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Settings {
+    /// How long to keep messages, as in 30d [default: forever]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_limit)]
+    retention: Option<Limit<Duration>>,
+    /// About how much to keep, as in 50GB [default: none]
+    #[arg(long, value_name = "SIZE", value_parser = values::size_limit)]
+    retention_size: Option<Limit<u64>>,
+    /// Let retention remove what a group has not read, leaving a recorded gap
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_drop_past_committed: Option<bool>,
+    /// How long an idempotency key is remembered [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    idempotency_window: Option<Duration>,
+    /// How long retention keeps what an undo needs [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    undo_window: Option<Duration>,
+    /// The largest payload, up to 64MiB [default: 8MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    max_message_size: Option<u64>,
+}
+
+impl Settings {
+    fn over(&self, mut config: StreamConfig) -> StreamConfig {
+        config.retention = self.retention.map_or(config.retention, |limit| limit.0);
+        config.retention_bytes =
+            self.retention_size.map_or(config.retention_bytes, |limit| limit.0);
+        config.drop_past_committed =
+            self.allow_drop_past_committed.unwrap_or(config.drop_past_committed);
+        config.idempotency_window = self.idempotency_window.unwrap_or(config.idempotency_window);
+        config.undo_window = self.undo_window.unwrap_or(config.undo_window);
+        if let Some(size) = self.max_message_size {
+            config.max_message_bytes = size.try_into().unwrap_or(usize::MAX);
+        }
+        config
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let client = context.client().await?;
+        match self {
+            Self::Create { stream: name, shares, queue, settings } => {
+                let stream = client.stream::<Raw>(&name);
+                // What is not given is no difference from what is stored.
+                let mut config = settings.over(match stream.config().await {
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) =>
+                    {
+                        StreamConfig::default()
+                    }
+                    stored => stored?,
+                });
+                config.shares = shares.unwrap_or(config.shares);
+                config.kind = if queue { StreamKind::Queue } else { config.kind };
+                let registered = stream.register(config).await?;
+                if !registered.differing.is_empty() {
+                    output::note("Its settings are unchanged; `respool stream set` changes them.");
+                }
+                let shares = registered.config.shares;
+                context.print(
+                    &merged(&registered, &json!({ "stream": name })),
+                    |_| match registered.created {
+                        true => format!("Created stream {name} with {shares} shares."),
+                        false => format!("Stream {name} exists already, with {shares} shares."),
+                    },
+                )
+            }
+            Self::List => {
+                let mut streams = Vec::new();
+                for name in client.stream_names().await? {
+                    streams.push(client.stream::<Raw>(&name).status().await?);
+                }
+                context.print(&streams, |streams| list(streams))
+            }
+            Self::Show { stream } => {
+                context.print(&client.stream::<Raw>(&stream).status().await?, show)
+            }
+            Self::Set { stream, settings } => {
+                let stream = client.stream::<Raw>(&stream);
+                let _ = stream.configure(|config| settings.over(config)).await?;
+                context.print(&stream.status().await?, show)
+            }
+            Self::Delete { stream, dry_run } => {
+                let stream = client.stream::<Raw>(&stream);
+                let (status, database) = (stream.status().await?, client.database());
+                let result =
+                    |applied| merged(&status, &json!({ "applied": applied, "database": database }));
+                let plan = format!(
+                    "Plan: delete this stream from {database}, for good\n{}",
+                    show(&status)
+                );
+                if !context.approve(&dry_run, plan, &result(false))? {
+                    return Ok(());
+                }
+                stream.delete().await?;
+                context.print(&result(true), |_| format!("Deleted stream {}.", stream.name()))
+            }
+        }
+    }
+}
+
+fn list(streams: &[StreamStatus]) -> String {
+    let row = |status: &StreamStatus| {
+        [
+            status.stream.clone(),
+            label(status.config.kind),
+            status.config.shares.to_string(),
+            status.messages.to_string(),
+            bytes(status.disk_bytes),
+            status.groups.len().to_string(),
+            retention(&status.config),
+        ]
+    };
+    table(
+        ["STREAM", "KIND", "SHARES", "MESSAGES", "DISK", "GROUPS", "RETENTION"],
+        streams.iter().map(row),
+    )
+}
+
+fn show(status: &StreamStatus) -> String {
+    let config = &status.config;
+    let hold = status.held_back_by.as_ref().map(|hold| match hold.undo_until {
+        Some(time) => {
+            format!("an undo for group {}, at id {}, until {time:.0}", hold.group, hold.id)
+        }
+        None => format!("group {}, which has not read id {}", hold.group, hold.id),
+    });
+    Fields::default()
+        .with("stream", &status.stream)
+        .with("kind", label(config.kind))
+        .with("shares", config.shares)
+        .with("messages", status.messages)
+        .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))
+        .with("head", format_args!("id:{}  {}", status.head, or_dash(status.last_time)))
+        .with("on disk", bytes(status.disk_bytes))
+        .with("retention", retention(config))
+        .with_each("held back by", hold)
+        .with(
+            "duplicates",
+            format_args!("{} (window {})", status.duplicates, duration(config.idempotency_window)),
+        )
+        .with("undo window", duration(config.undo_window))
+        .with("message limit", bytes(config.max_message_bytes as u64))
+        .with_each("group", &status.groups)
+        .to_string()
+}
+
+fn retention(config: &StreamConfig) -> String {
+    let limits: Vec<_> = config
+        .retention
+        .map(duration)
+        .into_iter()
+        .chain(config.retention_bytes.map(bytes))
+        .collect();
+    match config.kind {
+        _ if !limits.is_empty() && config.drop_past_committed => {
+            limits.join(" or ") + ", read or not"
+        }
+        StreamKind::Queue => "until settled".to_owned(),
+        _ if limits.is_empty() => "forever".to_owned(),
+        _ => limits.join(" or "),
+    }
+}

@@ -1,0 +1,50 @@
+//! `respool upkeep`.
+
+use std::time::Duration;
+
+use crate::context::Context;
+use crate::fault::Result;
+use crate::output::{self, Fields};
+use crate::{interrupt, values};
+
+/// Drain inboxes, apply retention and merge history. Running clients do this too
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  respool upkeep --once")]
+pub(crate) struct Args {
+    /// Make one full pass and end
+    #[arg(long)]
+    once: bool,
+    /// The time between passes
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
+    every: Duration,
+}
+
+impl Args {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let every = (!self.once).then_some(self.every);
+        let client = context.builder().upkeep_every(every).connect(&context.url()?).await?;
+        let report = client.upkeep().await?;
+        context.print(&report, |report| {
+            Fields::default()
+                .with("messages expired", report.expired)
+                .with("segments dropped", report.segments_dropped)
+                .with("history rows merged", report.history_merged)
+                .with_each("problem", &report.problems)
+                .to_string()
+        })?;
+        if self.once {
+            return report
+                .problems
+                .into_iter()
+                .next()
+                .map_or(Ok(()), |problem| Err(problem.into()));
+        }
+        let signalled = interrupt::signalled()?;
+        output::note(format_args!(
+            "Going on every {}, until Ctrl-C.",
+            output::duration(self.every)
+        ));
+        signalled.await;
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! What every command shares: the database, the form of the output, and asking first.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use respool::{Client, ClientBuilder, Group, Printable, Raw, Stream};
+use respool_embedded::Server;
+use serde::Serialize;
+
+use crate::fault::{self, Fault, Result};
+use crate::output;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Context {
+    /// The database, as psql takes it. Without it, the embedded PostgreSQL is used
+    #[arg(long, global = true, env = "RESPOOL_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// The folder of the embedded PostgreSQL
+    #[arg(long, global = true, env = "RESPOOL_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The schema that holds everything
+    #[arg(long, global = true, env = "RESPOOL_SCHEMA", default_value = "respool")]
+    schema: String,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Answer yes to every question
+    #[arg(long, short, global = true)]
+    pub(crate) yes: bool,
+}
+
+/// Names a group on the command line.
+#[derive(Debug, Args)]
+pub(crate) struct GroupArgs {
+    /// The stream's name
+    pub(crate) stream: String,
+    /// The group's name
+    pub(crate) group: String,
+}
+
+/// The flag of every command that moves or destroys.
+#[derive(Debug, Args)]
+pub(crate) struct DryRun {
+    /// Only show the plan, even with --yes
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+impl Context {
+    pub(crate) fn data_dir(&self) -> Result<PathBuf> {
+        Ok(self.data_dir.clone().map_or_else(respool_embedded::default_data_dir, Ok)?)
+    }
+
+    pub(crate) fn start_embedded(&self) -> Result<Server> {
+        let builder = Server::builder().data_dir(self.data_dir()?);
+        Ok(builder.on_progress(|step| output::note(Printable(step))).start()?)
+    }
+
+    /// The URL that was given. An empty one is refused: it is most likely an unset variable.
+    pub(crate) fn given_url(&self) -> Result<Option<&str>> {
+        match self.url.as_deref() {
+            Some("") => Err(Fault::new(
+                fault::BAD_USAGE,
+                "the URL is empty",
+                "Set --url or RESPOOL_URL, or unset both for the embedded PostgreSQL.",
+            )),
+            url => Ok(url),
+        }
+    }
+
+    pub(crate) fn url(&self) -> Result<String> {
+        if let Some(url) = self.given_url()? {
+            return Ok(url.to_owned());
+        }
+        let server = self.start_embedded()?;
+        let folder = server.data_dir().to_string_lossy();
+        output::note(format_args!("Using the embedded PostgreSQL in {}.", Printable(&folder)));
+        Ok(server.url())
+    }
+
+    pub(crate) fn builder(&self) -> ClientBuilder {
+        Client::builder().schema(&self.schema)
+    }
+
+    pub(crate) async fn client(&self) -> Result<Client> {
+        Ok(self.builder().connect(&self.url()?).await?)
+    }
+
+    pub(crate) async fn stream(&self, name: &str) -> Result<Stream<Raw>> {
+        Ok(self.client().await?.stream(name))
+    }
+
+    pub(crate) async fn group(&self, name: &GroupArgs) -> Result<Group<Raw>> {
+        Ok(self.stream(&name.stream).await?.group(&name.group))
+    }
+
+    /// Prints a result: as JSON, or as `text` renders it.
+    pub(crate) fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result {
+        if self.json { output::json(value) } else { output::line(text(value)) }
+    }
+
+    /// Shows a plan and says whether to apply it. `unapplied` is the JSON result if not.
+    pub(crate) fn approve(
+        &self,
+        dry_run: &DryRun,
+        plan: impl std::fmt::Display,
+        unapplied: &impl Serialize,
+    ) -> Result<bool> {
+        let will_ask = !self.yes && !dry_run.dry_run && is_at_terminal();
+        if self.json && will_ask || !io::stdout().is_terminal() && will_ask {
+            output::note(&plan);
+        }
+        if !self.json {
+            // A closed pipe must not pass for a change that was applied.
+            output::line(&plan).ok();
+        }
+        if !dry_run.dry_run && (self.yes || (will_ask && ask("Apply this?")?)) {
+            return Ok(true);
+        }
+        if self.json {
+            output::json(unapplied).ok();
+        }
+        if dry_run.dry_run { Ok(false) } else { Err(not_confirmed()) }
+    }
+}
+
+pub(crate) fn is_at_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+pub(crate) fn ask(question: &str) -> Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+pub(crate) fn not_confirmed() -> Fault {
+    Fault::new(fault::NOT_CONFIRMED, "nothing has changed", "Add --yes to go ahead.")
+}

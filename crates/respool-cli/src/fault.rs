@@ -1,0 +1,140 @@
+//! Why a command ended early, and with which exit code.
+
+use std::io;
+use std::process::ExitCode;
+
+use respool::{ErrorKind, Printable};
+use serde_json::json;
+
+use crate::input::{self, InputError};
+use crate::output;
+
+pub(crate) type Result<T = (), E = Fault> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// Whoever read the output has had enough.
+    Quiet = 0,
+    Failed = 1,
+    BadInput = 2,
+    Refused = 3,
+}
+
+/// A code that only the command line has.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct OwnCode {
+    pub(crate) name: &'static str,
+    pub(crate) exit: Exit,
+    pub(crate) meaning: &'static str,
+}
+
+macro_rules! own_codes {
+    ($($constant:ident = $name:literal, $exit:ident, $meaning:literal;)*) => {
+        $(pub(crate) const $constant: OwnCode =
+            OwnCode { name: $name, exit: Exit::$exit, meaning: $meaning };)*
+        pub(crate) const OWN_CODES: &[OwnCode] = &[$($constant),*];
+    };
+}
+
+own_codes! {
+    BAD_USAGE = "bad_usage", BadInput, "The arguments do not go together.";
+    BAD_INPUT = "bad_input", BadInput, "A file or a pipe does not hold what the command reads.";
+    UNKNOWN_DEAD_LETTER = "unknown_dead_letter", BadInput, "The group has no dead letter with that id.";
+    NOT_CONFIRMED = "not_confirmed", Refused, "The plan was shown, and nobody said yes.";
+    NOT_RESUMED = "not_resumed", Failed, "A group did not go on from where a move put it.";
+    INTERRUPTED = "interrupted", Failed, "A signal ended the command before it was done.";
+    EMBEDDED = "embedded", Failed, "The embedded PostgreSQL could not be found, started or stopped.";
+    IO = "io", Failed, "A file or a pipe could not be read or written.";
+}
+
+#[derive(Debug)]
+pub(crate) struct Fault {
+    code: &'static str,
+    exit: Exit,
+    cause: String,
+    next_step: String,
+}
+
+impl Fault {
+    pub(crate) fn new(
+        code: OwnCode,
+        cause: impl Into<String>,
+        next_step: impl Into<String>,
+    ) -> Self {
+        Self { code: code.name, exit: code.exit, cause: cause.into(), next_step: next_step.into() }
+    }
+
+    /// For a file that the user named and that cannot be opened.
+    pub(crate) fn bad_path(path: &std::path::Path, error: &io::Error) -> Self {
+        Self::new(BAD_INPUT, format!("cannot open {}: {error}", path.display()), "Check the path.")
+    }
+
+    /// Adds a sentence on what was done before the fault.
+    pub(crate) fn after(self, done: &str) -> Self {
+        Self { next_step: format!("{done} {}", self.next_step), ..self }
+    }
+
+    pub(crate) fn report(&self, as_json: bool) -> ExitCode {
+        let Self { code, exit, cause, next_step } = self;
+        if *exit == Exit::Quiet {
+        } else if as_json {
+            let error =
+                json!({ "error": { "code": code, "cause": cause, "next_step": next_step } });
+            output::note(output::terminal_safe_json(&error.to_string()));
+        } else {
+            output::note(format_args!("error[{code}]: {}", Printable(cause)));
+            next_step.lines().for_each(|line| output::note(format_args!("  {}", Printable(line))));
+        }
+        ExitCode::from(*exit as u8)
+    }
+}
+
+impl Exit {
+    pub(crate) fn of(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Invalid | ErrorKind::NotFound => Self::BadInput,
+            ErrorKind::Refused => Self::Refused,
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl From<respool::Error> for Fault {
+    fn from(error: respool::Error) -> Self {
+        Self {
+            code: error.code().as_str(),
+            exit: Exit::of(error.kind()),
+            cause: error.cause().to_owned(),
+            next_step: error.next_step().to_owned(),
+        }
+    }
+}
+
+impl From<respool_embedded::Error> for Fault {
+    fn from(error: respool_embedded::Error) -> Self {
+        let text = error.to_string();
+        let (cause, rest) =
+            text.split_once('\n').unwrap_or((&text, "Or name a database with --url."));
+        Self::new(EMBEDDED, cause, rest)
+    }
+}
+
+impl From<InputError> for Fault {
+    fn from(error: InputError) -> Self {
+        let code = if error.kind == input::ErrorKind::Io { IO } else { BAD_INPUT };
+        let line = error.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+        Self::new(code, line + &error.cause, error.next_step)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        let fault =
+            Self::new(IO, error.to_string(), "Check the file or the pipe, and the free space.");
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self { exit: Exit::Quiet, ..fault }
+        } else {
+            fault
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Ctrl-C and SIGTERM.
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::fault::Result;
+use crate::output;
+
+/// The exit code of a process that Ctrl-C has ended.
+const KILLED: i32 = 130;
+
+/// Completes at the first signal, for a clean end. A second one ends the process at once.
+pub(crate) fn signalled() -> Result<impl Future<Output = ()> + Send + 'static> {
+    let mut signals = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (tell, told) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        let mut next = async || {
+            tokio::select! {
+                _ = signals.0.recv() => {}
+                _ = signals.1.recv() => {}
+            }
+        };
+        next().await;
+        tell.send(()).ok();
+        next().await;
+        output::note("Ending at once; what was in hand is not committed.");
+        std::process::exit(KILLED);
+    });
+    Ok(async move { told.await.unwrap_or_default() })
+}

@@ -1,0 +1,129 @@
+//! Messages as lines of output.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use respool::{Delivery, Message, MessageId, Printable, Raw, Share};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::terminal_safe_json;
+
+/// A message in `--json` output.
+#[derive(Debug, Serialize)]
+pub(crate) struct MessageJson<'a> {
+    id: MessageId,
+    share: Share,
+    key: Option<&'a str>,
+    time: Timestamp,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
+    #[serde(flatten)]
+    delivery: Option<DeliveryJson>,
+    /// Set when the payload is not JSON, and so is given as a string.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<&'static str>,
+    payload: Payload<'a>,
+}
+
+#[derive(Debug, Serialize)]
+struct DeliveryJson {
+    attempt: u32,
+    repeat: bool,
+    effects: bool,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum Payload<'a> {
+    /// As stored, so that long numbers stay exact.
+    Json(Cow<'a, RawValue>),
+    Text(Cow<'a, str>),
+}
+
+impl<'a> MessageJson<'a> {
+    pub(crate) fn new(message: &'a Message<Raw>) -> Self {
+        let (encoding, payload) = match str::from_utf8(message.payload()) {
+            Ok(text) => match json_on_one_line(text) {
+                Some(json) => (None, Payload::Json(json)),
+                None => (Some("text"), Payload::Text(text.into())),
+            },
+            Err(_) => (Some("base64"), Payload::Text(BASE64_STANDARD.encode(&message[..]).into())),
+        };
+        Self {
+            id: message.id(),
+            share: message.share(),
+            key: message.key(),
+            time: message.time(),
+            headers: message.headers(),
+            idempotency_key: message.idempotency_key(),
+            delivery: None,
+            encoding,
+            payload,
+        }
+    }
+}
+
+fn json_on_one_line(text: &str) -> Option<Cow<'_, RawValue>> {
+    let json: &RawValue = serde_json::from_str(text).ok()?;
+    if !json.get().contains(['\n', '\r']) {
+        return Some(Cow::Borrowed(json));
+    }
+    // Valid JSON has line breaks only between its tokens.
+    RawValue::from_string(json.get().replace(['\n', '\r'], " ")).ok().map(Cow::Owned)
+}
+
+/// Collects messages, one a line, to be written in one go.
+#[derive(Debug)]
+pub(crate) struct Lines {
+    as_json: bool,
+    to_terminal: bool,
+    buffer: Vec<u8>,
+}
+
+impl Lines {
+    pub(crate) fn new(as_json: bool) -> Self {
+        Self { as_json, to_terminal: io::stdout().is_terminal(), buffer: Vec::new() }
+    }
+
+    pub(crate) fn add_message(&mut self, message: &Message<Raw>) -> io::Result<()> {
+        self.add(message, None)
+    }
+
+    pub(crate) fn add_delivery(&mut self, delivery: &Delivery<Raw>) -> io::Result<()> {
+        let (attempt, repeat) = (delivery.attempt(), delivery.is_repeat());
+        self.add(
+            delivery,
+            Some(DeliveryJson { attempt, repeat, effects: delivery.effects_allowed() }),
+        )
+    }
+
+    fn add(&mut self, message: &Message<Raw>, delivery: Option<DeliveryJson>) -> io::Result<()> {
+        let json = || MessageJson { delivery, ..MessageJson::new(message) };
+        match (self.as_json, self.to_terminal) {
+            (false, false) => self.buffer.extend_from_slice(message),
+            (false, true) => {
+                write!(self.buffer, "{}", Printable(&String::from_utf8_lossy(message)))?
+            }
+            (true, false) => serde_json::to_writer(&mut self.buffer, &json())?,
+            (true, true) => {
+                self.buffer.extend(terminal_safe_json(&serde_json::to_string(&json())?).bytes())
+            }
+        }
+        self.buffer.push(b'\n');
+        Ok(())
+    }
+
+    /// Returns once standard output has accepted all of them.
+    pub(crate) fn write(&mut self) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        out.write_all(&self.buffer)?;
+        self.buffer.clear();
+        out.flush()
+    }
+}

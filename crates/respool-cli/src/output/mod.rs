@@ -1,0 +1,49 @@
+//! Results go to standard output, and everything else to standard error. Stored text never
+//! reaches a terminal as control codes.
+
+mod messages;
+mod text;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use respool::Printable;
+use serde::Serialize;
+
+pub(crate) use self::messages::{Lines, MessageJson};
+pub(crate) use self::text::{Fields, bytes, duration, label, or_dash, table};
+use crate::fault::Result;
+
+pub(crate) fn line(text: impl Display) -> Result {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result {
+    line(terminal_safe_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?))
+}
+
+/// A closed standard error stops no work.
+pub(crate) fn note(text: impl Display) {
+    writeln!(io::stderr(), "{text}").ok();
+}
+
+/// The same JSON, with the control characters escaped that JSON itself lets through.
+pub(crate) fn terminal_safe_json(json: &str) -> Cow<'_, str> {
+    let is_unsafe =
+        |c: char| c > '~' && Printable(c.encode_utf8(&mut [0; 4])).to_string().is_ascii();
+    if !json.contains(is_unsafe) {
+        return Cow::Borrowed(json);
+    }
+    let escape = |c: char| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    Cow::Owned(json.chars().map(escape).collect())
+}
+
+/// `base` with the fields of `extra` added, or put in place of its own.
+pub(crate) fn merged(base: &impl Serialize, extra: &impl Serialize) -> serde_json::Value {
+    let (mut base, mut extra) = (serde_json::json!(base), serde_json::json!(extra));
+    if let (Some(base), Some(extra)) = (base.as_object_mut(), extra.as_object_mut()) {
+        base.append(extra);
+    }
+    base
+}

@@ -1,0 +1,103 @@
+//! Reading durations, sizes and choices from arguments.
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::{Span, SpanRelativeTo, Timestamp};
+use respool::Position;
+use serde::de::DeserializeOwned;
+
+/// A limit that can also be lifted.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limit<T>(pub(crate) Option<T>);
+
+fn limit<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Limit<T>, String> {
+    if matches!(text, "none" | "forever") {
+        Ok(Limit(None))
+    } else {
+        parse(text).map(Some).map(Limit)
+    }
+}
+
+pub(crate) fn duration_limit(text: &str) -> Result<Limit<Duration>, String> {
+    limit(text, duration)
+}
+
+pub(crate) fn size_limit(text: &str) -> Result<Limit<u64>, String> {
+    limit(text, size)
+}
+
+pub(crate) fn rate_limit(text: &str) -> Result<Limit<u32>, String> {
+    limit(text, |text| {
+        let number = text.strip_suffix("/s").unwrap_or(text);
+        number.parse().map_err(|_| "write messages a second, as in 500, or none".to_owned())
+    })
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let span = if text == "0" { Ok(Span::new()) } else { text.parse() };
+    span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .and_then(Duration::try_from)
+        .map_err(|_| {
+            "write a length of time with its unit, as in 500ms, 30s, 10m, 12h or 7d".to_owned()
+        })
+}
+
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit.trim().to_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "tb" => Some(1_000_000_000_000),
+        "kib" => Some(1 << 10),
+        "mib" => Some(1 << 20),
+        "gib" => Some(1 << 30),
+        "tib" => Some(1 << 40),
+        _ => None,
+    };
+    unit.zip(digits.parse().ok())
+        .and_then(|(unit, count): (u64, u64)| unit.checked_mul(count))
+        .ok_or_else(|| "write a whole number of bytes, as in 4096, 500MB or 8MiB".to_owned())
+}
+
+pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
+    match text.parse() {
+        Ok(Position::AtTime(time)) => Ok(time),
+        _ => {
+            Err("write a time with its zone, as in 2026-03-03T09:14:00Z, or \"10m ago\"".to_owned())
+        }
+    }
+}
+
+/// One of a library enum's variants, by the name that it has in JSON.
+pub(crate) fn choice<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit_of_fixed_length() {
+        assert_eq!(duration("7d"), Ok(Duration::from_secs(7 * 86_400)));
+        assert_eq!(duration("1h 30m"), Ok(Duration::from_secs(5400)));
+        for text in ["7", "1mo", "-5s", "5s ago", ""] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_tell_decimal_from_binary_units() {
+        assert_eq!(["2kB", "2 KiB", "2"].map(size), [Ok(2000), Ok(2048), Ok(2)]);
+        for text in ["1.5GB", "GB", "99999999TiB", "2k", "é"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}

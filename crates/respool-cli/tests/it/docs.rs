@@ -1,0 +1,57 @@
+//! The commands and the code that the docs show are run as they stand.
+
+use crate::support::Shell;
+
+const README: &str = include_str!("../../../../README.md");
+
+/// The lines of a page's `sh` blocks, except those that build the project.
+fn commands(page: &str) -> Vec<&str> {
+    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let commands: Vec<_> =
+        blocks.flat_map(str::lines).filter(|line| line.contains("respool ")).collect();
+    assert!(commands.len() > 3, "the page shows no commands");
+    commands
+}
+
+#[test]
+fn the_readme_shows_the_example_that_is_tested() {
+    let example = include_str!("../../../respool/examples/quickstart.rs");
+    assert!(README.contains(example.split_once("\n\n").unwrap().1));
+}
+
+#[test]
+fn the_readme_commands_work() {
+    let shell = Shell::new();
+    let last = commands(README).into_iter().map(|command| shell.ok(command)).last();
+    assert!(last.unwrap().contains("\"repeat\":true"));
+}
+
+#[test]
+fn the_bad_deploy_runbook_works() {
+    let shell = Shell::with_orders(50);
+    shell.ok("respool group create orders billing --effects one-way --start earliest");
+    shell.ok("respool consume orders billing --until-idle");
+    let _member = shell.start("respool consume orders billing");
+    for command in commands(include_str!("../../../../docs/runbooks/bad-deploy.md")) {
+        shell.ok(&command.replace("2026-03-03T09:14:00Z", "1h ago"));
+    }
+    let history = shell.json("respool history orders billing");
+    assert!(history.as_array().unwrap().iter().any(|record| record["repeated"] == 50), "{history}");
+}
+
+#[test]
+fn the_guide_to_rebuilding_works() {
+    let shell = Shell::with_orders(50);
+    shell.ok("respool consume orders search --until-idle");
+    let mut members = Vec::new();
+    for command in commands(include_str!("../../../../docs/runbooks/rebuild.md")) {
+        shell.ok(command);
+        if command.contains("group create") {
+            members.push(shell.start("respool consume orders search-v2"));
+        }
+    }
+    assert_eq!(
+        shell.json("respool stream show orders")["groups"],
+        serde_json::json!(["search-v2"])
+    );
+}

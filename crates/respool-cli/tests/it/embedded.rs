@@ -1,0 +1,37 @@
+//! With no URL, and the demo.
+
+use crate::support::Shell;
+
+/// Stops the test's embedded server, however the test ends.
+struct Stop<'a>(&'a Shell);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.run("respool embedded stop");
+    }
+}
+
+#[test]
+fn commands_that_start_at_once_share_one_embedded_server_that_keeps_its_data() {
+    let shell = Shell::new();
+    let _stop = Stop(&shell);
+    assert_eq!(shell.json("respool embedded status")["running"], false);
+
+    let ran = shell
+        .exits(0, "unset RESPOOL_URL; for n in 1 2 3 4; do respool stream create s$n & done; wait");
+    assert_eq!(ran.err.matches("Using the embedded PostgreSQL").count(), 4, "{}", ran.err);
+    assert_eq!(shell.json("respool embedded status")["running"], true);
+
+    assert_eq!(shell.json("respool embedded stop")["stopped"], true);
+    assert_eq!(shell.json("unset RESPOOL_URL; respool stream list").as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn the_demo_mends_the_bad_deploy_and_mails_nothing_twice() {
+    let demo = Shell::new().json("respool demo");
+    let story = &demo["bad_deploy"];
+    assert!(story["wrong_before"].as_u64() > Some(0), "{story}");
+    assert_eq!(story["wrong_after"], 0);
+    assert_eq!(story["repeated"], story["repeat"]);
+    assert_eq!(story["receipts"], story["orders"]);
+}

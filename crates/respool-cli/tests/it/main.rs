@@ -1,0 +1,12 @@
+//! The `respool` binary, run as users run it, on a real PostgreSQL.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
+
+mod consume;
+mod docs;
+mod embedded;
+mod failures;
+mod moves;
+mod produce;
+mod support;
+mod usage;

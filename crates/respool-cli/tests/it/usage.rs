@@ -1,0 +1,100 @@
+//! What holds for every command: names, exit codes, secrets and terminals.
+
+use serde_json::{Value, json};
+
+use crate::support::Shell;
+
+#[test]
+fn no_command_makes_a_stream_from_a_misspelt_name() {
+    let shell = Shell::new();
+    assert_eq!(shell.json("respool stream list"), json!([]));
+    shell.exits(2, "respool read orders");
+
+    shell.ok("respool stream create orders");
+    for script in [
+        "produce ordres",
+        "read ordres",
+        "consume ordres audit",
+        "group create ordres audit",
+        "stream set ordres",
+    ] {
+        let ran = shell.exits(2, &format!("respool {script}"));
+        assert!(ran.err.contains("Did you mean \"orders\"?"), "{script}: {}", ran.err);
+    }
+    assert_eq!(shell.json("respool stream list").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn creating_again_keeps_what_is_stored_and_refuses_another_shape() {
+    let shell = Shell::new();
+    shell.ok("respool stream create orders --shares 4 --retention 7d");
+    let again = shell.json("respool stream create orders --retention 1h");
+    assert_eq!(
+        (&again["created"], &again["config"]["retention_ms"]),
+        (&json!(false), &json!(604_800_000))
+    );
+    shell.exits(2, "respool stream create orders --shares 5");
+    shell.exits(2, "respool stream create \"a'; DROP TABLE x\"");
+}
+
+#[test]
+fn deleting_needs_a_yes() {
+    let shell = Shell::with_orders(3);
+    shell.ok("respool group create orders audit");
+    for delete in ["respool group delete orders audit", "respool stream delete orders"] {
+        shell.exits(3, delete);
+        assert_eq!(shell.json(&format!("{delete} --dry-run"))["applied"], false);
+        assert_eq!(shell.json(&format!("{delete} --yes"))["applied"], true);
+        shell.exits(2, &format!("{delete} --yes"));
+    }
+}
+
+#[test]
+fn an_error_has_a_code_that_explain_knows() {
+    let shell = Shell::with_orders(1);
+    let ran = shell.exits(2, "respool read orders --from '2026-03-03 09:14' --json");
+    let error = &serde_json::from_str::<Value>(&ran.err).unwrap()["error"];
+    assert!(error["next_step"].as_str().unwrap().contains("2026-03-03T09:14:00Z"), "{error}");
+    assert_eq!(shell.json(&format!("respool explain {}", error["code"]))["exit_code"], 2);
+}
+
+#[test]
+fn a_password_is_never_printed() {
+    let shell = Shell::new();
+    let absent = format!("host={} password=hunter2", shell.folder.path().display());
+    for (code, url) in [(1, absent.as_str()), (2, "postgres://me:hunter2@[broken/db")] {
+        let ran = shell.exits(code, &format!("RESPOOL_URL='{url}' respool stream list"));
+        assert!(!ran.err.contains("hunter2"), "{}", ran.err);
+        assert!(!shell.ok(&format!("RESPOOL_URL='{url}' respool --help")).contains("hunter2"));
+    }
+}
+
+#[test]
+fn the_printed_migration_installs_a_working_schema() {
+    let shell = Shell::new();
+    shell.ok("respool migrate --print --schema bus > schema.sql");
+    let mut psql = crate::support::SERVER.command("psql");
+    let psql = psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-f", "schema.sql", &shell.url]);
+    assert!(psql.current_dir(&shell.folder).status().unwrap().success());
+
+    assert_eq!(shell.json("respool upkeep --once --schema bus")["expired"], 0);
+    assert_eq!(shell.json("respool migrate --schema bus")["version"], 1);
+    shell.exits(2, "respool upkeep --once");
+}
+
+#[test]
+#[ignore = "needs `script` from util-linux, for a terminal"]
+fn at_a_terminal_stored_text_is_escaped_and_consume_asks_first() {
+    let shell = Shell::with_orders(0);
+    shell.write("raw", "\x1b[2Jgone\u{9b}\n");
+    shell.ok("respool produce orders raw --raw");
+    for read in ["read orders", "read orders --json"] {
+        let screen = shell.ok(&format!("script -qec 'respool {read}' /dev/null"));
+        assert!(screen.contains("gone") && !screen.contains(['\x1b', '\u{9b}']), "{screen:?}");
+    }
+
+    let consume = "script -qec 'respool consume orders audit --until-idle' /dev/null";
+    assert!(shell.exits(3, &format!("echo n | {consume}")).out.contains("respool read"));
+    assert_eq!(shell.json("respool group list"), json!([]));
+    assert!(shell.ok(&format!("echo y | {consume}")).contains("gone"));
+}

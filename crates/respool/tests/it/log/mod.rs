@@ -1,1 +1,20 @@
-//! The log: what is acknowledged is stored once, in order, and holds nobody up.
+//! The log: producing, reading, the schema and retention.
+
+mod backups;
+mod drain;
+mod idempotency;
+mod lost_connections;
+mod payloads;
+mod producing;
+mod proxy;
+mod queues;
+mod reading;
+mod registering;
+mod retention;
+mod roles;
+mod schema;
+mod segments;
+mod stream_lock;
+mod tools;
+mod transactions;
+mod warnings;

@@ -1,0 +1,105 @@
+//! A queue has one group, whose members compete, and what it has settled is gone.
+
+use std::sync::Mutex;
+
+use respool::{Code, Delivery, GroupConfig, Position, StreamConfig, StreamKind};
+use tokio_util::sync::CancellationToken;
+
+use super::tools::{AT_ONCE, number, numbers, rest, run, segment_tables, until_due};
+use crate::support::{Db, consume_all, eventually, id, indexer, payloads, produce, soon};
+
+fn queue() -> StreamConfig {
+    StreamConfig::default().kind(StreamKind::Queue)
+}
+
+#[tokio::test]
+async fn a_second_group_is_refused_with_the_name_of_the_first() {
+    let db = Db::new().await;
+    let jobs = db.orders(queue()).await;
+    indexer(&jobs, GroupConfig::default()).await;
+    let error = jobs.group("rival").register(GroupConfig::default()).await.unwrap_err();
+    assert_eq!(error.code(), Code::QueueHasGroup);
+    assert!(error.cause().contains("\"indexer\""), "{error}");
+}
+
+#[tokio::test]
+async fn members_divide_even_one_batch_between_them() {
+    let db = Db::new().await;
+    let jobs = db.orders(queue()).await;
+    let group = indexer(&jobs, GroupConfig::default()).await;
+    let stop = CancellationToken::new();
+    let member = async || {
+        let done = Mutex::new(Vec::new());
+        let handler = |job: Delivery<u64>| {
+            done.lock().unwrap().push(*job.payload());
+            async { Ok(()) }
+        };
+        group.consume(handler).until(stop.cancelled()).await.unwrap();
+        done.into_inner().unwrap()
+    };
+    let work = async {
+        eventually(async || {
+            let members = group.status().await.unwrap().members;
+            members.iter().map(|member| member.shares.len()).eq([4, 4])
+        })
+        .await;
+        jobs.produce_batch(&Vec::from_iter(1..=40)).await.unwrap();
+        let in_sql = "SELECT respool.produce('orders', to_jsonb(n)) FROM generate_series(41, 80) n";
+        run(&db.sql().await, in_sql).await;
+        eventually(async || group.status().await.unwrap().is_idle()).await;
+        stop.cancel();
+    };
+    let (first, second, ()) = soon(async { tokio::join!(member(), member(), work) }).await;
+
+    assert_eq!((first.len(), second.len()), (40, 40));
+    let mut all = [first, second].concat();
+    all.sort_unstable();
+    assert_eq!(all, Vec::from_iter(1..=80));
+}
+
+#[tokio::test]
+async fn a_settled_message_cannot_be_read_again_even_by_a_new_group() {
+    let db = Db::new().await;
+    let jobs = db.orders(queue()).await;
+    let group = indexer(&jobs, GroupConfig::default()).await;
+    let sql = db.sql().await;
+    produce(&jobs, 1..=20).await;
+    soon(group.consume(|_| async { Ok(()) }).max_messages(12)).await.unwrap();
+
+    assert_eq!(numbers(&jobs).await, Vec::from_iter(13..=20));
+    assert_eq!(rest(jobs.read(id(1)).await.unwrap()).await.len(), 8);
+    assert_eq!(number(&sql, "SELECT min(id) FROM respool.read('orders', 'id:1')").await, 13);
+    assert_eq!(jobs.status().await.unwrap().messages, 8);
+
+    group.delete().await.unwrap();
+    let successor = indexer(&jobs, GroupConfig::default().start(id(1))).await;
+    assert_eq!(payloads(&consume_all(&successor).await), Vec::from_iter(13..=20));
+    assert_eq!(db.client.upkeep().await.unwrap().expired, 20);
+    assert_eq!(segment_tables(&sql).await, 0);
+}
+
+#[tokio::test]
+async fn unsettled_messages_outlast_retention_while_there_is_no_group() {
+    let db = Db::new().await;
+    let jobs = db.orders(queue().retention(AT_ONCE)).await;
+    produce(&jobs, 1..=3).await;
+    until_due(&db).await;
+    assert_eq!(db.client.upkeep().await.unwrap().expired, 0);
+    let group = indexer(&jobs, GroupConfig::default()).await;
+    assert_eq!(payloads(&consume_all(&group).await), [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_rewind_is_refused_with_the_real_choice() {
+    let db = Db::new().await;
+    let jobs = db.orders(queue()).await;
+    let group = indexer(&jobs, GroupConfig::default()).await;
+    produce(&jobs, 1..=3).await;
+    consume_all(&group).await;
+    for propose in [group.rewind(Position::Earliest), group.rewind(id(2)), group.move_to(id(1))] {
+        let error = async { propose.await?.apply().await }.await.unwrap_err();
+        assert_eq!(error.code(), Code::QueueCannotRewind);
+        assert!(error.next_step().contains("again from its source"), "{error}");
+    }
+    assert!(consume_all(&group).await.is_empty());
+}

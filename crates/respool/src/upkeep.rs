@@ -51,8 +51,11 @@ pub(crate) async fn take_turns(store: Store, interval: Duration) {
 
 pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepReport> {
     let mut report = UpkeepReport::default();
-    if let Err(error) = store.drain(None).await {
-        report.problems.push(error);
+    if store.drain(None).await.is_err() {
+        // That call ended at the first stream that failed.
+        for stream in store.stream_names().await? {
+            report.problems.extend(store.drain(Some(&stream)).await.err());
+        }
     }
     let agenda = store.upkeep_agenda().await?;
     // First, since an external group holds retention at its latest sample.

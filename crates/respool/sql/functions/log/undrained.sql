@@ -12,16 +12,23 @@ RETURNS pg_snapshot LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN _head.hint_server = respool.server_identity() THEN _head.hint ELSE '1:1:' END
 $$;
 
+CREATE OR REPLACE FUNCTION respool.inbox_bytes(
+    _key text, _idempotency_key text, _headers text, _payload bytea)
+RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(octet_length(_key), 0) + coalesce(octet_length(_idempotency_key), 0)
+        + coalesce(octet_length(_headers), 0) + length(_payload)
+$$;
+
 -- The committed rows that `_hint` did not see. Callers turn sequential scans off: the planner
 -- takes the inbox for tiny, however many dead rows it has.
 CREATE OR REPLACE FUNCTION respool.undrained(_stream_id integer, _hint pg_snapshot)
 RETURNS TABLE (place tid, seq bigint, bytes integer) LANGUAGE sql STABLE AS $$
-    SELECT i.ctid, i.seq, length(i.payload) FROM respool.inbox i
-    WHERE i.stream_id = _stream_id AND i.xid >= pg_snapshot_xmax(_hint)
+    SELECT i.ctid, i.seq, respool.inbox_bytes(key, idempotency_key, headers, payload)
+    FROM respool.inbox i WHERE i.stream_id = _stream_id AND i.xid >= pg_snapshot_xmax(_hint)
     UNION ALL
     SELECT i.* FROM pg_snapshot_xip(_hint) AS was_open (xid), LATERAL (
-        SELECT i.ctid, i.seq, length(i.payload) FROM respool.inbox i
-        WHERE i.stream_id = _stream_id AND i.xid = was_open.xid OFFSET 0) i
+        SELECT i.ctid, i.seq, respool.inbox_bytes(key, idempotency_key, headers, payload)
+        FROM respool.inbox i WHERE i.stream_id = _stream_id AND i.xid = was_open.xid OFFSET 0) i
 $$;
 
 CREATE OR REPLACE FUNCTION respool.has_undrained(_head respool.heads)

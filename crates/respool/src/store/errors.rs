@@ -26,8 +26,7 @@ impl From<ServerError<'_>> for Error {
             ("3F000", _) => return not_installed(),
             // A schema that was made by hand and is still empty.
             ("42883", _) if message.starts_with("procedure ") => return not_installed(),
-            // Retention dropped a segment between a statement's snapshot and its read.
-            ("42P01", _) if message.contains("segment_") => (Code::Unavailable, "Try again."),
+            _ if misses_segment(state, message) => (Code::Unavailable, "Try again."),
             ("42501", _) => {
                 (Code::PermissionDenied, "Grant that to the role, or use the schema's owner.")
             }
@@ -44,6 +43,11 @@ impl From<ServerError<'_>> for Error {
         };
         Self::new(code, format!("PostgreSQL said: {message} (SQLSTATE {state})"), next_step)
     }
+}
+
+/// As a rule, retention has dropped it between a statement's snapshot and its read.
+pub(super) fn misses_segment(state: &str, message: &str) -> bool {
+    state == "42P01" && message.contains(".segment_")
 }
 
 fn not_installed() -> Error {

@@ -54,12 +54,23 @@ impl Pool {
     ) -> Result<Vec<Row>, QueryError> {
         let mut connection = self.get().await?;
         connection.reusable = false;
-        let error = match connection.client.query_typed(sql, parameters).await {
-            Ok(rows) => {
-                connection.reusable = true;
-                return Ok(rows);
+        let mut missed = None;
+        let error = loop {
+            let error = match connection.client.query_typed(sql, parameters).await {
+                Ok(rows) => {
+                    connection.reusable = true;
+                    return Ok(rows);
+                }
+                Err(error) => error,
+            };
+            let Some(sent) = error.as_db_error() else { break error };
+            if !errors::misses_segment(sent.code().code(), sent.message()) {
+                break error;
             }
-            Err(error) => error,
+            // A new snapshot cannot name a segment that retention has dropped.
+            if missed.replace(sent.clone()).as_ref() == Some(sent) {
+                return Err(Error::damaged(format!("a segment is lost: {}", sent.message())).into());
+            }
         };
 
         let sent =
@@ -72,8 +83,12 @@ impl Pool {
             connection.reusable = state.is_some();
         }
         // A procedure goes on after its COMMIT, and these errors can strike anywhere.
-        let anywhere =
-            [SqlState::QUERY_CANCELED, SqlState::OUT_OF_MEMORY, SqlState::PROGRAM_LIMIT_EXCEEDED];
+        let anywhere = [
+            SqlState::QUERY_CANCELED,
+            SqlState::LOCK_NOT_AVAILABLE,
+            SqlState::OUT_OF_MEMORY,
+            SqlState::PROGRAM_LIMIT_EXCEEDED,
+        ];
         let may_have_committed = state.is_none_or(|state| anywhere.contains(state));
         Err(QueryError { error: errors::driver(&error), may_have_committed })
     }

@@ -50,3 +50,4 @@ BEGIN
     RETURN respool.segment_table(_segment.id);
 END
 $$;
+REVOKE EXECUTE ON FUNCTION respool.open_segment FROM PUBLIC;

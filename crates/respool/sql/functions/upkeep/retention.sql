@@ -116,7 +116,7 @@ END
 $$;
 
 -- Drops up to 20 disowned segments, and says how many. One that somebody is reading, pg_dump
--- say, is left for a later pass; no producer or member ever waits behind it.
+-- say, is passed over until a later pass; no producer or member ever waits behind it.
 CREATE OR REPLACE FUNCTION respool.drop_segments()
 RETURNS integer LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' AS $$
@@ -125,17 +125,20 @@ DECLARE
     _dropped integer := 0;
 BEGIN
     FOR _id IN
-        SELECT id FROM respool.segments WHERE stream_id IS NULL
-        ORDER BY id LIMIT 20 FOR UPDATE SKIP LOCKED
+        SELECT id FROM respool.segments WHERE stream_id IS NULL ORDER BY id FOR UPDATE SKIP LOCKED
     LOOP
         BEGIN
-            EXECUTE format('DROP TABLE %s', respool.segment_table(_id));
+            IF to_regclass(respool.segment_table(_id)) IS NOT NULL THEN
+                EXECUTE format('LOCK %1$s NOWAIT; DROP TABLE %1$s', respool.segment_table(_id));
+            END IF;
             DELETE FROM respool.segments WHERE id = _id;
             _dropped := _dropped + 1;
         EXCEPTION WHEN lock_not_available THEN
             NULL;
         END;
+        EXIT WHEN _dropped = 20;
     END LOOP;
     RETURN _dropped;
 END
 $$;
+REVOKE EXECUTE ON FUNCTION respool.drop_segments FROM PUBLIC;

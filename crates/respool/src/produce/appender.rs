@@ -82,6 +82,11 @@ impl Appender {
         Ok(receipts)
     }
 
+    /// The stream's limit, as last seen.
+    pub(super) fn max_message_bytes(&self) -> usize {
+        lock(&self.settings).config.max_message_bytes
+    }
+
     async fn settings_that_admit(&self, parts: &[&Packed]) -> Result<Arc<StoredStream>> {
         let admitting = |settings: Arc<StoredStream>| {
             let limit = settings.config.max_message_bytes;

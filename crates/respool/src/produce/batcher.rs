@@ -97,18 +97,27 @@ async fn serve(appender: Arc<Appender>, mut queue: mpsc::Receiver<Request>) {
             batch.push(next);
         }
 
+        append_together(&appender, batch).await;
+    }
+}
+
+async fn append_together(appender: &Appender, mut batch: Vec<Request>) {
+    let receipts = loop {
         let parts: Vec<_> = batch.iter().map(|(packed, _)| packed).collect();
-        let receipts = appender.append(&parts).await;
-        for (n, (packed, answer)) in batch.into_iter().enumerate() {
-            let receipt = match &receipts {
-                Ok(receipts) => Ok(receipts[n]),
-                // One caller's oversized message must not fail the others'.
-                Err(error) if error.code() == Code::TooLarge => {
-                    appender.append(&[&packed]).await.map(|receipts| receipts[0])
-                }
-                Err(error) => Err(error.clone()),
-            };
-            answer.send(receipt).ok();
+        match appender.append(&parts).await {
+            Err(error) if error.code() == Code::TooLarge => {}
+            receipts => break receipts,
         }
+        // One caller's oversized message must not fail the others'.
+        let limit = appender.max_message_bytes();
+        for (packed, answer) in std::mem::take(&mut batch) {
+            match packed.check_payloads(limit) {
+                Ok(()) => batch.push((packed, answer)),
+                Err(error) => drop(answer.send(Err(error))),
+            }
+        }
+    };
+    for (n, (_, answer)) in batch.into_iter().enumerate() {
+        answer.send(receipts.as_ref().map(|receipts| receipts[n]).map_err(Error::clone)).ok();
     }
 }

@@ -21,7 +21,10 @@ impl Store {
         records: &[u8],
     ) -> Result<()> {
         let sql = self.schema.qualify("SELECT respool.produce_records($1, $2)");
-        transaction.execute(&sql, stream, records).await
+        match transaction.execute(&sql, stream, records).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.suggest(error, stream, "").await),
+        }
     }
 
     pub(crate) async fn commit_within(

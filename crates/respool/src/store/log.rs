@@ -119,12 +119,21 @@ impl Store {
         let rows =
             self.query("SELECT * FROM respool.fetch($1, $2, $3, $4, $5)", parameters).await?;
 
-        let reach = serde_json::from_str(column(rows.last(), 7)?).map_err(|error| {
+        let mut reach: Reach = serde_json::from_str(column(rows.last(), 7)?).map_err(|error| {
             Error::damaged(format!("the answer of fetch cannot be read: {error}"))
         })?;
         let mut messages = Vec::new();
         for row in &rows[..rows.len() - 1] {
-            chunks::unpack(row, stream, &mut messages)?;
+            let sound = messages.len();
+            if let Err(damage) = chunks::unpack(row, stream, &mut messages) {
+                if sound == 0 {
+                    return Err(damage);
+                }
+                // What lies before it is handed out first; the next fetch begins with it.
+                messages.truncate(sound);
+                reach.horizon = MessageId::new(column::<i64>(Some(row), 1)?.unsigned_abs());
+                break;
+            }
         }
         Ok(Fetched { messages, reach })
     }

@@ -69,6 +69,7 @@ impl Store {
 
     /// Fails unless `id` is retained or is the head.
     pub(crate) async fn locate_id(&self, stream: &str, id: MessageId) -> Result<MessageId> {
+        let id = i64::try_from(id.get()).unwrap_or(i64::MAX);
         self.call("locate", json!({ "stream": stream, "id": id })).await
     }
 

@@ -30,9 +30,11 @@ BEGIN
     WHEN _text ~ '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:.\d]* ?(Z|UTC|[-+]\d[:\d]*|\w+/[-+/\w]+)$' THEN
         RETURN respool.locate(_stream.name, NULL, _text::timestamptz);
     ELSE
-        PERFORM respool.fail('invalid_position', format('%L is not a position', _text),
-            'Write earliest, head, id:101, back:500, 10m ago, or a time with its zone.');
+        RAISE data_exception;
     END CASE;
+EXCEPTION WHEN data_exception THEN
+    PERFORM respool.fail('invalid_position', format('%L is not a position', _text),
+        'Write earliest, head, id:101, back:500, 10m ago, or a time with its zone.');
 END
 $$;
 
@@ -71,7 +73,8 @@ BEGIN
         FROM (SELECT c.first_id + c.offsets[u.n] AS id, c.share,
                      coalesce(c.times[u.n], c.first_time) AS time, u.*
               FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) c,
-                   respool.unpack(c.body) u) m
+                   respool.unpack_chunk(
+                       stream, c.first_id, c.format, cardinality(c.offsets), c.body) u) m
         WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon
         ORDER BY m.id LIMIT max_messages;
         GET DIAGNOSTICS _returned = ROW_COUNT;

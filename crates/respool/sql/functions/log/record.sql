@@ -37,6 +37,9 @@ BEGIN
             _at := _at + _length;
         END LOOP;
         _length := ('x' || encode(substr(_bytes, _start + 7, 4), 'hex'))::bit(32)::integer;
+        IF _length NOT BETWEEN 0 AND length(_bytes) - _at THEN
+            RAISE data_exception USING MESSAGE = 'a stored message is cut short';
+        END IF;
         n := n + 1;
         key := _texts[0];
         idempotency_key := _texts[1];
@@ -45,5 +48,30 @@ BEGIN
         RETURN NEXT;
         _start := _at + _length;
     END LOOP;
+END
+$$;
+
+-- The same for a chunk that should hold `_count` messages, with an error that names it if not.
+CREATE OR REPLACE FUNCTION respool.unpack_chunk(
+    _stream text, _first_id bigint, _format integer, _count integer, _body bytea)
+RETURNS TABLE (n integer, key text, idempotency_key text, headers json, payload bytea)
+LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    _found integer;
+BEGIN
+    IF _format = 1 THEN
+        BEGIN
+            RETURN QUERY SELECT * FROM respool.unpack(_body);
+            GET DIAGNOSTICS _found = ROW_COUNT;
+        EXCEPTION WHEN data_exception THEN
+            NULL;
+        END;
+    END IF;
+    IF _found IS DISTINCT FROM _count THEN
+        PERFORM respool.fail('damaged',
+            format('the chunk at id %s of stream "%s" %s', _first_id, _stream,
+                CASE _format WHEN 1 THEN 'is damaged' ELSE 'has format ' || _format END),
+            'If a newer respool wrote it, upgrade; otherwise restore it from a backup.');
+    END IF;
 END
 $$;

@@ -27,9 +27,10 @@ impl From<ServerError<'_>> for Error {
             // A schema that was made by hand and is still empty.
             ("42883", _) if message.starts_with("procedure ") => return not_installed(),
             _ if misses_segment(state, message) => (Code::Unavailable, "Try again."),
-            ("42501", _) => {
-                (Code::PermissionDenied, "Grant that to the role, or use the schema's owner.")
-            }
+            ("42501", _) => (
+                Code::PermissionDenied,
+                "Use the schema's owner, or give the role the grants in docs/sql.md.",
+            ),
             ("3D000", _) | (_, "28") => {
                 (Code::LoginFailed, "Check the user, password and database in the URL.")
             }

@@ -57,13 +57,14 @@ impl Default for Schema {
 impl Schema {
     pub(crate) fn named(name: &str) -> Result<Self> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-        if (1..=63).contains(&name.len()) && name.chars().all(is_plain) {
+        if (1..=63).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with("pg_")
+        {
             return Ok(Self(name.into()));
         }
         Err(Error::new(
             Code::InvalidName,
             format!("{name:?} cannot be the name of the schema"),
-            "Use up to 63 lower-case ASCII letters, digits and underscores.",
+            "Use up to 63 lower-case ASCII letters, digits and underscores, not beginning with pg_.",
         ))
     }
 
@@ -100,7 +101,20 @@ BEGIN
     PERFORM pg_advisory_xact_lock(hashtextextended('respool schema {name}', 0));
     -- IF NOT EXISTS would ask for a grant that the owner of a ready-made schema lacks.
     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN
+        IF NOT has_database_privilege(current_database(), 'CREATE') THEN
+            RAISE USING ERRCODE = 'RS000', DETAIL = 'permission_denied',
+                MESSAGE = format('role %I may not create the schema {name}', current_user),
+                HINT = format('Have an administrator run CREATE SCHEMA %1$I AUTHORIZATION %2$I, '
+                    'or GRANT CREATE ON DATABASE %3$I TO %2$I.',
+                    '{name}', current_user, current_database());
+        END IF;
         CREATE SCHEMA \"{name}\";
+    ELSIF NOT (has_schema_privilege('{name}', 'USAGE') AND has_schema_privilege('{name}', 'CREATE'))
+    THEN
+        RAISE USING ERRCODE = 'RS000', DETAIL = 'permission_denied',
+            MESSAGE = format('role %I may not install into the schema {name}', current_user),
+            HINT = format('Use its owner, or have it run GRANT USAGE, CREATE ON SCHEMA %I TO %I.',
+                '{name}', current_user);
     END IF;
     CREATE TABLE IF NOT EXISTS respool.migrations (
         version       integer PRIMARY KEY,

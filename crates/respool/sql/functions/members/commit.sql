@@ -34,13 +34,15 @@ BEGIN
 END
 $$;
 
+-- Constraint triggers have no OR REPLACE, and even a failing CREATE would lock out every commit.
 DO $$
 BEGIN
-    CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON respool.progress
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.token IS NOT NULL)
-    EXECUTE FUNCTION respool.fence_progress();
-EXCEPTION WHEN duplicate_object THEN
-    NULL; -- constraint triggers have no OR REPLACE
+    IF NOT EXISTS (SELECT FROM pg_trigger
+                   WHERE tgrelid = 'respool.progress'::regclass AND tgname = 'fence') THEN
+        CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON respool.progress
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.token IS NOT NULL)
+        EXECUTE FUNCTION respool.fence_progress();
+    END IF;
 END
 $$;
 

@@ -219,7 +219,7 @@ async fn a_stream_that_cannot_be_drained_does_not_stop_the_upkeep_of_others() {
     produce_in_sql(&sql, 1).await;
 
     let report = db.client.upkeep().await.unwrap();
-    assert_eq!(report.problems.len(), 1, "{report:?}");
+    assert!(matches!(&report.problems[..], [one] if one.code() == Code::Damaged), "{report:?}");
     let waiting = "SELECT count(*) FROM respool.inbox";
     assert_eq!(number(&sql, waiting).await, 1);
 }

@@ -26,7 +26,6 @@ pub enum StreamKind {
 /// A stream's settings. Each has a method of the same name that sets it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-#[must_use]
 pub struct StreamConfig {
     /// Fixed at creation. Default: a log.
     pub kind: StreamKind,
@@ -66,41 +65,49 @@ impl Default for StreamConfig {
 
 impl StreamConfig {
     /// Sets [`kind`](#structfield.kind).
+    #[must_use]
     pub fn kind(self, kind: StreamKind) -> Self {
         Self { kind, ..self }
     }
 
     /// Sets [`shares`](#structfield.shares).
+    #[must_use]
     pub fn shares(self, shares: u16) -> Self {
         Self { shares, ..self }
     }
 
     /// Sets [`retention`](#structfield.retention).
+    #[must_use]
     pub fn retention(self, age: impl Into<Option<Duration>>) -> Self {
         Self { retention: age.into(), ..self }
     }
 
     /// Sets [`retention_bytes`](#structfield.retention_bytes).
+    #[must_use]
     pub fn retention_bytes(self, bytes: impl Into<Option<u64>>) -> Self {
         Self { retention_bytes: bytes.into(), ..self }
     }
 
     /// Sets [`drop_past_committed`](#structfield.drop_past_committed).
+    #[must_use]
     pub fn drop_past_committed(self, drop_past_committed: bool) -> Self {
         Self { drop_past_committed, ..self }
     }
 
     /// Sets [`idempotency_window`](#structfield.idempotency_window).
+    #[must_use]
     pub fn idempotency_window(self, idempotency_window: Duration) -> Self {
         Self { idempotency_window, ..self }
     }
 
     /// Sets [`undo_window`](#structfield.undo_window).
+    #[must_use]
     pub fn undo_window(self, undo_window: Duration) -> Self {
         Self { undo_window, ..self }
     }
 
     /// Sets [`max_message_bytes`](#structfield.max_message_bytes).
+    #[must_use]
     pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
         Self { max_message_bytes, ..self }
     }

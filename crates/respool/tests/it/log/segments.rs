@@ -1,11 +1,11 @@
 //! Making and dropping segments waits for no reader, and space really returns.
 
-use respool::{Code, Position, Raw, StreamConfig};
+use respool::{Code, GroupConfig, Position, Raw, StreamConfig};
 
 use super::tools::{
     AT_ONCE, blobs, ids, noise, number, read_all, run, segment_tables, until_blocked, until_due,
 };
-use crate::support::{Db, produce, soon};
+use crate::support::{Db, eventually, produce, soon};
 
 const DATABASE_BYTES: &str = "SELECT pg_database_size(current_database())";
 
@@ -79,7 +79,8 @@ async fn expired_messages_give_their_space_back_without_a_vacuum() {
     assert!(number(&sql, DATABASE_BYTES).await > empty + (8 << 20));
 
     until_due(&db).await;
-    db.client.upkeep().await.unwrap();
+    // Autovacuum may be at the segment for one pass.
+    eventually(async || db.client.upkeep().await.unwrap().segments_dropped == 1).await;
     assert_eq!(stream.status().await.unwrap().disk_bytes, 0);
     assert!(number(&sql, DATABASE_BYTES).await < empty + (1 << 20));
 }
@@ -91,7 +92,7 @@ async fn under_steady_traffic_with_a_short_retention_the_database_levels_off() {
     let sql = db.sql().await;
     let stream = blobs(&db, StreamConfig::default().retention(AT_ONCE)).await;
     let group = stream.group("indexer");
-    group.register(respool::GroupConfig::default()).await.unwrap();
+    group.register(GroupConfig::default()).await.unwrap();
     let batch = Vec::from_iter((0..64).map(|seed| noise(seed, ROUND_BYTES / 64)));
     // The group stays two rounds behind, so the stream is never empty.
     stream.produce_batch(batch.iter().chain(&batch)).await.unwrap();
@@ -103,7 +104,7 @@ async fn under_steady_traffic_with_a_short_retention_the_database_levels_off() {
         db.client.upkeep().await.unwrap();
         sizes.push(number(&sql, DATABASE_BYTES).await as usize);
     }
-    let [early, late] = [&sizes[..10], &sizes[30..]].map(|sizes| *sizes.iter().max().unwrap());
+    let [early, late] = [&sizes[..10], &sizes[30..]].map(|sizes| *sizes.iter().min().unwrap());
     // Thirty rounds lie between the two.
     assert!(late < early + 3 * ROUND_BYTES, "{sizes:?}");
 }

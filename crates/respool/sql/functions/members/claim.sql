@@ -70,7 +70,7 @@ BEGIN
                     'handled', respool.handled_of(l.group_id, l.share),
                     'settled_ahead', respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'))
                 || respool.open_rows(l.group_id, l.share, halt, _max_rows,
-                                     _max_row_bytes / cardinality(_wanted))
+                                     _max_row_bytes / greatest(cardinality(_wanted), 1))
             FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
                  respool.halted_at(_found, l.share) halt
             WHERE l.group_id = _found.id AND l.member_id = _member_id ORDER BY l.share));

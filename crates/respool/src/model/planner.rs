@@ -4,6 +4,7 @@
 //! moved, and those that will after the move. The sets are ranges that also span other shares'
 //! ids, so the store counts the messages in them.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::group_config::Ordering;
@@ -38,6 +39,8 @@ pub(crate) enum EffectsChoice {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Facts {
     pub(crate) group_id: i32,
+    /// Tells it from a group with the same id in another database.
+    pub(crate) group_created: Timestamp,
     /// The latest planned move, or 0.
     pub(crate) era: MoveId,
     /// The stop under which it was applied.
@@ -67,6 +70,13 @@ pub(crate) struct ShareFacts {
     earlier_effects_off: Option<IdSet>,
 }
 
+impl ShareFacts {
+    /// The newest message below `id` that a retry or a redrive could still run.
+    pub(crate) fn last_row_below(&self, id: MessageId) -> Option<MessageId> {
+        self.open.union(&self.dead).within(&IdSet::span(MessageId::new(0), id)).last()
+    }
+}
+
 /// What the operator asked for, with the target fixed to ids.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -94,7 +104,7 @@ pub(crate) struct Change {
 #[derive(Debug, Default)]
 pub(crate) struct Affected {
     pub(crate) repeat: IdSet,
-    /// The repeats that a replay already under way would not have brought.
+    /// The repeats that a replay already under way would not have brought, or not with effects.
     pub(crate) added_repeat: IdSet,
     pub(crate) skip: IdSet,
     pub(crate) recovered: IdSet,
@@ -108,8 +118,8 @@ pub(crate) struct SharePlan {
     pub(crate) change: Change,
     pub(crate) affected: Affected,
     pub(crate) deliveries: DeliveryImpact,
-    /// Delivery rows that are skipped and recovered, whose messages the log no longer holds.
-    pub(crate) expired_rows: (u64, u64),
+    /// Delivery rows that have outlived their messages, so that the log cannot count them.
+    pub(crate) expired_rows: IdSet,
     pub(crate) changes_anything: bool,
     pub(crate) reaches_expired: bool,
 }
@@ -140,6 +150,7 @@ fn plan_share(
         _ => target,
     });
     let settled = place.dead.union(&place.discarded);
+    let unresolved = place.open.union(&place.dead);
 
     let rewound_rows = place.open.union(&settled).within(&IdSet::span(to, from));
     let (reset, kept) = match request.deliveries {
@@ -165,26 +176,25 @@ fn plan_share(
 
     // Effects come back on for whatever has been delivered, unless it can still be redriven.
     let effects_off_before = place.effects_off.within(&due_before.union(&place.dead));
-    let carried = place.earlier_effects_off.as_ref().filter(|_| target.is_some());
-    let carried = carried.unwrap_or(&effects_off_before);
+    let carried = match place.earlier_effects_off.as_ref().filter(|_| target.is_some()) {
+        // An undo leaves the rows made since, and so must leave their effects off.
+        Some(earlier) => earlier.union(&effects_off_before.within(&unresolved)),
+        None => effects_off_before.clone(),
+    };
+    let unmuted = effects_off_before.without(&carried).within(&due_after);
     let effects_off = match request.effects.filter(|_| target.is_some()) {
         Some(EffectsChoice::Suppress) => carried.union(&repeat).union(&kept.within(&place.handled)),
         Some(EffectsChoice::Allow) => carried.without(&due_after),
-        None => carried.clone(),
+        None => carried,
     };
 
-    // A row outlives its message, and then only the row itself can be counted.
-    let expired_rows = (place.open.union(&place.dead).union(&place.closed_open))
-        .within(&IdSet::span(MessageId::new(0), place.expired_id.next()));
-    let skip = dropped.without(&place.handled);
-    let recovered = added.without(&place.handled).without(&place.dead);
-
     SharePlan {
-        expired_rows: (skip.within(&expired_rows).len(), recovered.within(&expired_rows).len()),
+        expired_rows: (unresolved.union(&place.closed_open))
+            .within(&IdSet::span(MessageId::new(0), place.expired_id.next())),
         affected: Affected {
-            added_repeat: added.within(&place.handled),
-            skip: skip.without(&expired_rows),
-            recovered: recovered.without(&expired_rows),
+            added_repeat: added.union(&unmuted).within(&place.handled),
+            skip: dropped.without(&place.handled),
+            recovered: added.without(&place.handled).without(&place.dead),
             effects_off: effects_off.within(&due_after),
             revived: added.within(&place.dead),
             repeat,

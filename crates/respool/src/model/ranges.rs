@@ -28,6 +28,10 @@ impl IdSet {
         self.0.iter().map(|range| range.end.get() - range.start.get()).sum()
     }
 
+    pub(crate) fn last(&self) -> Option<MessageId> {
+        self.0.last().map(|range| MessageId::new(range.end.get() - 1))
+    }
+
     pub(crate) fn contains(&self, id: MessageId) -> bool {
         let at = self.0.partition_point(|range| range.end <= id);
         self.0.get(at).is_some_and(|range| range.start <= id)

@@ -238,12 +238,15 @@ impl Apply {
         })?;
 
         let status = observed.status;
-        let agrees = status.shares.iter().zip(&assessment.changes).all(|(s, c)| s.position == c.to);
-        // After a lost answer the stop is over, and members may rightly have gone on.
+        // Retention that may overtake a group lifts it to the floor, even while it is stopped.
+        let agrees = (status.shares.iter().zip(&assessment.changes)).all(|(now, change)| {
+            (change.to..=change.to.max(observed.floor)).contains(&now.position)
+        });
+        // After a lost answer the stop is over, and members or operators may rightly have gone on.
         let has_gone_on =
             !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);
         match records.pop().filter(|record| record.id == id) {
-            Some(record) if observed.era == id && (agrees || has_gone_on) => {
+            Some(record) if observed.era > id || agrees || has_gone_on => {
                 Ok((record, status.paused))
             }
             _ => {

@@ -9,6 +9,7 @@ use crate::model::group_config::Effects;
 use crate::model::impact::{Impact, MoveKind, ShareImpact};
 use crate::model::names::GroupName;
 use crate::model::planner::{self, Affected, Change, Deliveries, EffectsChoice, Facts, Request};
+use crate::model::ranges::IdSet;
 use crate::model::stream_config::StreamKind;
 use crate::store::Store;
 
@@ -31,7 +32,9 @@ pub(super) async fn assess(
         store.refuse_expired(&name.stream).await?;
     }
     let spans: Vec<_> = (plans.iter())
-        .flat_map(|plan| sets(&plan.affected).map(|ids| (plan.change.share, ids)))
+        .flat_map(|plan| {
+            sets(&plan.affected).map(|ids| (plan.change.share, ids.without(&plan.expired_rows)))
+        })
         .filter(|(_, ids)| !ids.is_empty())
         .collect();
     let measured = store.measure(&name.stream, &spans).await?;
@@ -46,9 +49,13 @@ pub(super) async fn assess(
     let mut counts = measured.spans.iter().map(|span| span.count);
     let mut added_repeats = 0;
     for (plan, status) in plans.iter().zip(&facts.status.shares) {
-        let [repeat, added_repeat, skip, recovered, effects_off, _revived] = sets(&plan.affected)
-            .map(|ids| if ids.is_empty() { 0 } else { counts.next().unwrap_or_default() });
-        let (skip, recovered) = (skip + plan.expired_rows.0, recovered + plan.expired_rows.1);
+        let count = |ids: &IdSet| {
+            let in_log = ids.without(&plan.expired_rows);
+            let measured = if in_log.is_empty() { 0 } else { counts.next().unwrap_or_default() };
+            measured + ids.within(&plan.expired_rows).len()
+        };
+        let [repeat, added_repeat, skip, recovered, effects_off, _revived] =
+            sets(&plan.affected).map(count);
         let Change { share, from, to, .. } = plan.change;
         impact.shares.push(ShareImpact {
             share,
@@ -78,7 +85,7 @@ pub(super) async fn assess(
     })
 }
 
-fn sets(affected: &Affected) -> [&crate::model::ranges::IdSet; 6] {
+fn sets(affected: &Affected) -> [&IdSet; 6] {
     let Affected { repeat, added_repeat, skip, recovered, effects_off, revived } = affected;
     [repeat, added_repeat, skip, recovered, effects_off, revived]
 }

@@ -42,31 +42,19 @@ pub(crate) async fn observe(store: &Store, name: &GroupName) -> Result<Observati
     let observed = store.observe(name).await?;
     let latest_move = store.history(name, Some(observed.era), 1).await?.pop();
     let status = observed.status;
-    let is_external = status.config.external.is_some();
     let verdicts: Vec<_> = (latest_move.iter().flat_map(|record| &record.impact.shares))
         .zip(observed.shares.iter().zip(&status.shares))
-        .map(|(moved, (since, now))| (moved.share, judge(moved, since, now, is_external)))
+        .map(|(moved, (since, now))| (moved.share, judge(moved, since, now)))
         .collect();
     let verdict = verdicts.iter().map(|&(_, verdict)| verdict).max().unwrap_or(Verdict::NeverMoved);
     let shares = verdicts.iter().filter(|share| share.1 == verdict).map(|share| share.0).collect();
     Ok(Observation { verdict, shares, latest_move, status })
 }
 
-fn judge(
-    moved: &ShareImpact,
-    since: &ObservedShare,
-    now: &ShareStatus,
-    is_external: bool,
-) -> Verdict {
-    match since.first_position {
+fn judge(moved: &ShareImpact, since: &ObservedShare, now: &ShareStatus) -> Verdict {
+    match since.lowest_position {
         _ if since.passed_over > 0 => Verdict::Overwritten,
-        // Samples are all there is. A reader that kept its old position writes that, or a later one.
-        Some(first)
-            if is_external
-                && (first < moved.to || (moved.to < moved.from && first >= moved.from)) =>
-        {
-            Verdict::Overwritten
-        }
+        Some(lowest) if lowest < moved.to => Verdict::Overwritten,
         None if now.unread > 0 && now.halted_at.is_none() => Verdict::NotResumed,
         _ => Verdict::Resumed,
     }

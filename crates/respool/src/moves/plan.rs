@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::apply::Apply;
 use super::assess::{Assessment, assess};
+use super::target::AsOf;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Mark, MoveId};
@@ -21,9 +23,11 @@ const FILE_FORMAT: u32 = 1;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Binding {
     pub(super) group_id: i32,
+    pub(super) group_created: Timestamp,
     pub(super) era: MoveId,
     pub(super) mark: Mark,
     pub(super) request: Request,
+    pub(super) as_of: Option<AsOf>,
     /// The target in words, and what was noticed in finding it.
     pub(super) target: String,
     pub(super) notes: Vec<String>,
@@ -32,7 +36,7 @@ pub(super) struct Binding {
 /// A previewed move. It has changed nothing; printing it shows what applying it would do.
 ///
 /// It is bound to its preview: applying it is refused if another move came between, if its target
-/// has expired, or if it would now skip more than it said.
+/// has expired, if it would now skip more than it said, or if `as-of:` would now reach further back.
 #[derive(Debug)]
 #[must_use = "a plan changes nothing until it is applied"]
 pub struct Plan {
@@ -123,7 +127,7 @@ impl Plan {
             verified => verified.map(|()| false)?,
         };
         if has_lost_commits
-            || facts.group_id != binding.group_id
+            || (facts.group_id, facts.group_created) != (binding.group_id, binding.group_created)
             || facts.shares.len() != binding.request.targets.len()
             || binding.request.targets.iter().any(|&target| target > Some(facts.status.head))
         {
@@ -133,6 +137,13 @@ impl Plan {
             return Err(stale(format!(
                 "{name} has been moved since the preview, by move {}",
                 facts.era
+            )));
+        }
+        if let Some(as_of) = &binding.as_of
+            && let Some(id) = as_of.missed(store, name).await?
+        {
+            return Err(stale(format!(
+                "message {id}, below the target, has run since the preview"
             )));
         }
         let assessment = assess(store, name, &facts, &binding.request).await?;

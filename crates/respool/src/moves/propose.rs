@@ -89,9 +89,11 @@ impl Propose {
         request.undoes = found.undoes;
         let binding = Binding {
             group_id: facts.group_id,
+            group_created: facts.group_created,
             era: facts.era,
             mark: facts.mark,
             request,
+            as_of: found.as_of,
             target: found.description,
             notes: found.notes,
         };

@@ -1,6 +1,7 @@
 //! Finding the id to which each share moves. This is all that sets the kinds of move apart.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
@@ -27,8 +28,29 @@ pub(super) struct Found {
     /// One for each share; `None` leaves it alone.
     pub(super) ids: Vec<Option<MessageId>>,
     pub(super) undoes: Option<MoveId>,
+    pub(super) as_of: Option<AsOf>,
     pub(super) description: String,
     pub(super) notes: Vec<String>,
+}
+
+/// What can put an `as-of:` target out of date: a retry or a redrive of a message below it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct AsOf {
+    time: Timestamp,
+    /// Each share's newest such message.
+    rows: Vec<Option<MessageId>>,
+}
+
+impl AsOf {
+    /// One of those messages that has run since the preview, if any has.
+    pub(super) async fn missed(
+        &self,
+        store: &Store,
+        name: &GroupName,
+    ) -> Result<Option<MessageId>> {
+        let lowest = store.lowest_since(name, self.time).await?.into_iter().zip(&self.rows);
+        Ok(lowest.filter_map(|(id, &row)| id.filter(|&id| Some(id) <= row)).min())
+    }
 }
 
 /// Captures the group's place, and finds the target from there.
@@ -41,6 +63,10 @@ pub(super) async fn find(
 ) -> Result<(Facts, Found)> {
     let undone = match target {
         Target::Before(id) => Some(move_to_undo(store, name, id).await?),
+        _ => None,
+    };
+    let as_of = match target {
+        Target::Position(Position::AsOf(time)) if kind != MoveKind::Skip => Some(time),
         _ => None,
     };
     let undoes = undone.as_ref().map(|undone| undone.id);
@@ -78,6 +104,8 @@ pub(super) async fn find(
     }
     found.ids.iter_mut().zip(&positions).for_each(|(id, chosen)| *id = chosen.and(*id));
     check_single_position(&facts, &found.ids)?;
+    let rows = facts.shares.iter().zip(&found.ids).map(|(share, &id)| share.last_row_below(id?));
+    found.as_of = as_of.map(|time| AsOf { time, rows: rows.collect() });
     Ok((facts, found))
 }
 
@@ -168,6 +196,10 @@ impl Finder<'_> {
                 let id = store.locate_time(stream, time).await?;
                 notes.extend(self.as_of_hint(time, id).await?);
                 id
+            }
+            Position::AsOf(time) if time > self.facts.status.time => {
+                notes.push(format!("{time} is in the future, so nothing has been handled since."));
+                return Ok(vec![None; self.positions.len()]);
             }
             Position::AsOf(time) => return self.as_of(time).await,
             Position::Back(count) => return self.by_distance(count, -1, Ord::min).await,

@@ -38,13 +38,14 @@ pub(crate) struct Measure {
 pub(crate) struct Observed {
     pub(crate) status: GroupStatus,
     pub(crate) era: MoveId,
+    pub(crate) floor: MessageId,
     pub(crate) shares: Vec<ObservedShare>,
 }
 
 #[derive(Deserialize)]
 pub(crate) struct ObservedShare {
-    /// Where the first commit since the move put it.
-    pub(crate) first_position: Option<MessageId>,
+    /// The lowest position that has been committed since the move.
+    pub(crate) lowest_position: Option<MessageId>,
     /// Messages that the position has passed since, with neither a success nor a delivery row.
     pub(crate) passed_over: u64,
 }
@@ -55,11 +56,7 @@ impl Store {
         self.call_on(name, "capture", json!({ "undoes": undoes })).await
     }
 
-    pub(crate) async fn measure(
-        &self,
-        stream: &str,
-        spans: &[(Share, &IdSet)],
-    ) -> Result<Measured> {
+    pub(crate) async fn measure(&self, stream: &str, spans: &[(Share, IdSet)]) -> Result<Measured> {
         if spans.is_empty() {
             return Ok(Measured::default());
         }
@@ -135,6 +132,8 @@ impl Store {
         up_to: Option<MoveId>,
         limit: u32,
     ) -> Result<Vec<Move>> {
+        let up_to = up_to.map(|id| i64::try_from(id.get()).unwrap_or(i64::MAX));
+        let limit = i32::try_from(limit).unwrap_or(i32::MAX);
         self.call_on(name, "history", json!({ "up_to": up_to, "limit": limit })).await
     }
 

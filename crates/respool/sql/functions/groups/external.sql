@@ -42,7 +42,9 @@ BEGIN
             CASE WHEN _next <= _stream.expired_ids[_share + 1] THEN _stream.floor ELSE _next END;
     END LOOP;
     RETURN _positions;
-EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR invalid_schema_name THEN
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR invalid_schema_name
+    OR feature_not_supported
+THEN
     PERFORM respool.fail('external_unreadable',
         format('the positions of group "%s" cannot be read: %s', _group.name, SQLERRM),
         'Check the names of the table and its columns, and this role''s grants on it.');
@@ -51,12 +53,16 @@ $$;
 
 -- Copies the table's positions into the group's history, taking what lies between two samples as
 -- handled. Needs the group's lock.
+--
+-- A reader that missed a rewind writes its old position, or a later one. So if the first sample
+-- after a rewind is already there, nothing shows that the replay ran, and it is not counted.
 CREATE OR REPLACE FUNCTION respool.sample_external(
     _group respool.groups, _lock boolean DEFAULT false)
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.progress (group_id, share, epoch, seq, era, position, handled, lowest, count, repeats)
     SELECT _group.id, l.share, l.epoch, latest.seq + 1, _group.era, sampled.stands, passed.ids,
-           m.first_id, m.count,
+           (respool.measure(s.id, l.share, respool.span(latest.position, sampled.stands))).first_id,
+           (respool.measure(s.id, l.share, passed.ids)).count,
            (respool.measure(s.id, l.share, passed.ids * respool.handled_of(_group.id, l.share))).count
     FROM respool.streams s,
          unnest(respool.read_external(s, _group, _lock)) WITH ORDINALITY AS sampled (stands, n)
@@ -64,8 +70,11 @@ RETURNS void LANGUAGE sql AS $$
          LATERAL (SELECT seq, position FROM respool.progress p
                   WHERE p.group_id = l.group_id AND p.share = l.share
                   ORDER BY epoch DESC, seq DESC LIMIT 1) latest,
-         respool.span(latest.position, sampled.stands) AS passed (ids),
-         respool.measure(s.id, l.share, passed.ids) m
+         respool.span(greatest(latest.position, (
+             SELECT old FROM respool.moves m,
+                  CAST(m.impact -> 'shares' -> l.share ->> 'from' AS bigint) AS old
+             WHERE m.id = _group.era AND latest.seq = 0 AND old <= sampled.stands)),
+             sampled.stands) AS passed (ids)
     WHERE s.id = _group.stream_id AND sampled.stands <> latest.position
       AND (sampled.stands < latest.position OR latest.position > s.expired_ids[l.share + 1])
 $$;
@@ -75,7 +84,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _row record := respool.external_row(_group.external, _share);
 BEGIN
-    EXECUTE format('UPDATE %s SET %I = $1 WHERE %s',
+    EXECUTE format('UPDATE %1$s SET %2$I = $1 WHERE %3$s AND %2$I::bigint <> $1',
         _row._table, _group.external ->> 'position_column', _row._condition)
     USING _to - (_group.external ->> 'holds_last_handled')::boolean::integer;
 END

@@ -31,8 +31,9 @@ BEGIN
         group_id, kind, actor, reason, undoes, stop_token, impact, effects_off, hold_id, hold_until)
     SELECT _found.id, _kind, respool.actor(_client), _reason, _undoes, _token, _impact,
            ARRAY(SELECT effects_off FROM respool.leases WHERE group_id = _found.id ORDER BY share),
-           min(respool.next_id(_log.id, share, "from")) FILTER (WHERE _log.kind = 'log'),
-           clock_timestamp() + respool.millis(_log.undo_window_ms)
+           -- A group that is caught up needs what is produced from now on.
+           coalesce(min(respool.next_id(_log.id, share, "from")), (respool.head_of(_log.id)).next_id),
+           CASE WHEN _log.kind = 'log' THEN clock_timestamp() + respool.millis(_log.undo_window_ms) END
     FROM jsonb_to_recordset(_shares) AS given (share integer, "from" bigint)
     RETURNING id INTO _move;
     UPDATE respool.groups SET era = _move, paused = paused OR _pause WHERE id = _found.id
@@ -55,7 +56,8 @@ BEGIN
         UPDATE respool.deliveries SET closed_by = NULL
         WHERE NOT isempty(_share.reopen) AND group_id = _found.id AND id <@ _share.reopen
           AND closed_by = _undoes;
-        IF _found.external IS NOT NULL AND _share."to" <> _share."from" THEN
+        -- Also where the position stays: retention may have lifted it past the table's value.
+        IF _found.external IS NOT NULL THEN
             PERFORM respool.write_external(_found, _share.share, _share."to");
         END IF;
     END LOOP;

@@ -15,7 +15,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.facts_of(_group respool.groups, _undoes bigint)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
-        'group_id', _group.id, 'era', _group.era, 'kind', s.kind, 'floor', s.floor,
+        'group_id', _group.id, 'group_created', _group.created_at,
+        'era', _group.era, 'kind', s.kind, 'floor', s.floor,
         'era_token', (SELECT stop_token FROM respool.moves WHERE id = _group.era),
         'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
         'status', respool.describe_group(_group),

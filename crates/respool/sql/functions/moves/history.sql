@@ -17,23 +17,23 @@ BEGIN
 END
 $$;
 
--- The proof of where a group resumed: for each share, the first commit since its latest move, and
--- how many messages its position has passed since with neither a success nor a delivery row.
+-- The proof of where a group resumed: for each share, the lowest commit since its latest move, and
+-- how many retained messages its position has passed since with neither a success nor a delivery row.
 CREATE OR REPLACE FUNCTION respool.observe(_stream text, _group text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
+    _floor bigint := (respool.find_stream(_stream)).floor;
 BEGIN
     RETURN jsonb_build_object(
-        'status', respool.describe_group(_found), 'era', _found.era,
+        'status', respool.describe_group(_found), 'era', _found.era, 'floor', _floor,
         'shares', ARRAY(
             SELECT jsonb_build_object(
-                'first_position', (
-                    SELECT position FROM respool.progress p
-                    WHERE p.group_id = m.group_id AND p.share = s.share AND p.era = m.id AND p.seq > 0
-                    ORDER BY epoch, seq LIMIT 1),
+                'lowest_position', (
+                    SELECT min(position) FROM respool.progress p
+                    WHERE p.group_id = m.group_id AND p.share = s.share AND p.era = m.id AND p.seq > 0),
                 'passed_over', (respool.measure(_found.stream_id, s.share,
-                    respool.span(s."to", respool.position_of(m.group_id, s.share))
+                    respool.span(greatest(s."to", _floor), respool.position_of(m.group_id, s.share))
                     - respool.handled_of(m.group_id, s.share, m.id)
                     - respool.row_ids(m.group_id, s.share, s."to",
                                       'waiting', 'retrying', 'dead', 'discarded'))).count)

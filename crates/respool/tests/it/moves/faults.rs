@@ -90,7 +90,7 @@ async fn an_operator_that_wakes_after_its_stop_has_lapsed_moves_nothing() {
     scene.execute("UPDATE respool.groups SET stop_expires_at = now()").await;
     assert_eq!(scene.rest().await, all(16..=20));
 
-    caught.deliver().await;
+    assert!(caught.deliver().await.contains("stop_lapsed"));
     drop(caught);
     soon(moving).await.unwrap().unwrap_err();
     assert_eq!((scene.history().await.len(), scene.rest().await), (0, all([])));
@@ -116,7 +116,7 @@ async fn a_target_that_expires_at_the_last_moment_moves_no_share() {
     let (_relay, moving, mut caught) = rewind_until(&scene, "apply_move").await;
     assert_eq!(scene.expire().await, 16);
 
-    caught.deliver().await;
+    assert!(caught.deliver().await.contains("target_expired"));
     drop(caught);
     soon(moving).await.unwrap().unwrap_err();
     assert_eq!((scene.history().await.len(), scene.positions().await), (0, before));

@@ -90,7 +90,7 @@ impl Scene {
     }
 
     pub(super) async fn history(&self) -> Vec<Move> {
-        self.group.history(1000).await.unwrap()
+        self.group.history(u32::MAX).await.unwrap()
     }
 
     pub(super) async fn now(&self) -> Timestamp {

@@ -1,1 +1,17 @@
 //! Moves: previewed, fenced, counted and recorded.
+
+mod as_of;
+mod binding;
+mod deliveries;
+mod effects;
+mod external;
+mod faults;
+mod fixture;
+mod model;
+mod procedure;
+mod random;
+mod relay;
+mod retention;
+mod targets;
+mod traffic;
+mod undo;

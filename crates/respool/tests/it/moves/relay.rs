@@ -26,13 +26,14 @@ impl Caught {
         self.client = None;
     }
 
-    /// Passes the call on, and swallows the answer.
-    pub(super) async fn deliver(&mut self) {
+    /// Passes the call on, and returns the answer that its client never gets.
+    pub(super) async fn deliver(&mut self) -> String {
         self.server.write_all(&self.request).await.unwrap();
         let mut answer = Vec::new();
         while !answer.ends_with(b"Z\0\0\0\x05I") {
             assert!(soon(self.server.read_buf(&mut answer)).await.unwrap() > 0);
         }
+        String::from_utf8_lossy(&answer).into_owned()
     }
 }
 

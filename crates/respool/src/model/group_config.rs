@@ -39,7 +39,6 @@ pub enum Effects {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
-#[must_use]
 pub struct GroupConfig {
     /// Where a new group begins; never used again. Default: the earliest message.
     #[serde(skip)]
@@ -93,56 +92,67 @@ impl Default for GroupConfig {
 
 impl GroupConfig {
     /// Sets [`start`](#structfield.start).
+    #[must_use]
     pub fn start(self, start: Position) -> Self {
         Self { start: Some(start), ..self }
     }
 
     /// Sets [`external`](#structfield.external).
+    #[must_use]
     pub fn external(self, table: ExternalTable) -> Self {
         Self { external: Some(table), ..self }
     }
 
     /// Sets [`ordering`](#structfield.ordering).
+    #[must_use]
     pub fn ordering(self, ordering: Ordering) -> Self {
         Self { ordering, ..self }
     }
 
     /// Sets [`effects`](#structfield.effects).
+    #[must_use]
     pub fn effects(self, effects: Effects) -> Self {
         Self { effects, ..self }
     }
 
     /// Sets [`provider_window`](#structfield.provider_window).
+    #[must_use]
     pub fn provider_window(self, window: impl Into<Option<Duration>>) -> Self {
         Self { provider_window: window.into(), ..self }
     }
 
     /// Sets [`max_attempts`](#structfield.max_attempts).
+    #[must_use]
     pub fn max_attempts(self, max_attempts: u32) -> Self {
         Self { max_attempts, ..self }
     }
 
     /// Sets [`backoff`](#structfield.backoff).
+    #[must_use]
     pub fn backoff(self, backoff: Duration) -> Self {
         Self { backoff, ..self }
     }
 
     /// Sets [`max_backoff`](#structfield.max_backoff).
+    #[must_use]
     pub fn max_backoff(self, max_backoff: Duration) -> Self {
         Self { max_backoff, ..self }
     }
 
     /// Sets [`outage_after`](#structfield.outage_after).
+    #[must_use]
     pub fn outage_after(self, outage_after: u32) -> Self {
         Self { outage_after, ..self }
     }
 
     /// Sets [`rate_limit`](#structfield.rate_limit).
+    #[must_use]
     pub fn rate_limit(self, per_second: impl Into<Option<u32>>) -> Self {
         Self { rate_limit: per_second.into(), ..self }
     }
 
     /// Sets [`lease`](#structfield.lease).
+    #[must_use]
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
     }

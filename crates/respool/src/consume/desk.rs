@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::delivery::Flags;
-use super::holding::{Holding, Limits, Room};
+use super::holding::{Holding, Limits, MAX_BYTES, Room};
 use super::lanes::{Job, LaneId, Lanes};
 use crate::model::group_config::Ordering;
 use crate::model::ids::{MessageId, MoveId, Share};
@@ -18,16 +18,24 @@ use crate::model::message::Envelope;
 use crate::model::millis;
 use crate::store::{DeliveryRow, Lease, OpenRow, Progress, RowState};
 
+/// How many messages are set aside before the worker gets to ask whether this is an outage.
+pub(super) const PARK_AT_ONCE: u32 = 100;
+
 /// The rows for the next commit.
 #[derive(Debug, Default)]
-struct Rows(BTreeMap<MessageId, DeliveryRow>);
+struct Rows {
+    by_id: BTreeMap<MessageId, DeliveryRow>,
+    bytes: usize,
+}
 
 impl Rows {
     fn add(&mut self, mut row: DeliveryRow) {
-        if let Some(earlier) = self.0.remove(&row.envelope.id) {
-            row.errors.splice(..0, earlier.errors);
+        self.bytes += row.errors.iter().map(String::len).sum::<usize>();
+        match self.by_id.remove(&row.envelope.id) {
+            Some(earlier) => _ = row.errors.splice(..0, earlier.errors),
+            None => self.bytes += row.envelope.size(),
         }
-        self.0.insert(row.envelope.id, row);
+        self.by_id.insert(row.envelope.id, row);
     }
 }
 
@@ -100,7 +108,7 @@ impl Desk {
     }
 
     pub(super) fn wake_one(&mut self, now: Instant) -> bool {
-        self.lanes.wake_one(now)
+        self.lanes.wake_one(now, self.ordering)
     }
 
     /// The jobs for one call: at most `limit`, and from the backlog at most `look_ahead`.
@@ -110,7 +118,7 @@ impl Desk {
             let job = match self.lanes.peek() {
                 Some(job) if job.batch_limit <= jobs.len() => break,
                 Some(_) => self.lanes.pop(),
-                None if look_ahead == 0 => break,
+                None if look_ahead == 0 || self.parked >= PARK_AT_ONCE => break,
                 None => {
                     look_ahead -= 1;
                     let Some(envelope) = self.next_with_room() else { break };
@@ -124,8 +132,9 @@ impl Desk {
     }
 
     fn next_with_room(&mut self) -> Option<Envelope> {
-        // The backlog was read for another set of shares.
-        let next = self.backlog.front().filter(|_| !self.needs_new_feed)?;
+        // The backlog was read for another set of shares, or the next commit is large enough.
+        let may_take = !self.needs_new_feed && self.rows.bytes < MAX_BYTES;
+        let next = self.backlog.front().filter(|_| may_take)?;
         let holding = self.holdings.get_mut(&next.share)?;
         match holding.room_for(next.id) {
             Room::Yes => self.backlog.pop_front(),
@@ -216,12 +225,19 @@ impl Desk {
     }
 
     /// Runs a job again after `delay`, and sets aside what has to wait for it.
-    pub(super) fn postpone(&mut self, mut job: Job, error: Option<String>, delay: Duration) {
+    pub(super) fn postpone(
+        &mut self,
+        mut job: Job,
+        error: Option<String>,
+        was_probe: bool,
+        delay: Duration,
+    ) {
         let holding = holding_mut(&mut self.holdings, &job);
         holding.ledger.ran(job.envelope.id);
         let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
         self.rows.add(DeliveryRow {
             errors,
+            was_probe,
             due_in_ms,
             ..holding.set_aside(&mut job, RowState::Retrying)
         });
@@ -265,7 +281,7 @@ impl Desk {
     /// Everything since the last commit: nothing, if there are no shares in it.
     pub(super) fn cut_commit(&mut self) -> (Vec<Progress>, Vec<DeliveryRow>) {
         let shares = self.holdings.values_mut().filter_map(|holding| holding.ledger.cut_commit());
-        (shares.collect(), std::mem::take(&mut self.rows.0).into_values().collect())
+        (shares.collect(), std::mem::take(&mut self.rows).by_id.into_values().collect())
     }
 
     pub(super) fn committed(&mut self) {
@@ -285,7 +301,7 @@ fn holding_mut<'a>(holdings: &'a mut BTreeMap<Share, Holding>, job: &Job) -> &'a
 
 fn job_for_row(row: OpenRow, ordering: Ordering) -> Job {
     Job {
-        lane: LaneId::of(&row.envelope, true, ordering),
+        lane: LaneId::of(&row.envelope, row.due_in_ms > 0, ordering),
         envelope: row.envelope,
         failures: row.attempts,
         has_row: true,

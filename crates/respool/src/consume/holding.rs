@@ -181,6 +181,13 @@ impl Holding {
         }
         self.ledger.decide(job.envelope.id, Fate::SetAside);
         let (envelope, attempts) = (job.envelope.clone(), job.failures);
-        DeliveryRow { envelope, state, attempts, errors: Vec::new(), due_in_ms: None }
+        DeliveryRow {
+            envelope,
+            state,
+            attempts,
+            errors: Vec::new(),
+            was_probe: false,
+            due_in_ms: None,
+        }
     }
 }

@@ -19,10 +19,10 @@ pub(super) enum LaneId {
 }
 
 impl LaneId {
-    pub(super) fn of(envelope: &Envelope, has_row: bool, ordering: Ordering) -> Self {
+    pub(super) fn of(envelope: &Envelope, is_asleep: bool, ordering: Ordering) -> Self {
         match (ordering, envelope.record.key()) {
             (Ordering::Strict, _) => Self::Share(envelope.share),
-            (Ordering::None, _) if has_row => Self::Alone(envelope.id),
+            (Ordering::None, _) if is_asleep => Self::Alone(envelope.id),
             (_, None) => Self::Alone(envelope.id),
             (_, Some(key)) => {
                 let mut hasher = DefaultHasher::new();
@@ -148,15 +148,23 @@ impl Lanes {
     }
 
     /// Makes the lane ready that has been due for longest, and says whether there was one.
-    pub(super) fn wake_one(&mut self, now: Instant) -> bool {
+    pub(super) fn wake_one(&mut self, now: Instant, ordering: Ordering) -> bool {
         let Some((_, &id)) = self.asleep.first_key_value().filter(|((due, _), _)| *due <= now)
         else {
             return false;
         };
-        self.change(id, |lane| {
+        let woken = self.change(id, |lane| {
             lane.delayed -= 1;
-            lane.jobs[0].due = None;
+            lane.jobs.pop_front()
         });
+        // A job that slept alone rejoins its key, so that the two never run at once.
+        if let Some(job) = woken {
+            let job = Job { lane: LaneId::of(&job.envelope, false, ordering), due: None, ..job };
+            self.change(job.lane, |lane| {
+                let at = lane.jobs.partition_point(|other| other.envelope.id < job.envelope.id);
+                lane.jobs.insert(at, job);
+            });
+        }
         true
     }
 

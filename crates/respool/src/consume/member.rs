@@ -69,6 +69,8 @@ pub(super) struct Member<'h> {
     pub(super) shutdown: CancellationToken,
     /// A worker has run out of work.
     pub(super) went_idle: Notify,
+    /// A worker has ended an outage, for whose next probe the others are waiting.
+    pub(super) recovered: Notify,
 }
 
 impl<'h> Member<'h> {
@@ -94,7 +96,7 @@ impl<'h> Member<'h> {
             version: options.version.as_deref().map(label),
             started_at: Timestamp::now(),
         };
-        let (outage, consumed, shutdown, went_idle) = Default::default();
+        let (outage, consumed, shutdown, went_idle, recovered) = Default::default();
         Ok(Self {
             store,
             pulse,
@@ -106,6 +108,7 @@ impl<'h> Member<'h> {
             consumed,
             shutdown,
             went_idle,
+            recovered,
         })
     }
 
@@ -220,6 +223,11 @@ impl<'h> Member<'h> {
 
     /// One tenure.
     async fn hold(&self, mut claim: Claim, claimed: Instant) -> Result<()> {
+        if claim.config.outage_after == 0 {
+            lock(&self.outage).end();
+        } else if claim.in_outage {
+            lock(&self.outage).inherit();
+        }
         let leases = std::mem::take(&mut claim.leases);
         let awaited: Vec<Share> = (claim.wanted.iter().copied())
             .filter(|&share| leases.iter().all(|lease| lease.share != share))

@@ -61,13 +61,22 @@ impl Outage {
         self.probes % 2 == 1
     }
 
-    pub(super) fn note_success(&mut self) {
-        if self.next_probe.is_some() {
-            tracing::info!("a message succeeded; no longer backing off");
-        }
-        *self = Self::default();
+    /// Goes on with an outage that an earlier member has found.
+    pub(super) fn inherit(&mut self) {
+        self.next_probe.get_or_insert_with(Instant::now);
     }
 
+    /// Forgets all trouble, and says whether that ends an outage.
+    pub(super) fn end(&mut self) -> bool {
+        let was_on = std::mem::take(self).next_probe.is_some();
+        if was_on {
+            tracing::info!("no longer backing off");
+        }
+        was_on
+    }
+
+    /// Only for a message's first failure. One that fails again may be broken by itself, and
+    /// such messages would never end dead once they block every key.
     pub(super) fn note_failure(&mut self, lane: LaneId) {
         if self.lanes.len() < OUTAGE_LANES && !self.lanes.contains(&lane) {
             self.lanes.push(lane);

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::delivery::Ticket;
-use super::desk::Desk;
+use super::desk::{Desk, PARK_AT_ONCE};
 use super::failure::Failure;
 use super::handler::{self, Call, Outcome};
 use super::holding::{Holding, Limits, MAX_BYTES, MAX_IN_FLIGHT};
@@ -59,7 +59,8 @@ pub(super) enum Shift {
 /// A handler call that has returned.
 struct Finished {
     jobs: Vec<Job>,
-    outcome: Outcome,
+    /// `None` if the lease had lapsed by its turn, so that it never began.
+    outcome: Option<Outcome>,
     was_probe: bool,
 }
 
@@ -208,15 +209,12 @@ impl<'m, 'h> Worker<'m, 'h> {
                 jobs
             }
         };
-        if self.desk.parked > 0 {
-            outage.note_troubled(
-                std::mem::take(&mut self.desk.parked),
-                self.tenure.claim.config.outage_after,
-            );
-        }
+        let parked = std::mem::take(&mut self.desk.parked);
+        outage.note_troubled(parked, self.tenure.claim.config.outage_after);
         if jobs.is_empty() {
             let next_probe = outage.next_probe().filter(|&probe| probe > now);
-            return Err(next_probe.or(self.desk.next_due()));
+            let go_on = (parked >= PARK_AT_ONCE).then_some(now);
+            return Err(next_probe.or(go_on).or(self.desk.next_due()));
         }
         if let Some(pace) = &mut self.pace {
             pace.spend(jobs.len());
@@ -232,14 +230,14 @@ impl<'m, 'h> Worker<'m, 'h> {
             self.hunt_left = 0;
             let outcome =
                 Err(Failure::give_up("the process died every time that it ran this message"));
-            return self.finish(Finished { jobs, outcome, was_probe }).await;
+            return self.finish(Finished { jobs, outcome: Some(outcome), was_probe }).await;
         }
         if !matches!(self.shift, Shift::Messages(_)) {
             self.flush().await;
             if self.shift == Shift::Hunt {
                 self.announce(Some(&jobs[0])).await;
             }
-            if self.is_fenced || !self.standing.borrow().holds_at(Instant::now()) {
+            if self.is_fenced {
                 return self.desk.put_back(jobs, usize::MAX);
             }
         }
@@ -253,9 +251,13 @@ impl<'m, 'h> Worker<'m, 'h> {
             let (envelope, flags) = argument(&jobs[0]);
             Call::One(envelope, flags)
         };
-        let member = self.member;
+        let (member, seat) = (self.member, &self.tenure.seat);
         self.running.push(Box::pin(async move {
-            let outcome = handler::guard(&member.handler, call, member.options.timeout).await;
+            // The calls before this one may have held the task up for any length of time.
+            let outcome = match seat.holds_now() {
+                true => Some(handler::guard(&member.handler, call, member.options.timeout).await),
+                false => None,
+            };
             Finished { jobs, outcome, was_probe }
         }));
     }
@@ -301,6 +303,7 @@ impl<'m, 'h> Worker<'m, 'h> {
             page = or_never(feed.map(Feed::next)) => self.take_page(page),
             Some(finished) = self.running.next() => self.finish(finished).await,
             Ok(()) = self.standing.changed() => {}
+            () = self.member.recovered.notified() => {}
             () = or_never(alarm) => {}
         }
     }

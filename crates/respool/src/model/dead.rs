@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::ids::MessageId;
 use super::message::Message;
 use super::payload::Raw;
+use super::text::storable;
 
 /// A message that a group has given up on. It outlives retention.
 #[derive(Debug, Clone)]
@@ -59,7 +60,7 @@ impl DeadFilter {
 
     /// Only those whose last error contains `text`.
     pub fn error(self, text: impl Into<String>) -> Self {
-        Self { error: Some(text.into()), ..self }
+        Self { error: Some(storable(&text.into(), usize::MAX)), ..self }
     }
 }
 

@@ -70,6 +70,10 @@ impl Seat {
         self.standing.subscribe()
     }
 
+    pub(crate) fn holds_now(&self) -> bool {
+        self.standing.borrow().holds_at(Instant::now())
+    }
+
     pub(crate) fn set_backing_off(&self, backing_off: bool) {
         self.backing_off.store(backing_off, Ordering::Relaxed);
     }

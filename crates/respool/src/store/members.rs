@@ -33,6 +33,8 @@ pub(crate) struct Claim {
     pub(crate) wanted: Vec<Share>,
     /// How many messages retention has ever taken from the group.
     pub(crate) lost: u64,
+    /// A probe has failed since the group's last success.
+    pub(crate) in_outage: bool,
     #[serde(flatten)]
     pub(crate) mark: Mark,
     pub(crate) leases: Vec<Lease>,
@@ -86,6 +88,8 @@ pub(crate) struct DeliveryRow {
     pub(crate) attempts: u32,
     /// Added to its history.
     pub(crate) errors: Vec<String>,
+    /// Its latest error was a probe's, and did not count.
+    pub(crate) was_probe: bool,
     pub(crate) due_in_ms: Option<u64>,
 }
 

@@ -26,8 +26,9 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(jsonb_build_object(
         'id', id, 'share', share, 'time', time, 'record', encode(record, 'hex'),
         'died_at', changed_at, 'attempts', history) ORDER BY id), '[]')
-    FROM (SELECT *, sum(length(record)) OVER (ORDER BY id) - length(record) AS bytes_before
-          FROM (SELECT d.* FROM respool.find_group(_stream, _group) g, respool.select_dead(g.id, _filter) d
+    FROM (SELECT *, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before
+          FROM (SELECT d.*, length(d.record) + octet_length(d.history::text) AS bytes
+                FROM respool.find_group(_stream, _group) g, respool.select_dead(g.id, _filter) d
                 WHERE d.id > _after ORDER BY d.id LIMIT _limit) page) measured
     WHERE bytes_before < 16 << 20
 $$;

@@ -19,6 +19,17 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
           WINDOW by_id AS (ORDER BY id)) measured
 $$;
 
+-- Whether a probe has failed since the group's last success, so that a restart during an outage
+-- does not use up the attempts that the probing has spared.
+CREATE OR REPLACE FUNCTION respool.in_outage(_group_id integer)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN probed IS NULL THEN false ELSE NOT EXISTS (
+        SELECT FROM respool.progress WHERE group_id = _group_id AND count > 0 AND at >= probed) END
+    FROM (SELECT max((history -> -1 ->> 'time')::timestamptz) AS probed FROM respool.deliveries
+          WHERE group_id = _group_id AND closed_by IS NULL AND state = 'retrying'
+            AND history -> -1 ? 'probe') latest
+$$;
+
 -- Joins the group if need be, and leases the member its part of the shares, as far as they are
 -- free: of N members, the Kth gets every Nth share. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.claim(
@@ -31,19 +42,18 @@ DECLARE
     _members bigint[];
     _wanted integer[];
     _head respool.heads;
+    _claim jsonb;
 BEGIN
     IF _found.external IS NOT NULL THEN
         PERFORM respool.fail('group_is_external',
             format('the application keeps the positions of group "%s" itself', _group),
             'Read without a group, or consume with another one.');
     END IF;
-    UPDATE respool.members
-    SET lease_ms = _lease_ms, expires_at = clock_timestamp() + respool.millis(_lease_ms)
-    WHERE id = _member_id;
+    -- The lease begins at the end, so that a claim that waits for locks does not evict itself.
+    UPDATE respool.members SET lease_ms = _lease_ms, expires_at = 'infinity' WHERE id = _member_id;
     IF NOT FOUND THEN
         INSERT INTO respool.members (id, group_id, name, version, lease_ms, started_at, expires_at)
-        VALUES (_member_id, _found.id, _name, _version, _lease_ms, _started_at,
-                clock_timestamp() + respool.millis(_lease_ms));
+        VALUES (_member_id, _found.id, _name, _version, _lease_ms, _started_at, 'infinity');
         UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id;
     END IF;
     PERFORM respool.free_leases(_found.id, ARRAY[_member_id]);
@@ -58,12 +68,12 @@ BEGIN
     WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted);
 
     _head := respool.head_of(_found.stream_id);
-    RETURN jsonb_build_object(
+    _claim := jsonb_build_object(
         'stream_id', _found.stream_id, 'group_id', _found.id, 'generation', _found.generation,
         'era', _found.era, 'config', _found.settings,
         'share_count', cardinality(_head.counts), 'wanted', _wanted,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
-        'lost', respool.lost_to_retention(_found.id),
+        'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),
         'leases', ARRAY(
             SELECT to_jsonb(l) || jsonb_build_object(
                     'position', stands, 'halted_at', halt,
@@ -74,5 +84,8 @@ BEGIN
             FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
                  respool.halted_at(_found, l.share) halt
             WHERE l.group_id = _found.id AND l.member_id = _member_id ORDER BY l.share));
+    UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(_lease_ms)
+    WHERE id = _member_id;
+    RETURN _claim;
 END
 $$;

@@ -74,13 +74,14 @@ END
 $$;
 
 -- Saves positions together with the delivery rows that they pass. Locks leases, then deliveries.
--- Sending it again after a lost connection changes nothing.
+-- Sending it again after a lost connection changes nothing, even while the first is still running.
 CREATE OR REPLACE FUNCTION respool.commit_progress(
     _group_id integer, _member text, _shares jsonb, _rows jsonb, _mark jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
 BEGIN
+    PERFORM pg_advisory_xact_lock((_shares -> 0 ->> 'token')::bigint);
     PERFORM respool.fence(_group_id, share, epoch, token)
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
     IF respool.has_landed(_group_id, _shares) THEN
@@ -95,11 +96,12 @@ BEGIN
         group_id, id, share, state, attempts, history, due_at, changed_at, time, record)
     SELECT _group_id, id, share, state, attempts,
            to_jsonb(ARRAY(SELECT jsonb_build_object('time', _now, 'member', _member, 'error', error)
+                              || CASE WHEN was_probe THEN '{"probe": true}' ELSE '{}' END::jsonb
                           FROM unnest(errors) error)),
            _now + respool.millis(due_in_ms), _now, time, decode(record, 'hex')
     FROM jsonb_to_recordset(_rows) AS given (
         id bigint, share integer, state text, attempts integer, errors text[], due_in_ms bigint,
-        time timestamptz, record text)
+        was_probe boolean, time timestamptz, record text)
     ON CONFLICT (group_id, id) DO UPDATE SET
         state = excluded.state, attempts = excluded.attempts, due_at = excluded.due_at,
         history = jsonb_path_query_array(d.history || excluded.history, '$[last - 999 to last]'),

@@ -11,6 +11,7 @@ impl Worker<'_, '_> {
             self.hunt_left = self.hunt_left.saturating_sub(1);
         }
         let landed = self.settle_ticket().await;
+        let Some(outcome) = outcome else { return self.desk.put_back(jobs, usize::MAX) };
         let outcome = match landed {
             None => outcome,
             Some(true) => Ok(()),
@@ -24,7 +25,7 @@ impl Worker<'_, '_> {
                 self.grace_ends = Some(tokio::time::Instant::now());
             }
             Cause::Delayed(delay) => {
-                jobs.into_iter().rev().for_each(|job| self.desk.postpone(job, None, delay));
+                jobs.into_iter().rev().for_each(|job| self.desk.postpone(job, None, false, delay));
                 // A delay is no failure, so what waits behind it is no sign of an outage.
                 self.desk.parked = 0;
             }
@@ -49,7 +50,9 @@ impl Worker<'_, '_> {
             self.desk.cut_commit();
             self.desk.committed();
         }
-        lock(&self.member.outage).note_success();
+        if lock(&self.member.outage).end() {
+            self.member.recovered.notify_waiters();
+        }
         lock(&self.member.consumed).handled += jobs.len() as u64;
         if self.member.quota() == 0 {
             self.member.shutdown.cancel();
@@ -67,13 +70,15 @@ impl Worker<'_, '_> {
             tracing::debug!(id = job.envelope.id.get(), failures = job.failures, "will retry");
             lock(&self.member.consumed).failed += 1;
             let delay = config.retry_delay(job.failures);
-            self.desk.postpone(job, Some(error.to_owned()), delay);
+            self.desk.postpone(job, Some(error.to_owned()), was_probe, delay);
         } else {
             self.give_up(job, error);
         }
 
         let mut outage = lock(&self.member.outage);
-        outage.note_failure(lane);
+        if is_first {
+            outage.note_failure(lane);
+        }
         let troubled = u32::from(is_first) + std::mem::take(&mut self.desk.parked);
         outage.note_troubled(troubled, config.outage_after);
     }

@@ -95,6 +95,8 @@ pub(crate) struct Change {
     pub(crate) share: Share,
     pub(crate) from: MessageId,
     pub(crate) to: MessageId,
+    /// For an undo. The stored set would not do: it still holds what has since been delivered.
+    effects_off_before: IdSet,
     effects_off: IdSet,
     close: IdSet,
     reopen: IdSet,
@@ -210,7 +212,7 @@ fn plan_share(
             || !reopen.is_empty()
             || effects_off != effects_off_before,
         reaches_expired: to < from && to <= place.expired_id,
-        change: Change { share, from, to, effects_off, close, reopen },
+        change: Change { share, from, to, effects_off_before, effects_off, close, reopen },
     }
 }
 

@@ -1,6 +1,7 @@
 -- Moves every share of a stopped group and writes the record, in one transaction.
 -- Locks the group (which also keeps retention from passing the target), leases, then deliveries.
--- `_shares` gives each share's `from`, `to`, `effects_off`, and the rows to `close` and `reopen`.
+-- `_shares` gives each share's `from` and `to`, its `effects_off_before` and `effects_off`, and the
+-- rows to `close` and `reopen`.
 CREATE OR REPLACE FUNCTION respool.apply_move(
     _stream text, _group text, _token bigint, _era bigint, _mark jsonb,
     _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,
@@ -30,11 +31,12 @@ BEGIN
     INSERT INTO respool.moves (
         group_id, kind, actor, reason, undoes, stop_token, impact, effects_off, hold_id, hold_until)
     SELECT _found.id, _kind, respool.actor(_client), _reason, _undoes, _token, _impact,
-           ARRAY(SELECT effects_off FROM respool.leases WHERE group_id = _found.id ORDER BY share),
+           array_agg(effects_off_before ORDER BY share),
            -- A group that is caught up needs what is produced from now on.
            coalesce(min(respool.next_id(_log.id, share, "from")), (respool.head_of(_log.id)).next_id),
            CASE WHEN _log.kind = 'log' THEN clock_timestamp() + respool.millis(_log.undo_window_ms) END
-    FROM jsonb_to_recordset(_shares) AS given (share integer, "from" bigint)
+    FROM jsonb_to_recordset(_shares)
+        AS given (share integer, "from" bigint, effects_off_before int8multirange)
     RETURNING id INTO _move;
     UPDATE respool.groups SET era = _move, paused = paused OR _pause WHERE id = _found.id
     RETURNING * INTO _found;

@@ -104,6 +104,19 @@ async fn what_failed_during_a_suppressed_replay_stays_suppressed_after_its_undo(
 }
 
 #[tokio::test]
+async fn an_undo_does_not_bring_back_a_suppression_that_was_over() {
+    let scene = mailer().await;
+    apply(scene.group.rewind(id(1)).suppress_effects()).await;
+    scene.rest().await;
+    apply(scene.group.rewind(id(1)).allow_effects()).await;
+    scene.handle_with(10, giving_up(&[3])).await;
+    apply(scene.group.undo(None)).await;
+
+    assert_eq!(scene.redrive().await, 1);
+    assert_eq!(muted(&scene).await, all([]));
+}
+
+#[tokio::test]
 async fn an_undo_that_would_end_a_later_suppression_has_to_decide() {
     let scene = mailer().await;
     let skip = apply(scene.group.skip(id(56))).await;

@@ -1,2 +1,28 @@
-//! Benchmarks.
-fn main() {}
+//! Benchmarks and fault runs. They use only the library's public API.
+
+mod actor;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+
+#[derive(Debug, Parser)]
+#[command(about)]
+enum Command {
+    /// Runs one member, and notes all that it does in a ledger outside the database.
+    Actor(actor::Options),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Actor(options) => actor::run(options).await,
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

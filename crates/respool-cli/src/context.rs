@@ -1,7 +1,8 @@
 //! What every command shares: the database, the form of the output, and asking first.
 
-use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use respool::{Client, ClientBuilder, Group, Printable, Raw, Stream};
@@ -17,6 +18,15 @@ pub(crate) struct Context {
     /// The database, as psql takes it. Without it, the embedded PostgreSQL is used
     #[arg(long, global = true, env = "RESPOOL_URL", hide_env_values = true)]
     url: Option<String>,
+    /// A standby of that database. Each stream is then used wherever it was last promoted
+    #[arg(
+        long,
+        global = true,
+        env = "RESPOOL_STANDBY_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    standby_url: Option<String>,
     /// The folder of the embedded PostgreSQL
     #[arg(long, global = true, env = "RESPOOL_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -85,7 +95,28 @@ impl Context {
     }
 
     pub(crate) async fn client(&self) -> Result<Client> {
-        Ok(self.builder().connect(&self.url()?).await?)
+        let standby = self.standby_url.iter().filter(|url| !url.is_empty());
+        Ok(standby.fold(self.builder(), ClientBuilder::standby).connect(&self.url()?).await?)
+    }
+
+    /// For commands that concern two databases, where a default for either could do harm.
+    pub(crate) async fn named_database(&self) -> Result<Client> {
+        let cause = "this command never uses the embedded PostgreSQL unasked";
+        let url = self
+            .given_url()?
+            .ok_or_else(|| Fault::new(fault::BAD_USAGE, cause, "Set --url or RESPOOL_URL."));
+        self.other_database(url?).await
+    }
+
+    pub(crate) async fn other_database(&self, url: &str) -> Result<Client> {
+        if url.is_empty() {
+            return Err(Fault::new(
+                fault::BAD_USAGE,
+                "a URL is empty",
+                "Check the variable that should hold it.",
+            ));
+        }
+        Ok(self.builder().connect(url).await?)
     }
 
     pub(crate) async fn stream(&self, name: &str) -> Result<Stream<Raw>> {
@@ -124,6 +155,14 @@ impl Context {
         }
         if dry_run.dry_run { Ok(false) } else { Err(not_confirmed()) }
     }
+}
+
+/// A file that the user has named, or standard input for `-`.
+pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if path.as_os_str() == "-" {
+        return Ok(Box::new(io::stdin()));
+    }
+    Ok(Box::new(File::open(path).map_err(|error| Fault::bad_path(path, &error))?))
 }
 
 pub(crate) fn is_at_terminal() -> bool {

@@ -6,11 +6,14 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::model::code::Code;
+use crate::model::copies::FailoverKind;
 use crate::model::error::{Error, Result};
 use crate::model::millis;
+use crate::model::policy::PolicyEntry;
 use crate::moves::Plan;
 use crate::produce::Producers;
-use crate::runtime::Pulse;
+use crate::runtime::Router;
+use crate::standby::{self, Failover, Mirror, Reconcile};
 use crate::store::{Schema, Store};
 use crate::stream::Stream;
 use crate::upkeep::{self, UpkeepReport};
@@ -22,10 +25,8 @@ pub struct Client(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    store: Store,
-    pulse: Pulse,
+    router: Router,
     producers: Producers,
-    _upkeep: Option<AbortOnDropHandle<()>>,
 }
 
 impl Client {
@@ -41,6 +42,7 @@ impl Client {
     pub fn builder() -> ClientBuilder {
         ClientBuilder {
             schema: None,
+            standby: None,
             max_connections: 8,
             listen: true,
             upkeep_every: Some(Duration::from_secs(5)),
@@ -70,17 +72,68 @@ impl Client {
         upkeep::pass(self.store(), true).await
     }
 
-    /// The host and the database, with no password.
+    /// The restart policies of all streams and groups, in order.
+    pub async fn policies(&self) -> Result<Vec<PolicyEntry>> {
+        self.store().policies().await
+    }
+
+    /// Sets or removes restart policies, all or none. It works on a standby too, where the later
+    /// of its own and the mirror's holds.
+    pub async fn set_policies(&self, entries: impl IntoIterator<Item = PolicyEntry>) -> Result<()> {
+        let entries: Vec<_> = entries.into_iter().collect();
+        entries.iter().flat_map(|entry| &entry.policy).try_for_each(|policy| policy.check())?;
+        self.store().set_policies(&entries).await
+    }
+
+    /// Copies this database's streams, with their groups' places, to `standby`.
+    pub fn mirror<'a>(&self, standby: &Self) -> Mirror<'a> {
+        Mirror::new(self.router().first().clone(), standby.own_store())
+    }
+
+    /// Plans to promote this database's standby streams, whose primary is lost.
+    pub fn failover(&self) -> Failover {
+        Failover::new(self.own_store(), FailoverKind::Unplanned, None)
+    }
+
+    /// Plans to take this database's standby streams over from `primary`, which still runs.
+    /// Nothing repeats and nothing is skipped.
+    pub fn planned_failover(&self, primary: &Self) -> Failover {
+        Failover::new(self.own_store(), FailoverKind::Planned, Some(primary.own_store()))
+    }
+
+    /// Plans to apply the restart policies here, after PostgreSQL's own replica was promoted.
+    pub fn replica_failover(&self) -> Failover {
+        Failover::new(self.own_store(), FailoverKind::Replica, None)
+    }
+
+    /// Lets `primary` take producers again after an interrupted planned failover, for the given
+    /// streams or, with none, for all. Returns their names, and fails if one is promoted already.
+    pub async fn abort_failover(&self, primary: &Self, streams: &[&str]) -> Result<Vec<String>> {
+        standby::call_off(&primary.own_store(), &self.own_store(), streams).await
+    }
+
+    /// Compares this database, which a failover promoted, with its old primary. Without that, it
+    /// gives the bounds.
+    pub fn reconcile(&self, old_primary: Option<&Self>) -> Reconcile {
+        Reconcile::new(self.own_store(), old_primary.map(Self::own_store))
+    }
+
+    /// The host and the database, with no password. With a standby, that of the latest promotion.
     pub fn database(&self) -> String {
         self.store().label()
     }
 
-    pub(crate) fn store(&self) -> &Store {
-        &self.0.store
+    fn store(&self) -> &Store {
+        &self.router().latest().store
     }
 
-    pub(crate) fn pulse(&self) -> &Pulse {
-        &self.0.pulse
+    /// That of the URL that it was connected to, wherever the streams live.
+    fn own_store(&self) -> Store {
+        self.router().first().store.clone()
+    }
+
+    pub(crate) fn router(&self) -> &Router {
+        &self.0.router
     }
 
     pub(crate) fn producers(&self) -> &Producers {
@@ -89,10 +142,11 @@ impl Client {
 }
 
 /// The settings of a [`Client`].
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder {
     schema: Option<String>,
+    standby: Option<String>,
     max_connections: usize,
     listen: bool,
     upkeep_every: Option<Duration>,
@@ -102,6 +156,13 @@ impl ClientBuilder {
     /// The schema that holds everything. Default: `respool`.
     pub fn schema(self, name: impl Into<String>) -> Self {
         Self { schema: Some(name.into()), ..self }
+    }
+
+    /// A second database, to which streams may fail over. The client then follows each stream's
+    /// latest promotion, never goes back to an outdated primary, and fences one that it meets.
+    /// Either database may be down when it connects.
+    pub fn standby(self, url: impl Into<String>) -> Self {
+        Self { standby: Some(url.into()), ..self }
     }
 
     /// The size of the pool, from 1 to 1,024. A client that consumes or follows has one more
@@ -122,17 +183,15 @@ impl ClientBuilder {
 
     /// Connects, and fails if there is a schema that does not serve this version.
     pub async fn connect(self, url: &str) -> Result<Client> {
-        let store = self.store(url)?;
-        store.check_schema().await?;
-        let upkeep = self.upkeep_every.map(|interval| {
-            AbortOnDropHandle::new(tokio::spawn(upkeep::take_turns(store.clone(), interval)))
+        let urls = std::iter::once(url).chain(self.standby.as_deref());
+        let stores = urls.map(|url| self.store(url)).collect::<Result<Vec<_>>>()?;
+        let upkeep = stores.iter().filter_map(|store| {
+            let turns = upkeep::take_turns(store.clone(), self.upkeep_every?);
+            Some(AbortOnDropHandle::new(tokio::spawn(turns)))
         });
-        Ok(Client(Arc::new(Shared {
-            pulse: Pulse::new(store.clone(), self.listen),
-            producers: Producers::new(store.clone()),
-            store,
-            _upkeep: upkeep,
-        })))
+        let upkeep = upkeep.collect();
+        let router = Router::new(stores, self.listen, upkeep).await?;
+        Ok(Client(Arc::new(Shared { producers: Producers::new(router.clone()), router })))
     }
 
     /// Installs or upgrades the schema in one transaction, and returns its version. Any number of
@@ -160,5 +219,12 @@ impl ClientBuilder {
             millis::check("the interval of upkeep", interval, Duration::from_millis(10))?;
         }
         Store::new(url, self.checked_schema()?, self.max_connections)
+    }
+}
+
+// By hand, since a URL may hold a password.
+impl std::fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ClientBuilder").field("schema", &self.schema).finish_non_exhaustive()
     }
 }

@@ -39,7 +39,7 @@ impl<T> Group<T> {
     }
 
     fn store(&self) -> &Store {
-        self.client.store()
+        &self.client.router().home(&self.name.stream).store
     }
 
     /// Its name.
@@ -229,17 +229,7 @@ impl<T: Decode> Group<T> {
     }
 
     fn member<'a>(&self, handler: consume::Handler<'a>, batch_size: Option<usize>) -> Consume<'a> {
-        let pulse = self.client.pulse().clone();
-        // The member keeps its client, and so the client's upkeep, alive.
-        let keep_alive = Box::new(self.client.clone());
-        Consume::new(
-            self.store().clone(),
-            pulse,
-            self.name.clone(),
-            handler,
-            batch_size,
-            keep_alive,
-        )
+        Consume::new(self.client.router().clone(), self.name.clone(), handler, batch_size)
     }
 }
 

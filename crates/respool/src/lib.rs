@@ -19,6 +19,7 @@ mod produce;
 mod read;
 mod runtime;
 mod settings;
+mod standby;
 mod store;
 mod stream;
 mod upkeep;
@@ -28,6 +29,7 @@ pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
 pub use dead_letters::{DeadLetters, DeadPlan};
 pub use group::Group;
 pub use model::code::{Code, ErrorKind};
+pub use model::copies::{FailoverKind, Fork, MirrorStatus, Role, Uncertain};
 pub use model::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
 pub use model::error::{Error, Result};
 pub use model::group_config::{Effects, ExternalTable, GroupConfig, Ordering};
@@ -37,6 +39,7 @@ pub use model::message::Message;
 pub use model::packed::Draft;
 pub use model::payload::{Decode, Encode, Raw};
 pub use model::planner::Deliveries;
+pub use model::policy::{FindBy, Policy, PolicyEntry, Restart};
 pub use model::position::Position;
 pub use model::preview::Preview;
 pub use model::status::{
@@ -47,6 +50,11 @@ pub use model::text::Printable;
 pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use produce::{Produce, ProduceBatch, Receipt};
 pub use read::{Read, Reader};
+pub use standby::{
+    ApplyFailover, Failover, FailoverPlan, FailoverReport, GroupLanding, GroupReconciled, List,
+    Listed, Mirror, Mirrored, Reconcile, ReconcileReport, Reconciliation, Recovered,
+    StreamFailover, StreamReconciled,
+};
 pub use store::Transaction;
 pub use stream::Stream;
 pub use upkeep::UpkeepReport;

@@ -12,15 +12,14 @@ use crate::model::ids::MessageId;
 use crate::model::message::{Envelope, Message};
 use crate::model::payload::Decode;
 use crate::model::position::Position;
-use crate::runtime::{Feed, Pulse};
+use crate::runtime::{FOREVER, Feed, Home, Router, patiently};
 use crate::store::{Bounds, Store};
 
 /// A read about to begin. Await it for the [`Reader`].
 #[derive(Debug)]
 #[must_use = "nothing is read until this is awaited"]
 pub struct Read<T> {
-    store: Store,
-    pulse: Pulse,
+    router: Router,
     stream: Arc<str>,
     from: Position,
     until: Option<Position>,
@@ -29,8 +28,8 @@ pub struct Read<T> {
 }
 
 impl<T> Read<T> {
-    pub(crate) fn new(store: Store, pulse: Pulse, stream: Arc<str>, from: Position) -> Self {
-        Self { store, pulse, stream, from, until: None, follow: false, payload: PhantomData }
+    pub(crate) fn new(router: Router, stream: Arc<str>, from: Position) -> Self {
+        Self { router, stream, from, until: None, follow: false, payload: PhantomData }
     }
 
     /// Ends just before the message that `position` names.
@@ -44,28 +43,43 @@ impl<T> Read<T> {
     }
 
     async fn open(self) -> Result<Reader<T>> {
-        let bounds = self.store.bounds(&self.stream).await?;
-        let from = locate(&self.store, &self.stream, &bounds, self.from).await?;
+        let home = self.router.home(&self.stream).clone();
+        let bounds = home.store.bounds(&self.stream).await?;
+        let from = locate(&home.store, &self.stream, &bounds, self.from).await?;
         let (until_id, until_time) = match self.until {
             None => (None, None),
             // Either may lie ahead of the stream, so they are compared, not looked up.
             Some(Position::Id(id)) => (Some(id), None),
             Some(Position::AtTime(time)) => (None, Some(time)),
-            Some(other) => (Some(locate(&self.store, &self.stream, &bounds, other).await?), None),
+            Some(other) => (Some(locate(&home.store, &self.stream, &bounds, other).await?), None),
         };
         let until_id = until_id.into_iter().chain((!self.follow).then_some(bounds.head)).min();
 
-        let cursors = bounds.readable_from.iter().map(|&lowest| Some(from.max(lowest))).collect();
-        let wake_ups = self.follow.then(|| self.pulse.subscribe(bounds.mark.stream_id));
         Ok(Reader {
-            feed: Some(Feed::start(self.store, self.stream, bounds.mark, cursors, wake_ups)),
+            feed: Some(start_feed(&home, &self.stream, &bounds, from, self.follow)),
             buffered: Vec::new().into_iter(),
             until_id,
             until_time,
-            _pulse: self.pulse,
+            horizon: from,
+            follows: self.follow,
+            router: self.router,
+            stream: self.stream,
+            home,
             payload: PhantomData,
         })
     }
+}
+
+fn start_feed(
+    home: &Home,
+    stream: &Arc<str>,
+    bounds: &Bounds,
+    from: MessageId,
+    follow: bool,
+) -> Feed {
+    let cursors = bounds.readable_from.iter().map(|&lowest| Some(from.max(lowest))).collect();
+    let wake_ups = follow.then(|| home.pulse.subscribe(bounds.mark.stream_id));
+    Feed::start(home.store.clone(), Arc::clone(stream), bounds.mark, cursors, wake_ups)
 }
 
 impl<T: 'static> IntoFuture for Read<T> {
@@ -102,6 +116,9 @@ pub(crate) async fn locate(
 }
 
 /// A stream's messages in id order. It reads a few megabytes ahead, and reconnects by itself.
+///
+/// One that follows also follows a failover. If it had read past the fork, it goes on from there,
+/// so it sees those ids again, with other messages.
 #[derive(Debug)]
 pub struct Reader<T> {
     /// `None` once the last page is buffered.
@@ -109,7 +126,12 @@ pub struct Reader<T> {
     buffered: std::vec::IntoIter<Envelope>,
     until_id: Option<MessageId>,
     until_time: Option<Timestamp>,
-    _pulse: Pulse,
+    /// Every message below this id has been buffered.
+    horizon: MessageId,
+    follows: bool,
+    router: Router,
+    stream: Arc<str>,
+    home: Home,
     payload: PhantomData<fn() -> T>,
 }
 
@@ -123,7 +145,16 @@ impl<T: Decode> Reader<T> {
                 return envelope.open().map(Some);
             }
             let Some(feed) = &mut self.feed else { return Ok(None) };
-            let Some(mut page) = feed.next().await.transpose()? else { return Ok(None) };
+            let page = tokio::select! {
+                biased;
+                () = self.router.moved(&self.stream, &self.home), if self.follows => {
+                    self.follow_failover().await?;
+                    continue;
+                }
+                page = feed.next() => page,
+            };
+            let Some(mut page) = page.transpose()? else { return Ok(None) };
+            self.horizon = self.horizon.max(page.horizon);
             let wanted = page.messages.partition_point(|message| {
                 self.until_id.is_none_or(|id| message.id < id)
                     && self.until_time.is_none_or(|time| message.time < time)
@@ -134,6 +165,20 @@ impl<T: Decode> Reader<T> {
             page.messages.truncate(wanted);
             self.buffered = page.messages.into_iter();
         }
+    }
+
+    async fn follow_failover(&mut self) -> Result<()> {
+        let home = self.router.home(&self.stream);
+        let copy = patiently(FOREVER, || home.store.copy_of(&self.stream)).await?;
+        let bounds = patiently(FOREVER, || home.store.bounds(&self.stream)).await?;
+        self.horizon =
+            copy.forks.last().map_or(self.horizon, |fork| fork.fork_id.min(self.horizon));
+        if self.horizon < bounds.floor {
+            home.store.refuse_expired(&self.stream).await?;
+        }
+        self.feed = Some(start_feed(home, &self.stream, &bounds, self.horizon, true));
+        self.home = home.clone();
+        Ok(())
     }
 
     /// How many messages [`next`](Self::next) can return without waiting.

@@ -17,6 +17,7 @@ use crate::model::stream_config::StreamConfig;
 use crate::produce::{Produce, ProduceBatch};
 use crate::read::Read;
 use crate::settings;
+use crate::store::Store;
 
 /// A named, ordered log of messages with payloads of type `T`. Making or cloning the handle
 /// touches no database.
@@ -29,6 +30,10 @@ pub struct Stream<T> {
 impl<T> Stream<T> {
     pub(crate) fn new(client: Client, name: &str) -> Self {
         Self { client, name: name.into(), payload: PhantomData }
+    }
+
+    fn store(&self) -> &Store {
+        &self.client.router().home(&self.name).store
     }
 
     /// Its name.
@@ -44,7 +49,7 @@ impl<T> Stream<T> {
     pub async fn register(&self, config: StreamConfig) -> Result<Registered<StreamConfig>> {
         check_name("stream", &self.name)?;
         config.check()?;
-        let store = self.client.store();
+        let store = self.store();
         store.install_if_missing().await?;
         let mut registered = store.register_stream(&self.name, &config).await?;
         self.check_shape(&registered.config, &config)?;
@@ -54,7 +59,7 @@ impl<T> Stream<T> {
 
     /// Its stored settings.
     pub async fn config(&self) -> Result<StreamConfig> {
-        Ok(self.client.store().find_stream(&self.name).await?.config)
+        Ok(self.store().find_stream(&self.name).await?.config)
     }
 
     /// Stores what `change` changes in the settings, and returns them all.
@@ -66,7 +71,7 @@ impl<T> Stream<T> {
         let new = change(old.clone());
         new.check()?;
         self.check_shape(&old, &new)?;
-        self.client.store().configure_stream(&self.name, settings::changes(&old, &new).into()).await
+        self.store().configure_stream(&self.name, settings::changes(&old, &new).into()).await
     }
 
     fn check_shape(&self, stored: &StreamConfig, wanted: &StreamConfig) -> Result<()> {
@@ -85,23 +90,32 @@ impl<T> Stream<T> {
 
     /// How it stands now.
     pub async fn status(&self) -> Result<StreamStatus> {
-        self.client.store().stream_status(&self.name).await
+        self.store().stream_status(&self.name).await
     }
 
     /// Deletes it for good, with its messages, groups, dead letters and record of moves.
     /// Refused while any group has live members.
     pub async fn delete(&self) -> Result<()> {
-        let store = self.client.store();
+        let store = self.store();
         store.delete_stream(&self.name).await?;
         // Upkeep returns whatever space this leaves.
         while let Ok(1..) = store.drop_segments().await {}
         Ok(())
     }
 
+    /// Stops holding retention back for the standby that [`StreamStatus::mirrors`] calls
+    /// `database`. A mirror to it that starts again holds it back anew.
+    pub async fn forget_mirror(&self, database: &str) -> Result<()> {
+        if self.store().forget_mirror(&self.name, database).await? {
+            return Ok(());
+        }
+        let cause = format!("stream \"{}\" has no mirror to {database}", self.name);
+        Err(Error::new(Code::UnknownMirror, cause, "See `respool stream show`."))
+    }
+
     /// Reads from `position` without a group.
     pub fn read(&self, position: Position) -> Read<T> {
-        let client = &self.client;
-        Read::new(client.store().clone(), client.pulse().clone(), Arc::clone(&self.name), position)
+        Read::new(self.client.router().clone(), Arc::clone(&self.name), position)
     }
 
     /// The handle on its group `name`.
@@ -114,7 +128,7 @@ impl<T> Stream<T> {
 
     /// The names of its groups, in order.
     pub async fn group_names(&self) -> Result<Vec<String>> {
-        self.client.store().group_names(&self.name).await
+        self.store().group_names(&self.name).await
     }
 }
 

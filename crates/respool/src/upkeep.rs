@@ -60,7 +60,7 @@ pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepRepor
     let agenda = store.upkeep_agenda().await?;
     // First, since an external group holds retention at its latest sample.
     for (stream, group) in agenda.external {
-        let name = GroupName { stream: stream.into(), group: group.into() };
+        let name = GroupName::new(&stream, &group);
         report.problems.extend(store.refresh_group(&name).await.err());
     }
     for stream in agenda.expiring {

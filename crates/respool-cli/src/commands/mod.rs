@@ -5,12 +5,16 @@ mod dead;
 mod demo;
 mod embedded;
 mod explain;
+mod failover;
 mod group;
 mod history;
 mod migrate;
+mod mirror;
 mod moves;
+mod policy;
 mod produce;
 mod read;
+mod reconcile;
 mod stream;
 mod upkeep;
 mod watch;
@@ -53,6 +57,15 @@ pub(crate) enum Command {
     Apply(moves::ApplyArgs),
     History(history::Args),
     Watch(watch::Args),
+    /// Decide beforehand where groups restart when the primary is lost
+    #[command(
+        subcommand,
+        after_help = "Example:\n  respool policy set orders --restart early --owner payments-team"
+    )]
+    Policy(policy::Command),
+    Mirror(mirror::Args),
+    Failover(failover::Args),
+    Reconcile(reconcile::Args),
     Upkeep(upkeep::Args),
     Migrate(migrate::Args),
     /// Look at or stop the embedded PostgreSQL
@@ -84,6 +97,10 @@ impl Command {
             Self::Apply(args) => args.run(context).await,
             Self::History(args) => args.run(context).await,
             Self::Watch(args) => args.run(context).await,
+            Self::Policy(command) => command.run(context).await,
+            Self::Mirror(args) => args.run(context).await,
+            Self::Failover(args) => args.run(context).await,
+            Self::Reconcile(args) => args.run(context).await,
             Self::Upkeep(args) => args.run(context).await,
             Self::Migrate(args) => args.run(context).await,
             Self::Embedded(command) => command.run(context),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use respool::{ErrorKind, Raw, StreamConfig, StreamKind, StreamStatus};
+use respool::{ErrorKind, MirrorStatus, Raw, StreamConfig, StreamKind, StreamStatus};
 use serde_json::json;
 
 use crate::context::{Context, DryRun};
@@ -42,6 +42,9 @@ pub(crate) enum Command {
         stream: String,
         #[command(flatten)]
         settings: Settings,
+        /// Stop holding retention back for this standby, as `stream show` names it
+        #[arg(long, value_name = "DATABASE")]
+        forget_mirror: Option<String>,
     },
     /// Delete a stream with its messages and groups
     #[command(after_help = "Example:\n  respool stream delete orders --dry-run")]
@@ -131,9 +134,12 @@ impl Command {
             Self::Show { stream } => {
                 context.print(&client.stream::<Raw>(&stream).status().await?, show)
             }
-            Self::Set { stream, settings } => {
+            Self::Set { stream, settings, forget_mirror } => {
                 let stream = client.stream::<Raw>(&stream);
-                let _ = stream.configure(|config| settings.over(config)).await?;
+                if let Some(database) = forget_mirror {
+                    stream.forget_mirror(&database).await?;
+                }
+                stream.configure(|config| settings.over(config)).await?;
                 context.print(&stream.status().await?, show)
             }
             Self::Delete { stream, dry_run } => {
@@ -160,6 +166,7 @@ fn list(streams: &[StreamStatus]) -> String {
         [
             status.stream.clone(),
             label(status.config.kind),
+            label(status.role),
             status.config.shares.to_string(),
             status.messages.to_string(),
             bytes(status.disk_bytes),
@@ -168,22 +175,35 @@ fn list(streams: &[StreamStatus]) -> String {
         ]
     };
     table(
-        ["STREAM", "KIND", "SHARES", "MESSAGES", "DISK", "GROUPS", "RETENTION"],
+        ["STREAM", "KIND", "ROLE", "SHARES", "MESSAGES", "DISK", "GROUPS", "RETENTION"],
         streams.iter().map(row),
     )
 }
 
 fn show(status: &StreamStatus) -> String {
     let config = &status.config;
-    let hold = status.held_back_by.as_ref().map(|hold| match hold.undo_until {
-        Some(time) => {
-            format!("an undo for group {}, at id {}, until {time:.0}", hold.group, hold.id)
+    let hold = status.held_back_by.as_ref().map(|hold| match (&hold.group, hold.undo_until) {
+        (Some(group), Some(time)) => {
+            format!("an undo for group {group}, at id {}, until {time:.0}", hold.id)
         }
-        None => format!("group {}, which has not read id {}", hold.group, hold.id),
+        (Some(group), None) => format!("group {group}, which has not read id {}", hold.id),
+        (None, _) => format!(
+            "the mirror to {}, which has not copied id {}",
+            or_dash(hold.mirror.as_ref()),
+            hold.id
+        ),
     });
+    let mirror = |end: &MirrorStatus| {
+        let seen = or_dash(end.last_seen.map(|time| format!("{time:.0}")));
+        format!("{}, {} messages behind, last seen {seen}", end.database, end.lag)
+    };
     Fields::default()
         .with("stream", &status.stream)
         .with("kind", label(config.kind))
+        .with("role", format_args!("{}, term {}", label(status.role), status.term))
+        .with_each("moved to", &status.moved_to)
+        .with_each("mirrored to", status.mirrors.iter().map(mirror))
+        .with_each("mirrored from", status.mirrored_from.iter().map(mirror))
         .with("shares", config.shares)
         .with("messages", status.messages)
         .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))

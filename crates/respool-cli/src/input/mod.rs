@@ -6,6 +6,7 @@
 mod decode;
 mod error;
 mod messages;
+mod policies;
 mod positions;
 #[cfg(test)]
 mod testing;
@@ -13,5 +14,6 @@ mod text;
 
 pub(crate) use error::{ErrorKind, InputError};
 pub(crate) use messages::{FieldPath, Message, MessageReader, Options};
+pub(crate) use policies::{read_policies, write_policies};
 pub(crate) use positions::{Positions, SharePosition, read_positions, write_csv, write_json};
 pub(crate) use text::read_text;

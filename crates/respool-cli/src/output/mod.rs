@@ -8,11 +8,11 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use respool::Printable;
+use respool::{Printable, Step};
 use serde::Serialize;
 
 pub(crate) use self::messages::{Lines, MessageJson};
-pub(crate) use self::text::{Fields, bytes, duration, label, or_dash, table};
+pub(crate) use self::text::{Fields, bounds, bytes, duration, label, or_dash, table};
 use crate::fault::Result;
 
 pub(crate) fn line(text: impl Display) -> Result {
@@ -21,6 +21,17 @@ pub(crate) fn line(text: impl Display) -> Result {
 
 pub(crate) fn json(value: &impl Serialize) -> Result {
     line(terminal_safe_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?))
+}
+
+pub(crate) fn json_line(value: &impl Serialize) -> Result {
+    line(terminal_safe_json(&serde_json::to_string(value).map_err(io::Error::from)?))
+}
+
+pub(crate) fn step(step: Step) {
+    match step {
+        Step::Turning(_) => note(step),
+        _ => note(format_args!("- {step}")),
+    }
 }
 
 /// A closed standard error stops no work.

@@ -68,6 +68,14 @@ pub(crate) fn duration(length: Duration) -> String {
     }
 }
 
+pub(crate) fn bounds(count: respool::Uncertain) -> String {
+    if count.min == count.max {
+        count.min.to_string()
+    } else {
+        format!("{} to {}", count.min, count.max)
+    }
+}
+
 pub(crate) fn bytes(count: u64) -> String {
     indicatif::BinaryBytes(count).to_string()
 }

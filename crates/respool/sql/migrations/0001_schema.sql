@@ -22,7 +22,21 @@ CREATE TABLE respool.streams (
     expired_time          timestamptz,
     -- Where a queue's deleted group stood: what it settled stays gone.
     settled_before        bigint[],
-    created_at            timestamptz NOT NULL DEFAULT clock_timestamp()
+    created_at            timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- The same in every copy of the stream. Each failover begins a new term.
+    uid                   uuid NOT NULL DEFAULT gen_random_uuid(),
+    term                  integer NOT NULL DEFAULT 0,
+    role                  text NOT NULL DEFAULT 'primary'
+                          CHECK (role IN ('primary', 'standby', 'sealed', 'former')),
+    moved_to              text,
+    -- On a standby: the primary's `revision`, and whether its retention has been overridden.
+    source_revision       uuid,
+    own_retention         boolean NOT NULL DEFAULT false,
+    -- PostgreSQL's timeline, and a row for `forks` from when that changed.
+    timeline              text NOT NULL,
+    noticed_fork          jsonb,
+    -- Makes a change of role one that a transaction with an old snapshot can detect.
+    UNIQUE (id, role)
 );
 
 -- One row an append; the highest `seq` is current. An updated row would slow down for as long as
@@ -124,6 +138,12 @@ CREATE TABLE respool.groups (
     stop_expires_at timestamptz,
     -- The latest move that somebody made, or 0.
     era             bigint NOT NULL DEFAULT 0,
+    -- The same in every copy of the group.
+    uid             uuid NOT NULL DEFAULT gen_random_uuid(),
+    -- On a standby: how far the mirror has got with it.
+    copy            jsonb,
+    -- Its members get no shares until a failover has placed it.
+    awaits_failover boolean NOT NULL DEFAULT false,
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
     UNIQUE (stream_id, name)
 );
@@ -147,6 +167,8 @@ CREATE TABLE respool.leases (
     epoch       bigint NOT NULL DEFAULT 1,
     token       bigint NOT NULL,
     member_id   bigint,
+    -- The most that its holder may have run and not committed; 0 once it has let go cleanly.
+    in_flight   integer NOT NULL DEFAULT 0,
     -- Ids whose deliveries have effects off.
     effects_off int8multirange NOT NULL DEFAULT '{}',
     -- The hunt for a message that kills its process: how often a holder died with `stuck_at` as
@@ -181,6 +203,8 @@ CREATE TABLE respool.progress (
     repeats     bigint NOT NULL DEFAULT 0,
     -- Ids of delivery rows that have now succeeded.
     settled     bigint[],
+    -- It was committed in a handler's own transaction.
+    within      boolean NOT NULL DEFAULT false,
     -- How often upkeep has merged this row with its neighbours.
     grain       integer NOT NULL DEFAULT 0,
     at          timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -215,9 +239,11 @@ CREATE INDEX ON respool.deliveries (changed_at)
     WHERE closed_by IS NOT NULL OR state = 'succeeded';
 
 CREATE TABLE respool.moves (
-    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     group_id   integer NOT NULL REFERENCES respool.groups ON DELETE CASCADE,
+    id         bigint NOT NULL,
     kind       text NOT NULL,
+    -- The term of the failover that it belongs to.
+    term       integer,
     at         timestamptz NOT NULL DEFAULT clock_timestamp(),
     actor      text NOT NULL,
     reason     text,
@@ -226,13 +252,14 @@ CREATE TABLE respool.moves (
     stop_token bigint,
     -- The counts, and each share's position before and after.
     impact     jsonb NOT NULL,
-    -- Each share's ids with effects off before the move, for an undo.
+    -- Each share's ids with effects off before the move, for an undo; for a recovery, those whose
+    -- effects it turned on.
     effects_off int8multirange[],
     -- Retention keeps `hold_id` and later until then, for an undo.
     hold_id    bigint,
-    hold_until timestamptz
+    hold_until timestamptz,
+    PRIMARY KEY (group_id, id)
 );
-CREATE INDEX ON respool.moves (group_id, id);
 
 -- Which client does the upkeep just now.
 CREATE TABLE respool.upkeep_lease (
@@ -249,3 +276,84 @@ EXCEPTION WHEN feature_not_supported THEN
     NULL; -- a server built without lz4 keeps its default
 END
 $$;
+
+-- Tells this database from every other, under whatever URL it is reached.
+CREATE TABLE respool.identity (id uuid NOT NULL);
+INSERT INTO respool.identity VALUES (gen_random_uuid());
+
+-- On a primary: the standbys that it feeds. Each holds retention at `copied_to`.
+CREATE TABLE respool.mirrors (
+    stream_id  integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    standby_id uuid NOT NULL,
+    standby    text NOT NULL,
+    copied_to  bigint NOT NULL,
+    at         timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (stream_id, standby_id)
+) WITH (fillfactor = 50);
+
+-- On a standby: what its mirror last said.
+CREATE TABLE respool.standbys (
+    stream_id       integer PRIMARY KEY REFERENCES respool.streams ON DELETE CASCADE,
+    "primary"       text NOT NULL,
+    -- Rises with each copy of the places, so that of two mirrors only one stores its own.
+    seq             bigint NOT NULL DEFAULT 0,
+    primary_head    bigint,
+    -- When the latest whole copy was taken, by the primary's clock and by this one.
+    copied_at       timestamptz,
+    synced_at       timestamptz,
+    primary_streams jsonb NOT NULL DEFAULT '[]',
+    external_groups jsonb NOT NULL DEFAULT '[]',
+    -- The planned failover that may promote it.
+    handover        bigint
+) WITH (fillfactor = 50);
+
+CREATE TABLE respool.policies (
+    stream_id integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    "group"   text COLLATE "C" NOT NULL,
+    policy    jsonb,
+    set_at    timestamptz NOT NULL,
+    PRIMARY KEY (stream_id, "group")
+);
+
+-- The position map. Copies keep their ids, so each term has all ids below its `fork_id` in common
+-- with the term before.
+CREATE TABLE respool.forks (
+    stream_id    integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    term         integer NOT NULL,
+    kind         text NOT NULL CHECK (kind IN ('planned', 'unplanned', 'replica')),
+    fork_id      bigint NOT NULL,
+    at           timestamptz NOT NULL,
+    -- The last that was heard of the old primary, by its clock, and how long before `at` that was.
+    copied_at    timestamptz,
+    stale_ms     bigint NOT NULL,
+    "primary"    text,
+    server       text,
+    timeline     text,
+    -- The old primary's messages from `fork_id` up to here have been recovered.
+    recovered_to bigint NOT NULL,
+    PRIMARY KEY (stream_id, term)
+);
+
+-- On an old primary: what its groups had done when `term` left it behind, and its uncopied tail.
+CREATE TABLE respool.set_asides (
+    stream_id integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    term      integer NOT NULL,
+    fork_id   bigint NOT NULL,
+    report    jsonb NOT NULL,
+    PRIMARY KEY (stream_id, term)
+);
+
+CREATE TABLE respool.stranded (
+    stream_id integer NOT NULL,
+    term      integer NOT NULL,
+    first_id  bigint NOT NULL,
+    last_id   bigint NOT NULL,
+    time      timestamptz NOT NULL,
+    share     integer NOT NULL,
+    format    integer NOT NULL,
+    offsets   integer[] NOT NULL,
+    times     timestamptz[],
+    body      bytea NOT NULL,
+    PRIMARY KEY (stream_id, term, first_id),
+    FOREIGN KEY (stream_id, term) REFERENCES respool.set_asides ON DELETE CASCADE
+);

@@ -22,12 +22,12 @@ pub(crate) enum Call {
     Batch(Vec<(Envelope, Flags)>, Arc<Ticket>),
 }
 
-pub(crate) type Handler<'a> = Box<dyn Fn(Call) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
+pub(crate) type Handler<'a> = Arc<dyn Fn(Call) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
 
 pub(crate) fn for_each<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
     handler: impl Fn(Delivery<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
-    Box::new(move |call| {
+    Arc::new(move |call| {
         let Call::One(envelope, flags) = call else { unreachable!("a batch needs a batch size") };
         started(deliver((envelope, flags)).map(&handler))
     })
@@ -36,7 +36,7 @@ pub(crate) fn for_each<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
 pub(crate) fn for_batches<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
     handler: impl Fn(Batch<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
-    Box::new(move |call| {
+    Arc::new(move |call| {
         let Call::Batch(messages, ticket) = call else { unreachable!("there is a batch size") };
         let deliveries: Result<_, _> = messages.into_iter().map(deliver).collect();
         started(deliveries.map(|deliveries| handler(Batch { deliveries, ticket })))

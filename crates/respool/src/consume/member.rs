@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -11,17 +11,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::Consumed;
 use super::handler::Handler;
-use super::holding::{MAX_BYTES, MAX_OPEN_ROWS};
+use super::holding::{MAX_BYTES, MAX_IN_FLIGHT, MAX_OPEN_ROWS};
 use super::throttle::Outage;
 use super::worker::{Shift, Tenure, Worker};
-use crate::model::code::Code;
+use crate::model::code::{Code, ErrorKind};
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Share, unique_token};
 use crate::model::millis;
 use crate::model::names::GroupName;
 use crate::model::text::storable;
-use crate::runtime::{FOREVER, Pulse, lock, patiently};
-use crate::store::{Claim, Identity, Store};
+use crate::runtime::{FOREVER, Home, Pulse, lock, patiently};
+use crate::store::{Claim, Identity, Memory, Store};
 
 /// How long a member that is ending waits for a database that is out of reach.
 const LAST_WAIT: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ const IDLE_CHECK_EVERY: Duration = Duration::from_millis(500);
 const TAKEOVERS_BEFORE_HUNT: u32 = 2;
 const MAX_LABEL_BYTES: usize = 256;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Options {
     pub(super) batch_size: Option<usize>,
     pub(super) concurrency: usize,
@@ -56,7 +56,14 @@ impl Default for Options {
     }
 }
 
-/// What outlasts a tenure.
+impl Options {
+    /// How many of a share's messages may be taken and not committed.
+    pub(super) fn in_flight(&self) -> usize {
+        MAX_IN_FLIGHT.max(self.batch_size.unwrap_or(self.concurrency))
+    }
+}
+
+/// What outlasts a tenure, in one database.
 pub(super) struct Member<'h> {
     pub(super) store: Store,
     pub(super) pulse: Pulse,
@@ -66,6 +73,7 @@ pub(super) struct Member<'h> {
     pub(super) options: Options,
     pub(super) outage: Mutex<Outage>,
     pub(super) consumed: Mutex<Consumed>,
+    pub(super) memory: Mutex<Option<Memory>>,
     pub(super) shutdown: CancellationToken,
     /// A worker has run out of work.
     pub(super) went_idle: Notify,
@@ -75,11 +83,11 @@ pub(super) struct Member<'h> {
 
 impl<'h> Member<'h> {
     pub(super) fn new(
-        store: Store,
-        pulse: Pulse,
+        home: &Home,
         name: GroupName,
         handler: Handler<'h>,
         options: Options,
+        consumed: Consumed,
     ) -> Result<Self> {
         if !(1..=10_000).contains(&options.concurrency) {
             return Err(Error::invalid_setting("concurrency is between 1 and 10,000"));
@@ -96,23 +104,24 @@ impl<'h> Member<'h> {
             version: options.version.as_deref().map(label),
             started_at: Timestamp::now(),
         };
-        let (outage, consumed, shutdown, went_idle, recovered) = Default::default();
+        let (outage, memory, shutdown, went_idle, recovered) = Default::default();
         Ok(Self {
-            store,
-            pulse,
+            store: home.store.clone(),
+            pulse: home.pulse.clone(),
             name,
             identity,
             handler,
             options,
             outage,
-            consumed,
+            consumed: Mutex::new(consumed),
+            memory,
             shutdown,
             went_idle,
             recovered,
         })
     }
 
-    pub(super) async fn run(&self, until: BoxFuture<'_, ()>) -> Result<Consumed> {
+    pub(super) async fn run(&self, until: impl Future<Output = ()>) -> Result<()> {
         let serving = async {
             let _end_the_wait = self.shutdown.drop_guard_ref();
             self.serve().await
@@ -126,7 +135,7 @@ impl<'h> Member<'h> {
             }
         };
         let (served, ended) = tokio::join!(serving, ending);
-        served.and(ended).map(|()| *lock(&self.consumed))
+        served.and(ended)
     }
 
     async fn group_is_idle(&self) -> Result<()> {
@@ -177,14 +186,7 @@ impl<'h> Member<'h> {
         let (mut group_id, mut lost) = (None, 0);
         let mut result = Ok(());
         while result.is_ok() && !self.shutdown.is_cancelled() && self.quota() > 0 {
-            let claim = self.insist(|| async {
-                let sent = Instant::now();
-                Ok((
-                    self.store.claim(&self.name, &self.identity, MAX_OPEN_ROWS, MAX_BYTES).await?,
-                    sent,
-                ))
-            });
-            result = match claim.await {
+            result = match self.insist(|| self.claim()).await {
                 Ok((claim, sent)) => {
                     group_id = Some(claim.group_id);
                     if std::mem::replace(&mut lost, claim.lost) < claim.lost {
@@ -202,10 +204,37 @@ impl<'h> Member<'h> {
             };
         }
         if let Some(group_id) = group_id {
+            let is_clean =
+                result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Refused);
             // If this fails, the lease runs out instead.
-            timeout(LAST_WAIT, self.store.leave(group_id, &self.identity)).await.ok();
+            timeout(LAST_WAIT, self.store.leave(group_id, &self.identity, is_clean)).await.ok();
         }
         result
+    }
+
+    /// Also returns when the claim was sent.
+    async fn claim(&self) -> Result<(Claim, Instant)> {
+        let Self { store, name, identity, .. } = self;
+        let memory = lock(&self.memory).clone();
+        if let Some(memory) = memory
+            && store.has_forked(&name.stream, &memory).await?
+        {
+            tracing::warn!("the database has lost commits that a member of {name} had seen");
+        }
+        let sent = Instant::now();
+        let claim =
+            store.claim(name, identity, MAX_OPEN_ROWS, MAX_BYTES, self.options.in_flight()).await?;
+        if claim.awaits_failover {
+            tracing::warn!("{name} waits for a failover");
+        }
+        let Claim { group_id, era, mark, .. } = claim;
+        *lock(&self.memory) = Some(Memory { group_id, era, mark, commit: None });
+        Ok((claim, sent))
+    }
+
+    /// Adds to what this member has seen of the database.
+    pub(super) fn remember(&self, add: impl FnOnce(&mut Memory)) {
+        lock(&self.memory).as_mut().map(add);
     }
 
     /// Passes on only the errors that a new claim does not mend.

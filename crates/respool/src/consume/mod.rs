@@ -17,7 +17,6 @@ mod member;
 mod throttle;
 mod worker;
 
-use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
@@ -28,10 +27,10 @@ pub use self::delivery::{Batch, Delivery};
 pub use self::failure::Failure;
 pub(crate) use self::handler::{Handler, for_batches, for_each};
 use self::member::{Member, Options};
+use crate::model::code::Code;
 use crate::model::error::Result;
 use crate::model::names::GroupName;
-use crate::runtime::Pulse;
-use crate::store::Store;
+use crate::runtime::{Router, lock};
 
 /// What a member did before it ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -55,27 +54,57 @@ pub struct Consumed {
 /// for long to [`tokio::task::spawn_blocking`].
 #[must_use = "nothing is consumed until this is awaited"]
 pub struct Consume<'a> {
-    store: Store,
-    pulse: Pulse,
+    router: Router,
     name: GroupName,
     handler: Handler<'a>,
     options: Options,
     until: BoxFuture<'a, ()>,
-    keep_alive: Box<dyn Any + Send>,
 }
 
 impl<'a> Consume<'a> {
     pub(crate) fn new(
-        store: Store,
-        pulse: Pulse,
+        router: Router,
         name: GroupName,
         handler: Handler<'a>,
         batch_size: Option<usize>,
-        keep_alive: Box<dyn Any + Send>,
     ) -> Self {
         let options = Options { batch_size, ..Options::default() };
         let until = Box::pin(std::future::pending());
-        Self { store, pulse, name, handler, options, until, keep_alive }
+        Self { router, name, handler, options, until }
+    }
+
+    /// Is a member wherever the stream lives, from one failover to the next.
+    async fn run(self) -> Result<Consumed> {
+        let Self { router, name, handler, options, mut until } = self;
+        let mut consumed = Consumed::default();
+        loop {
+            let home = router.home(&name.stream);
+            let member =
+                Member::new(home, name.clone(), handler.clone(), options.clone(), consumed)?;
+            let (mut has_ended, mut has_moved) = (false, false);
+            let result = member
+                .run(async {
+                    tokio::select! {
+                        () = &mut until => has_ended = true,
+                        () = router.moved(&name.stream, home) => has_moved = true,
+                    }
+                })
+                .await;
+            consumed = *lock(&member.consumed);
+            match result {
+                _ if has_moved => {}
+                Err(error) if error.code() == Code::StreamMoved && router.has_standby() => {
+                    if has_ended {
+                        return Ok(consumed);
+                    }
+                    tokio::select! {
+                        () = &mut until => return Ok(consumed),
+                        () = router.moved(&name.stream, home) => {}
+                    }
+                }
+                result => return result.map(|()| consumed),
+            }
+        }
     }
 
     /// How many handler calls run at once, up to 10,000. Default: 1, which gives id order.
@@ -130,12 +159,7 @@ impl<'a> IntoFuture for Consume<'a> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let _keep_alive = self.keep_alive;
-            let member =
-                Member::new(self.store, self.pulse, self.name, self.handler, self.options)?;
-            member.run(self.until).await
-        })
+        Box::pin(self.run())
     }
 }
 

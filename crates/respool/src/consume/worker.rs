@@ -18,7 +18,7 @@ use super::delivery::Ticket;
 use super::desk::{Desk, PARK_AT_ONCE};
 use super::failure::Failure;
 use super::handler::{self, Call, Outcome};
-use super::holding::{Holding, Limits, MAX_BYTES, MAX_IN_FLIGHT};
+use super::holding::{Holding, Limits, MAX_BYTES};
 use super::lanes::Job;
 use super::member::Member;
 use super::throttle::Pace;
@@ -98,7 +98,7 @@ impl<'m, 'h> Worker<'m, 'h> {
     ) -> Self {
         let Claim { config, era, mark, share_count, .. } = &tenure.claim;
         let limits = Limits {
-            in_flight: MAX_IN_FLIGHT.max(shift.batch_size()).max(shift.calls_at_once()),
+            in_flight: member.options.in_flight(),
             bytes: MAX_BYTES / tenure.shares_held,
             strict: config.ordering == Ordering::Strict,
         };
@@ -313,6 +313,11 @@ impl<'m, 'h> Worker<'m, 'h> {
             Some(Ok(page)) => {
                 self.desk.backlog = page.messages.into();
                 (self.at_head, self.mark) = (page.at_head, page.mark);
+                self.member.remember(|memory| {
+                    if page.mark.mark_id > memory.mark.mark_id {
+                        memory.mark = page.mark;
+                    }
+                });
             }
             ended => {
                 self.feed = None;

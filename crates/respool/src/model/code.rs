@@ -70,6 +70,15 @@ codes! {
     UnknownGroup = "unknown_group", NotFound, "The stream has no group of that name.";
     UnknownMove = "unknown_move", NotFound, "The group has no such move.";
 
+    NoFailover = "no_failover", NotFound, "No failover has promoted this database.";
+    UnknownMirror = "unknown_mirror", NotFound, "The stream has no mirror to that database.";
+
+    StreamIsStandby = "stream_is_standby", Refused, "This copy of the stream is a standby, and can only be read.";
+    StreamMoved = "stream_moved", Refused, "A failover has moved the stream to another database.";
+    NotAStandby = "not_a_standby", Refused, "The database has nothing to take over in that way.";
+    PolicyMissing = "policy_missing", Refused, "Nobody has decided where a stream's groups restart.";
+    GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.";
+    ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.";
     TargetExpired = "target_expired", Refused, "Retention has removed messages that the position needs.";
     PlanStale = "plan_stale", Refused, "The group has changed in a way that the preview did not show.";
     GroupIsLive = "group_is_live", Refused, "The group has live members.";
@@ -93,6 +102,8 @@ codes! {
     PermissionDenied = "permission_denied", Failed, "The role lacks a grant.";
     SchemaMismatch = "schema_mismatch", Failed, "The schema is too old or too new for this client.";
     Forked = "forked", Failed, "The database has lost commits, and has given ids out again.";
+    CopiesConflict = "copies_conflict", Failed, "Two streams of one name are not a primary and its standby.";
+    MirrorOvertaken = "mirror_overtaken", Failed, "Messages expired before the mirror had copied them.";
     Damaged = "damaged", Failed, "Stored data is not in a form that this version reads.";
     Undecodable = "undecodable", Failed, "A payload is not of the stream's type.";
     ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.";

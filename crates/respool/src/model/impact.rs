@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::copies::Uncertain;
 use super::ids::{MessageId, MoveId, Share};
 
 /// Why a group's positions changed without its members.
@@ -24,6 +25,10 @@ pub enum MoveKind {
     Start,
     /// Retention removed messages that the group had not read.
     Gap,
+    /// A failover placed the group by its policy.
+    Failover,
+    /// A reconcile brought back stranded messages, or effects that had been held back.
+    Recovery,
     /// A kind that only a newer version knows.
     #[serde(other)]
     Other,
@@ -32,7 +37,7 @@ pub enum MoveKind {
 impl MoveKind {
     /// Somebody planned it, so it has positions to go back to.
     pub(crate) fn was_planned(self) -> bool {
-        !matches!(self, Self::Start | Self::Gap)
+        !matches!(self, Self::Start | Self::Gap | Self::Recovery)
     }
 }
 
@@ -55,6 +60,9 @@ pub struct Impact {
     pub recovered: u64,
     /// Messages that will arrive with effects off.
     pub effects_off: u64,
+    /// For a failover: messages that the old primary may have handled since the last copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncertain: Option<Uncertain>,
     /// The lowest id that it affects.
     pub first_id: Option<MessageId>,
     /// The highest id that it affects.
@@ -111,7 +119,7 @@ pub struct DeliveryImpact {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Move {
-    /// Its number, by which it can be undone.
+    /// Its number within the group, by which it can be undone.
     pub id: MoveId,
     /// What kind of move it was.
     pub kind: MoveKind,

@@ -1,6 +1,7 @@
 //! Names, positions, spans, settings and plans. Nothing here does I/O.
 
 pub(crate) mod code;
+pub(crate) mod copies;
 pub(crate) mod dead;
 pub(crate) mod error;
 pub(crate) mod group_config;
@@ -12,6 +13,7 @@ pub(crate) mod names;
 pub(crate) mod packed;
 pub(crate) mod payload;
 pub(crate) mod planner;
+pub(crate) mod policy;
 pub(crate) mod position;
 pub(crate) mod preview;
 pub(crate) mod ranges;

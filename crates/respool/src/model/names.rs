@@ -17,6 +17,12 @@ pub(crate) struct GroupName {
     pub(crate) group: Arc<str>,
 }
 
+impl GroupName {
+    pub(crate) fn new(stream: &str, group: &str) -> Self {
+        Self { stream: stream.into(), group: group.into() }
+    }
+}
+
 impl fmt::Display for GroupName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "group \"{}\" of stream \"{}\"", self.group, self.stream)

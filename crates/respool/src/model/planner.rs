@@ -7,6 +7,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::copies::Uncertain;
 use super::group_config::Ordering;
 use super::ids::{Mark, MessageId, MoveId, Share};
 use super::impact::{DeliveryImpact, MoveKind};
@@ -57,11 +58,11 @@ pub(crate) struct Facts {
 pub(crate) struct ShareFacts {
     pub(crate) position: MessageId,
     /// The share's newest expired message, or 0.
-    expired_id: MessageId,
-    handled: IdSet,
+    pub(crate) expired_id: MessageId,
+    pub(crate) handled: IdSet,
     effects_off: IdSet,
     /// Delivery rows: waiting or retrying, dead, and discarded.
-    open: IdSet,
+    pub(crate) open: IdSet,
     dead: IdSet,
     discarded: IdSet,
     /// For an undo: the rows that the undone move closed and that have not run since.
@@ -87,6 +88,20 @@ pub(crate) struct Request {
     pub(crate) deliveries: Deliveries,
     pub(crate) undoes: Option<MoveId>,
     pub(crate) reason: Option<String>,
+    /// For a failover: what the old primary may have handled, and each share's ids whose effects
+    /// go off because of that.
+    #[serde(skip)]
+    pub(crate) uncertain: Option<Uncertain>,
+    #[serde(skip)]
+    pub(crate) also_off: Vec<IdSet>,
+}
+
+impl Request {
+    pub(crate) fn new(kind: MoveKind) -> Self {
+        let (targets, effects, deliveries, undoes, reason, uncertain, also_off) =
+            Default::default();
+        Self { kind, targets, effects, deliveries, undoes, reason, uncertain, also_off }
+    }
 }
 
 /// What to store for one share.
@@ -189,6 +204,11 @@ fn plan_share(
         Some(EffectsChoice::Allow) => carried.without(&due_after),
         None => carried,
     };
+    let effects_off = request
+        .also_off
+        .get(share.index())
+        .into_iter()
+        .fold(effects_off, |all, more| all.union(more));
 
     SharePlan {
         expired_rows: (unresolved.union(&place.closed_open))

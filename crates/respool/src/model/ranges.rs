@@ -28,6 +28,10 @@ impl IdSet {
         self.0.iter().map(|range| range.end.get() - range.start.get()).sum()
     }
 
+    pub(crate) fn first(&self) -> Option<MessageId> {
+        self.0.first().map(|range| range.start)
+    }
+
     pub(crate) fn last(&self) -> Option<MessageId> {
         self.0.last().map(|range| MessageId::new(range.end.get() - 1))
     }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::copies::{MirrorStatus, Role};
 use super::group_config::GroupConfig;
 use super::ids::{MessageId, Share};
 use super::stream_config::StreamConfig;
@@ -46,14 +47,26 @@ pub struct StreamStatus {
     pub groups: Vec<String>,
     /// What keeps retention from removing messages that are due.
     pub held_back_by: Option<RetentionHold>,
+    /// What this copy of it is for.
+    pub role: Role,
+    /// How many failovers it has been through.
+    pub term: u32,
+    /// Where a sealed or former primary has gone.
+    pub moved_to: Option<String>,
+    /// The standbys that it feeds.
+    pub mirrors: Vec<MirrorStatus>,
+    /// The primary that feeds it.
+    pub mirrored_from: Option<MirrorStatus>,
 }
 
 /// Why retention stops where it does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RetentionHold {
-    /// The group that needs the messages.
-    pub group: String,
+    /// The group that needs the messages, unless a mirror does.
+    pub group: Option<String>,
+    /// The standby that needs them, unless a group does.
+    pub mirror: Option<String>,
     /// The oldest id that it needs.
     pub id: MessageId,
     /// Set if it needs them only for the undo of a move, and so only until then.
@@ -90,6 +103,10 @@ pub struct GroupStatus {
     pub paused: bool,
     /// A move is under way.
     pub stopped: bool,
+    /// What this copy of its stream is for. Members get shares only on the primary.
+    pub role: Role,
+    /// Its members wait until a failover has placed it.
+    pub awaits_failover: bool,
     /// Its stored settings.
     pub config: GroupConfig,
     /// Its live members, oldest first.

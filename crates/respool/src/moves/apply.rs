@@ -1,91 +1,67 @@
 //! The procedure that carries a plan out.
 
-use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::assess::Assessment;
 use super::plan::Plan;
 use super::propose::Propose;
+use super::step::Step;
+use super::stop::{Manner, PATIENCE, Stop};
 use super::target::Target;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
-use crate::model::ids::{MoveId, unique_token};
+use crate::model::ids::MoveId;
 use crate::model::impact::{Move, MoveKind};
 use crate::model::names::GroupName;
 use crate::model::planner::Facts;
-use crate::model::text::Printable;
 use crate::runtime::patiently;
 use crate::store::Store;
 
-/// How long a group stays stopped after the last sign of life from the operator.
-const STOP_LASTS: Duration = Duration::from_secs(10);
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
-const ASK_EVERY: Duration = Duration::from_millis(25);
 /// How long an external group's positions must stand still.
 const STILL_FOR: Duration = Duration::from_secs(1);
-
-/// One step of a move, reported as it happens.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Step {
-    /// The members have been told to finish what is in hand, commit and let go.
-    Stopping,
-    /// These members still hold shares.
-    WaitingFor(Vec<String>),
-    /// These members did not let go in time, and were cut off.
-    Fenced(Vec<String>),
-    /// No member holds a share.
-    Stopped,
-    /// All shares have moved, and the record is written.
-    Applied(MoveId),
-    /// Another connection has read the same positions.
-    ReadBack,
-    /// The members may go on.
-    Resumed,
-    /// The group waits for [`resume`](crate::Group::resume).
-    StaysPaused,
-}
 
 /// A plan about to be applied. Await it to move the group.
 ///
 /// If the future is dropped, the group is untouched or wholly moved, and resumes within about ten
 /// seconds.
+#[derive(Debug)]
 #[must_use = "nothing moves until this is awaited"]
 pub struct Apply {
     plan: Plan,
-    wait: Duration,
-    fence: bool,
+    manner: Manner,
     if_stopped: bool,
     stay_paused: bool,
     readers_stopped: bool,
-    on_step: Box<dyn Fn(Step) + Send + Sync>,
 }
 
 impl Apply {
     pub(super) fn new(plan: Plan) -> Self {
         Self {
             plan,
-            wait: Duration::from_secs(30),
-            fence: false,
+            manner: Manner::default(),
             if_stopped: false,
             stay_paused: false,
             readers_stopped: false,
-            on_step: Box::new(drop),
         }
+    }
+
+    pub(crate) fn in_manner(self, manner: Manner) -> Self {
+        Self { manner, ..self }
     }
 
     /// How long members have to let go. Default: 30 seconds.
     pub fn wait(self, wait: Duration) -> Self {
-        Self { wait, ..self }
+        Self { manner: Manner { wait, ..self.manner }, ..self }
     }
 
     /// Cuts off members that do not let go in time, where the move would otherwise fail. What
     /// they had in hand is not committed, and so not counted.
     pub fn fence(self) -> Self {
-        Self { fence: true, ..self }
+        Self { manner: Manner { fence: true, ..self.manner }, ..self }
     }
 
     /// Refuses a group that has live members.
@@ -105,23 +81,23 @@ impl Apply {
 
     /// Reports each step as it happens.
     pub fn on_step(self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        Self { on_step: Box::new(report), ..self }
+        Self { manner: Manner { on_step: Arc::new(report), ..self.manner }, ..self }
     }
 
     async fn run(self) -> Result<Applied> {
-        let Plan { store, name, binding, .. } = &self.plan;
+        let Plan { store, name, .. } = &self.plan;
         // Before the stop, so that a plan that cannot be applied disturbs nobody.
         let (facts, _) = self.approve().await?;
         if facts.status.config.external.is_some() {
             self.check_readers(&facts).await?;
         }
 
-        let token = unique_token();
-        let moved = self.stop_and_move(token).await;
-        let lifted = patiently(PATIENCE, || store.lift_stop(binding.group_id, token)).await;
+        let mut stop = Stop::new(store);
+        let moved = self.stop_and_move(&mut stop).await;
+        let lifted = stop.lift().await;
         let (record, is_paused) = moved?;
         match lifted {
-            Ok(()) => (self.on_step)(if is_paused { Step::StaysPaused } else { Step::Resumed }),
+            Ok(()) => self.manner.report(if is_paused { Step::StaysPaused } else { Step::Resumed }),
             Err(error) => {
                 tracing::warn!(%error, "the group was moved, and resumes when the stop lapses")
             }
@@ -156,52 +132,24 @@ impl Apply {
     }
 
     /// Returns the record, and whether the group is paused.
-    async fn stop_and_move(&self, token: i64) -> Result<(Move, bool)> {
-        let Plan { store, name, .. } = &self.plan;
-        store.stop_group(name, token, STOP_LASTS, self.if_stopped).await?;
-        (self.on_step)(Step::Stopping);
-        self.await_members(token).await?;
-        (self.on_step)(Step::Stopped);
+    async fn stop_and_move(&self, stop: &mut Stop<'_>) -> Result<(Move, bool)> {
+        stop.begin(std::slice::from_ref(&self.plan.name), self.if_stopped, &self.manner).await?;
 
         let (facts, assessment) = self.approve().await?;
-        let id = self.write(token, &facts, &assessment).await?;
-        (self.on_step)(Step::Applied(id));
+        let id = self.write(stop, &facts, &assessment).await?;
+        self.manner.report(Step::Applied(id));
         let read_back = self.read_back(id, &assessment).await?;
-        (self.on_step)(Step::ReadBack);
+        self.manner.report(Step::ReadBack);
         Ok(read_back)
     }
 
-    async fn await_members(&self, token: i64) -> Result<()> {
-        let Plan { store, name, .. } = &self.plan;
-        let (began, mut reported) = (Instant::now(), Vec::new());
-        loop {
-            let is_late = began.elapsed() >= self.wait;
-            let hold = || store.hold_stop(name, token, STOP_LASTS, is_late && self.fence);
-            let holders = patiently(PATIENCE, hold).await?;
-            if holders.is_empty() {
-                return Ok(());
-            } else if is_late && self.fence {
-                (self.on_step)(Step::Fenced(holders));
-                return Ok(());
-            } else if is_late {
-                return Err(Error::new(
-                    Code::MembersHoldOn,
-                    format!(
-                        "{} did not let go within {:?}; nothing has changed",
-                        holders.join(", "),
-                        self.wait
-                    ),
-                    "Give it longer with --wait, or cut it off with --fence.",
-                ));
-            } else if holders != reported {
-                reported.clone_from(&holders);
-                (self.on_step)(Step::WaitingFor(holders));
-            }
-            sleep(ASK_EVERY).await;
-        }
-    }
-
-    async fn write(&self, token: i64, facts: &Facts, assessment: &Assessment) -> Result<MoveId> {
+    async fn write(
+        &self,
+        stop: &Stop<'_>,
+        facts: &Facts,
+        assessment: &Assessment,
+    ) -> Result<MoveId> {
+        let token = stop.token;
         let Plan { store, name, binding, .. } = &self.plan;
         let outcome = (&assessment.impact, assessment.changes.as_slice());
         let error = match store
@@ -213,7 +161,7 @@ impl Apply {
         };
         // The answer may be all that was lost. Once the stop is lifted the move cannot land late.
         let ask = async {
-            patiently(PATIENCE, || store.lift_stop(binding.group_id, token)).await?;
+            stop.lift().await?;
             patiently(PATIENCE, || store.capture(name, None)).await
         };
         match ask.await {
@@ -267,27 +215,6 @@ impl IntoFuture for Apply {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.run())
-    }
-}
-
-impl fmt::Debug for Apply {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Apply").field(&self.plan).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stopping => write!(f, "stopping the group"),
-            Self::WaitingFor(names) => write!(f, "waiting for {}", Printable(&names.join(", "))),
-            Self::Fenced(names) => write!(f, "cut off {}", Printable(&names.join(", "))),
-            Self::Stopped => write!(f, "stopped: no member holds a share"),
-            Self::Applied(id) => write!(f, "applied to all shares, as move {id}"),
-            Self::ReadBack => write!(f, "read back on another connection"),
-            Self::Resumed => write!(f, "resumed"),
-            Self::StaysPaused => write!(f, "the group stays paused"),
-        }
     }
 }
 

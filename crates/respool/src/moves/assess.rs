@@ -44,6 +44,7 @@ pub(super) async fn assess(
         last_id: measured.spans.iter().filter_map(|span| span.last_id).max(),
         first_time: measured.first_time,
         last_time: measured.last_time,
+        uncertain: request.uncertain,
         ..Impact::default()
     };
     let mut counts = measured.spans.iter().map(|span| span.count);
@@ -97,6 +98,10 @@ fn refusal(
     impact: &Impact,
     added_repeats: u64,
 ) -> Option<Error> {
+    // Its policy has decided all of this beforehand.
+    if request.kind == MoveKind::Failover {
+        return None;
+    }
     let config = &facts.status.config;
     let is_one_way = config.effects == Effects::OneWay;
     let is_suppressed = request.effects == Some(EffectsChoice::Suppress);
@@ -152,7 +157,7 @@ impl Assessment {
                  {short_of_target}."
             ));
         }
-        if facts.kind == StreamKind::Queue {
+        if facts.kind == StreamKind::Queue && request.kind == MoveKind::Skip {
             let count = impact.skip;
             notes.push(format!(
                 "This is a queue: the {count} messages are discarded, with no undo."

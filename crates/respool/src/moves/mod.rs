@@ -10,11 +10,15 @@ mod assess;
 mod observe;
 mod plan;
 mod propose;
+mod step;
+mod stop;
 mod target;
 
-pub use apply::{Applied, Apply, Step};
+pub use apply::{Applied, Apply};
 pub(crate) use observe::observe;
 pub use observe::{Observation, Verdict};
 pub use plan::Plan;
 pub use propose::Propose;
+pub use step::Step;
+pub(crate) use stop::{Manner, Stop};
 pub(crate) use target::Target;

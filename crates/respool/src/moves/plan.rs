@@ -33,6 +33,13 @@ pub(super) struct Binding {
     pub(super) notes: Vec<String>,
 }
 
+impl Binding {
+    pub(super) fn new(facts: &Facts, request: Request, target: String, notes: Vec<String>) -> Self {
+        let Facts { group_id, group_created, era, mark, .. } = *facts;
+        Self { group_id, group_created, era, mark, request, as_of: None, target, notes }
+    }
+}
+
 /// A previewed move. It has changed nothing; printing it shows what applying it would do.
 ///
 /// It is bound to its preview: applying it is refused if another move came between, if its target
@@ -78,6 +85,18 @@ impl Plan {
             impact: assessment.impact,
         };
         Ok(Self { store, name, binding, preview, refusal: assessment.refusal })
+    }
+
+    /// A plan whose target another feature has found.
+    pub(crate) async fn for_request(
+        store: Store,
+        name: GroupName,
+        facts: &Facts,
+        request: Request,
+        target: &str,
+        notes: Vec<String>,
+    ) -> Result<Self> {
+        Self::new(store, name, Binding::new(facts, request, target.to_owned(), notes), facts).await
     }
 
     /// What it would do.

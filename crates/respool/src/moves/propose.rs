@@ -29,15 +29,7 @@ pub struct Propose {
 
 impl Propose {
     pub(crate) fn new(store: Store, name: GroupName, kind: MoveKind, target: Target) -> Self {
-        let request = Request {
-            kind,
-            targets: Vec::new(),
-            effects: None,
-            deliveries: Deliveries::default(),
-            undoes: None,
-            reason: None,
-        };
-        Self { store, name, target, shares: None, request }
+        Self { store, name, target, shares: None, request: Request::new(kind) }
     }
 
     /// Moves only these shares.
@@ -88,14 +80,8 @@ impl Propose {
         request.targets = found.ids;
         request.undoes = found.undoes;
         let binding = Binding {
-            group_id: facts.group_id,
-            group_created: facts.group_created,
-            era: facts.era,
-            mark: facts.mark,
-            request,
             as_of: found.as_of,
-            target: found.description,
-            notes: found.notes,
+            ..Binding::new(&facts, request, found.description, found.notes)
         };
         Plan::new(store, name, binding, &facts).await
     }

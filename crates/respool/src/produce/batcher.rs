@@ -2,8 +2,7 @@
 //!
 //! Nothing waits for a timer: a batch is whatever arrived while the last one was on its way.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
@@ -13,42 +12,11 @@ use super::appender::Appender;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::packed::Packed;
-use crate::runtime::lock;
-use crate::store::Store;
 
 const MAX_MESSAGES: usize = 4096;
 const MAX_BYTES: usize = 4 << 20;
 
-type Request = (Packed, oneshot::Sender<Result<Receipt>>);
-
-/// A client's producers, one for each stream that it has produced to.
-#[derive(Debug)]
-pub(crate) struct Producers {
-    store: Store,
-    by_stream: Mutex<HashMap<Arc<str>, Arc<Producer>>>,
-}
-
-impl Producers {
-    pub(crate) fn new(store: Store) -> Self {
-        Self { store, by_stream: Mutex::default() }
-    }
-
-    pub(super) fn store(&self) -> &Store {
-        &self.store
-    }
-
-    pub(super) async fn of(&self, stream: &Arc<str>) -> Result<Arc<Producer>> {
-        if let Some(producer) = lock(&self.by_stream).get(stream) {
-            return Ok(Arc::clone(producer));
-        }
-        // Looked up first, so that unknown names take no room here.
-        let appender = Appender::open(self.store.clone(), Arc::clone(stream)).await?;
-        let mut by_stream = lock(&self.by_stream);
-        let producer =
-            by_stream.entry(Arc::clone(stream)).or_insert_with(|| Producer::start(appender));
-        Ok(Arc::clone(producer))
-    }
-}
+type Request = (Arc<Packed>, oneshot::Sender<Result<Receipt>>);
 
 #[derive(Debug)]
 pub(super) struct Producer {
@@ -58,7 +26,7 @@ pub(super) struct Producer {
 }
 
 impl Producer {
-    fn start(appender: Appender) -> Arc<Self> {
+    pub(super) fn start(appender: Appender) -> Arc<Self> {
         let appender = Arc::new(appender);
         let (requests, queue) = mpsc::channel(MAX_MESSAGES);
         let task = tokio::spawn(serve(Arc::clone(&appender), queue));
@@ -71,7 +39,7 @@ impl Producer {
     }
 
     /// Appends in a commit shared with other callers.
-    pub(super) async fn enqueue(&self, packed: Packed) -> Result<Receipt> {
+    pub(super) async fn enqueue(&self, packed: Arc<Packed>) -> Result<Receipt> {
         let (answer, receipt) = oneshot::channel();
         // If the task is gone the answer is dropped, which the next line reports.
         self.requests.send((packed, answer)).await.ok();
@@ -103,7 +71,7 @@ async fn serve(appender: Arc<Appender>, mut queue: mpsc::Receiver<Request>) {
 
 async fn append_together(appender: &Appender, mut batch: Vec<Request>) {
     let receipts = loop {
-        let parts: Vec<_> = batch.iter().map(|(packed, _)| packed).collect();
+        let parts: Vec<_> = batch.iter().map(|(packed, _)| &**packed).collect();
         match appender.append(&parts).await {
             Err(error) if error.code() == Code::TooLarge => {}
             receipts => break receipts,

@@ -5,6 +5,7 @@
 
 mod appender;
 mod batcher;
+mod producers;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-pub(crate) use self::batcher::Producers;
+use self::producers::Commit;
+pub(crate) use self::producers::Producers;
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
 use crate::model::packed::{Draft, Packed};
@@ -77,7 +79,7 @@ impl<'a, T: Encode> IntoFuture for Produce<'a, T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let (producers, stream, packed) = (self.producers, self.stream, Packed::of([self.draft]));
-        Box::pin(async move { producers.of(stream).await?.enqueue(packed?).await })
+        Box::pin(async move { producers.produce(stream, packed?, Commit::Shared).await })
     }
 }
 
@@ -106,7 +108,10 @@ impl<'a> ProduceBatch<'a> {
     /// However long the transaction stays open, nobody waits for it. Ids are given after the
     /// commit, so there is no receipt; duplicates are dropped then, and counted by the stream.
     pub async fn within<X: Transaction>(self, transaction: &mut X) -> Result<()> {
-        self.producers.store().produce_within(transaction, self.stream, self.packed?.bytes()).await
+        self.producers
+            .store(self.stream)
+            .produce_within(transaction, self.stream, self.packed?.bytes())
+            .await
     }
 }
 
@@ -115,6 +120,8 @@ impl<'a> IntoFuture for ProduceBatch<'a> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.producers.of(self.stream).await?.append(&self.packed?).await })
+        Box::pin(
+            async move { self.producers.produce(self.stream, self.packed?, Commit::Own).await },
+        )
     }
 }

@@ -3,12 +3,14 @@
 mod feed;
 mod patience;
 mod pulse;
+mod router;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use feed::{Feed, Page};
 pub(crate) use patience::{FOREVER, patiently};
 pub(crate) use pulse::{Pulse, Seat, Standing};
+pub(crate) use router::{Home, Router};
 
 /// No critical section of ours can be left half done, so a poisoned lock is as good as any.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -54,6 +54,18 @@ pub(super) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
     chunks
 }
 
+/// Where each list ends, and all of them back to back: SQL has no lists of lists.
+pub(super) fn flatten<T>(
+    lists: impl IntoIterator<Item: IntoIterator<Item = T>>,
+) -> (Vec<i32>, Vec<T>) {
+    let (mut ends, mut all) = (Vec::new(), Vec::new());
+    for list in lists {
+        all.extend(list);
+        ends.push(all.len() as i32);
+    }
+    (ends, all)
+}
+
 /// Adds the messages of one row of `respool.fetch` to `messages`.
 pub(super) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
     let row = Some(row);

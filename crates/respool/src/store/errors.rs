@@ -37,7 +37,8 @@ impl From<ServerError<'_>> for Error {
             ("25006", _) => (Code::Unavailable, "Point the URL at the primary, or wait for it."),
             ("53100", _) => (Code::Unavailable, "Free some of the server's disk, then try again."),
             ("55P03", _) | (_, "08" | "40" | "53" | "57") => (Code::Unavailable, "Try again."),
-            (_, "22") => {
+            // What a caller's text, time or number can cause. The rest of that class would be our fault.
+            ("22003" | "22007" | "22008" | "22009" | "22021" | "22P02" | "22P05", _) => {
                 (Code::InvalidSetting, "Check the names, times and numbers that were given.")
             }
             _ => (Code::Database, "See the server's log."),

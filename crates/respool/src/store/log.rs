@@ -53,11 +53,7 @@ impl Store {
         let shares: Vec<i32> = chunks.iter().map(|chunk| chunk.share).collect();
         let starts: Vec<i32> = chunks.iter().map(|chunk| chunk.start).collect();
         let bodies: Vec<&[u8]> = chunks.iter().map(|chunk| chunk.body.as_slice()).collect();
-        let (mut offsets, mut ends) = (Vec::new(), Vec::new());
-        for chunk in &chunks {
-            offsets.extend_from_slice(&chunk.offsets);
-            ends.push(offsets.len() as i32);
-        }
+        let (ends, offsets) = chunks::flatten(chunks.iter().map(|chunk| &chunk.offsets));
         let keys = Some(append.idempotency_keys).filter(|keys| keys.iter().any(Option::is_some));
 
         let sql = "CALL respool.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, NULL)";

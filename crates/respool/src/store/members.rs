@@ -35,6 +35,8 @@ pub(crate) struct Claim {
     pub(crate) lost: u64,
     /// A probe has failed since the group's last success.
     pub(crate) in_outage: bool,
+    /// It gets no shares until a failover has promoted this copy and placed the group.
+    pub(crate) awaits_failover: bool,
     #[serde(flatten)]
     pub(crate) mark: Mark,
     pub(crate) leases: Vec<Lease>,
@@ -119,25 +121,52 @@ pub(crate) struct Commit {
     pub(crate) rows: Vec<DeliveryRow>,
 }
 
+/// The latest that a member has read and committed, by which it can tell that commits were lost.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Memory {
+    pub(crate) group_id: i32,
+    pub(crate) era: MoveId,
+    pub(crate) mark: Mark,
+    pub(crate) commit: Option<Progress>,
+}
+
 impl Store {
+    /// If the database has lost commits, a group with one-way effects then waits for a failover.
+    pub(crate) async fn has_forked(&self, stream: &str, memory: &Memory) -> Result<bool> {
+        let mut arguments = json!(memory);
+        arguments["stream"] = json!(stream);
+        self.call("has_forked", arguments).await
+    }
     /// Hands back the member's shares and takes those that are now its due, with at most
-    /// `max_rows` open rows each and `max_row_bytes` in all.
+    /// `max_rows` open rows each and `max_row_bytes` in all. It promises to run at most
+    /// `in_flight` messages of a share beyond its last commit.
     pub(crate) async fn claim(
         &self,
         name: &GroupName,
         member: &Identity,
         max_rows: usize,
         max_row_bytes: usize,
+        in_flight: usize,
     ) -> Result<Claim> {
         let arguments = json!({
             "member_id": member.id, "name": member.name, "version": member.version,
             "started_at": member.started_at, "max_rows": max_rows, "max_row_bytes": max_row_bytes,
+            "in_flight": in_flight,
         });
         self.call_on(name, "claim", arguments).await
     }
 
-    pub(crate) async fn leave(&self, group_id: i32, member: &Identity) -> Result<()> {
-        self.perform("leave", json!({ "group_id": group_id, "member_id": member.id })).await
+    pub(crate) async fn leave(
+        &self,
+        group_id: i32,
+        member: &Identity,
+        cleanly: bool,
+    ) -> Result<()> {
+        self.perform(
+            "leave",
+            json!({ "group_id": group_id, "member_id": member.id, "cleanly": cleanly }),
+        )
+        .await
     }
 
     /// Sending the same commit again changes nothing.

@@ -6,12 +6,15 @@
 mod chunks;
 mod endpoint;
 mod errors;
+mod failover;
 mod groups;
 mod log;
 mod members;
+mod mirror;
 mod moves;
 mod pool;
 mod pulse;
+mod reconcile;
 mod schema;
 mod streams;
 mod transaction;
@@ -25,13 +28,16 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use self::endpoint::Endpoint;
+pub(crate) use self::failover::{GroupSite, Site};
 pub(crate) use self::log::{Append, AppendError, Appended};
 pub(crate) use self::members::{
-    Claim, Commit, DeliveryRow, Identity, Lease, OpenRow, Progress, RowState,
+    Claim, Commit, DeliveryRow, Identity, Lease, Memory, OpenRow, Progress, RowState,
 };
+pub(crate) use self::mirror::Shipment;
 pub(crate) use self::moves::ObservedShare;
 use self::pool::{Pool, QueryError};
 pub(crate) use self::pulse::Line;
+pub(crate) use self::reconcile::{Aftermath, GroupAftermath, OldShare, SetAside};
 pub(crate) use self::schema::Schema;
 pub(crate) use self::streams::{Bounds, StoredStream};
 pub use self::transaction::Transaction;

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Store;
@@ -79,16 +78,17 @@ impl Store {
         self.call_on(name, "lowest_since", json!({ "time": time })).await
     }
 
+    /// Returns the group's id.
     pub(crate) async fn stop_group(
         &self,
         name: &GroupName,
         token: i64,
         lasting: Duration,
         if_stopped: bool,
-    ) -> Result<()> {
+    ) -> Result<i32> {
         let arguments =
             json!({ "token": token, "for_ms": millis::of(lasting), "if_stopped": if_stopped });
-        self.call_on::<IgnoredAny>(name, "stop_group", arguments).await.map(drop)
+        self.call_on(name, "stop_group", arguments).await
     }
 
     /// Extends the stop and names the members that hold on. With `fence`, it cuts them off.

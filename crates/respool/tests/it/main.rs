@@ -5,4 +5,5 @@
 mod log;
 mod members;
 mod moves;
+mod standby;
 mod support;

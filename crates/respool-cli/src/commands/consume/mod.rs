@@ -133,7 +133,7 @@ impl Args {
                 if let Some(attempts) =
                     self.max_attempts.filter(|&n| n != status.config.max_attempts)
                 {
-                    let _ = group.configure(|config| config.max_attempts(attempts)).await?;
+                    group.configure(|config| config.max_attempts(attempts)).await?;
                     output::note(format_args!(
                         "Group {name} now gives a message up after {attempts} attempts."
                     ));

@@ -1,6 +1,7 @@
 //! `respool demo`: bad days, with real work in throwaway databases. Every figure is measured.
 
 mod bad_deploy;
+mod lost_region;
 
 use std::fmt::Display;
 
@@ -73,7 +74,8 @@ pub(super) async fn run(context: &Context) -> Result {
     output::note("Starting a throwaway PostgreSQL.");
     let server = Server::temporary()?;
     let bad_deploy = bad_deploy::tell(narrator, &server.create_database()?).await?;
-    context.print(&json!({ "bad_deploy": bad_deploy }), |_| {
-        "\nThe database is gone now. For one that stays: respool stream create orders".to_owned()
+    let lost_region = lost_region::tell(narrator, &server).await?;
+    context.print(&json!({ "bad_deploy": bad_deploy, "lost_region": lost_region }), |_| {
+        "\nThe databases are gone now. For one that stays: respool stream create orders".to_owned()
     })
 }

@@ -96,7 +96,7 @@ impl Command {
             }
             Self::Set { name, settings } => {
                 let group = context.group(&name).await?;
-                let _ = group.configure(|config| settings.over(config)).await?;
+                group.configure(|config| settings.over(config)).await?;
                 context.print(&group.status().await?, render::show)
             }
             Self::Pause(name) => {

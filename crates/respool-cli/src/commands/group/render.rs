@@ -1,6 +1,6 @@
 //! Groups as text.
 
-use respool::{GroupStatus, MemberStatus, ShareStatus};
+use respool::{GroupStatus, MemberStatus, Role, ShareStatus};
 
 use crate::output::{Fields, duration, label, or_dash, table};
 
@@ -84,6 +84,8 @@ fn member(member: &MemberStatus) -> String {
 
 fn state(status: &GroupStatus) -> &'static str {
     match status {
+        _ if status.role != Role::Primary => "not the primary",
+        _ if status.awaits_failover => "awaits failover",
         _ if status.stopped => "being moved",
         _ if status.paused => "paused",
         _ if status.shares.iter().any(|share| share.halted_at.is_some()) => "halted",

@@ -2,14 +2,12 @@
 
 mod procedure;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use respool::{Deliveries, Group, MessageId, MoveId, Position, Propose, Raw, Share};
 
 pub(crate) use self::procedure::Procedure;
-use crate::context::{Context, GroupArgs};
+use crate::context::{Context, GroupArgs, open};
 use crate::fault::{self, Fault, Result};
 use crate::input;
 use crate::values::choice;
@@ -186,11 +184,4 @@ impl ApplyArgs {
         let plan = context.client().await?.load_plan(&saved).await?;
         self.procedure.run(context, plan).await
     }
-}
-
-fn open(path: &Path) -> Result<Box<dyn Read>> {
-    if path.as_os_str() == "-" {
-        return Ok(Box::new(io::stdin()));
-    }
-    Ok(Box::new(File::open(path).map_err(|error| Fault::bad_path(path, &error))?))
 }

@@ -47,8 +47,7 @@ impl Procedure {
         }
 
         let preview = plan.preview().clone();
-        let mut apply =
-            plan.apply().wait(self.wait).on_step(|step| output::note(format_args!("- {step}")));
+        let mut apply = plan.apply().wait(self.wait).on_step(output::step);
         for (is_set, set) in [
             (self.fence, respool::Apply::fence as fn(_) -> _),
             (self.if_stopped, respool::Apply::if_stopped),

@@ -68,3 +68,16 @@ CREATE OR REPLACE FUNCTION respool.group_names(_stream text) RETURNS text[] LANG
         SELECT g.name FROM respool.find_stream(_stream) s
         JOIN respool.groups g ON g.stream_id = s.id ORDER BY g.name)
 $$;
+
+CREATE OR REPLACE FUNCTION respool.stream_by_id(_stream_id integer)
+RETURNS respool.streams LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _found respool.streams;
+BEGIN
+    SELECT * INTO _found FROM respool.streams WHERE id = _stream_id;
+    IF NOT FOUND THEN
+        PERFORM respool.fail('unknown_stream', 'the stream has been deleted', 'See `respool stream list`.');
+    END IF;
+    RETURN _found;
+END
+$$;

@@ -2,16 +2,24 @@
 CREATE OR REPLACE FUNCTION respool.delete_group(_stream text, _group text)
 RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _found respool.groups := respool.lock_group(_stream, _group);
+    _found respool.groups;
 BEGIN
+    PERFORM respool.lock_stream(_stream);
+    _found := respool.lock_group(_stream, _group);
     PERFORM respool.refuse_live_members(_found, 'Stop them first.');
-    DELETE FROM respool.leases WHERE group_id = _found.id;
-    UPDATE respool.streams SET settled_before = respool.readable_from(_log)
-    WHERE id = _log.id AND kind = 'queue';
-    DELETE FROM respool.progress WHERE group_id = _found.id;
-    DELETE FROM respool.groups WHERE id = _found.id;
+    PERFORM respool.drop_group(_found);
 END
+$$;
+
+-- Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.drop_group(_group respool.groups) RETURNS void LANGUAGE sql AS $$
+    SELECT FROM respool.groups WHERE id = _group.id FOR UPDATE;
+    DELETE FROM respool.leases WHERE group_id = _group.id;
+    UPDATE respool.streams s SET settled_before = respool.readable_from(s)
+    WHERE id = _group.stream_id AND kind = 'queue' AND role <> 'standby';
+    DELETE FROM respool.progress WHERE group_id = _group.id;
+    DELETE FROM respool.policies WHERE stream_id = _group.stream_id AND "group" = _group.name;
+    DELETE FROM respool.groups WHERE id = _group.id;
 $$;
 
 CREATE OR REPLACE FUNCTION respool.refuse_live_members(_group respool.groups, _next_step text)

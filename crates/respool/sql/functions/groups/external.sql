@@ -73,7 +73,7 @@ RETURNS void LANGUAGE sql AS $$
          respool.span(greatest(latest.position, (
              SELECT old FROM respool.moves m,
                   CAST(m.impact -> 'shares' -> l.share ->> 'from' AS bigint) AS old
-             WHERE m.id = _group.era AND latest.seq = 0 AND old <= sampled.stands)),
+             WHERE m.group_id = _group.id AND m.id = _group.era AND latest.seq = 0 AND old <= sampled.stands)),
              sampled.stands) AS passed (ids)
     WHERE s.id = _group.stream_id AND sampled.stands <> latest.position
       AND (sampled.stands < latest.position OR latest.position > s.expired_ids[l.share + 1])

@@ -54,10 +54,11 @@ BEGIN
         UPDATE respool.moves
         SET impact = respool.passed_over(_stream, impact -> 'shares' || _shares)
             || jsonb_build_object('first_time', impact -> 'first_time')
-        WHERE id = _latest.id;
+        WHERE group_id = _group.id AND id = _latest.id;
     ELSE
-        INSERT INTO respool.moves (group_id, kind, actor, impact)
-        VALUES (_group.id, 'gap', 'retention', respool.passed_over(_stream, _shares));
+        INSERT INTO respool.moves (group_id, id, kind, actor, impact)
+        VALUES (_group.id, respool.next_move(_group.id), 'gap', 'retention',
+                respool.passed_over(_stream, _shares));
     END IF;
 END
 $$;

@@ -6,9 +6,12 @@ DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
 BEGIN
     PERFORM respool.reap(_found);
-    PERFORM respool.record_gaps(_found);
-    IF _found.external IS NOT NULL THEN
-        PERFORM respool.sample_external(_found);
+    -- On a standby only the mirror writes positions.
+    IF (respool.stream_by_id(_found.stream_id)).role <> 'standby' THEN
+        PERFORM respool.record_gaps(_found);
+        IF _found.external IS NOT NULL THEN
+            PERFORM respool.sample_external(_found);
+        END IF;
     END IF;
     RETURN respool.find_group(_stream, _group);
 END
@@ -50,7 +53,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     )
     SELECT to_jsonb(totals) || jsonb_build_object(
         'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
-        'paused', _group.paused,
+        'paused', _group.paused, 'role', (s).role, 'awaits_failover', _group.awaits_failover,
         'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),

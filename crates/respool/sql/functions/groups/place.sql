@@ -35,15 +35,20 @@ $$;
 
 -- Stores a position that no member committed, in an epoch of its own. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.place_share(
-    _group respool.groups, _share integer, _position bigint)
+    _group respool.groups, _share integer, _position bigint, _handled int8multirange DEFAULT '{}')
 RETURNS void LANGUAGE sql AS $$
     WITH fenced AS (
         UPDATE respool.leases SET epoch = epoch + 1, token = respool.new_token(), member_id = NULL
         WHERE group_id = _group.id AND share = _share RETURNING epoch)
-    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position)
-    SELECT _group.id, _share, epoch, 0, _group.era, _position FROM fenced
+    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position, handled)
+    SELECT _group.id, _share, epoch, 0, _group.era, _position, _handled FROM fenced
 $$;
 
 CREATE OR REPLACE FUNCTION respool.actor(_client text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('%s (role %s)', _client, session_user)
+$$;
+
+-- Moves are numbered within their group, so that a copy keeps the numbers. Needs the group's lock.
+CREATE OR REPLACE FUNCTION respool.next_move(_group_id integer) RETURNS bigint LANGUAGE sql AS $$
+    SELECT coalesce(max(id), 0) + 1 FROM respool.moves WHERE group_id = _group_id
 $$;

@@ -14,6 +14,7 @@ BEGIN
     IF FOUND THEN
         RETURN jsonb_build_object('created', false, 'config', _new.settings);
     END IF;
+    PERFORM respool.require_primary(_log);
     SELECT name INTO _rival FROM respool.groups WHERE stream_id = _log.id AND _log.kind = 'queue';
     IF FOUND THEN
         PERFORM respool.fail('queue_has_group',
@@ -34,8 +35,8 @@ BEGIN
     FROM generate_series(0, _log.shares - 1) share;
 
     -- A start that passes over messages is a decision like any other, and so is recorded.
-    INSERT INTO respool.moves (group_id, kind, actor, impact)
-    SELECT _new.id, 'start', respool.actor(_client), respool.passed_over(_log, shares)
+    INSERT INTO respool.moves (group_id, id, kind, actor, impact)
+    SELECT _new.id, 1, 'start', respool.actor(_client), respool.passed_over(_log, shares)
     FROM (SELECT jsonb_agg(jsonb_build_object(
                      'share', share, 'from', _earliest[share + 1], 'to', _starts[share + 1],
                      'skip', m.count, 'first_id', m.first_id, 'last_id', m.last_id))

@@ -24,6 +24,9 @@ BEGIN
     END LOOP;
     _head := _drained._head;
 
+    IF _stream.role <> 'primary' THEN
+        PERFORM respool.require_primary(_stream);
+    END IF;
     IF _stream.revision::text <> _revision THEN
         PERFORM respool.fail('stream_changed',
             format('the settings of stream "%s" have changed', _name), 'Produce again.');

@@ -33,6 +33,28 @@ BEGIN
 END
 $$;
 
+-- Appends `_rows` but for the duplicates, whose places it returns. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.append_rows(
+    _stream respool.streams, _head respool.heads, _rows respool.inbox[],
+    OUT _saved respool.heads, OUT _duplicates integer[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    _keys text[] := ARRAY(SELECT idempotency_key FROM unnest(_rows));
+BEGIN
+    _duplicates := '{}';
+    IF cardinality(array_remove(_keys, NULL)) > 0 THEN
+        _duplicates := respool.find_duplicates(_stream.id, _keys);
+        PERFORM respool.remember_keys(_stream, _keys);
+        _head.duplicates := _head.duplicates + cardinality(_duplicates);
+    END IF;
+    IF cardinality(_duplicates) < cardinality(_rows) THEN
+        _head := respool.write_chunks(
+            _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
+    END IF;
+    _saved := respool.save_head(_head, NULL);
+END
+$$;
+
 -- Drains the oldest rows, at most 50,000 or about 32 MiB. Needs the stream lock, and takes the
 -- snapshot only then: a hint from before the lock could claim rows that nobody drained.
 -- `_head` carries a new hint only if nothing was left; it is saved if any row was taken.
@@ -45,10 +67,12 @@ DECLARE
     _hint pg_snapshot;
     _places tid[];
     _rows respool.inbox[];
-    _keys text[];
-    _duplicates integer[] := '{}';
+    _stored record;
 BEGIN
     _head := respool.head_of(_stream.id);
+    IF _head.hint_server IS DISTINCT FROM respool.server_identity() THEN
+        PERFORM respool.note_fork(_stream, false);
+    END IF;
     _hint := respool.trusted_hint(_head);
     SELECT array_agg(place) FILTER (WHERE fits), coalesce(bool_and(fits), true)
     INTO _places, _complete
@@ -65,18 +89,9 @@ BEGIN
     END IF;
 
     WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_places) RETURNING i, seq)
-    SELECT array_agg(i ORDER BY seq), array_agg((i).idempotency_key ORDER BY seq)
-    INTO _rows, _keys FROM taken;
-    IF cardinality(array_remove(_keys, NULL)) > 0 THEN
-        _duplicates := respool.find_duplicates(_stream.id, _keys);
-        PERFORM respool.remember_keys(_stream, _keys);
-        _head.duplicates := _head.duplicates + cardinality(_duplicates);
-    END IF;
-    IF cardinality(_duplicates) < cardinality(_rows) THEN
-        _head := respool.write_chunks(
-            _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
-    END IF;
-    _head := respool.save_head(_head, NULL);
+    SELECT array_agg(i ORDER BY seq) INTO _rows FROM taken;
+    _stored := respool.append_rows(_stream, _head, _rows);
+    _head := _stored._saved;
 END
 $$;
 

@@ -8,7 +8,7 @@ RETURNS TABLE (
     first_time timestamptz, times timestamptz[], body bytea, _reach text)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
-    _stream respool.streams;
+    _stream respool.streams := respool.stream_by_id(_stream_id);
     _head respool.heads := respool.head_of(_stream_id);
     _horizon bigint := _head.next_id;
     _lowest bigint;
@@ -17,11 +17,6 @@ DECLARE
     _last_id bigint;
     _seen integer := 0;
 BEGIN
-    SELECT * INTO _stream FROM respool.streams WHERE id = _stream_id;
-    IF NOT FOUND THEN
-        PERFORM respool.fail('unknown_stream', 'the stream has been deleted',
-            'See `respool stream list`.');
-    END IF;
     PERFORM respool.check_mark(_head, _mark_id, _mark_token);
     SELECT min(cursor), coalesce(bool_or(cursor <= expired), false) INTO _lowest, _overtaken
     FROM unnest(_cursors, _stream.expired_ids) AS given (cursor, expired);

@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION respool.produce_bytes(
     headers jsonb DEFAULT NULL, idempotency_key text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _stream respool.streams := respool.find_stream(stream);
+    _stream respool.streams := respool.enter_inbox(stream);
     _key_bytes integer := length(convert_to(key, 'UTF8'));
     _idempotency_bytes integer := length(convert_to(idempotency_key, 'UTF8'));
 BEGIN

@@ -1,5 +1,6 @@
 -- Stores chunks at the head, and returns the head that follows them. Needs the stream lock.
--- The chunks arrive in id order, with `first_id` and `last_id` counted from 0.
+-- The chunks arrive in id order, with `first_id` and `last_id` counted from 0. Copies bring
+-- their own tokens.
 CREATE OR REPLACE FUNCTION respool.write_chunks(
     _stream respool.streams, _head respool.heads, _chunks respool.chunks[])
 RETURNS respool.heads LANGUAGE plpgsql AS $$
@@ -28,7 +29,8 @@ BEGIN
 
     EXECUTE format(
         'INSERT INTO %s
-         SELECT $2 + first_id, $2 + last_id, $3[ordinality], $4, time, share, 1, offsets, times, body
+         SELECT $2 + first_id, $2 + last_id, $3[ordinality], coalesce(token, $4), time, share, 1,
+                offsets, times, body
          FROM unnest($1) WITH ORDINALITY', _table)
     USING _chunks, _head.mark_id, _preceding, _head.mark_token;
     RETURN _head;

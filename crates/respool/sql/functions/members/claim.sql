@@ -34,16 +34,28 @@ $$;
 -- free: of N members, the Kth gets every Nth share. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.claim(
     _stream text, _group text, _member_id bigint, _name text, _version text,
-    _started_at timestamptz, _max_rows integer, _max_row_bytes bigint)
+    _started_at timestamptz, _max_rows integer, _max_row_bytes bigint, _in_flight integer)
 RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
-    _found respool.groups := respool.lock_group(_stream, _group);
-    _lease_ms bigint := _found.settings ->> 'lease_ms';
+    _log respool.streams := respool.find_stream(_stream);
+    _found respool.groups;
+    _lease_ms bigint;
     _members bigint[];
     _wanted integer[];
     _head respool.heads;
     _claim jsonb;
 BEGIN
+    IF _log.role = 'standby' AND NOT _group = ANY (respool.group_names(_stream)) THEN
+        PERFORM respool.fail('unavailable', format('the mirror has not brought group "%s" yet', _group),
+            'Wait for it, or create the group on the primary.');
+    END IF;
+    _found := respool.lock_group(_stream, _group);
+    _lease_ms := _found.settings ->> 'lease_ms';
+    -- Again, now that a change of role has to wait for this claim.
+    _log := respool.find_stream(_stream);
+    IF _log.role = 'former' THEN
+        PERFORM respool.require_primary(_log);
+    END IF;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.fail('group_is_external',
             format('the application keeps the positions of group "%s" itself', _group),
@@ -56,21 +68,24 @@ BEGIN
         VALUES (_member_id, _found.id, _name, _version, _lease_ms, _started_at, 'infinity');
         UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id;
     END IF;
-    PERFORM respool.free_leases(_found.id, ARRAY[_member_id]);
+    PERFORM respool.hand_back(_found.id, _member_id);
     _found := respool.refresh_group(_stream, _group);
 
     _members := ARRAY(SELECT id FROM respool.members WHERE group_id = _found.id ORDER BY started_at, id);
     _wanted := ARRAY(
         SELECT share FROM respool.leases
         WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
+          AND _log.role = 'primary' AND NOT _found.awaits_failover
           AND _members[share % cardinality(_members) + 1] = _member_id);
-    UPDATE respool.leases SET member_id = _member_id, epoch = epoch + 1, token = respool.new_token()
+    UPDATE respool.leases
+    SET member_id = _member_id, epoch = epoch + 1, token = respool.new_token(), in_flight = _in_flight
     WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted);
 
     _head := respool.head_of(_found.stream_id);
     _claim := jsonb_build_object(
         'stream_id', _found.stream_id, 'group_id', _found.id, 'generation', _found.generation,
         'era', _found.era, 'config', _found.settings,
+        'awaits_failover', _found.awaits_failover OR _log.role <> 'primary',
         'share_count', cardinality(_head.counts), 'wanted', _wanted,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
         'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),

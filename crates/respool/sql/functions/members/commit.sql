@@ -48,15 +48,16 @@ $$;
 
 -- Appends one row for each share, given in share order. Safe in a caller's transaction.
 -- A promoted replica has the same leases, so only `_mark` keeps a position from passing a fork.
-CREATE OR REPLACE FUNCTION respool.save_progress(_group_id integer, _shares jsonb, _mark jsonb)
+CREATE OR REPLACE FUNCTION respool.save_progress(
+    _group_id integer, _shares jsonb, _mark jsonb, _within boolean DEFAULT true)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM respool.verify_mark(_mark);
     INSERT INTO respool.progress (
         group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count, repeats,
-        settled)
+        settled, within)
     SELECT _group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count,
-           repeats, nullif(settled, '{}')
+           repeats, nullif(settled, '{}'), _within
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
 END
 $$;
@@ -87,7 +88,7 @@ BEGIN
     IF respool.has_landed(_group_id, _shares) THEN
         RETURN;
     END IF;
-    PERFORM respool.save_progress(_group_id, _shares, _mark);
+    PERFORM respool.save_progress(_group_id, _shares, _mark, false);
     IF _rows = '[]' THEN
         RETURN;
     END IF;

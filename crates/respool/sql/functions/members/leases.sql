@@ -14,6 +14,13 @@ BEGIN
 END
 $$;
 
+-- The same for a member that has committed all that it did.
+CREATE OR REPLACE FUNCTION respool.hand_back(_group_id integer, _member_id bigint)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.leases SET in_flight = 0 WHERE group_id = _group_id AND member_id = _member_id;
+    SELECT respool.free_leases(_group_id, ARRAY[_member_id]);
+$$;
+
 CREATE OR REPLACE FUNCTION respool.evict(_group_id integer, _members bigint[])
 RETURNS void LANGUAGE sql AS $$
     SELECT respool.free_leases(_group_id, _members);
@@ -39,11 +46,29 @@ BEGIN
 END
 $$;
 
--- A member hands back its shares and leaves the group. Locks the group.
-CREATE OR REPLACE FUNCTION respool.leave(_group_id integer, _member_id bigint)
+-- Names the members that still hold a share. With `_fence`, cuts them off.
+CREATE OR REPLACE FUNCTION respool.holders(_group respool.groups, _fence boolean)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    _ids bigint[];
+    _names text[];
+BEGIN
+    PERFORM respool.reap(_group);
+    SELECT array_agg(id), array_agg(name ORDER BY name) INTO _ids, _names FROM respool.members
+    WHERE id IN (SELECT member_id FROM respool.leases WHERE group_id = _group.id);
+    IF _fence AND _ids IS NOT NULL THEN
+        PERFORM respool.evict(_group.id, _ids);
+    END IF;
+    RETURN coalesce(_names, '{}');
+END
+$$;
+
+-- A member leaves the group, `_cleanly` if it has committed all that it did. Locks the group.
+CREATE OR REPLACE FUNCTION respool.leave(_group_id integer, _member_id bigint, _cleanly boolean)
 RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 BEGIN
     PERFORM FROM respool.groups WHERE id = _group_id FOR NO KEY UPDATE;
+    PERFORM respool.hand_back(_group_id, _member_id) WHERE _cleanly;
     PERFORM respool.evict(_group_id, ARRAY[_member_id]);
 END
 $$;

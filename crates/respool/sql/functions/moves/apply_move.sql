@@ -14,12 +14,13 @@ DECLARE
     _move bigint;
 BEGIN
     PERFORM respool.require_stop(_found, _token);
+    PERFORM respool.require_primary(_log);
     PERFORM respool.verify_mark(_mark);
     PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.sample_external(_found, _lock => true);
     END IF;
-    IF _found.era <> _era OR EXISTS (
+    IF _found.era <> _era OR (_kind = 'failover' AND NOT _found.awaits_failover) OR EXISTS (
         SELECT FROM jsonb_to_recordset(_shares) AS given (share integer, "from" bigint)
         WHERE "from" <> respool.position_of(_found.id, share))
     THEN
@@ -29,8 +30,10 @@ BEGIN
     END IF;
 
     INSERT INTO respool.moves (
-        group_id, kind, actor, reason, undoes, stop_token, impact, effects_off, hold_id, hold_until)
-    SELECT _found.id, _kind, respool.actor(_client), _reason, _undoes, _token, _impact,
+        group_id, id, kind, term, actor, reason, undoes, stop_token, impact, effects_off, hold_id,
+        hold_until)
+    SELECT _found.id, respool.next_move(_found.id), _kind, CASE _kind WHEN 'failover' THEN _log.term END,
+           respool.actor(_client), _reason, _undoes, _token, _impact,
            array_agg(effects_off_before ORDER BY share),
            -- A group that is caught up needs what is produced from now on.
            coalesce(min(respool.next_id(_log.id, share, "from")), (respool.head_of(_log.id)).next_id),
@@ -38,8 +41,9 @@ BEGIN
     FROM jsonb_to_recordset(_shares)
         AS given (share integer, "from" bigint, effects_off_before int8multirange)
     RETURNING id INTO _move;
-    UPDATE respool.groups SET era = _move, paused = paused OR _pause WHERE id = _found.id
-    RETURNING * INTO _found;
+    UPDATE respool.groups SET
+        era = _move, paused = paused OR _pause, awaits_failover = awaits_failover AND _kind <> 'failover'
+    WHERE id = _found.id RETURNING * INTO _found;
 
     FOR _share IN
         SELECT * FROM jsonb_to_recordset(_shares) AS given (

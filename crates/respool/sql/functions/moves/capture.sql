@@ -17,7 +17,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'group_id', _group.id, 'group_created', _group.created_at,
         'era', _group.era, 'kind', s.kind, 'floor', s.floor,
-        'era_token', (SELECT stop_token FROM respool.moves WHERE id = _group.era),
+        'era_token', (SELECT stop_token FROM respool.moves WHERE group_id = _group.id AND id = _group.era),
         'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
         'status', respool.describe_group(_group),
         'shares', ARRAY(
@@ -31,7 +31,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'closed_open', respool.closed_row_ids(group_id, share, _undoes, 'waiting', 'retrying'),
                 'closed_settled', respool.closed_row_ids(group_id, share, _undoes, 'dead', 'discarded'),
                 'earlier_effects_off', (SELECT m.effects_off[share + 1] FROM respool.moves m
-                                        WHERE m.id = _undoes))
+                                        WHERE m.group_id = _group.id AND m.id = _undoes))
             FROM respool.leases WHERE group_id = _group.id ORDER BY share))
     FROM respool.streams s, respool.head_of(s.id) h WHERE s.id = _group.stream_id
 $$;

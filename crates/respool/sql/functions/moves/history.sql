@@ -39,6 +39,6 @@ BEGIN
                                       'waiting', 'retrying', 'dead', 'discarded'))).count)
             FROM respool.moves m,
                  jsonb_to_recordset(m.impact -> 'shares') AS s (share integer, "to" bigint)
-            WHERE m.id = _found.era ORDER BY s.share));
+            WHERE m.group_id = _found.id AND m.id = _found.era ORDER BY s.share));
 END
 $$;

@@ -1,7 +1,9 @@
 -- Stopping a whole group for a move. Each function locks the group.
 
+-- Also refuses wherever the stream is not the primary.
 CREATE OR REPLACE FUNCTION respool.refuse_during_move(_group respool.groups)
 RETURNS void LANGUAGE sql AS $$
+    SELECT respool.require_primary(respool.stream_by_id(_group.stream_id));
     SELECT respool.fail('move_in_progress',
         format('group "%s" is being moved', _group.name), 'Wait for that move to end.')
     WHERE _group.stop_token IS NOT NULL
@@ -18,7 +20,7 @@ $$;
 -- From here on no claim gets a share, so none passes to a survivor.
 CREATE OR REPLACE FUNCTION respool.stop_group(
     _stream text, _group text, _token bigint, _for_ms bigint, _if_stopped boolean)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
 BEGIN
@@ -30,6 +32,7 @@ BEGIN
         stop_token = _token, stop_expires_at = clock_timestamp() + respool.millis(_for_ms),
         generation = generation + 1
     WHERE id = _found.id;
+    RETURN _found.id;
 END
 $$;
 
@@ -39,19 +42,11 @@ CREATE OR REPLACE FUNCTION respool.hold_stop(
 RETURNS text[] LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
-    _ids bigint[];
-    _names text[];
 BEGIN
     PERFORM respool.require_stop(_found, _token);
     UPDATE respool.groups SET stop_expires_at = clock_timestamp() + respool.millis(_for_ms)
     WHERE id = _found.id;
-    PERFORM respool.reap(_found);
-    SELECT array_agg(id), array_agg(name ORDER BY name) INTO _ids, _names FROM respool.members
-    WHERE id IN (SELECT member_id FROM respool.leases WHERE group_id = _found.id);
-    IF _fence AND _ids IS NOT NULL THEN
-        PERFORM respool.evict(_found.id, _ids);
-    END IF;
-    RETURN coalesce(_names, '{}');
+    RETURN respool.holders(_found, _fence);
 END
 $$;
 

@@ -1,14 +1,27 @@
--- Changes the settings named in `_changes`. Takes the stream lock.
-CREATE OR REPLACE FUNCTION respool.configure_stream(_stream text, _changes jsonb)
-RETURNS respool.streams LANGUAGE plpgsql AS $$
-DECLARE
-    _new respool.streams := jsonb_populate_record(respool.lock_stream(_stream), _changes);
-BEGIN
+CREATE OR REPLACE FUNCTION respool.store_settings(_stream_id integer, _new respool.streams)
+RETURNS void LANGUAGE sql AS $$
     UPDATE respool.streams SET
         retention_ms = _new.retention_ms, retention_bytes = _new.retention_bytes,
         drop_past_committed = _new.drop_past_committed,
         idempotency_window_ms = _new.idempotency_window_ms, undo_window_ms = _new.undo_window_ms,
         max_message_bytes = _new.max_message_bytes, revision = gen_random_uuid()
+    WHERE id = _stream_id
+$$;
+
+-- Changes the settings named in `_changes`. Takes the stream lock.
+-- A standby gets its settings from the mirror, but may have a retention of its own.
+CREATE OR REPLACE FUNCTION respool.configure_stream(_stream text, _changes jsonb)
+RETURNS respool.streams LANGUAGE plpgsql AS $$
+DECLARE
+    _new respool.streams := jsonb_populate_record(respool.lock_stream(_stream), _changes);
+BEGIN
+    IF _new.role = 'standby' AND _changes - 'retention_ms' - 'retention_bytes' - 'drop_past_committed' <> '{}'
+    THEN
+        PERFORM respool.require_primary(_new);
+    END IF;
+    PERFORM respool.store_settings(_new.id, _new);
+    UPDATE respool.streams
+    SET own_retention = role = 'standby' AND (own_retention OR _changes <> '{}')
     WHERE id = _new.id RETURNING * INTO _new;
     RETURN _new;
 END

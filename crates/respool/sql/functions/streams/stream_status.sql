@@ -11,7 +11,7 @@ CREATE OR REPLACE FUNCTION respool.stream_status(_stream text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'stream', s.name, 'config', to_jsonb(s), 'earliest', s.floor, 'head', h.next_id,
-        'messages', CASE s.kind WHEN 'log' THEN h.next_id - s.floor ELSE (
+        'messages', CASE s.kind WHEN 'log' THEN greatest(h.next_id - s.floor, 0) ELSE (
             SELECT sum(respool.count_between(s.id, n::integer - 1, lowest, h.next_id))
             FROM unnest(respool.readable_from(s)) WITH ORDINALITY AS shares (lowest, n)) END,
         'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
@@ -21,6 +21,15 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
             SELECT coalesce(sum(pg_total_relation_size(to_regclass(respool.segment_table(id)))), 0)
             FROM respool.segments WHERE stream_id = s.id),
         'groups', respool.group_names(s.name),
+        'role', s.role, 'term', s.term, 'moved_to', s.moved_to,
+        'mirrors', ARRAY(
+            SELECT jsonb_build_object(
+                'database', standby, 'lag', greatest(h.next_id - copied_to, 0), 'last_seen', at)
+            FROM respool.mirrors WHERE stream_id = s.id AND s.role <> 'former' ORDER BY standby),
+        'mirrored_from', (
+            SELECT jsonb_build_object(
+                'database', "primary", 'lag', greatest(primary_head - h.next_id, 0), 'last_seen', synced_at)
+            FROM respool.standbys WHERE stream_id = s.id AND s.role = 'standby'),
         'held_back_by', (
             SELECT to_jsonb(hold) FROM respool.retention_holds(s) hold
             WHERE hold.id < respool.retention_target(s) ORDER BY hold.id LIMIT 1))

@@ -17,7 +17,8 @@ BEGIN
 
     -- Dead and discarded rows stay: they are the record of what never succeeded.
     DELETE FROM respool.deliveries WHERE ctid = ANY (ARRAY(
-        SELECT d.ctid FROM respool.deliveries d LEFT JOIN respool.moves m ON m.id = d.closed_by
+        SELECT d.ctid FROM respool.deliveries d
+        LEFT JOIN respool.moves m ON m.group_id = d.group_id AND m.id = d.closed_by
         WHERE (d.closed_by IS NOT NULL OR d.state = 'succeeded')
           AND d.changed_at < now() - interval '30 days'
           AND coalesce(greatest(m.hold_until, m.at + interval '30 days') < now(), true)

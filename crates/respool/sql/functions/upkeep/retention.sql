@@ -22,15 +22,21 @@ RETURNS TABLE ("group" text, id bigint) LANGUAGE sql STABLE AS $$
     WHERE g.stream_id = _stream_id GROUP BY g.name
 $$;
 
--- The ids that the floor must not pass: what groups have not read, and what an undo would need.
+-- The ids that the floor must not pass: what groups have not read, what mirrors have not copied,
+-- and what an undo would need. On a standby with a retention of its own, nothing holds it back.
 CREATE OR REPLACE FUNCTION respool.retention_holds(_stream respool.streams)
-RETURNS TABLE ("group" text, id bigint, undo_until timestamptz) LANGUAGE sql STABLE AS $$
-    SELECT *, NULL::timestamptz FROM respool.oldest_unread(_stream.id)
-    WHERE NOT _stream.drop_past_committed
-    UNION ALL
-    SELECT g.name, m.hold_id, m.hold_until
-    FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
-    WHERE g.stream_id = _stream.id AND m.hold_id IS NOT NULL AND m.hold_until > statement_timestamp()
+RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LANGUAGE sql STABLE AS $$
+    SELECT * FROM (
+        SELECT *, NULL::timestamptz, NULL FROM respool.oldest_unread(_stream.id)
+        WHERE NOT _stream.drop_past_committed
+        UNION ALL
+        SELECT NULL, copied_to, NULL, standby FROM respool.mirrors
+        WHERE stream_id = _stream.id AND NOT _stream.drop_past_committed
+        UNION ALL
+        SELECT g.name, m.hold_id, m.hold_until, NULL
+        FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
+        WHERE g.stream_id = _stream.id AND m.hold_id IS NOT NULL AND m.hold_until > statement_timestamp()
+    ) holds WHERE NOT (_stream.role = 'standby' AND _stream.own_retention)
 $$;
 
 CREATE OR REPLACE FUNCTION respool.next_floor(_stream respool.streams)
@@ -38,6 +44,10 @@ RETURNS bigint LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     _floor bigint := respool.retention_target(_stream);
 BEGIN
+    -- A former primary keeps all that a reconcile or a failback may need.
+    IF _stream.role IN ('sealed', 'former') THEN
+        RETURN _stream.floor;
+    END IF;
     IF _stream.kind = 'queue' THEN
         -- What is settled goes at once; what is not waits even for a group yet to be made.
         _floor := greatest(CASE WHEN _stream.drop_past_committed THEN _floor END, coalesce(
@@ -95,7 +105,7 @@ DECLARE
 BEGIN
     FOR _group IN
         SELECT "group" FROM respool.oldest_unread(_log.id)
-        WHERE _log.drop_past_committed AND id < _log.floor ORDER BY 1
+        WHERE _log.drop_past_committed AND _log.role <> 'standby' AND id < _log.floor ORDER BY 1
     LOOP
         PERFORM respool.refresh_group(_stream, _group);
         -- A member that is not reading, on a halted share say, has to let go for the count.
@@ -107,7 +117,8 @@ BEGIN
 
     IF EXISTS (SELECT FROM respool.segments
                WHERE stream_id = _log.id AND NOT is_open AND first_id < _log.floor) THEN
-        _needed := least(_log.floor, (SELECT min(id) FROM respool.oldest_unread(_log.id)));
+        _needed := least(_log.floor, (
+            SELECT min(id) FROM respool.oldest_unread(_log.id) WHERE _log.role <> 'standby'));
         UPDATE respool.segments SET stream_id = NULL
         WHERE NOT is_open
           AND id IN (SELECT id FROM respool.segments_of(_log.id) WHERE end_id <= _needed);

@@ -43,7 +43,9 @@ impl Worker<'_, '_> {
         let (member, commit) = (self.member, self.commit_of(shares, rows));
         self.next_commit = Instant::now() + COMMIT_EVERY;
         self.commit = Some(Box::pin(async move {
-            member.insist(|| member.store.commit(&member.identity, &commit)).await
+            member.insist(|| member.store.commit(&member.identity, &commit)).await?;
+            member.remember(|memory| memory.commit = commit.shares.into_iter().next());
+            Ok(())
         }));
     }
 
@@ -74,7 +76,10 @@ impl Worker<'_, '_> {
         let ticket = self.ticket.take().filter(|ticket| ticket.withdraw())?;
         let (member, token) = (self.member, unique_token());
         match member.insist(|| member.store.settle_commit(&ticket.commit, token)).await {
-            Ok(true) => return Some(true),
+            Ok(true) => {
+                member.remember(|memory| memory.commit = ticket.commit.shares.first().cloned());
+                return Some(true);
+            }
             Ok(false) => self.desk.rekey(&ticket.commit.shares, token),
             Err(error) => self.fence(error),
         }

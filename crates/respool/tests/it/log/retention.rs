@@ -82,7 +82,7 @@ async fn the_slowest_group_holds_retention_back_and_is_named() {
     handle(&slow, 30).await;
     let hold = async || {
         let hold = orders.status().await.unwrap().held_back_by;
-        hold.map(|hold| (hold.group, hold.id.get()))
+        hold.map(|hold| (hold.group.unwrap(), hold.id.get()))
     };
 
     assert_eq!(expire(&db).await, 30);

@@ -1,0 +1,127 @@
+//! `respool policy`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use respool::{FindBy, Policy, PolicyEntry, Restart};
+
+use crate::context::{self, Context};
+use crate::fault::Result;
+use crate::input;
+use crate::output::{self, duration, label, or_dash, table};
+use crate::values::{self, choice};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Decide where a stream's groups, or one of them, restart when the primary is lost
+    #[command(
+        after_help = "Example:\n  respool policy set orders --restart early --margin 5m --owner payments-team"
+    )]
+    Set {
+        #[command(flatten)]
+        subject: Subject,
+        /// Repeat, skip to the present, or repeat with effects off
+        #[arg(long, value_parser = choice::<Restart>(&["early", "newest", "suppress-effects"]))]
+        restart: Restart,
+        /// How much earlier than the last copied position [default: 10m]
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        margin: Option<Duration>,
+        /// Effects stay off for what the group's recent rate covers in this time
+        /// [default: the mirror's staleness plus a minute]
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        allowance: Option<Duration>,
+        /// Find the place by the group's own positions, or by the messages' times
+        #[arg(long, default_value = "map", value_parser = choice::<FindBy>(&["map", "time"]))]
+        by: FindBy,
+        /// Who answers for this decision
+        #[arg(long, value_name = "TEXT")]
+        owner: String,
+    },
+    /// Remove a policy
+    #[command(after_help = "Example:\n  respool policy unset orders --group mailer")]
+    Unset(Subject),
+    /// List the policies
+    #[command(after_help = "Example:\n  respool policy list")]
+    List {
+        /// Only those of this stream
+        stream: Option<String>,
+    },
+    /// Print all policies as TOML
+    #[command(after_help = "Example:\n  respool policy export > policies.toml")]
+    Export,
+    /// Set the policies in a TOML file, all or none; others stay
+    #[command(after_help = "Example:\n  respool policy import policies.toml")]
+    Import {
+        /// As `policy export` writes it
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Subject {
+    /// The stream's name
+    stream: String,
+    /// Only for this group
+    #[arg(long)]
+    group: Option<String>,
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let entries = match self {
+            Self::Set { subject, restart, margin, allowance, by, owner } => {
+                let policy = Policy::new(restart, owner).allowance(allowance).by(by);
+                let policy = margin.into_iter().fold(policy, Policy::margin);
+                vec![PolicyEntry::new(&subject.stream, subject.group.as_deref(), policy)]
+            }
+            Self::Unset(subject) => {
+                vec![PolicyEntry::new(&subject.stream, subject.group.as_deref(), None)]
+            }
+            Self::Import { file } => input::read_policies(context::open(&file)?)?,
+            Self::List { stream } => {
+                let client = context.client().await?;
+                let mut entries = client.policies().await?;
+                if let Some(stream) = stream {
+                    client.stream::<respool::Raw>(&stream).config().await?;
+                    entries.retain(|entry| entry.stream == stream);
+                }
+                return context.print(&entries, |entries| list(entries));
+            }
+            Self::Export => {
+                let entries = context.client().await?.policies().await?;
+                let toml = input::write_policies(&entries)?;
+                return context
+                    .print(&entries, |_| output::terminal_safe_json(toml.trim_end()).into_owned());
+            }
+        };
+        context.client().await?.set_policies(entries.clone()).await?;
+        context.print(&entries, |entries| list(entries))
+    }
+}
+
+/// A policy in one line.
+pub(super) fn describe(policy: &Policy) -> String {
+    let mut text = label(policy.restart);
+    if policy.restart != Restart::Newest {
+        text += &format!(", margin {} by {}", duration(policy.margin), label(policy.by));
+    }
+    if let Some(allowance) = policy.allowance.filter(|_| policy.restart == Restart::SuppressEffects)
+    {
+        text += &format!(", allowance {}", duration(allowance));
+    }
+    text
+}
+
+fn list(entries: &[PolicyEntry]) -> String {
+    let row = |PolicyEntry { stream, group, policy, .. }: &PolicyEntry| {
+        let owner = policy.as_ref().map(|policy| &policy.owner);
+        [
+            stream.clone(),
+            or_dash(group.as_ref()),
+            or_dash(policy.as_ref().map(describe)),
+            or_dash(owner),
+        ]
+    };
+    table(["STREAM", "GROUP", "RESTART", "OWNER"], entries.iter().map(row))
+}

@@ -1,0 +1,155 @@
+-- The primary's side of a mirror.
+
+-- Holds retention back for a standby, and says how that would begin. Takes the stream lock.
+-- A copy begins and ends only between appends, since the chunks of one append overlap in ids.
+CREATE OR REPLACE FUNCTION respool.offer_stream(_stream text, _standby_id uuid, _standby text)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _start bigint := (respool.head_of(_log.id)).next_id;
+BEGIN
+    INSERT INTO respool.mirrors (stream_id, standby_id, standby, copied_to)
+    VALUES (_log.id, _standby_id, _standby, _log.floor)
+    ON CONFLICT (stream_id, standby_id) DO UPDATE SET standby = excluded.standby;
+    IF _log.floor < _start THEN
+        EXECUTE format(
+            'SELECT min(first_id) FROM %1$s WHERE first_id > coalesce((
+                 SELECT max(first_id) FROM %1$s WHERE first_id <= $1 AND token <> (
+                     SELECT token FROM %1$s WHERE first_id <= $1 ORDER BY first_id DESC LIMIT 1)), 0)',
+            respool.segment_holding(_log.id, _log.floor))
+        INTO _start USING _log.floor;
+    END IF;
+    RETURN jsonb_build_object(
+        'stream', _log, 'start', _start, 'counts', respool.counts_below(_log, _start),
+        'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _log.id));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.counts_below(_stream respool.streams, _id bigint)
+RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    SELECT array_agg(r.rank ORDER BY share)
+    FROM generate_series(0, _stream.shares - 1) share, respool.ranks(_stream.id, share, ARRAY[_id]) r
+$$;
+
+CREATE OR REPLACE FUNCTION respool.note_copied(_stream text, _standby_id uuid, _copied_to bigint)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.mirrors m SET copied_to = greatest(copied_to, _copied_to), at = clock_timestamp()
+    FROM respool.find_stream(_stream) s WHERE m.stream_id = s.id AND m.standby_id = _standby_id
+$$;
+
+CREATE OR REPLACE FUNCTION respool.forget_mirror(_stream text, _standby text)
+RETURNS boolean LANGUAGE sql AS $$
+    WITH gone AS (
+        DELETE FROM respool.mirrors m USING respool.find_stream(_stream) s
+        WHERE m.stream_id = s.id AND m.standby = _standby RETURNING 1)
+    SELECT EXISTS (SELECT FROM gone)
+$$;
+
+-- Whole appends from `_from` on, until about `_budget` bytes. Takes no row lock.
+-- `_needed` is the oldest id that the standby has to get.
+CREATE OR REPLACE FUNCTION respool.export_chunks(
+    _stream_id integer, _from bigint, _needed bigint, _budget integer,
+    _mark_id bigint, _mark_token bigint)
+RETURNS TABLE (
+    share integer, first_id bigint, format integer, offsets integer[],
+    first_time timestamptz, times timestamptz[], body bytea, token bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    _stream respool.streams := respool.stream_by_id(_stream_id);
+    _head respool.heads := respool.head_of(_stream_id);
+    _previous bigint;
+BEGIN
+    PERFORM respool.check_mark(_head, _mark_id, _mark_token);
+    IF _needed < _stream.floor THEN
+        PERFORM respool.fail('mirror_overtaken',
+            format('messages %s to %s of stream "%s" expired before the mirror had copied them',
+                _needed, _stream.floor - 1, _stream.name),
+            'Delete the stream on the standby, and mirror it afresh.');
+    END IF;
+    IF _from >= _head.next_id THEN
+        RETURN;
+    END IF;
+    FOR share, first_id, format, offsets, first_time, times, body, token IN EXECUTE format(
+        'SELECT share, first_id, format, offsets, time, times, body, token FROM %s
+         WHERE first_id >= $1 ORDER BY first_id', respool.segment_holding(_stream_id, _from))
+        USING _from
+    LOOP
+        EXIT WHEN _budget <= 0 AND token <> _previous;
+        _previous := token;
+        _budget := _budget - greatest(length(body), 64 * cardinality(offsets), 512);
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+
+-- The delivery rows of a group that may have changed since `_cursor`, at most about 32 MiB, and
+-- the cursor for the next call. `whole` says that this one call has brought all of them.
+CREATE OR REPLACE FUNCTION respool.export_deliveries(_group respool.groups, _cursor jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    WITH known AS (
+        -- Transaction ids from another server mean nothing here.
+        SELECT (c ->> 'since')::xid8 AS since, (c ->> 'after')::bigint AS after,
+               coalesce((c ->> 'began')::xid8, pg_snapshot_xmin(pg_current_snapshot())) AS began
+        FROM (SELECT CASE WHEN _cursor ->> 'server' = respool.server_identity() THEN _cursor END) k (c)
+    ), page AS (
+        SELECT d, sum(bytes) OVER (ORDER BY (d).id) - bytes < 32 << 20 AS fits
+        FROM (SELECT d, 2 * coalesce(length(d.record), 0) + pg_column_size(d.history) + 512 AS bytes
+              FROM known, respool.deliveries d
+              WHERE d.group_id = _group.id AND d.id > coalesce(after, 0)
+                AND (since IS NULL OR age(d.xmin) <= age(since::xid))
+              ORDER BY d.id LIMIT (32 << 20) / 512 + 1) changed
+    ), sent AS (
+        SELECT coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('record', encode((d).record, 'hex')))
+                        FILTER (WHERE fits), '[]') AS rows,
+               CASE WHEN NOT bool_and(fits) THEN max((d).id) FILTER (WHERE fits) END AS last
+        FROM page
+    )
+    SELECT jsonb_build_object(
+        'rows', rows, 'whole', after IS NULL AND last IS NULL,
+        'ids', (SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
+                WHERE group_id = _group.id),
+        'cursor', jsonb_build_object('server', respool.server_identity()) || CASE
+            WHEN last IS NULL THEN jsonb_build_object('since', began)
+            ELSE jsonb_build_object('since', since, 'after', last, 'began', began) END)
+    FROM known, sent
+$$;
+
+-- What has changed in a group's whole place since the standby's `_known`; NULL if nothing has.
+-- Whatever changes a delivery row also commits a position or raises the generation.
+CREATE OR REPLACE FUNCTION respool.export_place(_group respool.groups, _known jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'progress', progress, 'deliveries', respool.export_deliveries(_group, _known -> 'cursor'),
+        'moves', ARRAY(SELECT m FROM respool.moves m WHERE m.group_id = _group.id
+                         AND m.id >= coalesce((_known ->> 'move')::bigint, 0)),
+        'leases', ARRAY(
+            SELECT jsonb_build_object('share', share, 'epoch', epoch, 'effects_off', effects_off, 'rank', r.rank)
+            FROM respool.leases l, respool.ranks(
+                _group.stream_id, l.share, ARRAY[respool.position_of(l.group_id, l.share)]) r
+            WHERE l.group_id = _group.id ORDER BY share))
+    FROM (SELECT ARRAY(
+              SELECT p FROM respool.leases l JOIN respool.progress p USING (group_id, share)
+              WHERE l.group_id = _group.id AND (p.epoch, p.seq) > (
+                  coalesce((_known -> 'tips' -> l.share ->> 0)::bigint, 0),
+                  coalesce((_known -> 'tips' -> l.share ->> 1)::bigint, 0)))) AS news (progress)
+    WHERE cardinality(progress) > 0 OR _known -> 'generation' IS DISTINCT FROM to_jsonb(_group.generation)
+$$;
+
+-- All but the messages, from one snapshot. `_known` is the standby's `known_places`.
+-- An external group's positions lie in a table that does not travel, so it is left out.
+CREATE OR REPLACE FUNCTION respool.export_places(_stream text, _known jsonb)
+RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT jsonb_build_object(
+        'head', (respool.head_of(s.id)).next_id, 'places', jsonb_build_object(
+            'stream', s, 'at', clock_timestamp(), 'head', (respool.head_of(s.id)).next_id,
+            'streams', respool.stream_names(),
+            'external', ARRAY(SELECT name FROM respool.groups WHERE stream_id = s.id AND external IS NOT NULL),
+            'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id),
+            'policies', ARRAY(SELECT p FROM respool.policies p WHERE p.stream_id = s.id),
+            'groups', ARRAY(
+                SELECT jsonb_build_object(
+                    'group', g, 'place', respool.export_place(g, _known -> g.uid::text),
+                    'had_members', EXISTS (SELECT FROM respool.members WHERE group_id = g.id))
+                FROM respool.groups g WHERE g.stream_id = s.id AND g.external IS NULL)))
+    FROM respool.find_stream(_stream) s
+$$;

@@ -1,0 +1,210 @@
+-- The standby's side of a mirror. Every step takes the stream lock and checks the role, so a
+-- promotion fences every mirror, and two mirrors at once copy each message once.
+
+CREATE OR REPLACE FUNCTION respool.lock_standby(_stream text, _uid uuid, _term integer)
+RETURNS respool.streams LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+BEGIN
+    IF (_log.uid, _log.role, _log.term) <> (_uid, 'standby', _term) THEN
+        PERFORM respool.fail('stream_changed',
+            format('stream "%s" is no longer this mirror''s standby', _stream), 'Start the mirror again.');
+    END IF;
+    RETURN _log;
+END
+$$;
+
+-- Makes this copy a standby of the one that sent `_offer`, creating it if need be. A copy from an
+-- earlier term is cut back to the fork first; its tail must have been set aside.
+CREATE OR REPLACE FUNCTION respool.accept_offer(_offer jsonb, _primary text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _source respool.streams := jsonb_populate_record(NULL::respool.streams, _offer -> 'stream');
+    _created boolean := respool.register_stream(_source.name, _offer -> 'stream') -> 'created';
+    _log respool.streams := respool.lock_stream(_source.name);
+BEGIN
+    IF _created THEN
+        UPDATE respool.streams SET
+            uid = _source.uid, role = 'standby', term = _source.term, floor = _source.floor,
+            expired_ids = _source.expired_ids, expired_time = _source.expired_time
+        WHERE id = _log.id;
+        UPDATE respool.heads
+        SET next_id = (_offer ->> 'start')::bigint, counts = respool.bigints(_offer -> 'counts')
+        WHERE stream_id = _log.id;
+    ELSIF _log.uid = _source.uid AND _log.term < _source.term AND _log.role IN ('former', 'standby') THEN
+        PERFORM respool.cut_back(_log, _source.term);
+    END IF;
+    PERFORM respool.lock_standby(_source.name, _source.uid, _source.term);
+    INSERT INTO respool.standbys (stream_id, "primary") VALUES (_log.id, _primary)
+    ON CONFLICT (stream_id) DO UPDATE SET "primary" = excluded."primary";
+    PERFORM respool.import_forks(_log.id, _offer -> 'forks');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.import_forks(_stream_id integer, _forks jsonb)
+RETURNS void LANGUAGE sql AS $$
+    INSERT INTO respool.forks AS old
+    SELECT f.* FROM jsonb_array_elements(_forks) given,
+        jsonb_populate_record(NULL::respool.forks, given || jsonb_build_object('stream_id', _stream_id)) f
+    ON CONFLICT (stream_id, term) DO UPDATE SET recovered_to = excluded.recovered_to
+    WHERE old.recovered_to < excluded.recovered_to
+$$;
+
+-- Appends whole appends with their ids, times and tokens, if they begin at the head. Commits
+-- before it answers with the head. Chunk N owns `_offsets` up to `_ends[N]`, and `_times` up to
+-- `_time_ends[N]`.
+CREATE OR REPLACE PROCEDURE respool.import_chunks(
+    _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _tokens bigint[],
+    _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[],
+    _times timestamptz[], _bodies bytea[], _keys text[], _key_times timestamptz[], OUT _next_id bigint)
+LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams;
+    _head respool.heads;
+BEGIN
+    CALL respool.begin_own_transaction();
+    _log := respool.lock_standby(_name, _uid::uuid, _term);
+    _head := respool.head_of(_log.id);
+    IF _head.next_id = _first_ids[1] THEN
+        _head := respool.write_chunks(_log, _head, ARRAY(
+            SELECT ROW(first_id - _head.next_id, first_id - _head.next_id + _offsets[_ends[n]], NULL,
+                       token, time, share, NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
+                       nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
+                       body)::respool.chunks
+            FROM unnest(_first_ids, _tokens, _first_times, _shares, _bodies)
+                WITH ORDINALITY AS given (first_id, token, time, share, body, n)));
+        _head.mark_id := _first_ids[cardinality(_first_ids)];
+        _head.mark_token := _tokens[cardinality(_tokens)];
+        PERFORM respool.save_head(_head, NULL);
+
+        -- So that a producer that tries again after a failover makes no duplicate.
+        INSERT INTO respool.idempotency_keys
+        SELECT _log.id, key, max(time) + respool.millis(_log.idempotency_window_ms)
+        FROM unnest(_keys, _key_times) AS given (key, time)
+        WHERE time + respool.millis(_log.idempotency_window_ms) > now() GROUP BY key
+        ON CONFLICT (stream_id, key) DO UPDATE SET expires_at = excluded.expires_at;
+    END IF;
+    _next_id := _head.next_id;
+    COMMIT;
+    PERFORM respool.announce(_log.id);
+END
+$$;
+
+-- What the standby has of each group, by its uid, and the number of the copy that brought it.
+CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object('seq', (SELECT seq FROM respool.standbys WHERE stream_id = s.id), 'groups', (
+        SELECT jsonb_object_agg(g.uid, (g.copy - 'ranks') || jsonb_build_object(
+            'move', (SELECT max(id) FROM respool.moves WHERE group_id = g.id),
+            'tips', ARRAY(
+                SELECT (SELECT jsonb_build_array(epoch, seq) FROM respool.progress p
+                        WHERE p.group_id = l.group_id AND p.share = l.share
+                        ORDER BY epoch DESC, seq DESC LIMIT 1)
+                FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share)))
+        FROM respool.groups g WHERE g.stream_id = s.id))
+    FROM respool.find_stream(_stream) s
+$$;
+
+-- Stores one group's news, and says whether its place is now whole. Until then it keeps its old
+-- positions, since a position must never pass a delivery row that is not there yet.
+CREATE OR REPLACE FUNCTION respool.import_place(_log respool.streams, _news jsonb)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    _source respool.groups := jsonb_populate_record(NULL::respool.groups, _news -> 'group');
+    _place jsonb := nullif(_news -> 'place', 'null');
+    _rows jsonb := _place -> 'deliveries';
+    _id integer;
+    _own jsonb;
+BEGIN
+    IF _place IS NULL THEN
+        RETURN true;
+    END IF;
+    SELECT id INTO _id FROM respool.groups WHERE stream_id = _log.id AND uid = _source.uid FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        INSERT INTO respool.groups (stream_id, name, uid, settings, created_at, copy)
+        VALUES (_log.id, _source.name, _source.uid, _source.settings, _source.created_at, '{}')
+        RETURNING id INTO _id;
+        INSERT INTO respool.leases (group_id, share, epoch, token)
+        SELECT _id, share, 0, respool.new_token() FROM generate_series(0, _log.shares - 1) share;
+        INSERT INTO respool.progress (group_id, share, epoch, seq, era, position)
+        SELECT _id, share, 0, 0, 0, _log.floor FROM generate_series(0, _log.shares - 1) share;
+    END IF;
+    _own := jsonb_build_object('group_id', _id);
+
+    DELETE FROM respool.deliveries
+    WHERE group_id = _id AND id IN (SELECT (jsonb_array_elements(_rows -> 'rows') ->> 'id')::bigint);
+    INSERT INTO respool.deliveries
+    SELECT d.* FROM jsonb_array_elements(_rows -> 'rows') given, jsonb_populate_record(
+        NULL::respool.deliveries, given || _own || jsonb_build_object('record', E'\\x' || (given ->> 'record'))) d;
+    UPDATE respool.groups SET copy = (copy - 'generation') || jsonb_build_object('cursor', _rows -> 'cursor')
+    WHERE id = _id;
+    IF NOT (_rows -> 'whole')::boolean THEN
+        RETURN false;
+    END IF;
+
+    DELETE FROM respool.deliveries WHERE group_id = _id AND NOT id <@ (SELECT (_rows ->> 'ids')::int8multirange);
+    DELETE FROM respool.progress WHERE group_id = _id AND epoch = 0
+      AND share IN (SELECT generate_series(0, _log.shares - 1));
+    INSERT INTO respool.progress
+    SELECT p.* FROM jsonb_array_elements(_place -> 'progress') given,
+        jsonb_populate_record(NULL::respool.progress, given || _own || '{"token": null}') p;
+    INSERT INTO respool.moves
+    SELECT m.* FROM jsonb_array_elements(_place -> 'moves') given,
+        jsonb_populate_record(NULL::respool.moves, given || _own) m
+    ON CONFLICT (group_id, id) DO UPDATE SET impact = excluded.impact;
+    UPDATE respool.leases l SET epoch = given.epoch, effects_off = given.effects_off
+    FROM jsonb_populate_recordset(NULL::respool.leases, _place -> 'leases') given
+    WHERE l.group_id = _id AND l.share = given.share
+      AND (l.epoch, l.effects_off) <> (given.epoch, given.effects_off);
+    UPDATE respool.groups SET
+        settings = _source.settings, paused = _source.paused, era = _source.era,
+        copy = copy || jsonb_build_object(
+            'generation', _source.generation, 'had_members', _news -> 'had_members',
+            'ranks', jsonb_path_query_array(_place, '$.leases[*].rank'))
+    WHERE id = _id;
+    RETURN true;
+END
+$$;
+
+-- Stores what `export_places` sent `_age_ms` ago, unless another mirror was faster. The messages
+-- up to its head are here already. Says whether every place is now whole.
+CREATE OR REPLACE FUNCTION respool.import_places(_stream text, _seq bigint, _places jsonb, _age_ms bigint)
+RETURNS boolean LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _source respool.streams := jsonb_populate_record(NULL::respool.streams, _places -> 'stream');
+    _log respool.streams := respool.lock_standby(_stream, _source.uid, _source.term);
+    _whole boolean;
+BEGIN
+    UPDATE respool.standbys SET seq = seq + 1, primary_head = (_places ->> 'head')::bigint
+    WHERE stream_id = _log.id AND seq = _seq;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    IF _log.source_revision IS DISTINCT FROM _source.revision THEN
+        PERFORM respool.store_settings(_log.id, CASE WHEN _log.own_retention THEN jsonb_populate_record(
+            _source, jsonb_build_object('retention_ms', _log.retention_ms, 'retention_bytes', _log.retention_bytes))
+            ELSE _source END);
+        UPDATE respool.streams SET source_revision = _source.revision WHERE id = _log.id;
+    END IF;
+    PERFORM respool.drop_group(g) FROM respool.groups g
+    WHERE g.stream_id = _log.id AND NOT _places -> 'groups' @> jsonb_build_array(
+        jsonb_build_object('group', jsonb_build_object('uid', g.uid)));
+    SELECT coalesce(bool_and(respool.import_place(_log, news)), true) INTO _whole
+    FROM jsonb_array_elements(_places -> 'groups') news;
+
+    PERFORM respool.import_forks(_log.id, _places -> 'forks');
+    -- A policy can be set on either side, and the later one holds.
+    INSERT INTO respool.policies AS old
+    SELECT _log.id, "group", policy, set_at
+    FROM jsonb_populate_recordset(NULL::respool.policies, _places -> 'policies')
+    ON CONFLICT (stream_id, "group") DO UPDATE SET policy = excluded.policy, set_at = excluded.set_at
+    WHERE old.set_at < excluded.set_at;
+
+    UPDATE respool.standbys SET
+        copied_at = (_places ->> 'at')::timestamptz,
+        synced_at = clock_timestamp() - respool.millis(_age_ms),
+        primary_streams = _places -> 'streams', external_groups = _places -> 'external'
+    WHERE stream_id = _log.id AND _whole;
+    RETURN _whole;
+END
+$$;

@@ -1,0 +1,148 @@
+-- Failover: the facts from which it is planned, and the promotion itself.
+
+-- The fork that promoting would record now; NULL if there is nothing to promote.
+CREATE OR REPLACE FUNCTION respool.coming_fork(_stream respool.streams, _kind text)
+RETURNS respool.forks LANGUAGE plpgsql AS $$
+DECLARE
+    _fork respool.forks;
+BEGIN
+    IF _kind <> 'replica' AND _stream.role = 'standby' THEN
+        SELECT _kind, clock_timestamp(), copied_at, "primary",
+               greatest(extract(epoch FROM clock_timestamp() - coalesce(synced_at, now())) * 1000, 0),
+               (respool.head_of(_stream.id)).next_id
+        INTO _fork.kind, _fork.at, _fork.copied_at, _fork."primary", _fork.stale_ms, _fork.fork_id
+        FROM respool.standbys WHERE stream_id = _stream.id;
+    ELSIF _kind <> 'replica' OR _stream.role <> 'primary' THEN
+        RETURN NULL;
+    ELSIF _stream.noticed_fork ->> 'timeline' = respool.timeline() THEN
+        _fork := jsonb_populate_record(NULL::respool.forks, _stream.noticed_fork);
+    ELSIF EXISTS (SELECT FROM respool.forks WHERE stream_id = _stream.id AND term = _stream.term
+                    AND kind = 'replica' AND timeline = respool.timeline()) THEN
+        RETURN NULL;
+    ELSE
+        _fork := respool.replica_fork(_stream);
+    END IF;
+    _fork.stream_id := _stream.id;
+    _fork.term := _stream.term + 1;
+    _fork.recovered_to := _fork.fork_id;
+    RETURN _fork;
+END
+$$;
+
+-- The shares on which the standby's own retention has passed the group, as a gap records them.
+-- The messages may be gone, so they are counted from what the primary said of each position.
+CREATE OR REPLACE FUNCTION respool.standby_gaps(_stream respool.streams, _group respool.groups)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_agg(jsonb_build_object(
+        'share', l.share, 'from', stands, 'to', _stream.floor,
+        'first_id', stands, 'last_id', _stream.expired_ids[l.share + 1],
+        'skip', greatest(r.rank - (_group.copy -> 'ranks' ->> l.share)::bigint, 0)))
+    FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
+         respool.ranks(_stream.id, l.share, ARRAY[_stream.floor]) r
+    WHERE _stream.role = 'standby' AND l.group_id = _group.id AND stands <= _stream.expired_ids[l.share + 1]
+$$;
+
+CREATE OR REPLACE FUNCTION respool.failover_facts(_stream text, _kind text)
+RETURNS jsonb LANGUAGE sql SET jit = off AS $$
+    SELECT jsonb_build_object(
+        'stream', s.name, 'kind', s.kind,
+        'needs_promotion', coming.term IS NOT NULL, 'policy', respool.policy_of(s.id, ''),
+        'fork', CASE WHEN coming.term IS NOT NULL THEN to_jsonb(coming) ELSE (
+            SELECT to_jsonb(f) FROM respool.forks f WHERE f.stream_id = s.id AND f.term = s.term) END,
+        'unmirrored', ARRAY(
+            SELECT name FROM respool.standbys b, jsonb_array_elements_text(b.primary_streams) name
+            WHERE b.stream_id = s.id AND NOT EXISTS (
+                SELECT FROM respool.streams o WHERE o.name = name.name AND (o.role = 'standby' OR o.term > 0))),
+        'external', coalesce((SELECT external_groups FROM respool.standbys WHERE stream_id = s.id), '[]'),
+        'groups', ARRAY(
+            SELECT jsonb_build_object(
+                'group', g.name, 'policy', respool.policy_of(s.id, g.name),
+                'had_members', coalesce(g.copy -> 'had_members', 'true'),
+                'transactional', EXISTS (SELECT FROM respool.progress WHERE group_id = g.id AND within),
+                'gap', (SELECT coalesce(sum((part ->> 'skip')::bigint), 0)
+                        FROM jsonb_array_elements(coalesce(respool.standby_gaps(s, g), (
+                            SELECT impact -> 'shares' FROM respool.moves
+                            WHERE group_id = g.id AND kind = 'gap' AND term = s.term AND coming.term IS NULL))) part))
+            FROM respool.groups g
+            WHERE g.stream_id = s.id AND g.external IS NULL AND (coming.term IS NOT NULL OR g.awaits_failover)
+            ORDER BY g.name))
+    FROM respool.find_stream(_stream) s, respool.coming_fork(s, _kind) coming
+$$;
+
+-- Where a group stood at `_time`, or where it began. A merged row has the time of its last part,
+-- so this errs early.
+CREATE OR REPLACE FUNCTION respool.positions_at(_stream text, _group text, _time timestamptz)
+RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT coalesce(
+            (SELECT position FROM respool.progress p
+             WHERE p.group_id = l.group_id AND p.share = l.share AND p.at <= _time
+             ORDER BY epoch DESC, seq DESC LIMIT 1),
+            (SELECT least(position, lower(handled)) FROM respool.progress p
+             WHERE p.group_id = l.group_id AND p.share = l.share ORDER BY epoch, seq LIMIT 1))
+        FROM respool.find_group(_stream, _group) g JOIN respool.leases l ON l.group_id = g.id
+        ORDER BY l.share)
+$$;
+
+-- The first message at or after the time of the next message from `_positions`, less the margin;
+-- 0 if that has expired. `_idle_time` stands in where there is no next message.
+CREATE OR REPLACE FUNCTION respool.locate_by_margin(
+    _stream text, _positions jsonb, _margin_ms bigint, _idle_time timestamptz)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN time <= s.expired_time THEN 0 ELSE respool.id_at(s, time) END
+    FROM respool.find_stream(_stream) s, LATERAL (
+        SELECT coalesce(respool.time_of(s, min(respool.next_id(s.id, n::integer - 1, stands))), _idle_time)
+            - respool.millis(_margin_ms) AS time
+        FROM unnest(respool.bigints(_positions)) WITH ORDINALITY AS given (stands, n)) next
+$$;
+
+-- Says which planned failover may promote this standby, or with NULL that none may. Returns the
+-- stream's role: calling one off and promoting are both under the stream lock, so only one happens.
+CREATE OR REPLACE FUNCTION respool.expect_handover(_stream text, _handover bigint)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+BEGIN
+    UPDATE respool.standbys SET handover = _handover WHERE stream_id = _log.id;
+    RETURN _log.role;
+END
+$$;
+
+-- Makes this copy the primary of a new term, unless it is already. Its groups get no shares until
+-- each has been placed. Locks the stream, then its groups.
+CREATE OR REPLACE FUNCTION respool.promote(_stream text, _kind text, _handover bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _fork respool.forks := respool.coming_fork(_log, _kind);
+    _group respool.groups;
+    _gaps jsonb;
+BEGIN
+    IF _fork.term IS NULL THEN
+        RETURN;
+    END IF;
+    IF _kind = 'planned' AND NOT EXISTS (
+        SELECT FROM respool.standbys WHERE stream_id = _log.id AND handover = _handover)
+    THEN
+        PERFORM respool.fail('plan_stale',
+            format('the failover of stream "%s" was called off, or another took its place', _stream),
+            'Run it again.');
+    END IF;
+    PERFORM respool.set_role(_log.id, 'primary', NULL);
+    FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _log.id AND external IS NULL LOOP
+        _gaps := respool.standby_gaps(_log, _group);
+        PERFORM respool.place_share(_group, (part ->> 'share')::integer, _log.floor)
+        FROM jsonb_array_elements(_gaps) part;
+        INSERT INTO respool.moves (group_id, id, kind, actor, impact, term)
+        SELECT _group.id, respool.next_move(_group.id), 'gap', 'retention of the standby',
+               respool.passed_over(_log, _gaps), _fork.term
+        WHERE _gaps IS NOT NULL;
+        UPDATE respool.groups SET awaits_failover = true WHERE id = _group.id;
+    END LOOP;
+    INSERT INTO respool.forks SELECT (_fork).*;
+    UPDATE respool.streams SET
+        term = _fork.term, timeline = respool.timeline(), noticed_fork = NULL,
+        floor = least(floor, _fork.fork_id)
+    WHERE id = _log.id;
+END
+$$;

@@ -1,0 +1,55 @@
+//! What a procedure reports as it goes.
+
+use std::fmt;
+
+use crate::model::ids::MoveId;
+use crate::model::text::Printable;
+
+/// One step of a move or a failover, reported as it happens.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// The steps that follow concern this stream or group.
+    Turning(String),
+    /// The members have been told to finish what is in hand, commit and let go.
+    Stopping,
+    /// These members still hold shares, or these transactions are still open.
+    WaitingFor(Vec<String>),
+    /// These members did not let go in time, and were cut off.
+    Fenced(Vec<String>),
+    /// No member holds a share.
+    Stopped,
+    /// All shares have moved, and the record is written.
+    Applied(MoveId),
+    /// Another connection has read the same positions.
+    ReadBack,
+    /// The members may go on.
+    Resumed,
+    /// The group waits for [`resume`](crate::Group::resume).
+    StaysPaused,
+    /// The stream refuses producers, and those that had begun have ended.
+    Sealed,
+    /// The standby has everything.
+    Drained,
+    /// The standby is now the primary.
+    Promoted,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Turning(subject) => write!(f, "{}:", Printable(subject)),
+            Self::Stopping => write!(f, "stopping the members"),
+            Self::WaitingFor(names) => write!(f, "waiting for {}", Printable(&names.join(", "))),
+            Self::Fenced(names) => write!(f, "cut off {}", Printable(&names.join(", "))),
+            Self::Stopped => write!(f, "stopped: no member holds a share"),
+            Self::Applied(id) => write!(f, "applied to all shares, as move {id}"),
+            Self::ReadBack => write!(f, "read back on another connection"),
+            Self::Resumed => write!(f, "resumed"),
+            Self::StaysPaused => write!(f, "the group stays paused"),
+            Self::Sealed => write!(f, "producers are refused"),
+            Self::Drained => write!(f, "the standby has everything"),
+            Self::Promoted => write!(f, "promoted"),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Stopping groups, and waiting until nobody holds on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Step;
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
+use crate::model::ids::unique_token;
+use crate::model::names::GroupName;
+use crate::runtime::patiently;
+use crate::store::Store;
+
+/// How long a group stays stopped after the last sign of life from the operator.
+const STOP_LASTS: Duration = Duration::from_secs(10);
+const ASK_EVERY: Duration = Duration::from_millis(25);
+/// How long a step waits for a database that is out of reach.
+pub(crate) const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
+
+/// How a procedure treats those who are slow to let go, and whom it tells.
+#[derive(Clone)]
+pub(crate) struct Manner {
+    pub(crate) wait: Duration,
+    pub(crate) fence: bool,
+    pub(crate) on_step: Arc<dyn Fn(Step) + Send + Sync>,
+}
+
+impl Default for Manner {
+    fn default() -> Self {
+        Self { wait: Duration::from_secs(30), fence: false, on_step: Arc::new(drop) }
+    }
+}
+
+impl std::fmt::Debug for Manner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Manner")
+            .field("wait", &self.wait)
+            .field("fence", &self.fence)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Manner {
+    pub(crate) fn report(&self, step: Step) {
+        (self.on_step)(step);
+    }
+
+    /// Asks until no member holds a share. `holders(true)` also cuts them off.
+    pub(crate) async fn await_members<F>(&self, holders: impl Fn(bool) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Vec<String>>>,
+    {
+        match self.outwait(|is_late| holders(is_late && self.fence)).await? {
+            late if late.is_empty() => Ok(()),
+            late if self.fence => {
+                self.report(Step::Fenced(late));
+                Ok(())
+            }
+            late => Err(Error::new(
+                Code::MembersHoldOn,
+                format!(
+                    "{} did not let go within {:?}; nothing has changed",
+                    late.join(", "),
+                    self.wait
+                ),
+                "Give it longer with --wait, or cut it off with --fence.",
+            )),
+        }
+    }
+
+    /// Waits for the open transactions that have produced to a stream that now refuses others.
+    pub(crate) async fn await_producers(&self, store: &Store, stream: &str) -> Result<()> {
+        let late = self.outwait(|_| store.open_producers(stream)).await?;
+        if late.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::ProducersHoldOn,
+            format!(
+                "a transaction that has produced to \"{stream}\" is still open: {}",
+                late.join(", ")
+            ),
+            "Give it longer with --wait, or end it with pg_terminate_backend.",
+        ))
+    }
+
+    /// Those whom `ask` still names once the wait is over.
+    async fn outwait<F>(&self, ask: impl Fn(bool) -> F) -> Result<Vec<String>>
+    where
+        F: Future<Output = Result<Vec<String>>>,
+    {
+        let (began, mut reported) = (Instant::now(), Vec::new());
+        loop {
+            let is_late = began.elapsed() >= self.wait;
+            let names = patiently(PATIENCE, || ask(is_late)).await?;
+            if names.is_empty() || is_late {
+                return Ok(names);
+            }
+            if names != reported {
+                reported.clone_from(&names);
+                self.report(Step::WaitingFor(names));
+            }
+            sleep(ASK_EVERY).await;
+        }
+    }
+}
+
+/// A hold on some groups, under which no member gets a share. It lapses unless it is extended.
+pub(crate) struct Stop<'a> {
+    store: &'a Store,
+    pub(crate) token: i64,
+    groups: Vec<(GroupName, i32)>,
+}
+
+impl<'a> Stop<'a> {
+    pub(crate) fn new(store: &'a Store) -> Self {
+        Self { store, token: unique_token(), groups: Vec::new() }
+    }
+
+    /// Stops the groups, and returns once all their members have let go.
+    pub(crate) async fn begin(
+        &mut self,
+        names: &[GroupName],
+        if_stopped: bool,
+        manner: &Manner,
+    ) -> Result<()> {
+        for name in names {
+            let id = self.store.stop_group(name, self.token, STOP_LASTS, if_stopped).await?;
+            self.groups.push((name.clone(), id));
+        }
+        manner.report(Step::Stopping);
+        manner.await_members(|fence| self.extend(fence)).await?;
+        manner.report(Step::Stopped);
+        Ok(())
+    }
+
+    /// The same for all groups of a stream.
+    pub(crate) async fn begin_for_stream(&mut self, stream: &str, manner: &Manner) -> Result<()> {
+        let groups = self.store.group_names(stream).await?;
+        let names: Vec<_> = groups.iter().map(|group| GroupName::new(stream, group)).collect();
+        self.begin(&names, false, manner).await
+    }
+
+    /// Keeps it from lapsing, and names the members that hold on. With `fence`, cuts them off.
+    pub(crate) async fn extend(&self, fence: bool) -> Result<Vec<String>> {
+        let mut holders = Vec::new();
+        for (name, _) in &self.groups {
+            holders.extend(self.store.hold_stop(name, self.token, STOP_LASTS, fence).await?);
+        }
+        Ok(holders)
+    }
+
+    pub(crate) async fn lift(&self) -> Result<()> {
+        for &(_, id) in &self.groups {
+            patiently(PATIENCE, || self.store.lift_stop(id, self.token)).await?;
+        }
+        Ok(())
+    }
+}

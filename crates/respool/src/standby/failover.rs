@@ -1,0 +1,307 @@
+//! A failover: the drill that previews it, and carrying it out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::report::{FailoverReport, GroupLanding, StreamFailover};
+use super::{handover, landing};
+use crate::model::code::Code;
+use crate::model::copies::{FailoverKind, Fork, Role};
+use crate::model::error::{Error, Result};
+use crate::model::policy::Restart;
+use crate::model::stream_config::StreamKind;
+use crate::moves::{Manner, Step};
+use crate::store::{Site, Store};
+
+/// A failover about to be planned. Await it for the drill; that changes nothing.
+#[derive(Debug, Clone)]
+#[must_use = "nothing is planned until this is awaited"]
+pub struct Failover {
+    store: Store,
+    kind: FailoverKind,
+    /// Set for a planned one.
+    primary: Option<Store>,
+    streams: Vec<String>,
+    except: Vec<String>,
+    accept_gap: bool,
+}
+
+impl Failover {
+    pub(crate) fn new(store: Store, kind: FailoverKind, primary: Option<Store>) -> Self {
+        Self { store, kind, primary, streams: Vec::new(), except: Vec::new(), accept_gap: false }
+    }
+
+    /// Takes only these streams. By default it takes all.
+    pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { streams: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Leaves these streams out.
+    pub fn except(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { except: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Goes ahead where the standby no longer holds what a group has not read.
+    pub fn accept_gap(self) -> Self {
+        Self { accept_gap: true, ..self }
+    }
+
+    async fn chosen(&self) -> Result<Vec<String>> {
+        for name in self.streams.iter().chain(&self.except) {
+            self.store.find_stream(name).await?;
+        }
+        let mut copies = self.store.copies(None).await?.copies;
+        copies.retain(|copy| self.streams.is_empty() || self.streams.contains(&copy.stream));
+        let (fit, unfit): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| match self.kind {
+            FailoverKind::Replica => copy.role == Role::Primary,
+            _ => copy.role == Role::Standby || (copy.role == Role::Primary && copy.term > 0),
+        });
+        if fit.is_empty() || (!self.streams.is_empty() && !unfit.is_empty()) {
+            let names: Vec<_> = unfit.iter().map(|copy| copy.stream.as_str()).collect();
+            let names = if names.is_empty() { "any stream".to_owned() } else { names.join(", ") };
+            return Err(Error::new(
+                Code::NotAStandby,
+                format!("{} cannot take over {names} in this way", self.store.label()),
+                "Run this against the standby. For PostgreSQL's own replica, and only there, add --promoted.",
+            ));
+        }
+        Ok(fit
+            .into_iter()
+            .map(|copy| copy.stream)
+            .filter(|name| !self.except.contains(name))
+            .collect())
+    }
+
+    async fn drill(self) -> Result<FailoverPlan> {
+        let mut report = FailoverReport {
+            applied: false,
+            database: self.store.label(),
+            kind: self.kind,
+            streams: Vec::new(),
+            groups: Vec::new(),
+            unmirrored: Vec::new(),
+        };
+        let (mut unmirrored, mut undecided, mut gaps) = (BTreeSet::new(), Vec::new(), Vec::new());
+        for stream in self.chosen().await? {
+            let site = self.store.failover_site(&stream, self.kind).await?;
+            let awaits_fence = match &self.primary {
+                Some(primary) => handover::check(primary, &self.store, &stream).await?,
+                None => false,
+            };
+            let is_left = site.needs_promotion || !site.groups.is_empty() || awaits_fence;
+            let Some(fork) = site.fork.as_ref().filter(|_| is_left) else { continue };
+            let needs_policy = landing::needs_policy(&site, fork);
+            if needs_policy && site.groups.is_empty() && site.policy.is_none() {
+                undecided.push(stream.clone());
+            }
+            if fork.copied_at.is_none()
+                && fork.kind != FailoverKind::Planned
+                && site.needs_promotion
+            {
+                gaps.push(format!("the mirror never finished its first copy of {stream}"));
+            }
+            let first_group = report.groups.len();
+            for group in &site.groups {
+                let (_, landing) = landing::plan(&self.store, &site, fork, group).await?;
+                if needs_policy && landing.policy.is_none() {
+                    undecided.push(format!("{stream} --group {}", group.group));
+                }
+                if landing.gap > 0
+                    && landing.policy.as_ref().is_none_or(|p| p.restart != Restart::Newest)
+                {
+                    gaps.push(format!(
+                        "group {} of {stream} would miss {} messages",
+                        group.group, landing.gap
+                    ));
+                }
+                report.groups.push(landing);
+            }
+            report.streams.push(describe(&site, fork, &report.groups[first_group..]));
+            unmirrored.extend(site.unmirrored);
+        }
+        report.unmirrored = unmirrored.into_iter().collect();
+
+        let refusal = if !undecided.is_empty() {
+            Some(Error::new(
+                Code::PolicyMissing,
+                format!("nobody has decided where these restart: {}", undecided.join("; ")),
+                "Decide with `respool policy set`, or leave a stream out with --except. \
+                 A group with one-way effects needs a policy of its own.",
+            ))
+        } else if !gaps.is_empty() && !self.accept_gap {
+            let cause = format!("the standby lacks what is needed: {}", gaps.join("; "));
+            Some(Error::new(Code::GapNotAccepted, cause, "Add --accept-gap to go on without it."))
+        } else {
+            None
+        };
+        Ok(FailoverPlan { failover: self, report, refusal })
+    }
+}
+
+impl IntoFuture for Failover {
+    type Output = Result<FailoverPlan>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.drill())
+    }
+}
+
+fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover {
+    let mut notes = Vec::new();
+    if site.kind == StreamKind::Queue && fork.kind != FailoverKind::Planned {
+        let carried: u64 =
+            groups.iter().filter_map(|group| group.plan.impact.uncertain).map(|u| u.max).sum();
+        let since = fork.copied_at.map_or_else(|| "its start".to_owned(), |time| time.to_string());
+        notes.push(format!(
+            "This is a queue: {carried} messages were carried and are not known to be settled, \
+             and work from {since} on may be absent."
+        ));
+    }
+    if !site.external.is_empty() {
+        let names = site.external.join(", ");
+        notes.push(format!(
+            "These groups keep their positions in tables that do not travel: {names}."
+        ));
+    }
+    StreamFailover {
+        stream: site.stream.clone(),
+        policy: site.policy.clone(),
+        fork: fork.clone(),
+        notes,
+    }
+}
+
+/// The drill: a failover that has changed nothing.
+#[derive(Debug)]
+#[must_use = "a plan changes nothing until it is applied"]
+pub struct FailoverPlan {
+    failover: Failover,
+    report: FailoverReport,
+    refusal: Option<Error>,
+}
+
+impl FailoverPlan {
+    /// What it would do. If that names no stream, nothing is left to do.
+    pub fn report(&self) -> &FailoverReport {
+        &self.report
+    }
+
+    /// Why applying it would be refused: a missing policy, or a gap.
+    pub fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
+    }
+
+    /// Promotes the streams of the report, and places their groups.
+    pub fn apply(self) -> ApplyFailover {
+        ApplyFailover { plan: self, manner: Manner::default() }
+    }
+}
+
+/// A failover about to be carried out, a stream at a time. Await it for the final report.
+///
+/// If it fails or is dropped, running it again finishes it.
+#[derive(Debug)]
+#[must_use = "nothing is promoted until this is awaited"]
+pub struct ApplyFailover {
+    plan: FailoverPlan,
+    manner: Manner,
+}
+
+impl ApplyFailover {
+    /// How long members and producing transactions have to finish. Default: 30 seconds.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.manner.wait = wait;
+        self
+    }
+
+    /// Cuts off members that do not let go in time. What they had in hand then repeats.
+    pub fn fence(mut self) -> Self {
+        self.manner.fence = true;
+        self
+    }
+
+    /// Reports each step as it happens.
+    pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
+        self.manner.on_step = Arc::new(report);
+        self
+    }
+
+    async fn run(self) -> Result<FailoverReport> {
+        let (FailoverPlan { failover, report: previewed, .. }, manner) = (self.plan, self.manner);
+        if previewed.streams.is_empty() {
+            return Ok(previewed);
+        }
+        // A policy or the standby's retention may have changed since the preview.
+        let names = previewed.streams.into_iter().map(|stream| stream.stream);
+        let FailoverPlan { failover, mut report, refusal } = failover.streams(names).await?;
+        refusal.map_or(Ok(()), Err)?;
+
+        let Failover { store, kind, primary, .. } = &failover;
+        report.groups.clear();
+        for entry in &mut report.streams {
+            manner.report(Step::Turning(format!("stream \"{}\"", entry.stream)));
+            match primary {
+                Some(primary) => handover::run(primary, store, &entry.stream, &manner).await?,
+                None => store.promote(&entry.stream, *kind, None).await?,
+            }
+            manner.report(Step::Promoted);
+
+            let site = store.failover_site(&entry.stream, *kind).await?;
+            let Some(fork) = &site.fork else { continue };
+            let first_group = report.groups.len();
+            for group in &site.groups {
+                report.groups.push(place(store, &site, fork, group, &manner).await?);
+            }
+            *entry = describe(&site, fork, &report.groups[first_group..]);
+            report.applied = true;
+        }
+        Ok(report)
+    }
+}
+
+async fn place(
+    store: &Store,
+    site: &Site,
+    fork: &Fork,
+    group: &crate::store::GroupSite,
+    manner: &Manner,
+) -> Result<GroupLanding> {
+    manner.report(Step::Turning(format!("group \"{}\"", group.group)));
+    // A failover that died while it placed this group has left a stop, which soon lapses.
+    let began = tokio::time::Instant::now();
+    loop {
+        let (plan, mut landing) = landing::plan(store, site, fork, group).await?;
+        if landing.policy.is_none() && landing::needs_policy(site, fork) {
+            let cause =
+                format!("group {} of {} came with no policy, and waits", group.group, site.stream);
+            return Err(Error::new(
+                Code::PolicyMissing,
+                cause,
+                "Set one, and run the failover again.",
+            ));
+        }
+        match plan.apply().in_manner(manner.clone()).await {
+            Err(error) if error.code() == Code::MoveInProgress && began.elapsed() < manner.wait => {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            applied => {
+                landing.plan.impact = applied?.record().impact.clone();
+                landing.plan.impact.skip += landing.gap;
+                return Ok(GroupLanding { applied: true, ..landing });
+            }
+        }
+    }
+}
+
+impl IntoFuture for ApplyFailover {
+    type Output = Result<FailoverReport>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}

@@ -1,0 +1,109 @@
+//! A planned failover of one stream: seal the primary, drain the mirror, promote the standby.
+//!
+//! The promotion is the point of no return. Before it the seal can be taken back; after it, all
+//! that is left is to make the seal final.
+
+use super::link::{Link, check_pair};
+use crate::model::copies::{FailoverKind, Role, StreamCopy};
+use crate::model::error::Result;
+use crate::model::ids::unique_token;
+use crate::moves::{Manner, Step, Stop};
+use crate::store::Store;
+
+/// Fails unless `primary` can hand the stream over. Says whether it has, and is only sealed so far.
+pub(super) async fn check(primary: &Store, standby: &Store, stream: &str) -> Result<bool> {
+    let (source, target) = (primary.copy_of(stream).await?, standby.copy_of(stream).await?);
+    if target.role == Role::Primary && target.uid == source.uid && target.term >= source.term {
+        return Ok(source.role == Role::Sealed && target.term > source.term);
+    }
+    check_pair(&source, &target, standby)?;
+    primary.require_leader(stream).await.map(|()| false)
+}
+
+pub(super) async fn run(
+    primary: &Store,
+    standby: &Store,
+    stream: &str,
+    manner: &Manner,
+) -> Result<()> {
+    let handover = Some(unique_token());
+    if standby.expect_handover(stream, handover).await? == Role::Standby {
+        let source = primary.copy_of(stream).await?;
+        if let Err(error) = seal_and_drain(primary, standby, &source, manner).await {
+            // If this fails too, the stream stays sealed until the operator finishes or aborts.
+            call_off_one(primary, standby, stream).await.ok();
+            return Err(error);
+        }
+        standby.promote(stream, FailoverKind::Planned, handover).await?;
+    }
+    let promoted = standby.copy_of(stream).await?;
+    primary.step_aside((stream, &promoted.uid), promoted.term, Role::Former, standby).await
+}
+
+async fn seal_and_drain(
+    primary: &Store,
+    standby: &Store,
+    source: &StreamCopy,
+    manner: &Manner,
+) -> Result<()> {
+    let stream = source.stream.as_str();
+    let Some(mut link) = Link::open(primary, standby, stream).await? else {
+        return primary.require_leader(stream).await;
+    };
+    // Most of the copying, while producers still run.
+    link.catch_up().await?;
+
+    if source.role == Role::Primary {
+        // Members first: one whose handler produces to this stream could not finish after the seal.
+        let mut stop = Stop::new(primary);
+        let mut sealed = stop.begin_for_stream(stream, manner).await;
+        if sealed.is_ok() {
+            sealed = primary
+                .step_aside((stream, &source.uid), link.source.term + 1, Role::Sealed, standby)
+                .await;
+        }
+        sealed.and(stop.lift().await)?;
+    }
+    manner.await_members(|fence| primary.stream_holders(stream, fence)).await?;
+    manner.await_producers(primary, stream).await?;
+    manner.report(Step::Sealed);
+
+    link.catch_up().await?;
+    manner.report(Step::Drained);
+    Ok(())
+}
+
+/// Whether the primary takes producers again. It does not if the standby has been promoted.
+async fn call_off_one(primary: &Store, standby: &Store, stream: &str) -> Result<bool> {
+    let source = primary.copy_of(stream).await?;
+    let target = standby.copy_of(stream).await?;
+    if target.uid != source.uid || standby.expect_handover(stream, None).await? != Role::Standby {
+        return Ok(false);
+    }
+    primary.step_aside((stream, &source.uid), source.term + 1, Role::Primary, standby).await?;
+    Ok(true)
+}
+
+/// Takes back the seal of the given streams, or of all, and names those that it has opened.
+pub(crate) async fn call_off(
+    primary: &Store,
+    standby: &Store,
+    streams: &[&str],
+) -> Result<Vec<String>> {
+    for stream in streams {
+        primary.find_stream(stream).await?;
+    }
+    let mut opened = Vec::new();
+    for copy in primary.copies(None).await?.copies {
+        let is_chosen = streams.is_empty() || streams.contains(&copy.stream.as_str());
+        if !is_chosen || copy.role != Role::Sealed {
+            continue;
+        }
+        if !call_off_one(primary, standby, &copy.stream).await? {
+            // For the error that says where it went.
+            check_pair(&copy, &standby.copy_of(&copy.stream).await?, standby)?;
+        }
+        opened.push(copy.stream);
+    }
+    Ok(opened)
+}

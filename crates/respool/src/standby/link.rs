@@ -1,0 +1,186 @@
+//! Copying one stream from its primary to a standby.
+//!
+//! The standby's head is the only record of how far the copy is, so a crash repeats nothing. Places
+//! are stored only once the messages that they refer to are there.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::model::code::Code;
+use crate::model::copies::{Fork, Role, StreamCopy};
+use crate::model::error::{Error, Result};
+use crate::model::ids::{Mark, MessageId};
+use crate::moves::Manner;
+use crate::store::{SetAside, Shipment, Store};
+
+const SHIPMENT_BYTES: i32 = 4 << 20;
+/// How long the members of an outdated primary have to commit before they are cut off.
+const LAST_COMMITS: Duration = Duration::from_secs(5);
+
+pub(super) struct Link<'a> {
+    primary: &'a Store,
+    standby: &'a Store,
+    standby_id: String,
+    pub(super) source: StreamCopy,
+    /// The standby's head, the oldest id that it needs, and the mark of its last append.
+    pub(super) head: MessageId,
+    floor: MessageId,
+    mark: Mark,
+    /// Messages that this link has copied.
+    pub(super) copied: u64,
+}
+
+impl<'a> Link<'a> {
+    /// `None` if the stream is no primary where it would be copied from, so mirrors never loop.
+    pub(super) async fn open(
+        primary: &'a Store,
+        standby: &'a Store,
+        stream: &str,
+    ) -> Result<Option<Self>> {
+        let source = primary.copy_of(stream).await?;
+        if !source.role.leads() {
+            return Ok(None);
+        }
+        standby.install_if_missing().await?;
+        let mut there = standby.copies(Some(stream)).await?;
+        if let Some(target) = there.copies.pop() {
+            check_pair(&source, &target, standby)?;
+            if let Some(fork) = source.fork_after(target.term) {
+                leave_behind(standby, (stream, &source.uid), fork, primary).await?;
+            }
+        }
+        primary.link(stream, standby, &there.database_id).await?;
+
+        let mut link = Self {
+            primary,
+            standby,
+            standby_id: there.database_id,
+            head: source.head,
+            floor: source.floor,
+            mark: source.mark,
+            source,
+            copied: 0,
+        };
+        link.find_head().await?;
+        Ok(Some(link))
+    }
+
+    async fn find_head(&mut self) -> Result<()> {
+        let target = self.standby.copy_of(&self.source.stream).await?;
+        (self.head, self.floor) = (target.head, target.floor);
+        self.mark = Mark { stream_id: self.source.mark.stream_id, ..target.mark };
+        Ok(())
+    }
+
+    async fn export(&self, from: MessageId, mark: Mark) -> Result<Option<Shipment>> {
+        let span = (from, from.max(self.floor));
+        self.primary.export_chunks(&self.source.stream, mark, span, SHIPMENT_BYTES).await
+    }
+
+    /// Copies messages until the standby has reached `goal`, or has all that there are.
+    pub(super) async fn copy_messages(&mut self, goal: MessageId) -> Result<()> {
+        let mut next = self.export(self.head, self.mark).await?;
+        while let Some(shipment) = next.take() {
+            let read_ahead = async {
+                if shipment.end >= goal {
+                    Ok(None)
+                } else {
+                    self.export(shipment.end, shipment.mark).await
+                }
+            };
+            let (head, ahead) =
+                tokio::join!(self.standby.import_chunks(&self.source, &shipment), read_ahead);
+            if head? == shipment.end {
+                self.copied += shipment.end.get().saturating_sub(self.head.max(self.floor).get());
+                (self.head, self.mark, next) = (shipment.end, shipment.mark, ahead?);
+            } else {
+                // Another mirror was faster.
+                self.find_head().await?;
+                next =
+                    if self.head < goal { self.export(self.head, self.mark).await? } else { None };
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the standby a whole copy of the primary as that stands now.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        let stream = self.source.stream.clone();
+        loop {
+            let known = self.standby.known_places(&stream).await?;
+            let exported = Instant::now();
+            let places = self.primary.export_places(&stream, &known).await?;
+            self.copy_messages(places.head).await?;
+            if self.head < places.head {
+                return Err(Error::new(
+                    Code::StreamChanged,
+                    format!("stream \"{stream}\" changed while it was being copied"),
+                    "Start the mirror again.",
+                ));
+            }
+            let is_whole =
+                self.standby.import_places(&stream, &known, places, exported.elapsed()).await?;
+            self.primary.note_copied(&stream, &self.standby_id, self.head).await?;
+            if is_whole {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Fails unless `target` can be made to follow `source`.
+pub(super) fn check_pair(source: &StreamCopy, target: &StreamCopy, standby: &Store) -> Result<()> {
+    let (stream, there) = (&source.stream, standby.label());
+    let (code, cause, next_step) = if target.uid != source.uid {
+        (
+            Code::CopiesConflict,
+            format!(
+                "\"{stream}\" in {there} is another stream: made there, or deleted and made again here"
+            ),
+            "If nothing needs it, delete it there, and mirror afresh.",
+        )
+    } else if target.term > source.term {
+        (
+            Code::StreamMoved,
+            format!(
+                "stream \"{stream}\" has been promoted in {there}, so this primary is outdated"
+            ),
+            "Run `respool reconcile` there, and mirror the other way.",
+        )
+    } else if target.term == source.term && target.role != Role::Standby {
+        (
+            Code::CopiesConflict,
+            format!("stream \"{stream}\" is no standby in {there}"),
+            "Check that the two URLs name different databases, and that neither is a restored copy.",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(code, cause, next_step))
+}
+
+/// Fences the copy that `fork` has left behind in `old`, and keeps what only that copy has.
+pub(super) async fn leave_behind(
+    old: &Store,
+    (stream, uid): (&str, &str),
+    fork: &Fork,
+    successor: &Store,
+) -> Result<SetAside> {
+    let copy = old.copy_of(stream).await?;
+    if copy.uid != uid {
+        let cause = format!("\"{stream}\" in {} is another stream", old.label());
+        return Err(Error::new(
+            Code::CopiesConflict,
+            cause,
+            "Name the database that was its primary.",
+        ));
+    }
+    if copy.term < fork.term {
+        old.step_aside((stream, uid), fork.term, Role::Former, successor).await?;
+        let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
+        manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
+        Manner::default().await_producers(old, stream).await?;
+    }
+    old.set_aside(stream, fork).await
+}

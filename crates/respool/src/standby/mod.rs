@@ -1,0 +1,24 @@
+//! A second database: mirroring to it, failing over to it, and reconciling afterwards.
+//!
+//! Copies keep their ids, so two copies of a stream agree on everything below their fork. Every
+//! promotion begins a new term, and a copy from an earlier term never takes messages again once it
+//! has been met. Each step can be run again, so an interrupted failover is finished by repeating it.
+
+mod failover;
+mod handover;
+mod landing;
+mod link;
+mod mirror;
+mod reconcile;
+mod recover;
+mod report;
+
+pub use failover::{ApplyFailover, Failover, FailoverPlan};
+pub(crate) use handover::call_off;
+pub use mirror::{Mirror, Mirrored};
+pub use reconcile::{List, Listed, Reconcile, Reconciliation};
+pub use recover::Recovered;
+pub use report::{
+    FailoverReport, GroupLanding, GroupReconciled, ReconcileReport, StreamFailover,
+    StreamReconciled,
+};

@@ -1,0 +1,321 @@
+//! Comparing what groups did on the two sides of a fork.
+//!
+//! Below the fork both sides have the same ids, so every figure is the size of a difference
+//! between sets of them. Without the old primary, the last copy stands in for it.
+
+use futures_util::future::BoxFuture;
+
+use super::link::leave_behind;
+use super::report::{GroupReconciled, ReconcileReport, StreamReconciled};
+use crate::model::code::Code;
+use crate::model::copies::Uncertain;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{MessageId, Share};
+use crate::model::impact::Impact;
+use crate::model::message::{Envelope, Message};
+use crate::model::payload::Raw;
+use crate::model::ranges::IdSet;
+use crate::runtime::Feed;
+use crate::store::{Aftermath, GroupAftermath, OldShare, SetAside, Store};
+
+/// A reconcile about to begin. Awaiting it fences the old primary, and changes nothing else.
+#[derive(Debug)]
+#[must_use = "nothing is compared until this is awaited"]
+pub struct Reconcile {
+    store: Store,
+    old: Option<Store>,
+    streams: Vec<String>,
+}
+
+impl Reconcile {
+    pub(crate) fn new(store: Store, old: Option<Store>) -> Self {
+        Self { store, old, streams: Vec::new() }
+    }
+
+    /// Takes only these streams. By default it takes all that have failed over.
+    pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { streams: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    async fn run(self) -> Result<Reconciliation> {
+        let Self { store, old, streams } = self;
+        let no_failover = |what: &str| {
+            let cause = format!("{} has not taken over {what}", store.label());
+            Error::new(
+                Code::NoFailover,
+                cause,
+                "Run this against the database that a failover promoted.",
+            )
+        };
+        let (is_named, mut cases) = (!streams.is_empty(), Vec::new());
+        for stream in if is_named { streams } else { store.stream_names().await? } {
+            match store.aftermath(&stream).await? {
+                Some(here) => cases.push(Case { here, there: None }),
+                None if is_named => return Err(no_failover(&stream)),
+                None => {}
+            }
+        }
+        if cases.is_empty() {
+            return Err(no_failover("any stream"));
+        }
+
+        let (streams, groups) = Default::default();
+        let mut report =
+            ReconcileReport { database: store.label(), stranded: None, streams, groups };
+        for case in &mut cases {
+            if let Some(old) = &old {
+                let Aftermath { stream, uid, fork, .. } = &case.here;
+                case.there = Some(leave_behind(old, (stream, uid), fork, &store).await?);
+            }
+            report.streams.push(case.describe());
+            for group in &case.here.groups {
+                report.groups.push(case.count(group, &store, old.as_ref()).await?);
+            }
+        }
+        report.stranded = report.streams.iter().map(|stream| stream.stranded).sum();
+        Ok(Reconciliation { store, old, cases, report })
+    }
+}
+
+impl IntoFuture for Reconcile {
+    type Output = Result<Reconciliation>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+/// The messages behind one figure of a reconcile.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum List {
+    /// Only the old primary had them.
+    Stranded,
+    /// A group handled them on both sides.
+    Repeated,
+    /// A group handled them on neither.
+    Missed,
+    /// A group's effects were held back, though it is not known to have handled them.
+    Suppressed,
+}
+
+/// One message of a [`List`]. A stranded one has the id that the old primary gave it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Listed<'a> {
+    /// Its stream's name.
+    pub stream: &'a str,
+    /// The group's name, unless the list is that of stranded messages.
+    pub group: Option<&'a str>,
+    /// The message.
+    pub message: Message<Raw>,
+}
+
+/// The two sides of a failover, compared.
+#[derive(Debug)]
+pub struct Reconciliation {
+    pub(super) store: Store,
+    pub(super) old: Option<Store>,
+    pub(super) cases: Vec<Case>,
+    report: ReconcileReport,
+}
+
+impl Reconciliation {
+    /// The figures.
+    pub fn report(&self) -> &ReconcileReport {
+        &self.report
+    }
+
+    /// Gives `each` the messages of a list, as far as they are retained, group by group.
+    pub async fn export<E: From<Error>>(
+        &self,
+        list: List,
+        mut each: impl FnMut(Listed<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for case in &self.cases {
+            let stream = case.here.stream.as_str();
+            let groups = case.here.groups.iter().map(Some).filter(|_| list != List::Stranded);
+            for group in groups.chain((list == List::Stranded).then_some(None)) {
+                let mut give = |envelope: Envelope| {
+                    each(Listed {
+                        stream,
+                        group: group.map(|group| group.group.as_str()),
+                        message: envelope.open()?,
+                    })
+                };
+                if let Some(group) = group {
+                    let mut scan = Scan::new(&self.store, stream, case.ids(group, list)).await?;
+                    while let Some((_, page)) = scan.next().await? {
+                        page.into_iter().try_for_each(&mut give)?;
+                    }
+                }
+                let Some(old) = &self.old else { continue };
+                let mut from = case.here.fork.fork_id;
+                loop {
+                    let page = old.stranded(stream, &case.here.fork, from).await?;
+                    let Some(last) = page.last() else { break };
+                    from = last.id.next();
+                    let is_listed = |message: &Envelope| case.lists_stranded(message, group, list);
+                    page.into_iter().filter(is_listed).try_for_each(&mut give)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One stream's two sides.
+#[derive(Debug)]
+pub(super) struct Case {
+    pub(super) here: Aftermath,
+    there: Option<SetAside>,
+}
+
+impl Case {
+    fn old_shares(&self, group: &GroupAftermath) -> Option<&[OldShare]> {
+        self.there.as_ref()?.groups.get(&group.uid).map(Vec::as_slice)
+    }
+
+    /// What a group is known to have handled on the old primary, a set a share.
+    fn handled_there(&self, group: &GroupAftermath) -> Vec<IdSet> {
+        let old = self.old_shares(group).unwrap_or_default();
+        let shares = group.shares.iter().enumerate();
+        shares
+            .map(|(n, share)| old.get(n).map_or(&share.handled_before, |old| &old.handled).clone())
+            .collect()
+    }
+
+    pub(super) fn has_handled_stranded(&self, group: &GroupAftermath, message: &Envelope) -> bool {
+        let share = self.old_shares(group).and_then(|shares| shares.get(message.share.index()));
+        share.is_some_and(|share| share.handled.contains(message.id))
+    }
+
+    fn lists_stranded(
+        &self,
+        message: &Envelope,
+        group: Option<&GroupAftermath>,
+        list: List,
+    ) -> bool {
+        let is_recovered = message.id < self.here.fork.recovered_to;
+        group.is_none_or(|group| match (list, self.has_handled_stranded(group, message)) {
+            (List::Repeated, true) => is_recovered,
+            (List::Missed, false) => !is_recovered,
+            _ => false,
+        })
+    }
+
+    /// The ids below the fork that are on a group's list, a set a share.
+    pub(super) fn ids(&self, group: &GroupAftermath, list: List) -> Vec<IdSet> {
+        let common = IdSet::span(MessageId::new(0), self.here.fork.fork_id);
+        let skipped = passed_over(&group.placed, group.shares.len());
+        let shares = group.shares.iter().zip(self.handled_there(group)).zip(skipped);
+        let ids = shares.map(|((share, handled), skipped)| match list {
+            List::Repeated => share.delivered.within(&handled),
+            List::Missed => skipped.without(&handled).without(&share.delivered),
+            List::Suppressed => share.held_back.without(&handled),
+            List::Stranded => IdSet::default(),
+        });
+        ids.map(|ids| ids.within(&common)).collect()
+    }
+
+    fn unrecovered(&self) -> Option<u64> {
+        let recovered = self.here.fork.recovered_to.get() - self.here.fork.fork_id.get();
+        self.there.as_ref().map(|there| there.stranded.saturating_sub(recovered))
+    }
+
+    fn describe(&self) -> StreamReconciled {
+        StreamReconciled {
+            stream: self.here.stream.clone(),
+            fork: self.here.fork.clone(),
+            stranded: self.there.as_ref().map(|there| there.stranded),
+            unrecovered: self.unrecovered(),
+        }
+    }
+
+    async fn count(
+        &self,
+        group: &GroupAftermath,
+        store: &Store,
+        old: Option<&Store>,
+    ) -> Result<GroupReconciled> {
+        let stream = &self.here.stream;
+        let mut counted = GroupReconciled {
+            stream: stream.clone(),
+            group: group.group.clone(),
+            repeated: count(store, stream, self.ids(group, List::Repeated)).await?,
+            missed: count(store, stream, self.ids(group, List::Missed)).await?,
+            suppressed: count(store, stream, self.ids(group, List::Suppressed)).await?,
+            uncertain: group.placed.uncertain.unwrap_or_default(),
+        };
+        let (Some(old), Some(there), Some(shares)) = (old, &self.there, self.old_shares(group))
+        else {
+            counted.missed +=
+                group.gap.as_ref().map_or(0, |gap| gap.skip) + self.unrecovered().unwrap_or(0);
+            return Ok(counted);
+        };
+
+        counted.uncertain =
+            Uncertain { min: 0, max: shares.iter().map(|share| share.in_flight).sum() };
+        let handled_stranded: u64 = shares.iter().map(|share| share.handled_stranded).sum();
+        if self.unrecovered() == Some(0) {
+            counted.repeated += handled_stranded;
+        } else {
+            counted.missed += there.stranded.saturating_sub(handled_stranded);
+        }
+        if let Some(gap) = &group.gap {
+            // Only the old primary still holds these.
+            let lost = passed_over(gap, shares.len()).into_iter().zip(shares);
+            counted.missed +=
+                count(old, stream, lost.map(|(ids, old)| ids.without(&old.handled)).collect())
+                    .await?;
+        }
+        Ok(counted)
+    }
+}
+
+fn passed_over(impact: &Impact, shares: usize) -> Vec<IdSet> {
+    let mut ids = vec![IdSet::default(); shares];
+    for moved in impact.shares.iter().filter(|moved| moved.share.index() < shares) {
+        ids[moved.share.index()] = IdSet::span(moved.from, moved.to);
+    }
+    ids
+}
+
+async fn count(store: &Store, stream: &str, ids: Vec<IdSet>) -> Result<u64> {
+    let spans: Vec<_> = (0..).map(Share::new).zip(ids).filter(|(_, ids)| !ids.is_empty()).collect();
+    Ok(store.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
+}
+
+/// Reads the retained messages of some sets of ids, one set a share.
+pub(super) struct Scan {
+    feed: Option<Feed>,
+    left: Vec<IdSet>,
+}
+
+impl Scan {
+    pub(super) async fn new(store: &Store, stream: &str, ids: Vec<IdSet>) -> Result<Self> {
+        let bounds = store.bounds(stream).await?;
+        let cursors: Vec<_> =
+            ids.iter().map(|ids| ids.first().map(|id| id.max(bounds.floor))).collect();
+        let has_any = cursors.iter().any(Option::is_some);
+        let feed =
+            has_any.then(|| Feed::start(store.clone(), stream.into(), bounds.mark, cursors, None));
+        Ok(Self { feed, left: ids })
+    }
+
+    /// The next part of the sets, and the messages in it.
+    pub(super) async fn next(&mut self) -> Result<Option<(Vec<IdSet>, Vec<Envelope>)>> {
+        let Some(feed) = self.feed.as_mut().filter(|_| self.left.iter().any(|ids| !ids.is_empty()))
+        else {
+            return Ok(None);
+        };
+        let Some(mut page) = feed.next().await.transpose()? else { return Ok(None) };
+        page.messages.retain(|message| self.left[message.share.index()].contains(message.id));
+        let read = IdSet::span(MessageId::new(0), page.horizon);
+        let part = self.left.iter().map(|ids| ids.within(&read)).collect();
+        self.left.iter_mut().for_each(|ids| *ids = ids.without(&read));
+        Ok(Some((part, page.messages)))
+    }
+}

@@ -1,0 +1,104 @@
+//! What a failover and a reconcile report.
+
+use serde::Serialize;
+
+use crate::model::copies::{FailoverKind, Fork, Uncertain};
+use crate::model::policy::Policy;
+use crate::model::preview::Preview;
+
+/// A failover as it would be, or as it was.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct FailoverReport {
+    /// Whether it has changed anything.
+    pub applied: bool,
+    /// The host and the database that become the primary.
+    pub database: String,
+    /// How it comes about.
+    pub kind: FailoverKind,
+    /// The streams for which something is left to do.
+    pub streams: Vec<StreamFailover>,
+    /// Their groups.
+    pub groups: Vec<GroupLanding>,
+    /// The primary's streams that have no standby here, and so do not come along.
+    pub unmirrored: Vec<String>,
+}
+
+/// One stream's part in a failover.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StreamFailover {
+    /// Its name.
+    pub stream: String,
+    /// Its own policy.
+    pub policy: Option<Policy>,
+    /// Where it leaves the old primary, and how stale the copy is.
+    pub fork: Fork,
+    /// What else the operator should know.
+    pub notes: Vec<String>,
+}
+
+/// Where a failover puts one group.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct GroupLanding {
+    /// Whether the group has been placed.
+    pub applied: bool,
+    /// The policy that decides. A queue and a planned failover need none.
+    pub policy: Option<Policy>,
+    /// Unread messages that the standby's retention has removed. They count as skipped.
+    pub gap: u64,
+    /// It commits in its handlers' transactions, and their tables do not travel with a mirror.
+    pub transactional: bool,
+    /// The move. `repeat` is what surely repeats, and `uncertain` what the old primary may have
+    /// handled since the last copy.
+    #[serde(flatten)]
+    pub plan: Preview,
+}
+
+/// What the two sides of a failover turn out to have done.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ReconcileReport {
+    /// The host and the database of the new primary.
+    pub database: String,
+    /// Messages that the old primary acknowledged and no mirror copied. Unknown without it.
+    pub stranded: Option<u64>,
+    /// Each stream that has failed over.
+    pub streams: Vec<StreamReconciled>,
+    /// Each group that was placed.
+    pub groups: Vec<GroupReconciled>,
+}
+
+/// One stream after a failover.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StreamReconciled {
+    /// Its name.
+    pub stream: String,
+    /// Where it left the old primary.
+    pub fork: Fork,
+    /// Its messages that only the old primary had. Unknown without it.
+    pub stranded: Option<u64>,
+    /// Those of them that have not been recovered.
+    pub unrecovered: Option<u64>,
+}
+
+/// One group after a failover. Messages that it has yet to reach count as delivered.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct GroupReconciled {
+    /// The stream's name.
+    pub stream: String,
+    /// The group's name.
+    pub group: String,
+    /// Messages known to be handled on both sides.
+    pub repeated: u64,
+    /// Messages known to be handled on neither, stranded ones included.
+    pub missed: u64,
+    /// Messages that may have run on the old primary with no commit to show it. Each is one more
+    /// repeated, or one fewer missed or suppressed.
+    pub uncertain: Uncertain,
+    /// Messages whose effects were held back, though they are not known to have been handled.
+    pub suppressed: u64,
+}

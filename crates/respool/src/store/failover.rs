@@ -1,0 +1,159 @@
+//! Roles, policies and promotion.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Store;
+use crate::model::code::Code;
+use crate::model::copies::{FailoverKind, Fork, Role, StreamCopy};
+use crate::model::error::Result;
+use crate::model::ids::MessageId;
+use crate::model::millis;
+use crate::model::names::GroupName;
+use crate::model::policy::{Policy, PolicyEntry};
+use crate::model::stream_config::StreamKind;
+
+#[derive(Default, Deserialize)]
+pub(crate) struct Copies {
+    pub(crate) database_id: String,
+    pub(crate) copies: Vec<StreamCopy>,
+}
+
+/// One stream, as a failover finds it.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Site {
+    pub(crate) stream: String,
+    pub(crate) kind: StreamKind,
+    pub(crate) needs_promotion: bool,
+    pub(crate) policy: Option<Policy>,
+    /// The one that promoting would record, or else that of the current term.
+    pub(crate) fork: Option<Fork>,
+    /// The primary's streams, and this stream's external groups, that have no copy here.
+    pub(crate) unmirrored: Vec<String>,
+    pub(crate) external: Vec<String>,
+    /// Those that have yet to be placed.
+    pub(crate) groups: Vec<GroupSite>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct GroupSite {
+    pub(crate) group: String,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) had_members: bool,
+    pub(crate) transactional: bool,
+    /// Its unread messages that the standby's own retention has removed.
+    pub(crate) gap: u64,
+}
+
+impl Store {
+    /// All streams, or one. A database with no schema has none.
+    pub(crate) async fn copies(&self, stream: Option<&str>) -> Result<Copies> {
+        match self.call("copies", json!({ "streams": stream.map(|name| [name]) })).await {
+            Err(error) if error.code() == Code::NotInstalled => Ok(Copies::default()),
+            copies => copies,
+        }
+    }
+
+    pub(crate) async fn copy_of(&self, stream: &str) -> Result<StreamCopy> {
+        loop {
+            match self.copies(Some(stream)).await?.copies.pop() {
+                Some(copy) => return Ok(copy),
+                // For its error, unless the stream has just been made.
+                None => self.find_stream(stream).await?,
+            };
+        }
+    }
+
+    /// Gives this database's copy of the stream `uid` a new role, if it leads a term before `term`.
+    pub(crate) async fn step_aside(
+        &self,
+        (stream, uid): (&str, &str),
+        term: u32,
+        role: Role,
+        successor: &Self,
+    ) -> Result<()> {
+        let moved_to = (role != Role::Primary).then(|| successor.label());
+        let arguments = json!({ "stream": stream, "uid": uid, "term": term, "role": role, "moved_to": moved_to });
+        self.perform("step_aside", arguments).await
+    }
+
+    /// Fails for a standby or a former primary.
+    pub(crate) async fn require_leader(&self, stream: &str) -> Result<()> {
+        self.perform("require_leader", json!({ "stream": stream })).await
+    }
+
+    /// The members that hold a share in any of the stream's groups. With `fence`, cuts them off.
+    pub(crate) async fn stream_holders(&self, stream: &str, fence: bool) -> Result<Vec<String>> {
+        self.call("stream_holders", json!({ "stream": stream, "fence": fence })).await
+    }
+
+    /// The open transactions that have produced to the stream.
+    pub(crate) async fn open_producers(&self, stream: &str) -> Result<Vec<String>> {
+        self.call("open_producers", json!({ "stream": stream })).await
+    }
+
+    pub(crate) async fn set_policies(&self, entries: &[PolicyEntry]) -> Result<()> {
+        for PolicyEntry { stream, group, .. } in entries {
+            // For the nearest match, which the one call below could not give.
+            match group {
+                Some(group) => {
+                    self.perform("find_group", json!({ "stream": stream, "group": group })).await?
+                }
+                None => drop(self.find_stream(stream).await?),
+            }
+        }
+        self.perform("set_policies", json!({ "entries": entries })).await
+    }
+
+    pub(crate) async fn policies(&self) -> Result<Vec<PolicyEntry>> {
+        self.call("policies", json!({})).await
+    }
+
+    pub(crate) async fn failover_site(&self, stream: &str, kind: FailoverKind) -> Result<Site> {
+        self.call("failover_facts", json!({ "stream": stream, "kind": kind })).await
+    }
+
+    pub(crate) async fn positions_at(
+        &self,
+        name: &GroupName,
+        time: Timestamp,
+    ) -> Result<Vec<MessageId>> {
+        self.call_on(name, "positions_at", json!({ "time": time })).await
+    }
+
+    /// The first message from `margin` before the next one at `positions`; id 0 if it has expired.
+    pub(crate) async fn locate_by_margin(
+        &self,
+        stream: &str,
+        positions: &[MessageId],
+        margin: Duration,
+        idle_time: Timestamp,
+    ) -> Result<MessageId> {
+        let arguments = json!({
+            "stream": stream, "positions": positions, "margin_ms": millis::of(margin), "idle_time": idle_time,
+        });
+        self.call("locate_by_margin", arguments).await
+    }
+
+    /// Lets only the planned failover `handover` promote a standby, and returns its role.
+    pub(crate) async fn expect_handover(
+        &self,
+        stream: &str,
+        handover: Option<i64>,
+    ) -> Result<Role> {
+        self.call("expect_handover", json!({ "stream": stream, "handover": handover })).await
+    }
+
+    pub(crate) async fn promote(
+        &self,
+        stream: &str,
+        kind: FailoverKind,
+        handover: Option<i64>,
+    ) -> Result<()> {
+        self.perform("promote", json!({ "stream": stream, "kind": kind, "handover": handover }))
+            .await
+    }
+}

@@ -1,0 +1,163 @@
+//! The two ends of a mirror.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
+
+use super::{Parameters, Store, chunks, column};
+use crate::model::copies::StreamCopy;
+use crate::model::error::Result;
+use crate::model::ids::{Mark, MessageId};
+use crate::model::millis;
+
+/// Whole appends on their way to a standby.
+pub(crate) struct Shipment {
+    rows: Vec<Row>,
+    idempotency_keys: (Vec<String>, Vec<Timestamp>),
+    /// The id that follows them, and the mark that vouches for them on the primary.
+    pub(crate) end: MessageId,
+    pub(crate) mark: Mark,
+}
+
+/// What a standby has of a stream's groups.
+#[derive(Deserialize)]
+pub(crate) struct KnownPlaces {
+    seq: Option<i64>,
+    groups: Value,
+}
+
+/// All but the messages, in a form that only SQL reads.
+#[derive(Deserialize)]
+pub(crate) struct Places {
+    /// They refer to no message from here on.
+    pub(crate) head: MessageId,
+    places: Value,
+}
+
+impl Store {
+    /// Makes `standby`'s copy of a stream follow this one, and holds retention back for it.
+    pub(crate) async fn link(&self, stream: &str, standby: &Self, standby_id: &str) -> Result<()> {
+        let arguments =
+            json!({ "stream": stream, "standby_id": standby_id, "standby": standby.label() });
+        let offer: Value = self.call("offer_stream", arguments).await?;
+        standby.perform("accept_offer", json!({ "offer": offer, "primary": self.label() })).await
+    }
+
+    pub(crate) async fn note_copied(
+        &self,
+        stream: &str,
+        standby_id: &str,
+        to: MessageId,
+    ) -> Result<()> {
+        let arguments = json!({ "stream": stream, "standby_id": standby_id, "copied_to": to });
+        self.perform("note_copied", arguments).await
+    }
+
+    /// Whether there was a mirror to the database with that label.
+    pub(crate) async fn forget_mirror(&self, stream: &str, standby: &str) -> Result<bool> {
+        self.call("forget_mirror", json!({ "stream": stream, "standby": standby })).await
+    }
+
+    /// About `budget` bytes from `from` on, if there are any. Fails if `needed` has expired.
+    pub(crate) async fn export_chunks(
+        &self,
+        stream: &str,
+        mark: Mark,
+        (from, needed): (MessageId, MessageId),
+        budget: i32,
+    ) -> Result<Option<Shipment>> {
+        let parameters: &Parameters<'_> = &[
+            (&mark.stream_id, Type::INT4),
+            (&from.get().cast_signed(), Type::INT8),
+            (&needed.get().cast_signed(), Type::INT8),
+            (&budget, Type::INT4),
+            (&mark.mark_id, Type::INT8),
+            (&mark.mark_token, Type::INT8),
+        ];
+        let sql = "SELECT * FROM respool.export_chunks($1, $2, $3, $4, $5, $6)";
+        let rows = self.query(sql, parameters).await?;
+        let Some(last) = rows.last() else { return Ok(None) };
+        let mark =
+            Mark { mark_id: column(Some(last), 1)?, mark_token: column(Some(last), 7)?, ..mark };
+
+        // Unpacking also keeps a damaged chunk from spreading to the standby.
+        let (mut end, mut idempotency_keys, mut messages) =
+            (from, <(Vec<_>, Vec<_>)>::default(), Vec::new());
+        for row in &rows {
+            chunks::unpack(row, stream, &mut messages)?;
+            for message in messages.drain(..) {
+                end = end.max(message.id.next());
+                idempotency_keys.extend(
+                    message.record.idempotency_key().map(|key| (key.to_owned(), message.time)),
+                );
+            }
+        }
+        Ok(Some(Shipment { rows, idempotency_keys, end, mark }))
+    }
+
+    /// Appends a shipment if it begins at the head, and returns the head either way.
+    pub(crate) async fn import_chunks(
+        &self,
+        source: &StreamCopy,
+        shipment: &Shipment,
+    ) -> Result<MessageId> {
+        fn all<'a, T: tokio_postgres::types::FromSql<'a>>(
+            rows: &'a [Row],
+            n: usize,
+        ) -> Result<Vec<T>> {
+            rows.iter().map(|row| column(Some(row), n)).collect()
+        }
+        let rows = &shipment.rows;
+        let (ends, offsets) = chunks::flatten(all::<Vec<i32>>(rows, 3)?);
+        let (time_ends, times) = chunks::flatten(
+            all::<Option<Vec<Timestamp>>>(rows, 5)?.into_iter().map(Option::unwrap_or_default),
+        );
+        let parameters: &Parameters<'_> = &[
+            (&source.stream, Type::TEXT),
+            (&source.uid, Type::TEXT),
+            (&source.term.cast_signed(), Type::INT4),
+            (&all::<i32>(rows, 0)?, Type::INT4_ARRAY),
+            (&all::<i64>(rows, 1)?, Type::INT8_ARRAY),
+            (&all::<i64>(rows, 7)?, Type::INT8_ARRAY),
+            (&all::<Timestamp>(rows, 4)?, Type::TIMESTAMPTZ_ARRAY),
+            (&ends, Type::INT4_ARRAY),
+            (&offsets, Type::INT4_ARRAY),
+            (&time_ends, Type::INT4_ARRAY),
+            (&times, Type::TIMESTAMPTZ_ARRAY),
+            (&all::<&[u8]>(rows, 6)?, Type::BYTEA_ARRAY),
+            (&shipment.idempotency_keys.0, Type::TEXT_ARRAY),
+            (&shipment.idempotency_keys.1, Type::TIMESTAMPTZ_ARRAY),
+        ];
+        let sql = "CALL respool.import_chunks(\
+                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, NULL)";
+        let answer = self.query(sql, parameters).await?;
+        Ok(MessageId::new(column::<i64>(answer.first(), 0)?.unsigned_abs()))
+    }
+
+    pub(crate) async fn known_places(&self, stream: &str) -> Result<KnownPlaces> {
+        self.call("known_places", json!({ "stream": stream })).await
+    }
+
+    pub(crate) async fn export_places(&self, stream: &str, known: &KnownPlaces) -> Result<Places> {
+        self.drain(Some(stream)).await?;
+        self.call("export_places", json!({ "stream": stream, "known": known.groups })).await
+    }
+
+    /// Stores places that were exported `age` ago, and says whether they are now whole.
+    pub(crate) async fn import_places(
+        &self,
+        stream: &str,
+        known: &KnownPlaces,
+        places: Places,
+        age: Duration,
+    ) -> Result<bool> {
+        let mut arguments =
+            json!({ "stream": stream, "seq": known.seq, "age_ms": millis::of(age) });
+        arguments["places"] = places.places;
+        self.call("import_places", arguments).await
+    }
+}

@@ -1,0 +1,1 @@
+//! A standby: mirrored exactly, promoted by policy, and reconciled afterwards.

@@ -111,7 +111,7 @@ impl Manner {
 pub(crate) struct Stop<'a> {
     store: &'a Store,
     pub(crate) token: i64,
-    groups: Vec<(GroupName, i32)>,
+    groups: Vec<GroupName>,
 }
 
 impl<'a> Stop<'a> {
@@ -127,8 +127,8 @@ impl<'a> Stop<'a> {
         manner: &Manner,
     ) -> Result<()> {
         for name in names {
-            let id = self.store.stop_group(name, self.token, STOP_LASTS, if_stopped).await?;
-            self.groups.push((name.clone(), id));
+            self.store.stop_group(name, self.token, STOP_LASTS, if_stopped).await?;
+            self.groups.push(name.clone());
         }
         manner.report(Step::Stopping);
         manner.await_members(|fence| self.extend(fence)).await?;
@@ -146,16 +146,13 @@ impl<'a> Stop<'a> {
     /// Keeps it from lapsing, and names the members that hold on. With `fence`, cuts them off.
     pub(crate) async fn extend(&self, fence: bool) -> Result<Vec<String>> {
         let mut holders = Vec::new();
-        for (name, _) in &self.groups {
+        for name in &self.groups {
             holders.extend(self.store.hold_stop(name, self.token, STOP_LASTS, fence).await?);
         }
         Ok(holders)
     }
 
     pub(crate) async fn lift(&self) -> Result<()> {
-        for &(_, id) in &self.groups {
-            patiently(PATIENCE, || self.store.lift_stop(id, self.token)).await?;
-        }
-        Ok(())
+        patiently(PATIENCE, || self.store.lift_stop(self.token)).await
     }
 }

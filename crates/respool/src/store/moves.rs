@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Store;
@@ -78,17 +79,16 @@ impl Store {
         self.call_on(name, "lowest_since", json!({ "time": time })).await
     }
 
-    /// Returns the group's id.
     pub(crate) async fn stop_group(
         &self,
         name: &GroupName,
         token: i64,
         lasting: Duration,
         if_stopped: bool,
-    ) -> Result<i32> {
+    ) -> Result<()> {
         let arguments =
             json!({ "token": token, "for_ms": millis::of(lasting), "if_stopped": if_stopped });
-        self.call_on(name, "stop_group", arguments).await
+        self.call_on::<IgnoredAny>(name, "stop_group", arguments).await.map(drop)
     }
 
     /// Extends the stop and names the members that hold on. With `fence`, it cuts them off.
@@ -103,8 +103,8 @@ impl Store {
         self.call_on(name, "hold_stop", arguments).await
     }
 
-    pub(crate) async fn lift_stop(&self, group_id: i32, token: i64) -> Result<()> {
-        self.perform("lift_stop", json!({ "group_id": group_id, "token": token })).await
+    pub(crate) async fn lift_stop(&self, token: i64) -> Result<()> {
+        self.perform("lift_stop", json!({ "token": token })).await
     }
 
     /// Applies a move that was planned from `facts`, under the stop `token`.

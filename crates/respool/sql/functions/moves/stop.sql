@@ -20,7 +20,7 @@ $$;
 -- From here on no claim gets a share, so none passes to a survivor.
 CREATE OR REPLACE FUNCTION respool.stop_group(
     _stream text, _group text, _token bigint, _for_ms bigint, _if_stopped boolean)
-RETURNS integer LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
 BEGIN
@@ -32,7 +32,6 @@ BEGIN
         stop_token = _token, stop_expires_at = clock_timestamp() + respool.millis(_for_ms),
         generation = generation + 1
     WHERE id = _found.id;
-    RETURN _found.id;
 END
 $$;
 
@@ -50,8 +49,9 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.lift_stop(_group_id integer, _token bigint)
+-- By the token alone, since the caller may never have heard which groups it has stopped.
+CREATE OR REPLACE FUNCTION respool.lift_stop(_token bigint)
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.groups SET stop_token = NULL, stop_expires_at = NULL, generation = generation + 1
-    WHERE id = _group_id AND stop_token = _token
+    WHERE id IN (SELECT id FROM respool.groups WHERE stop_token = _token ORDER BY id FOR NO KEY UPDATE)
 $$;

@@ -1,6 +1,7 @@
 //! Benchmarks and fault runs. They use only the library's public API.
 
 mod actor;
+mod bench;
 
 use std::process::ExitCode;
 
@@ -13,12 +14,15 @@ type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Resu
 enum Command {
     /// Runs one member, and notes all that it does in a ledger outside the database.
     Actor(actor::Options),
+    /// Measures on servers of its own, and prints medians with their spread.
+    Bench(bench::Options),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Actor(options) => actor::run(options).await,
+        Command::Bench(options) => bench::run(options).await,
     };
     if let Err(error) = result {
         eprintln!("error: {error}");

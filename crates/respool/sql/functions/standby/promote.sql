@@ -50,9 +50,9 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
         'fork', CASE WHEN coming.term IS NOT NULL THEN to_jsonb(coming) ELSE (
             SELECT to_jsonb(f) FROM respool.forks f WHERE f.stream_id = s.id AND f.term = s.term) END,
         'unmirrored', ARRAY(
-            SELECT name FROM respool.standbys b, jsonb_array_elements_text(b.primary_streams) name
+            SELECT there FROM respool.standbys b, jsonb_array_elements_text(b.primary_streams) there
             WHERE b.stream_id = s.id AND NOT EXISTS (
-                SELECT FROM respool.streams o WHERE o.name = name.name AND (o.role = 'standby' OR o.term > 0))),
+                SELECT FROM respool.streams o WHERE o.name = there AND (o.role = 'standby' OR o.term > 0))),
         'external', coalesce((SELECT external_groups FROM respool.standbys WHERE stream_id = s.id), '[]'),
         'groups', ARRAY(
             SELECT jsonb_build_object(

@@ -1,5 +1,6 @@
 //! `respool policy`.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -91,8 +92,13 @@ impl Command {
             Self::Export => {
                 let entries = context.client().await?.policies().await?;
                 let toml = input::write_policies(&entries)?;
-                return context
-                    .print(&entries, |_| output::terminal_safe_json(toml.trim_end()).into_owned());
+                // Only for a terminal: in TOML's literal strings an escape would be read as text.
+                let toml = if io::stdout().is_terminal() {
+                    output::terminal_safe_json(&toml)
+                } else {
+                    toml.as_str().into()
+                };
+                return context.print(&entries, |_| toml.trim_end().to_owned());
             }
         };
         context.client().await?.set_policies(entries.clone()).await?;

@@ -17,20 +17,20 @@ const NEXT_STEP: &str = "Write it as `respool policy export` does.";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File<T> {
-    #[serde(default = "Vec::new")]
-    policy: Vec<T>,
+    /// An export of none says `policy = []`, which an empty or a wrong file does not.
+    policy: Option<Vec<T>>,
 }
 
 /// A misspelt field is refused: a default in its place would be a decision that nobody made.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Row {
+struct Row<Text> {
     stream: String,
     group: Option<String>,
     restart: Restart,
-    owner: String,
-    margin: Option<String>,
-    allowance: Option<String>,
+    owner: Text,
+    margin: Option<Text>,
+    allowance: Option<Text>,
     by: Option<FindBy>,
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn write_policies(entries: &[PolicyEntry]) -> io::Result<String> {
             by: Some(policy.by),
         })
     });
-    toml::to_string(&File { policy: rows.collect() }).map_err(io::Error::other)
+    toml::to_string(&File { policy: Some(rows.collect()) }).map_err(io::Error::other)
 }
 
 pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputError> {
@@ -57,37 +57,43 @@ pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputEr
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         InputError::new(kind, cause, NEXT_STEP).at(line as u64)
     };
-    let file: File<Spanned<Row>> = toml::from_str(text).map_err(|error| {
-        fault(
-            ErrorKind::Syntax,
-            error.message().to_owned(),
-            error.span().map_or(0, |span| span.start),
-        )
+    let file: File<Spanned<Row<Spanned<String>>>> = toml::from_str(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        // What a word processor or a web page leaves behind looks right on the screen.
+        let cause = match text.get(offset..).and_then(|rest| rest.chars().next()) {
+            Some(odd) if !odd.is_ascii() && !odd.is_alphanumeric() => {
+                format!("U+{:04X} is no plain space or quote", u32::from(odd))
+            }
+            _ => error.message().to_owned(),
+        };
+        fault(ErrorKind::Syntax, cause, offset)
     })?;
-    if file.policy.is_empty() {
+    let Some(rows) = file.policy else {
         return Err(InputError::new(ErrorKind::Value, "the file holds no policy", NEXT_STEP));
-    }
+    };
+    let duration = |text: Spanned<String>| {
+        values::duration(text.get_ref().trim()).map_err(|advice| {
+            let cause = format!("{}: {advice}", quote(text.get_ref()));
+            fault(ErrorKind::Value, cause, text.span().start)
+        })
+    };
 
     let mut seen = HashSet::new();
-    let entry = |row: Spanned<Row>| {
+    let entry = |row: Spanned<Row<Spanned<String>>>| {
         let (at, row) = (row.span().start, row.into_inner());
-        let duration = |text: Option<String>| {
-            let parse = |text: String| {
-                values::duration(&text).map_err(|advice| format!("{}: {advice}", quote(&text)))
-            };
-            text.map(parse).transpose().map_err(|cause| fault(ErrorKind::Value, cause, at))
-        };
         if !seen.insert((row.stream.clone(), row.group.clone())) {
             let name = quote(row.group.as_ref().unwrap_or(&row.stream));
             return Err(fault(ErrorKind::Value, format!("{name} has a second policy"), at));
         }
-        let policy = Policy::new(row.restart, row.owner).by(row.by.unwrap_or_default());
-        let policy = duration(row.margin)?.into_iter().fold(policy, Policy::margin);
-        Ok(PolicyEntry::new(
-            &row.stream,
-            row.group.as_deref(),
-            policy.allowance(duration(row.allowance)?),
-        ))
+        if row.owner.get_ref().trim().is_empty() {
+            let cause = "the owner is empty".to_owned();
+            return Err(fault(ErrorKind::Value, cause, row.owner.span().start));
+        }
+        let policy = Policy::new(row.restart, row.owner.into_inner())
+            .by(row.by.unwrap_or_default())
+            .allowance(row.allowance.map(duration).transpose()?);
+        let policy = row.margin.map(duration).transpose()?.into_iter().fold(policy, Policy::margin);
+        Ok(PolicyEntry::new(&row.stream, row.group.as_deref(), policy))
     };
-    file.policy.into_iter().map(entry).collect()
+    rows.into_iter().map(entry).collect()
 }

@@ -1,14 +1,20 @@
 //! The commands and the code that the docs show are run as they stand.
 
+use respool_embedded::Server;
+
+use crate::standby::{await_copy, pair_on, produce};
 use crate::support::Shell;
 
 const README: &str = include_str!("../../../../README.md");
 
 /// The lines of a page's `sh` blocks, except those that build the project.
+fn lines_of_blocks(text: &str) -> Vec<&str> {
+    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    blocks.flat_map(str::lines).filter(|line| line.contains("respool ")).collect()
+}
+
 fn commands(page: &str) -> Vec<&str> {
-    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let commands: Vec<_> =
-        blocks.flat_map(str::lines).filter(|line| line.contains("respool ")).collect();
+    let commands = lines_of_blocks(page);
     assert!(commands.len() > 3, "the page shows no commands");
     commands
 }
@@ -54,4 +60,44 @@ fn the_guide_to_rebuilding_works() {
         shell.json("respool stream show orders")["groups"],
         serde_json::json!(["search-v2"])
     );
+}
+
+#[test]
+fn the_failover_runbook_works() {
+    let primary = Server::temporary().unwrap();
+    let shell = pair_on(&primary, 50);
+    shell.ok("respool group create orders mailer --effects one-way --start earliest");
+    let page = include_str!("../../../../docs/runbooks/failover.md");
+    let mut mirrors = Vec::new();
+    for section in page.split("\n## ") {
+        if section.starts_with("The primary is lost") {
+            mirrors.clear();
+            produce(&shell, "$PRIMARY", 51..=60);
+            primary.crash().unwrap();
+        } else if section.starts_with("Reconcile") {
+            primary.restart().unwrap();
+        }
+        for command in lines_of_blocks(section) {
+            if command.starts_with("respool mirror") && !command.contains("--once") {
+                mirrors.push(shell.start(command));
+                await_copy(&shell, "orders");
+            } else {
+                shell.ok(command);
+            }
+        }
+    }
+    let stream = shell.json("respool stream show orders --url \"$STANDBY\"");
+    assert_eq!((&stream["role"], &stream["term"]), (&"primary".into(), &3.into()));
+    assert_eq!(shell.ok("respool read orders --url \"$STANDBY\"").lines().count(), 60);
+    assert_eq!(shell.ok("cat stranded.ndjson").lines().count(), 10);
+}
+
+#[test]
+fn the_policy_file_of_the_standby_page_is_read() {
+    let page = include_str!("../../../../docs/standby.md");
+    let shell = Shell::with_orders(1);
+    shell.ok("respool group create orders mailer --effects one-way --start earliest");
+    let (_, rest) = page.split_once("```toml\n").unwrap();
+    shell.write("policies.toml", rest.split("```").next().unwrap());
+    assert_eq!(shell.json("respool policy import policies.toml").as_array().unwrap().len(), 2);
 }

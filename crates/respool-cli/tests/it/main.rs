@@ -7,6 +7,8 @@ mod docs;
 mod embedded;
 mod failures;
 mod moves;
+mod policies;
 mod produce;
+mod standby;
 mod support;
 mod usage;

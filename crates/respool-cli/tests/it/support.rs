@@ -18,6 +18,8 @@ pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary(
 pub(crate) struct Shell {
     pub(crate) url: String,
     pub(crate) folder: TempDir,
+    /// More variables for its scripts.
+    pub(crate) variables: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug)]
@@ -29,7 +31,12 @@ pub(crate) struct Ran {
 
 impl Shell {
     pub(crate) fn new() -> Self {
-        Self { url: SERVER.create_database().unwrap(), folder: TempDir::new().unwrap() }
+        Self::on(&SERVER)
+    }
+
+    pub(crate) fn on(server: &Server) -> Self {
+        let (url, folder) = (server.create_database().unwrap(), TempDir::new().unwrap());
+        Self { url, folder, variables: Vec::new() }
     }
 
     /// With the stream `orders`, which holds `count` of [`orders`].
@@ -55,6 +62,7 @@ impl Shell {
             .env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()))
             .env("RESPOOL_URL", &self.url)
             .env("RESPOOL_DATA_DIR", self.folder.path().join("embedded"))
+            .envs(self.variables.iter().cloned())
             .stdin(Stdio::null());
         command
     }

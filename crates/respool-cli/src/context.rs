@@ -140,7 +140,7 @@ impl Context {
         unapplied: &impl Serialize,
     ) -> Result<bool> {
         let will_ask = !self.yes && !dry_run.dry_run && is_at_terminal();
-        if self.json && will_ask || !io::stdout().is_terminal() && will_ask {
+        if will_ask && (self.json || !io::stdout().is_terminal()) {
             output::note(&plan);
         }
         if !self.json {

@@ -28,8 +28,8 @@ fn the_readme_shows_the_example_that_is_tested() {
 #[test]
 fn the_readme_commands_work() {
     let shell = Shell::new();
-    let last = commands(README).into_iter().map(|command| shell.ok(command)).last();
-    assert!(last.unwrap().contains("\"repeat\":true"));
+    let outputs: Vec<_> = commands(README).into_iter().map(|command| shell.ok(command)).collect();
+    assert!(outputs.last().unwrap().contains("\"repeat\":true"));
 }
 
 #[test]

@@ -11,6 +11,7 @@
 
 mod client;
 mod consume;
+mod cutover;
 mod dead_letters;
 mod group;
 mod model;
@@ -26,6 +27,7 @@ mod upkeep;
 
 pub use client::{Client, ClientBuilder};
 pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
+pub use cutover::{Cutover, EndWindow, OpenWindow};
 pub use dead_letters::{DeadLetters, DeadPlan};
 pub use group::Group;
 pub use model::code::{Code, ErrorKind};
@@ -47,6 +49,9 @@ pub use model::status::{
 };
 pub use model::stream_config::{StreamConfig, StreamKind};
 pub use model::text::Printable;
+pub use model::window::{
+    Place, Reject, StreamUser, WindowGroup, WindowMode, WindowState, WindowStatus,
+};
 pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use produce::{Produce, ProduceBatch, Receipt};
 pub use read::{Read, Reader};

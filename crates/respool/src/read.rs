@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -14,6 +15,8 @@ use crate::model::payload::Decode;
 use crate::model::position::Position;
 use crate::runtime::{FOREVER, Feed, Home, Router, patiently};
 use crate::store::{Bounds, Store};
+
+const NOTE_EVERY: Duration = Duration::from_secs(1);
 
 /// A read about to begin. Await it for the [`Reader`].
 #[derive(Debug)]
@@ -61,6 +64,7 @@ impl<T> Read<T> {
             until_id,
             until_time,
             horizon: from,
+            noted: None,
             follows: self.follow,
             router: self.router,
             stream: self.stream,
@@ -128,6 +132,8 @@ pub struct Reader<T> {
     until_time: Option<Timestamp>,
     /// Every message below this id has been buffered.
     horizon: MessageId,
+    /// When it last told a cut-over that it reads.
+    noted: Option<Instant>,
     follows: bool,
     router: Router,
     stream: Arc<str>,
@@ -155,6 +161,7 @@ impl<T: Decode> Reader<T> {
             };
             let Some(mut page) = page.transpose()? else { return Ok(None) };
             self.horizon = self.horizon.max(page.horizon);
+            let (stream_id, in_window) = (page.mark.stream_id, page.in_window);
             let wanted = page.messages.partition_point(|message| {
                 self.until_id.is_none_or(|id| message.id < id)
                     && self.until_time.is_none_or(|time| message.time < time)
@@ -164,6 +171,11 @@ impl<T: Decode> Reader<T> {
             }
             page.messages.truncate(wanted);
             self.buffered = page.messages.into_iter();
+            if in_window && self.noted.is_none_or(|noted| noted.elapsed() >= NOTE_EVERY) {
+                // A role or a server that cannot write must still be able to read.
+                self.home.store.note_read(stream_id).await.ok();
+                self.noted = Some(Instant::now());
+            }
         }
     }
 

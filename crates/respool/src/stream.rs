@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::client::Client;
+use crate::cutover::Cutover;
 use crate::group::Group;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
@@ -111,6 +112,11 @@ impl<T> Stream<T> {
         }
         let cause = format!("stream \"{}\" has no mirror to {database}", self.name);
         Err(Error::new(Code::UnknownMirror, cause, "See `respool stream show`."))
+    }
+
+    /// The handle on its replacement by another stream.
+    pub fn cutover(&self) -> Cutover {
+        Cutover::new(self.store().clone(), Arc::clone(&self.name))
     }
 
     /// Reads from `position` without a group.

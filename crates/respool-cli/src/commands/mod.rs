@@ -1,6 +1,7 @@
 //! One module a command, each with its arguments and what it prints.
 
 mod consume;
+mod cutover;
 mod dead;
 mod demo;
 mod embedded;
@@ -66,6 +67,12 @@ pub(crate) enum Command {
     Mirror(mirror::Args),
     Failover(failover::Args),
     Reconcile(reconcile::Args),
+    /// Replace a stream with no gap and no repeat
+    #[command(
+        subcommand,
+        after_help = "Example:\n  respool cutover open orders orders-v2 --backfill"
+    )]
+    Cutover(cutover::Command),
     Upkeep(upkeep::Args),
     Migrate(migrate::Args),
     /// Look at or stop the embedded PostgreSQL
@@ -101,6 +108,7 @@ impl Command {
             Self::Mirror(args) => args.run(context).await,
             Self::Failover(args) => args.run(context).await,
             Self::Reconcile(args) => args.run(context).await,
+            Self::Cutover(command) => command.run(context).await,
             Self::Upkeep(args) => args.run(context).await,
             Self::Migrate(args) => args.run(context).await,
             Self::Embedded(command) => command.run(context),

@@ -1,10 +1,10 @@
 //! `respool read`.
 
-use respool::Position;
+use respool::{Code, Position};
 
 use crate::context::Context;
 use crate::fault::Result;
-use crate::output::Lines;
+use crate::output::{self, Lines};
 
 /// Print messages without a group; no position changes
 #[derive(Debug, clap::Args)]
@@ -36,8 +36,13 @@ impl Args {
 
         let mut lines = Lines::new(context.json);
         for _ in 0..self.max.unwrap_or(u64::MAX) {
-            let Some(message) = reader.next().await? else { break };
-            lines.add_message(&message)?;
+            match reader.next().await {
+                Ok(Some(message)) => lines.add_message(&message)?,
+                Ok(None) => break,
+                // A cut-over's placeholder has a payload that is not in this stream's form.
+                Err(error) if error.code() == Code::Undecodable => output::note(error),
+                Err(error) => return lines.write().map_err(Into::into).and(Err(error.into())),
+            }
             if reader.buffered() == 0 {
                 lines.write()?;
             }

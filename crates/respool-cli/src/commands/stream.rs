@@ -202,6 +202,8 @@ fn show(status: &StreamStatus) -> String {
         .with("kind", label(config.kind))
         .with("role", format_args!("{}, term {}", label(status.role), status.term))
         .with_each("moved to", &status.moved_to)
+        .with_each("cut-over with", &status.twin)
+        .with_each("replaced by", &status.replaced_by)
         .with_each("mirrored to", status.mirrors.iter().map(mirror))
         .with_each("mirrored from", status.mirrored_from.iter().map(mirror))
         .with("shares", config.shares)

@@ -35,6 +35,9 @@ fn the_demo_mends_the_bad_deploy_and_mails_nothing_twice() {
     assert_eq!(story["repeated"], story["repeat"]);
     assert_eq!(story["receipts"], story["orders"]);
 
+    let story = &demo["replacement"];
+    assert_eq!((&story["shipped"], story["out_of_turn"].as_u64()), (&story["orders"], Some(0)));
+
     let story = &demo["lost_region"];
     assert_eq!((&story["mailed"], story["mailed_twice"].as_u64()), (&story["orders"], Some(0)));
 }

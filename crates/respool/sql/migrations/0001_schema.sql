@@ -35,8 +35,14 @@ CREATE TABLE respool.streams (
     -- PostgreSQL's timeline, and a row for `forks` from when that changed.
     timeline              text NOT NULL,
     noticed_fork          jsonb,
-    -- Makes a change of role one that a transaction with an old snapshot can detect.
-    UNIQUE (id, role)
+    -- The other stream of its window. The stream lock then covers both.
+    twin_id               integer,
+    -- The stream that its producers are sent to, once it refuses them.
+    replaced_by           text,
+    -- The id under which its idempotency keys are kept, if it shares another stream's.
+    key_space             integer,
+    -- Makes a seal a change that a transaction with an old snapshot can detect.
+    UNIQUE (id, role, replaced_by)
 );
 
 -- One row an append; the highest `seq` is current. An updated row would slow down for as long as
@@ -110,7 +116,9 @@ CREATE TABLE respool.inbox (
     key             text,
     idempotency_key text COLLATE "C",
     headers         text,
-    payload         bytea NOT NULL
+    payload         bytea NOT NULL,
+    -- Who produced it; kept only while its stream is in a window.
+    writer          text
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 CREATE INDEX ON respool.inbox (stream_id, xid);
 
@@ -144,6 +152,8 @@ CREATE TABLE respool.groups (
     copy            jsonb,
     -- Its members get no shares until a failover has placed it.
     awaits_failover boolean NOT NULL DEFAULT false,
+    -- In a cut-over: the other stream, if the group is live there and not here.
+    lives_in        text,
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
     UNIQUE (stream_id, name)
 );
@@ -171,6 +181,8 @@ CREATE TABLE respool.leases (
     in_flight   integer NOT NULL DEFAULT 0,
     -- Ids whose deliveries have effects off.
     effects_off int8multirange NOT NULL DEFAULT '{}',
+    -- Ids at or after the position that the group had passed in the stream that it came from.
+    passed      int8multirange NOT NULL DEFAULT '{}',
     -- The hunt for a message that kills its process: how often a holder died with `stuck_at` as
     -- its oldest message, the one message now running alone, and how often that has proved fatal.
     takeovers   integer NOT NULL DEFAULT 0,
@@ -255,6 +267,7 @@ CREATE TABLE respool.moves (
     -- Each share's ids with effects off before the move, for an undo; for a recovery, those whose
     -- effects it turned on.
     effects_off int8multirange[],
+    passed     int8multirange[],
     -- Retention keeps `hold_id` and later until then, for an undo.
     hold_id    bigint,
     hold_until timestamptz,
@@ -357,3 +370,49 @@ CREATE TABLE respool.stranded (
     PRIMARY KEY (stream_id, term, first_id),
     FOREIGN KEY (stream_id, term) REFERENCES respool.set_asides ON DELETE CASCADE
 );
+
+-- A cut-over from one stream to its replacement. Changed only under the lock of both.
+CREATE TABLE respool.windows (
+    old_id       integer PRIMARY KEY REFERENCES respool.streams,
+    new_id       integer NOT NULL UNIQUE REFERENCES respool.streams,
+    -- 'paired' writes both with the same ids; 'queue' sends all to the new one.
+    mode         text NOT NULL CHECK (mode IN ('paired', 'unpaired', 'queue')),
+    state        text NOT NULL CHECK (state IN ('open', 'closing', 'closed', 'aborting')),
+    -- The functions that convert a payload: {name, type}.
+    convert      jsonb,
+    convert_back jsonb,
+    -- The first id that was written to both.
+    start_id     bigint NOT NULL,
+    backfilling  boolean NOT NULL,
+    opened_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    closed_at    timestamptz,
+    quiet_ms     bigint
+);
+
+-- The messages of a stream that are placeholders, because their conversion failed.
+CREATE TABLE respool.rejects (
+    stream_id integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    id        bigint NOT NULL,
+    error     text NOT NULL,
+    PRIMARY KEY (stream_id, id)
+);
+
+-- Who writes to a stream in a window, or reads it without a group. No unique or foreign key:
+-- callers' transactions insert here.
+CREATE TABLE respool.uses (
+    stream_id integer NOT NULL,
+    kind      text NOT NULL,
+    who       text NOT NULL,
+    at        timestamptz NOT NULL
+);
+CREATE INDEX ON respool.uses (stream_id, kind, who, at);
+
+-- What is left of a retired stream, so that a forgotten service is told where to go.
+CREATE TABLE respool.retired (
+    name        text COLLATE "C" PRIMARY KEY,
+    replaced_by text NOT NULL,
+    at          timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+-- A message on its way into a chunk: its place in the append from 0, its share, time and record.
+CREATE TYPE respool.placed AS (n bigint, share integer, time timestamptz, record bytea);

@@ -73,6 +73,13 @@ codes! {
     NoFailover = "no_failover", NotFound, "No failover has promoted this database.";
     UnknownMirror = "unknown_mirror", NotFound, "The stream has no mirror to that database.";
 
+    NoWindow = "no_window", NotFound, "No cut-over replaces that stream.";
+
+    StreamReplaced = "stream_replaced", Refused, "A cut-over has put another stream in this one's place.";
+    GroupMoved = "group_moved", Refused, "The group reads the other stream of a cut-over.";
+    GroupNotInWindow = "group_not_in_window", Refused, "The group has not reached what the other stream holds.";
+    NoWayBack = "no_way_back", Refused, "Groups on the old stream could not read what is produced to the new one.";
+    WindowRefused = "window_refused", Refused, "A step of a cut-over is not safe yet.";
     StreamIsStandby = "stream_is_standby", Refused, "This copy of the stream is a standby, and can only be read.";
     StreamMoved = "stream_moved", Refused, "A failover has moved the stream to another database.";
     NotAStandby = "not_a_standby", Refused, "The database has nothing to take over in that way.";

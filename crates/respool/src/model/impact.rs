@@ -25,6 +25,8 @@ pub enum MoveKind {
     Start,
     /// Retention removed messages that the group had not read.
     Gap,
+    /// The group went to the other stream of a window, or came from there.
+    Cutover,
     /// A failover placed the group by its policy.
     Failover,
     /// A reconcile brought back stranded messages, or effects that had been held back.
@@ -60,7 +62,8 @@ pub struct Impact {
     pub recovered: u64,
     /// Messages that will arrive with effects off.
     pub effects_off: u64,
-    /// For a failover: messages that the old primary may have handled since the last copy.
+    /// For a failover: messages that the old primary may have handled since the last copy. For
+    /// an unpaired cut-over: the bounds of the overlap or the gap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncertain: Option<Uncertain>,
     /// The lowest id that it affects.

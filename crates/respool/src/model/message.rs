@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::code::Code;
 use super::error::{Error, Result};
 use super::ids::{MessageId, Share};
-use super::payload::Decode;
+use super::payload::{Decode, Raw};
 use super::record::Record;
+
+const UNCONVERTED: &str = "respool-unconverted";
 
 /// A stored message whose payload is still bytes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,7 +28,28 @@ impl Envelope {
         self.record.bytes().len()
     }
 
+    /// Set on a placeholder: the copy of a message that a window's conversion rejected.
+    fn conversion_error(&self) -> Option<String> {
+        let headers = self.record.headers().filter(|headers| headers.contains(UNCONVERTED))?;
+        serde_json::from_str::<BTreeMap<String, String>>(headers).ok()?.remove(UNCONVERTED)
+    }
+
+    /// As it is stored, even if it is a placeholder.
+    pub(crate) fn open_raw(self) -> Message<Raw> {
+        Message {
+            payload: Raw(self.record.bytes().slice_ref(self.record.payload())),
+            envelope: self,
+        }
+    }
+
     pub(crate) fn open<T: Decode>(self) -> Result<Message<T>> {
+        if let Some(error) = self.conversion_error() {
+            return Err(Error::new(
+                Code::Undecodable,
+                format!("a cut-over could not convert message {}: {error}", self.id),
+                "It has the payload as it was produced; see `respool cutover status`.",
+            ));
+        }
         match T::decode(self.record.payload(), self.record.bytes()) {
             Ok(payload) => Ok(Message { envelope: self, payload }),
             Err(error) => Err(Error::new(

@@ -21,3 +21,5 @@ pub(crate) mod record;
 pub(crate) mod status;
 pub(crate) mod stream_config;
 pub(crate) mod text;
+pub(crate) mod translate;
+pub(crate) mod window;

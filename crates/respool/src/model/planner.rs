@@ -44,8 +44,6 @@ pub(crate) struct Facts {
     pub(crate) group_created: Timestamp,
     /// The latest planned move, or 0.
     pub(crate) era: MoveId,
-    /// The stop under which it was applied.
-    pub(crate) era_token: Option<i64>,
     pub(crate) kind: StreamKind,
     pub(crate) floor: MessageId,
     #[serde(flatten)]
@@ -69,9 +67,18 @@ pub(crate) struct ShareFacts {
     closed_open: IdSet,
     closed_settled: IdSet,
     earlier_effects_off: Option<IdSet>,
+    /// Ids ahead of the position that the group had passed in the stream that it came from.
+    passed: IdSet,
+    earlier_passed: Option<IdSet>,
+    /// The share's first message at or after the position.
+    pub(crate) next_id: Option<MessageId>,
 }
 
 impl ShareFacts {
+    /// The delivery rows that stand in for the log.
+    pub(crate) fn rows(&self) -> IdSet {
+        self.open.union(&self.dead).union(&self.discarded)
+    }
     /// The newest message below `id` that a retry or a redrive could still run.
     pub(crate) fn last_row_below(&self, id: MessageId) -> Option<MessageId> {
         self.open.union(&self.dead).within(&IdSet::span(MessageId::new(0), id)).last()
@@ -112,8 +119,9 @@ pub(crate) struct Change {
     pub(crate) to: MessageId,
     /// For an undo. The stored set would not do: it still holds what has since been delivered.
     effects_off_before: IdSet,
-    effects_off: IdSet,
-    close: IdSet,
+    pub(crate) effects_off: IdSet,
+    pub(crate) passed: IdSet,
+    pub(crate) close: IdSet,
     reopen: IdSet,
 }
 
@@ -183,8 +191,18 @@ fn plan_share(
     };
     let reopen = reopened_open.union(&reopened_settled);
 
-    let due_before = IdSet::span(from, group.head).without(&settled).union(&place.open);
+    let passed_before = place.passed.within(&IdSet::span(from, group.head));
+    let passed = match (target, &place.earlier_passed) {
+        (Some(_), Some(earlier)) => earlier.clone(),
+        (Some(target), None) if request.kind != MoveKind::Skip => {
+            passed_before.within(&IdSet::span(to, target))
+        }
+        _ => passed_before.clone(),
+    };
+    let due_before =
+        IdSet::span(from, group.head).without(&passed_before).without(&settled).union(&place.open);
     let due_after = IdSet::span(to, group.head)
+        .without(&passed)
         .without(&settled.without(&close).union(&reopened_settled))
         .union(&place.open.without(&close).union(&reopened_open));
     let added = due_after.without(&due_before);
@@ -230,9 +248,10 @@ fn plan_share(
         changes_anything: to != from
             || !close.is_empty()
             || !reopen.is_empty()
+            || passed != passed_before
             || effects_off != effects_off_before,
         reaches_expired: to < from && to <= place.expired_id,
-        change: Change { share, from, to, effects_off_before, effects_off, close, reopen },
+        change: Change { share, from, to, effects_off_before, effects_off, passed, close, reopen },
     }
 }
 

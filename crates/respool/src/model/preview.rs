@@ -85,11 +85,7 @@ impl fmt::Display for Impact {
         writeln!(f, "  repeat      {} handled before will arrive again", self.repeat)?;
         write!(f, "  skip        {} never handled will not arrive", self.skip)?;
         if let Some(uncertain) = self.uncertain.filter(|uncertain| uncertain.max > 0) {
-            write!(
-                f,
-                "\n  uncertain   {} to {} may have been handled too",
-                uncertain.min, uncertain.max
-            )?;
+            write!(f, "\n  uncertain   {} to {}", uncertain.min, uncertain.max)?;
         }
         if self.recovered > 0 {
             write!(f, "\n  recovered   {} once skipped will arrive", self.recovered)?;

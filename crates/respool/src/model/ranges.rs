@@ -28,6 +28,20 @@ impl IdSet {
         self.0.iter().map(|range| range.end.get() - range.start.get()).sum()
     }
 
+    pub(crate) fn ranges(&self) -> impl ExactSizeIterator<Item = Range<MessageId>> {
+        self.0.iter().cloned()
+    }
+
+    /// Its lowest `count` ids.
+    pub(crate) fn first_ids(&self, mut count: u64) -> Self {
+        let take = |range: Range<MessageId>| {
+            let taken = count.min(range.end.get() - range.start.get());
+            count -= taken;
+            (taken > 0).then(|| range.start..MessageId::new(range.start.get() + taken))
+        };
+        self.ranges().map_while(take).collect()
+    }
+
     pub(crate) fn first(&self) -> Option<MessageId> {
         self.0.first().map(|range| range.start)
     }

@@ -53,6 +53,10 @@ pub struct StreamStatus {
     pub term: u32,
     /// Where a sealed or former primary has gone.
     pub moved_to: Option<String>,
+    /// The other stream of its cut-over.
+    pub twin: Option<String>,
+    /// The stream that its producers are sent to, once it refuses them.
+    pub replaced_by: Option<String>,
     /// The standbys that it feeds.
     pub mirrors: Vec<MirrorStatus>,
     /// The primary that feeds it.
@@ -107,6 +111,8 @@ pub struct GroupStatus {
     pub role: Role,
     /// Its members wait until a failover has placed it.
     pub awaits_failover: bool,
+    /// In a cut-over: the other stream, if the group is live there. Its figures here are then old.
+    pub lives_in: Option<String>,
     /// Its stored settings.
     pub config: GroupConfig,
     /// Its live members, oldest first.
@@ -118,12 +124,13 @@ pub struct GroupStatus {
 impl GroupStatus {
     /// Nothing is unread and nothing awaits a retry. There may be dead letters.
     pub fn is_idle(&self) -> bool {
-        self.shares.iter().all(ShareStatus::is_idle)
+        self.lives_in.is_none() && self.shares.iter().all(ShareStatus::is_idle)
     }
 
     /// All the work that is left lies behind dead letters that halt their shares.
     pub(crate) fn can_go_no_further(&self) -> bool {
-        self.shares.iter().all(|share| share.is_idle() || share.halted_at.is_some())
+        self.lives_in.is_none()
+            && self.shares.iter().all(|share| share.is_idle() || share.halted_at.is_some())
     }
 }
 

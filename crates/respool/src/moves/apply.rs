@@ -151,7 +151,8 @@ impl Apply {
     ) -> Result<MoveId> {
         let token = stop.token;
         let Plan { store, name, binding, .. } = &self.plan;
-        let outcome = (&assessment.impact, assessment.changes.as_slice());
+        let outcome =
+            (&assessment.impact, assessment.changes.as_slice(), assessment.transfer.as_ref());
         let error = match store
             .apply_move(name, token, facts, &binding.request, outcome, self.stay_paused)
             .await
@@ -162,7 +163,7 @@ impl Apply {
         // The answer may be all that was lost. Once the stop is lifted the move cannot land late.
         let ask = async {
             stop.lift().await?;
-            patiently(PATIENCE, || store.capture(name, None)).await
+            patiently(PATIENCE, || store.observe(name)).await
         };
         match ask.await {
             Ok(after) if after.era == facts.era => Err(error),
@@ -178,8 +179,16 @@ impl Apply {
     async fn read_back(&self, id: MoveId, assessment: &Assessment) -> Result<(Move, bool)> {
         let Plan { store, name, .. } = &self.plan;
         let other = store.on_new_connection()?;
+        // Where the group now lives, and where it should stand there.
+        let (home, expected): (_, Vec<_>) = match &assessment.transfer {
+            Some(transfer) => (
+                GroupName::new(&transfer.stream, &name.group),
+                transfer.shares.iter().map(|share| share.to).collect(),
+            ),
+            None => (name.clone(), assessment.changes.iter().map(|change| change.to).collect()),
+        };
         let read =
-            || async { Ok((other.observe(name).await?, other.history(name, Some(id), 1).await?)) };
+            || async { Ok((other.observe(&home).await?, other.history(name, Some(id), 1).await?)) };
         let (observed, mut records) = patiently(PATIENCE, read).await.map_err(|error| {
             let cause = format!("move {id} is applied, but cannot be read back: {}", error.cause());
             Error::new(Code::ReadBackFailed, cause, "See `respool history` and `respool watch`.")
@@ -187,18 +196,16 @@ impl Apply {
 
         let status = observed.status;
         // Retention that may overtake a group lifts it to the floor, even while it is stopped.
-        let agrees = (status.shares.iter().zip(&assessment.changes)).all(|(now, change)| {
-            (change.to..=change.to.max(observed.floor)).contains(&now.position)
-        });
+        let agrees = (status.shares.iter().zip(expected))
+            .all(|(now, to)| (to..=to.max(observed.floor)).contains(&now.position));
+        let is_superseded = assessment.transfer.is_none() && observed.era > id;
         // After a lost answer the stop is over, and members or operators may rightly have gone on.
         let has_gone_on =
             !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);
         match records.pop().filter(|record| record.id == id) {
-            Some(record) if observed.era > id || agrees || has_gone_on => {
-                Ok((record, status.paused))
-            }
+            Some(record) if is_superseded || agrees || has_gone_on => Ok((record, status.paused)),
             _ => {
-                store.pause_group(name, true).await?;
+                store.pause_group(&home, true).await?;
                 Err(Error::new(
                     Code::ReadBackFailed,
                     format!("{name} does not stand where move {id} put it, and has been paused"),

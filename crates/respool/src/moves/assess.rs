@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use super::plan::Binding;
+use super::transfer;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
@@ -11,17 +13,34 @@ use crate::model::names::GroupName;
 use crate::model::planner::{self, Affected, Change, Deliveries, EffectsChoice, Facts, Request};
 use crate::model::ranges::IdSet;
 use crate::model::stream_config::StreamKind;
-use crate::store::Store;
+use crate::store::{Store, Transfer};
 
 #[derive(Debug)]
 pub(super) struct Assessment {
     pub(super) impact: Impact,
     pub(super) changes: Vec<Change>,
+    /// Each share's ids that would be skipped.
+    pub(super) skipped: Vec<IdSet>,
+    pub(super) transfer: Option<Transfer>,
     pub(super) changes_anything: bool,
     pub(super) refusal: Option<Error>,
 }
 
 pub(super) async fn assess(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    binding: &Binding,
+) -> Result<Assessment> {
+    let mut assessment = within_stream(store, name, facts, &binding.request).await?;
+    if let Some(crossing) = &binding.crossing {
+        transfer::complete(store, name, (facts, &binding.request, crossing), &mut assessment)
+            .await?;
+    }
+    Ok(assessment)
+}
+
+async fn within_stream(
     store: &Store,
     name: &GroupName,
     facts: &Facts,
@@ -81,6 +100,8 @@ pub(super) async fn assess(
     Ok(Assessment {
         refusal: refusal(name, facts, request, &impact, added_repeats),
         changes_anything: plans.iter().any(|plan| plan.changes_anything),
+        skipped: plans.iter().map(|plan| plan.affected.skip.clone()).collect(),
+        transfer: None,
         changes: plans.into_iter().map(|plan| plan.change).collect(),
         impact,
     })

@@ -13,6 +13,7 @@ mod propose;
 mod step;
 mod stop;
 mod target;
+mod transfer;
 
 pub use apply::{Applied, Apply};
 pub(crate) use observe::observe;

@@ -9,12 +9,16 @@ use sha2::{Digest, Sha256};
 use super::apply::Apply;
 use super::assess::{Assessment, assess};
 use super::target::AsOf;
+use super::transfer::Crossing;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Mark, MoveId};
+use crate::model::message::Message;
 use crate::model::names::GroupName;
+use crate::model::payload::Raw;
 use crate::model::planner::{Facts, Request};
 use crate::model::preview::Preview;
+use crate::runtime::Scan;
 use crate::store::Store;
 
 const FILE_FORMAT: u32 = 1;
@@ -28,6 +32,7 @@ pub(super) struct Binding {
     pub(super) mark: Mark,
     pub(super) request: Request,
     pub(super) as_of: Option<AsOf>,
+    pub(super) crossing: Option<Crossing>,
     /// The target in words, and what was noticed in finding it.
     pub(super) target: String,
     pub(super) notes: Vec<String>,
@@ -36,7 +41,17 @@ pub(super) struct Binding {
 impl Binding {
     pub(super) fn new(facts: &Facts, request: Request, target: String, notes: Vec<String>) -> Self {
         let Facts { group_id, group_created, era, mark, .. } = *facts;
-        Self { group_id, group_created, era, mark, request, as_of: None, target, notes }
+        Self {
+            group_id,
+            group_created,
+            era,
+            mark,
+            request,
+            as_of: None,
+            crossing: None,
+            target,
+            notes,
+        }
     }
 }
 
@@ -70,7 +85,7 @@ impl Plan {
         binding: Binding,
         facts: &Facts,
     ) -> Result<Self> {
-        let assessment = assess(&store, &name, facts, &binding.request).await?;
+        let assessment = assess(&store, &name, facts, &binding).await?;
         let preview = Preview {
             database: store.label(),
             stream: name.stream.to_string(),
@@ -107,6 +122,20 @@ impl Plan {
     /// The safety rule by which applying it would be refused, if there is one.
     pub fn refusal(&self) -> Option<&Error> {
         self.refusal.as_ref()
+    }
+
+    /// Gives `each` the retained messages that it would skip as things stand now, in id order, so
+    /// that they can be dealt with in another way.
+    pub async fn export_skipped<E: From<Error>>(
+        &self,
+        mut each: impl FnMut(Message<Raw>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (_, assessment) = self.reassess().await?;
+        let mut scan = Scan::new(&self.store, &self.name.stream, assessment.skipped).await?;
+        while let Some((_, page)) = scan.next().await? {
+            page.into_iter().try_for_each(|envelope| each(envelope.open_raw()))?;
+        }
+        Ok(())
     }
 
     /// Stops the group, moves it, reads the move back and resumes it.
@@ -165,7 +194,7 @@ impl Plan {
                 "message {id}, below the target, has run since the preview"
             )));
         }
-        let assessment = assess(store, name, &facts, &binding.request).await?;
+        let assessment = assess(store, name, &facts, binding).await?;
         let (now, promised) = (assessment.impact.skip, self.preview.impact.skip);
         if now > promised {
             return Err(stale(format!("the move would now skip {now} messages, not {promised}")));

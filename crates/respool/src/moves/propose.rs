@@ -1,9 +1,12 @@
 //! From what an operator asks for to a plan.
 
+use std::time::Duration;
+
 use futures_util::future::BoxFuture;
 
 use super::plan::{Binding, Plan};
 use super::target::{self, Target};
+use super::transfer;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::Share;
@@ -64,8 +67,15 @@ impl Propose {
     }
 
     async fn plan(self) -> Result<Plan> {
-        let Self { store, name, target, shares, mut request } = self;
-        if request.kind != MoveKind::Skip
+        let Self { store, mut name, target, shares, mut request } = self;
+        if request.kind == MoveKind::Cutover && shares.is_some() {
+            return Err(Error::new(
+                Code::InvalidSetting,
+                "a cut-over moves all shares",
+                "Leave out --share.",
+            ));
+        }
+        if !matches!(request.kind, MoveKind::Skip | MoveKind::Cutover)
             && store.find_stream(&name.stream).await?.config.kind == StreamKind::Queue
         {
             return Err(Error::new(
@@ -75,12 +85,23 @@ impl Propose {
                  The only move on a queue is `skip`.",
             ));
         }
-        let (facts, found) =
-            target::find(&store, &name, request.kind, target, shares.as_deref()).await?;
+        let (facts, found) = match target {
+            Target::OtherStream { place, is_back } => {
+                let mut other = store.window_status(&name.stream, Duration::ZERO).await?.new;
+                if is_back {
+                    other = std::mem::replace(&mut name.stream, other.into()).to_string();
+                }
+                let facts = store.capture(&name, None).await?;
+                let found = transfer::find(&store, &name, &facts, (other, place, is_back)).await?;
+                (facts, found)
+            }
+            _ => target::find(&store, &name, request.kind, target, shares.as_deref()).await?,
+        };
         request.targets = found.ids;
         request.undoes = found.undoes;
         let binding = Binding {
             as_of: found.as_of,
+            crossing: found.crossing,
             ..Binding::new(&facts, request, found.description, found.notes)
         };
         Plan::new(store, name, binding, &facts).await

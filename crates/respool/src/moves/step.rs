@@ -29,6 +29,8 @@ pub enum Step {
     StaysPaused,
     /// The stream refuses producers, and those that had begun have ended.
     Sealed,
+    /// A backfill has this many messages left.
+    Backfilling(u64),
     /// The standby has everything.
     Drained,
     /// The standby is now the primary.
@@ -48,6 +50,7 @@ impl fmt::Display for Step {
             Self::Resumed => write!(f, "resumed"),
             Self::StaysPaused => write!(f, "the group stays paused"),
             Self::Sealed => write!(f, "producers are refused"),
+            Self::Backfilling(left) => write!(f, "{left} messages of history are left to copy"),
             Self::Drained => write!(f, "the standby has everything"),
             Self::Promoted => write!(f, "promoted"),
         }

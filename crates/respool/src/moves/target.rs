@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::transfer::Crossing;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{MessageId, MoveId, Share};
@@ -10,6 +11,7 @@ use crate::model::impact::{Move, MoveKind};
 use crate::model::names::GroupName;
 use crate::model::planner::Facts;
 use crate::model::position::Position;
+use crate::model::window::Place;
 use crate::store::Store;
 
 /// Gaps and a start lie between planned moves, but never many in a row.
@@ -21,6 +23,11 @@ pub(crate) enum Target {
     EachShare(Vec<(Share, MessageId)>),
     /// Where the group stood before that move, or before the latest.
     Before(Option<MoveId>),
+    /// In the other stream of the window that replaces the named one; `transfer` finds it.
+    OtherStream {
+        place: Place,
+        is_back: bool,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -29,6 +36,7 @@ pub(super) struct Found {
     pub(super) ids: Vec<Option<MessageId>>,
     pub(super) undoes: Option<MoveId>,
     pub(super) as_of: Option<AsOf>,
+    pub(super) crossing: Option<Crossing>,
     pub(super) description: String,
     pub(super) notes: Vec<String>,
 }
@@ -88,7 +96,7 @@ pub(super) async fn find(
             found.ids = each_share(&facts, given)?;
             found.description = "the given positions".to_owned();
         }
-        (Target::Before(_), undone) => {
+        (_, undone) => {
             for undone in undone.iter() {
                 found.ids =
                     each_share(&facts, undone.impact.shares.iter().map(|s| (s.share, s.from)))?;
@@ -110,7 +118,18 @@ pub(super) async fn find(
 }
 
 async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Result<Move> {
-    let moves = store.history(name, id, if id.is_some() { 1 } else { MOVES_TO_SEARCH }).await?;
+    let moves = store.history(name, None, MOVES_TO_SEARCH).await?;
+    let mut planned = moves.iter().filter(|found| found.kind.was_planned());
+    let undone = id.or(planned.clone().next().map(|latest| latest.id));
+    if planned.any(|found| found.kind == MoveKind::Cutover && Some(found.id) >= undone) {
+        let cause = format!("an undo cannot take {name} back across a cut-over");
+        return Err(Error::new(
+            Code::WindowRefused,
+            cause,
+            "Use `respool cutover back`, or rewind.",
+        ));
+    }
+    let moves = if id.is_some() { store.history(name, id, 1).await? } else { moves };
     let mut planned = moves.into_iter().filter(|found| found.kind.was_planned());
     planned.find(|found| id.is_none_or(|id| id == found.id)).ok_or_else(|| {
         let which = id.map(|id| format!(" {id}")).unwrap_or_default();

@@ -77,7 +77,9 @@ impl Appender {
 
         for (id, &(part, _)) in (first_id.get()..).zip(&entries) {
             receipts[part].produced += 1;
-            receipts[part].first_id.get_or_insert(MessageId::new(id));
+            if first_id.get() > 0 {
+                receipts[part].first_id.get_or_insert(MessageId::new(id));
+            }
         }
         Ok(receipts)
     }

@@ -26,6 +26,8 @@ pub(crate) struct Page {
     /// Every wanted message below this id is on this page or an earlier one.
     pub(crate) horizon: MessageId,
     pub(crate) at_head: bool,
+    /// The stream is one of the two of a cut-over.
+    pub(crate) in_window: bool,
     pub(crate) mark: Mark,
 }
 
@@ -127,6 +129,15 @@ impl Fetcher {
         self.mark = reach.mark;
 
         let at_head = reach.horizon == reach.head;
-        Ok((Page { messages, horizon: reach.horizon, at_head, mark: reach.mark }, reach.undrained))
+        Ok((
+            Page {
+                messages,
+                horizon: reach.horizon,
+                at_head,
+                in_window: reach.in_window,
+                mark: reach.mark,
+            },
+            reach.undrained,
+        ))
     }
 }

@@ -4,6 +4,7 @@ mod feed;
 mod patience;
 mod pulse;
 mod router;
+mod scan;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -11,6 +12,7 @@ pub(crate) use feed::{Feed, Page};
 pub(crate) use patience::{FOREVER, patiently};
 pub(crate) use pulse::{Pulse, Seat, Standing};
 pub(crate) use router::{Home, Router};
+pub(crate) use scan::Scan;
 
 /// No critical section of ours can be left half done, so a poisoned lock is as good as any.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

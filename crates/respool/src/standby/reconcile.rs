@@ -15,7 +15,7 @@ use crate::model::impact::Impact;
 use crate::model::message::{Envelope, Message};
 use crate::model::payload::Raw;
 use crate::model::ranges::IdSet;
-use crate::runtime::Feed;
+use crate::runtime::Scan;
 use crate::store::{Aftermath, GroupAftermath, OldShare, SetAside, Store};
 
 /// A reconcile about to begin. Awaiting it fences the old primary, and changes nothing else.
@@ -142,7 +142,7 @@ impl Reconciliation {
                     each(Listed {
                         stream,
                         group: group.map(|group| group.group.as_str()),
-                        message: envelope.open()?,
+                        message: envelope.open_raw(),
                     })
                 };
                 if let Some(group) = group {
@@ -286,36 +286,4 @@ fn passed_over(impact: &Impact, shares: usize) -> Vec<IdSet> {
 async fn count(store: &Store, stream: &str, ids: Vec<IdSet>) -> Result<u64> {
     let spans: Vec<_> = (0..).map(Share::new).zip(ids).filter(|(_, ids)| !ids.is_empty()).collect();
     Ok(store.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
-}
-
-/// Reads the retained messages of some sets of ids, one set a share.
-pub(super) struct Scan {
-    feed: Option<Feed>,
-    left: Vec<IdSet>,
-}
-
-impl Scan {
-    pub(super) async fn new(store: &Store, stream: &str, ids: Vec<IdSet>) -> Result<Self> {
-        let bounds = store.bounds(stream).await?;
-        let cursors: Vec<_> =
-            ids.iter().map(|ids| ids.first().map(|id| id.max(bounds.floor))).collect();
-        let has_any = cursors.iter().any(Option::is_some);
-        let feed =
-            has_any.then(|| Feed::start(store.clone(), stream.into(), bounds.mark, cursors, None));
-        Ok(Self { feed, left: ids })
-    }
-
-    /// The next part of the sets, and the messages in it.
-    pub(super) async fn next(&mut self) -> Result<Option<(Vec<IdSet>, Vec<Envelope>)>> {
-        let Some(feed) = self.feed.as_mut().filter(|_| self.left.iter().any(|ids| !ids.is_empty()))
-        else {
-            return Ok(None);
-        };
-        let Some(mut page) = feed.next().await.transpose()? else { return Ok(None) };
-        page.messages.retain(|message| self.left[message.share.index()].contains(message.id));
-        let read = IdSet::span(MessageId::new(0), page.horizon);
-        let part = self.left.iter().map(|ids| ids.within(&read)).collect();
-        self.left.iter_mut().for_each(|ids| *ids = ids.without(&read));
-        Ok(Some((part, page.messages)))
-    }
 }

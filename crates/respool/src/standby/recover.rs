@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::reconcile::{Case, List, Reconciliation, Scan};
+use super::reconcile::{Case, List, Reconciliation};
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
 use crate::model::names::GroupName;
 use crate::model::ranges::IdSet;
 use crate::moves::{Manner, Stop};
+use crate::runtime::Scan;
 use crate::store::{Aftermath, Store};
 
 /// How many keys of stranded messages are looked for in one stream.

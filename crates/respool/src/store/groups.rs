@@ -92,7 +92,7 @@ impl Store {
         let page: Vec<Stored> = self.call_on(name, "list_dead", arguments).await?;
         page.into_iter()
             .map(|Stored { envelope, died_at, attempts }| {
-                Ok(DeadLetter { message: envelope.open()?, died_at, attempts })
+                Ok(DeadLetter { message: envelope.open_raw(), died_at, attempts })
             })
             .collect()
     }

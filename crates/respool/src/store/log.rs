@@ -23,6 +23,7 @@ pub(crate) struct Append<'a> {
 }
 
 pub(crate) enum Appended {
+    /// Id 0 if the messages have no ids in this stream.
     From(MessageId),
     /// Nothing was appended, as the messages at these places are duplicates.
     Duplicates(Vec<usize>),
@@ -43,6 +44,7 @@ pub(crate) struct Reach {
     /// Retention has passed one of the cursors.
     pub(crate) overtaken: bool,
     pub(crate) undrained: bool,
+    pub(crate) in_window: bool,
     #[serde(flatten)]
     pub(crate) mark: Mark,
 }

@@ -4,6 +4,7 @@
 //! whatever takes a lock runs in a procedure that commits before it answers.
 
 mod chunks;
+mod cutover;
 mod endpoint;
 mod errors;
 mod failover;
@@ -27,6 +28,7 @@ use serde_json::{Value, json};
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
+pub(crate) use self::cutover::{Destination, Opening, Transfer, TransferShare};
 use self::endpoint::Endpoint;
 pub(crate) use self::failover::{GroupSite, Site};
 pub(crate) use self::log::{Append, AppendError, Appended};

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::Store;
 use super::groups::client_name;
+use super::{Store, Transfer};
 use crate::model::error::Result;
 use crate::model::ids::{Mark, MessageId, MoveId, Share};
 use crate::model::impact::{Impact, Move};
@@ -38,6 +38,8 @@ pub(crate) struct Measure {
 pub(crate) struct Observed {
     pub(crate) status: GroupStatus,
     pub(crate) era: MoveId,
+    /// The stop under which that move was applied.
+    pub(crate) era_token: Option<i64>,
     pub(crate) floor: MessageId,
     pub(crate) shares: Vec<ObservedShare>,
 }
@@ -114,13 +116,13 @@ impl Store {
         token: i64,
         facts: &Facts,
         request: &Request,
-        (impact, changes): (&Impact, &[Change]),
+        (impact, changes, transfer): (&Impact, &[Change], Option<&Transfer>),
         pause: bool,
     ) -> Result<MoveId> {
         let arguments = json!({
             "token": token, "era": facts.era, "mark": facts.mark, "kind": request.kind,
             "client": client_name(), "reason": request.reason, "undoes": request.undoes,
-            "impact": impact, "shares": changes, "pause": pause,
+            "impact": impact, "shares": changes, "pause": pause, "transfer": transfer,
         });
         self.call_on(name, "apply_move", arguments).await
     }

@@ -41,6 +41,7 @@ const FUNCTIONS: &str = functions! {
         register_group;
     members: claim commit leases poison pulse;
     moves: apply_move capture history stop;
+    cutover: catch_up publish status transfer uses window;
     standby: export import policies promote recover replica roles set_aside;
     upkeep: merge_history prune retention upkeep_lease;
 };

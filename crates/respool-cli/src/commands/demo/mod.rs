@@ -2,6 +2,7 @@
 
 mod bad_deploy;
 mod lost_region;
+mod replacement;
 
 use std::fmt::Display;
 
@@ -75,7 +76,10 @@ pub(super) async fn run(context: &Context) -> Result {
     let server = Server::temporary()?;
     let bad_deploy = bad_deploy::tell(narrator, &server.create_database()?).await?;
     let lost_region = lost_region::tell(narrator, &server).await?;
-    context.print(&json!({ "bad_deploy": bad_deploy, "lost_region": lost_region }), |_| {
+    let replacement = replacement::tell(narrator, &server.create_database()?).await?;
+    let stories =
+        json!({ "bad_deploy": bad_deploy, "lost_region": lost_region, "replacement": replacement });
+    context.print(&stories, |_| {
         "\nThe databases are gone now. For one that stays: respool stream create orders".to_owned()
     })
 }

@@ -36,6 +36,7 @@ pub(super) fn summary(status: &GroupStatus) -> Fields {
     Fields::default()
         .with("group", format_args!("{} of stream {}", status.group, status.stream))
         .with("state", state(status))
+        .with_each("reads", &status.lives_in)
         .with("unread", format_args!("{}{}", status.unread, oldest.unwrap_or_default()))
         .with(
             "retrying",
@@ -85,6 +86,7 @@ fn member(member: &MemberStatus) -> String {
 fn state(status: &GroupStatus) -> &'static str {
     match status {
         _ if status.role != Role::Primary => "not the primary",
+        _ if status.lives_in.is_some() => "on the other stream",
         _ if status.awaits_failover => "awaits failover",
         _ if status.stopped => "being moved",
         _ if status.paused => "paused",

@@ -4,7 +4,7 @@ mod procedure;
 
 use std::path::PathBuf;
 
-use respool::{Deliveries, Group, MessageId, MoveId, Position, Propose, Raw, Share};
+use respool::{Deliveries, Group, MessageId, MoveId, Plan, Position, Propose, Raw, Share};
 
 pub(crate) use self::procedure::Procedure;
 use crate::context::{Context, GroupArgs, open};
@@ -72,7 +72,7 @@ pub(crate) struct ApplyArgs {
 
 /// What any move can be told.
 #[derive(Debug, clap::Args)]
-struct Choices {
+pub(super) struct Choices {
     /// Move only these shares
     #[arg(long, value_name = "N", value_delimiter = ',')]
     share: Vec<u16>,
@@ -96,9 +96,9 @@ struct Choices {
 }
 
 impl Choices {
-    async fn carry_out(self, context: &Context, mut propose: Propose) -> Result {
+    pub(super) async fn plan(&self, mut propose: Propose) -> Result<Plan> {
         if !self.share.is_empty() {
-            propose = propose.shares(self.share.into_iter().map(Share::new));
+            propose = propose.shares(self.share.iter().copied().map(Share::new));
         }
         if self.suppress_effects {
             propose = propose.suppress_effects();
@@ -106,7 +106,15 @@ impl Choices {
             propose = propose.allow_effects();
         }
         propose = self.reason.as_deref().into_iter().fold(propose, Propose::reason);
-        let plan = propose.deliveries(self.deliveries).await?;
+        Ok(propose.deliveries(self.deliveries).await?)
+    }
+
+    async fn run(self, context: &Context, propose: Propose) -> Result {
+        let plan = self.plan(propose).await?;
+        self.carry_out(context, plan).await
+    }
+
+    pub(super) async fn carry_out(self, context: &Context, plan: Plan) -> Result {
         match self.save {
             Some(path) => procedure::save(context, &plan, &path),
             None => self.procedure.run(context, plan).await,
@@ -122,7 +130,7 @@ impl ToArgs {
     ) -> Result {
         let position = self.to.parse()?;
         let group = context.group(&self.name).await?;
-        self.choices.carry_out(context, verb(&group, position)).await
+        self.choices.run(context, verb(&group, position)).await
     }
 }
 
@@ -167,14 +175,14 @@ impl MoveArgs {
             .shares
             .iter()
             .map(|row| (Share::new(row.share), MessageId::new(row.position)));
-        choices.carry_out(context, stream.group(&name.group).move_shares(targets)).await
+        choices.run(context, stream.group(&name.group).move_shares(targets)).await
     }
 }
 
 impl UndoArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
         let group = context.group(&self.name).await?;
-        self.choices.carry_out(context, group.undo(self.id.map(MoveId::new))).await
+        self.choices.run(context, group.undo(self.id.map(MoveId::new))).await
     }
 }
 

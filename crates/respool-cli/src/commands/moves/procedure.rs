@@ -63,7 +63,9 @@ impl Procedure {
         context
             .print(&result, |_| format!("\nApplied as move {}:\n{}", record.id, record.impact))?;
         let (stream, group) = (&preview.stream, &preview.group);
-        output::note(format_args!("Next: respool watch {stream} {group}"));
+        if preview.kind != respool::MoveKind::Cutover {
+            output::note(format_args!("Next: respool watch {stream} {group}"));
+        }
         Ok(())
     }
 }

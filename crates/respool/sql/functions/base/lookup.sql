@@ -7,6 +7,7 @@ DECLARE
 BEGIN
     SELECT * INTO _found FROM respool.streams WHERE name = _stream;
     IF NOT FOUND THEN
+        PERFORM respool.refuse_retired(_stream);
         PERFORM respool.fail('unknown_stream', format('there is no stream "%s"', _stream),
             'See `respool stream list`, or create it with `respool stream create`.');
     END IF;
@@ -14,15 +15,26 @@ BEGIN
 END
 $$;
 
+-- Definer rights, so that a role that may only produce is told where to go as well.
+CREATE OR REPLACE FUNCTION respool.refuse_retired(_stream text)
+RETURNS void LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT respool.fail_replaced(name, replaced_by) FROM respool.retired WHERE name = _stream
+$$;
+
+-- The two streams of a window are locked together, in the order of their ids.
 CREATE OR REPLACE FUNCTION respool.lock_stream(_stream text)
 RETURNS respool.streams LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.streams;
+    _seen respool.streams;
 BEGIN
     LOOP
-        SELECT * INTO _found FROM respool.streams WHERE name = _stream FOR NO KEY UPDATE;
+        SELECT * INTO _found FROM respool.streams WHERE name = _stream AND twin_id IS NULL FOR NO KEY UPDATE;
         EXIT WHEN FOUND;
-        PERFORM respool.find_stream(_stream);
+        _seen := respool.find_stream(_stream);
+        PERFORM FROM respool.streams WHERE id IN (_seen.id, _seen.twin_id) ORDER BY id FOR NO KEY UPDATE;
+        _found := respool.find_stream(_stream);
+        EXIT WHEN (_found.id, _found.twin_id) = (_seen.id, _seen.twin_id);
     END LOOP;
     RETURN _found;
 END

@@ -6,7 +6,7 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
 BEGIN
-    PERFORM respool.require_primary(respool.find_stream(_stream));
+    PERFORM respool.require_primary(respool.find_stream(_stream)), respool.require_home(_found);
     UPDATE respool.groups
     SET settings = settings || _changes, paused = coalesce(_paused, paused),
         generation = generation + 1

@@ -8,6 +8,10 @@ BEGIN
     _found := respool.lock_group(_stream, _group);
     PERFORM respool.refuse_live_members(_found, 'Stop them first.');
     PERFORM respool.drop_group(_found);
+    -- Its twin in a window would otherwise wait for it, or point to it, for good.
+    PERFORM respool.delete_group(s.name, g.name)
+    FROM respool.streams s JOIN respool.groups g ON g.stream_id = s.id
+    WHERE s.twin_id = _found.stream_id AND g.name = _group AND g.lives_in = _stream;
 END
 $$;
 

@@ -27,7 +27,7 @@ DECLARE
 BEGIN
     SELECT * INTO _stream FROM respool.streams WHERE id = _group.stream_id;
     FOR _share IN
-        SELECT share, stands FROM respool.leases, respool.position_of(group_id, share) stands
+        SELECT share, stands, passed FROM respool.leases, respool.position_of(group_id, share) stands
         WHERE group_id = _group.id AND member_id IS NULL AND stands <= _stream.expired_ids[share + 1]
         ORDER BY share
     LOOP
@@ -37,7 +37,7 @@ BEGIN
         INTO _shares
         FROM respool.measure(_stream.id, _share.share,
             respool.span(_share.stands, _stream.floor)
-            - respool.handled_of(_group.id, _share.share)
+            - _share.passed - respool.handled_of(_group.id, _share.share)
             - respool.row_ids(_group.id, _share.share, _share.stands,
                               'waiting', 'retrying', 'dead', 'discarded'));
         PERFORM respool.place_share(_group, _share.share, _stream.floor);

@@ -7,7 +7,7 @@ DECLARE
 BEGIN
     PERFORM respool.reap(_found);
     -- On a standby only the mirror writes positions.
-    IF (respool.stream_by_id(_found.stream_id)).role <> 'standby' THEN
+    IF (respool.stream_by_id(_found.stream_id)).role <> 'standby' AND _found.lives_in IS NULL THEN
         PERFORM respool.record_gaps(_found);
         IF _found.external IS NOT NULL THEN
             PERFORM respool.sample_external(_found);
@@ -33,7 +33,10 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         WHERE s.id = _group.stream_id
     ), shares AS MATERIALIZED (
         SELECT l.share, stands AS position, m.name AS member,
-               respool.count_between(_group.stream_id, l.share, stands, head) - d.ahead AS unread,
+               respool.count_between(_group.stream_id, l.share, stands, head) - d.ahead
+                   - CASE WHEN upper(l.passed) > stands THEN (respool.measure(
+                       _group.stream_id, l.share, l.passed * respool.span(stands, head))).count ELSE 0 END
+                   AS unread,
                d.waiting, d.retrying, d.dead, respool.halted_at(_group, l.share) AS halted_at,
                respool.next_id(_group.stream_id, l.share, stands) AS next_id
         FROM stream, respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
@@ -54,6 +57,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT to_jsonb(totals) || jsonb_build_object(
         'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
         'paused', _group.paused, 'role', (s).role, 'awaits_failover', _group.awaits_failover,
+        'lives_in', _group.lives_in,
         'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),

@@ -25,8 +25,18 @@ BEGIN
         PERFORM respool.fail_expired(_log);
     END IF;
 
-    INSERT INTO respool.groups (stream_id, name, settings, external)
-    VALUES (_log.id, _group, _settings, _external) RETURNING * INTO _new;
+    INSERT INTO respool.groups (stream_id, name, settings, external, lives_in)
+    VALUES (_log.id, _group, _settings, _external,
+            CASE WHEN _external IS NULL THEN respool.home_elsewhere(_log.id, _group) END)
+    RETURNING * INTO _new;
+    IF _new.lives_in IS NULL AND _log.replaced_by IS NOT NULL AND _log.kind = 'log' THEN
+        PERFORM respool.fail_replaced(_stream, _log.replaced_by);
+    ELSIF _new.lives_in IS NULL AND _start IS NULL AND _external IS NULL
+        AND EXISTS (SELECT FROM respool.windows WHERE new_id = _log.id AND backfilling)
+    THEN
+        PERFORM respool.fail_window(format('the history of "%s" is still being backfilled', _stream),
+            'Wait for that to end, or give the group a later start.');
+    END IF;
     INSERT INTO respool.leases (group_id, share, token)
     SELECT _new.id, share, respool.new_token() FROM generate_series(0, _log.shares - 1) share;
     _starts := CASE WHEN _external IS NOT NULL THEN respool.read_external(_log, _new)
@@ -42,7 +52,7 @@ BEGIN
                      'skip', m.count, 'first_id', m.first_id, 'last_id', m.last_id))
           FROM generate_series(0, _log.shares - 1) share, respool.measure(
               _log.id, share, respool.span(_earliest[share + 1], _starts[share + 1])) m
-          HAVING sum(m.count) > 0 AND _external IS NULL) AS passed (shares);
+          HAVING sum(m.count) > 0 AND _external IS NULL AND _new.lives_in IS NULL) AS passed (shares);
     RETURN jsonb_build_object('created', true, 'config', _settings);
 END
 $$;

@@ -27,6 +27,10 @@ BEGIN
     IF _stream.role <> 'primary' THEN
         PERFORM respool.require_primary(_stream);
     END IF;
+    IF _stream.twin_id IS NOT NULL OR _stream.replaced_by IS NOT NULL THEN
+        PERFORM respool.require_writable(_stream.id);
+        PERFORM respool.note_use(_stream.id, 'write', respool.who(), clock_timestamp());
+    END IF;
     IF _stream.revision::text <> _revision THEN
         PERFORM respool.fail('stream_changed',
             format('the settings of stream "%s" have changed', _name), 'Produce again.');
@@ -36,14 +40,14 @@ BEGIN
         PERFORM respool.fail('unavailable', 'the producer has given this batch up', 'Produce again.');
     END IF;
     IF _keys IS NOT NULL THEN
-        _duplicates := nullif(respool.find_duplicates(_stream.id, _keys), '{}');
+        _duplicates := nullif(respool.find_duplicates(_stream, _keys), '{}');
     END IF;
 
     IF _duplicates IS NULL THEN
         _first_id := _head.next_id;
         _time := greatest(_head.last_time, clock_timestamp());
         IF cardinality(_shares) > 0 THEN
-            _head := respool.write_chunks(_stream, _head, ARRAY(
+            _head := respool.publish(_stream, _head, ARRAY(
                 SELECT ROW(_starts[n], _starts[n] + _offsets[_ends[n]], NULL, NULL, _time,
                            _shares[n], NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
                            NULL, body)::respool.chunks
@@ -52,6 +56,8 @@ BEGIN
         IF _keys IS NOT NULL THEN
             PERFORM respool.remember_keys(_stream, _keys);
         END IF;
+        -- 0 for none: a queue that is being replaced passes its messages on.
+        _first_id := CASE WHEN _head.next_id > _first_id THEN _first_id ELSE 0 END;
         _head.duplicates := _head.duplicates + _dropped;
         PERFORM respool.save_head(_head, _request);
     END IF;
@@ -68,7 +74,8 @@ DECLARE
     _stream_id integer := (respool.lock_stream(_stream)).id;
     _first_id bigint;
 BEGIN
-    SELECT coalesce(mark_id, next_id) INTO _first_id FROM respool.heads
+    SELECT CASE WHEN (respool.window_of(_stream_id)).mode = 'queue' THEN 0 ELSE coalesce(mark_id, 0) END
+    INTO _first_id FROM respool.heads
     WHERE stream_id = _stream_id AND request = _request;
     IF NOT FOUND THEN
         INSERT INTO respool.voided_requests VALUES (_stream_id, _request) ON CONFLICT DO NOTHING;

@@ -5,31 +5,17 @@ CREATE OR REPLACE FUNCTION respool.chunk_rows(
     _stream respool.streams, _head respool.heads, _rows respool.inbox[], _duplicates integer[])
 RETURNS respool.chunks[] LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(
-        WITH numbered AS (
-            SELECT row_number() OVER by_seq - 1 AS n,
-                   greatest(_head.last_time, max(time) OVER by_seq) AS time,
+    RETURN respool.cut_chunks(ARRAY(
+        SELECT ROW(row_number() OVER by_seq - 1,
                    coalesce(respool.share_of(key, _stream.shares), CASE _stream.kind
                        WHEN 'queue' THEN _head.next_id + ordinality ELSE _head.seq
-                   END % _stream.shares) AS share,
+                   END % _stream.shares),
+                   greatest(_head.last_time, max(time) OVER by_seq),
                    respool.pack(convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
-                       convert_to(headers, 'UTF8'), payload) AS record
-            FROM unnest(_rows) WITH ORDINALITY
-            WHERE ordinality NOT IN (SELECT unnest(_duplicates))
-            WINDOW by_seq AS (ORDER BY ordinality)
-        ), cut AS (
-            -- 64 bytes at least for each message bounds a chunk's count as well as its size.
-            SELECT *, (sum(greatest(length(record), 64)) OVER (PARTITION BY share ORDER BY n) - 1)
-                / (256 << 10) AS piece
-            FROM numbered
-        ), placed AS (
-            SELECT *, min(n) OVER (PARTITION BY share, piece) AS first_n FROM cut
-        )
-        SELECT ROW(first_n, max(n), NULL, NULL, min(time), share, NULL,
-                   array_agg(n - first_n ORDER BY n),
-                   CASE WHEN min(time) < max(time) THEN array_agg(time ORDER BY n) END,
-                   string_agg(record, '' ORDER BY n))::respool.chunks
-        FROM placed GROUP BY share, first_n ORDER BY first_n);
+                       convert_to(headers, 'UTF8'), payload))::respool.placed
+        FROM unnest(_rows) WITH ORDINALITY
+        WHERE ordinality NOT IN (SELECT unnest(_duplicates))
+        WINDOW by_seq AS (ORDER BY ordinality)));
 END
 $$;
 
@@ -43,12 +29,12 @@ DECLARE
 BEGIN
     _duplicates := '{}';
     IF cardinality(array_remove(_keys, NULL)) > 0 THEN
-        _duplicates := respool.find_duplicates(_stream.id, _keys);
+        _duplicates := respool.find_duplicates(_stream, _keys);
         PERFORM respool.remember_keys(_stream, _keys);
         _head.duplicates := _head.duplicates + cardinality(_duplicates);
     END IF;
     IF cardinality(_duplicates) < cardinality(_rows) THEN
-        _head := respool.write_chunks(
+        _head := respool.publish(
             _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
     END IF;
     _saved := respool.save_head(_head, NULL);
@@ -78,7 +64,10 @@ BEGIN
     INTO _places, _complete
     FROM (SELECT place, row_number() OVER by_seq <= 50000
                  AND sum(bytes + 64) OVER by_seq - bytes < 32 << 20 AS fits
-          FROM (SELECT * FROM respool.undrained(_stream.id, _hint) ORDER BY seq LIMIT 50001) oldest
+          FROM (SELECT * FROM respool.undrained(_stream.id, _hint)
+                UNION ALL
+                SELECT * FROM respool.undrained(_stream.twin_id, _hint) WHERE _stream.twin_id IS NOT NULL
+                ORDER BY seq LIMIT 50001) oldest
           WINDOW by_seq AS (ORDER BY seq)) measured;
     IF _complete THEN
         _head.hint := _snapshot;
@@ -90,14 +79,20 @@ BEGIN
 
     WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_places) RETURNING i, seq)
     SELECT array_agg(i ORDER BY seq) INTO _rows FROM taken;
-    _stored := respool.append_rows(_stream, _head, _rows);
-    _head := _stored._saved;
+    IF _stream.twin_id IS NULL THEN
+        _stored := respool.append_rows(_stream, _head, _rows);
+        _head := _stored._saved;
+    ELSE
+        PERFORM respool.append_rows_of_pair(_stream, _head, _rows);
+        _head := respool.head_of(_stream.id);
+    END IF;
 END
 $$;
 
 -- A notifying commit takes a lock for the whole cluster, so this gets a transaction of its own.
 CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE sql AS $$
-    SELECT pg_notify('respool', _stream_id::text)
+    SELECT pg_notify('respool', woken::text) FROM respool.streams, unnest(ARRAY[id, twin_id]) woken
+    WHERE id = _stream_id AND woken IS NOT NULL
 $$;
 
 -- Public. Gives ids to everything committed to one stream's inbox, or to all streams'.
@@ -118,8 +113,11 @@ BEGIN
                    THEN respool.has_undrained(respool.head_of(id)) END);
     FOREACH _name IN ARRAY _names LOOP
         LOOP
-            SELECT * INTO _stream FROM respool.streams WHERE name = _name FOR NO KEY UPDATE;
-            EXIT WHEN NOT FOUND;
+            BEGIN
+                _stream := respool.lock_stream(_name);
+            EXCEPTION WHEN SQLSTATE 'RS000' THEN
+                EXIT; -- deleted meanwhile
+            END;
             _complete := (respool.drain_piece(_stream))._complete;
             COMMIT;
             PERFORM respool.announce(_stream.id);

@@ -2,7 +2,7 @@
 -- wrote to would make one open transaction block all others with the same key.
 
 -- The places (from 1) of the keys that were seen within the window, or earlier in this list.
-CREATE OR REPLACE FUNCTION respool.find_duplicates(_stream_id integer, _keys text[])
+CREATE OR REPLACE FUNCTION respool.find_duplicates(_stream respool.streams, _keys text[])
 RETURNS integer[] LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
@@ -13,7 +13,7 @@ BEGIN
             FROM unnest(_keys) WITH ORDINALITY AS given (key, n) WHERE key IS NOT NULL) given
         WHERE occurrence > 1 OR _now < (
             SELECT expires_at FROM respool.idempotency_keys k
-            WHERE k.stream_id = _stream_id AND k.key = given.key)
+            WHERE k.stream_id = coalesce(_stream.key_space, _stream.id) AND k.key = given.key)
         ORDER BY n);
 END
 $$;
@@ -25,7 +25,8 @@ DECLARE
     _now timestamptz := clock_timestamp();
 BEGIN
     INSERT INTO respool.idempotency_keys AS k
-    SELECT DISTINCT _stream.id, key, _now + respool.millis(_stream.idempotency_window_ms)
+    SELECT DISTINCT coalesce(_stream.key_space, _stream.id), key,
+           _now + respool.millis(_stream.idempotency_window_ms)
     FROM unnest(_keys) AS key WHERE key IS NOT NULL
     ON CONFLICT (stream_id, key) DO UPDATE SET expires_at = excluded.expires_at
     WHERE k.expires_at <= _now;

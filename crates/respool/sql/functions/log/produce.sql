@@ -40,8 +40,9 @@ BEGIN
         PERFORM respool.check_size(
             'set of headers', length(convert_to(headers::text, 'UTF8')), 16384);
     END IF;
-    INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, payload)
-    VALUES (_stream.id, key, idempotency_key, headers::text, payload);
+    INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, payload, writer)
+    VALUES (_stream.id, key, idempotency_key, headers::text, payload,
+            CASE WHEN _stream.twin_id IS NOT NULL THEN respool.who() END);
 END
 $$;
 

@@ -55,6 +55,9 @@ DECLARE
     _budget integer;
     _returned bigint;
 BEGIN
+    IF _stream.twin_id IS NOT NULL THEN
+        PERFORM respool.note_read(_stream.id);
+    END IF;
     WHILE _from < _head AND coalesce(max_messages > 0, true) LOOP
         _cursors := ARRAY(SELECT greatest(_from, lowest) FROM unnest(_readable) lowest);
         _budget := least(max_messages, 4096) * 1024;

@@ -29,10 +29,25 @@ BEGIN
 END
 $$;
 
--- The table for the next append, made now if the last is full. Needs the stream lock.
+-- Makes an empty segment that begins at `_start`, and returns its table. Needs the stream lock.
 -- Definer rights give every segment the schema's owner, whichever role appends.
-CREATE OR REPLACE FUNCTION respool.open_segment(_stream respool.streams, _head respool.heads)
+CREATE OR REPLACE FUNCTION respool.make_segment(_start respool.heads, _is_open boolean)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    _table text;
+BEGIN
+    INSERT INTO respool.segments (stream_id, first_id, is_open, counts, bytes)
+    VALUES (_start.stream_id, _start.next_id, _is_open, _start.counts, _start.bytes)
+    RETURNING respool.segment_table(id) INTO _table;
+    EXECUTE format('CREATE TABLE %s (LIKE respool.chunks INCLUDING ALL)', _table);
+    RETURN _table;
+END
+$$;
+REVOKE EXECUTE ON FUNCTION respool.make_segment FROM PUBLIC;
+
+-- The table for the next append, made now if the last is full. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.open_segment(_stream respool.streams, _head respool.heads)
+RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     -- Space returns a segment at a time, so a small size limit needs small segments.
     _full bigint := greatest(least(256 << 20, _stream.retention_bytes / 8), 64 << 10);
@@ -40,14 +55,10 @@ DECLARE
 BEGIN
     SELECT * INTO _segment FROM respool.segments
     WHERE stream_id = _stream.id ORDER BY first_id DESC LIMIT 1;
-    IF NOT FOUND OR NOT _segment.is_open OR _head.bytes - _segment.bytes >= _full THEN
-        UPDATE respool.segments SET is_open = false WHERE id = _segment.id AND is_open;
-        INSERT INTO respool.segments (stream_id, first_id, counts, bytes)
-        VALUES (_stream.id, _head.next_id, _head.counts, _head.bytes) RETURNING * INTO _segment;
-        EXECUTE format('CREATE TABLE %s (LIKE respool.chunks INCLUDING ALL)',
-            respool.segment_table(_segment.id));
+    IF _segment.is_open AND _head.bytes - _segment.bytes < _full THEN
+        RETURN respool.segment_table(_segment.id);
     END IF;
-    RETURN respool.segment_table(_segment.id);
+    UPDATE respool.segments SET is_open = false WHERE id = _segment.id AND is_open;
+    RETURN respool.make_segment(_head, true);
 END
 $$;
-REVOKE EXECUTE ON FUNCTION respool.open_segment FROM PUBLIC;

@@ -37,6 +37,8 @@ SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off 
 DECLARE
     _hint pg_snapshot := respool.trusted_hint(_head);
 BEGIN
-    RETURN EXISTS (SELECT FROM respool.undrained(_head.stream_id, _hint));
+    RETURN EXISTS (SELECT FROM respool.undrained(_head.stream_id, _hint)) OR EXISTS (
+        SELECT FROM respool.streams s, LATERAL (SELECT FROM respool.undrained(s.twin_id, _hint) LIMIT 1) found
+        WHERE s.id = _head.stream_id AND s.twin_id IS NOT NULL);
 END
 $$;

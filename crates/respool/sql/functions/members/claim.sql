@@ -56,6 +56,10 @@ BEGIN
     IF _log.role = 'former' THEN
         PERFORM respool.require_primary(_log);
     END IF;
+    -- On the new stream of a window, members wait for their group's move.
+    IF (respool.window_of(_log.id)).new_id IS DISTINCT FROM _log.id THEN
+        PERFORM respool.require_home(_found);
+    END IF;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.fail('group_is_external',
             format('the application keeps the positions of group "%s" itself', _group),
@@ -75,7 +79,7 @@ BEGIN
     _wanted := ARRAY(
         SELECT share FROM respool.leases
         WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
-          AND _log.role = 'primary' AND NOT _found.awaits_failover
+          AND _log.role = 'primary' AND NOT _found.awaits_failover AND _found.lives_in IS NULL
           AND _members[share % cardinality(_members) + 1] = _member_id);
     UPDATE respool.leases
     SET member_id = _member_id, epoch = epoch + 1, token = respool.new_token(), in_flight = _in_flight
@@ -93,7 +97,7 @@ BEGIN
             SELECT to_jsonb(l) || jsonb_build_object(
                     'position', stands, 'halted_at', halt,
                     'handled', respool.handled_of(l.group_id, l.share),
-                    'settled_ahead', respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'))
+                    'settled_ahead', l.passed + respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'))
                 || respool.open_rows(l.group_id, l.share, halt, _max_rows,
                                      _max_row_bytes / greatest(cardinality(_wanted), 1))
             FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,

@@ -17,7 +17,6 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'group_id', _group.id, 'group_created', _group.created_at,
         'era', _group.era, 'kind', s.kind, 'floor', s.floor,
-        'era_token', (SELECT stop_token FROM respool.moves WHERE group_id = _group.id AND id = _group.era),
         'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
         'status', respool.describe_group(_group),
         'shares', ARRAY(
@@ -25,6 +24,10 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'position', respool.position_of(group_id, share),
                 'expired_id', s.expired_ids[share + 1],
                 'handled', respool.handled_of(group_id, share), 'effects_off', effects_off,
+                'passed', passed,
+                'next_id', respool.next_id(s.id, share, respool.position_of(group_id, share)),
+                'earlier_passed', (SELECT m.passed[share + 1] FROM respool.moves m
+                                   WHERE m.group_id = _group.id AND m.id = _undoes),
                 'open', respool.row_ids(group_id, share, 0, 'waiting', 'retrying'),
                 'dead', respool.row_ids(group_id, share, 0, 'dead'),
                 'discarded', respool.row_ids(group_id, share, 0, 'discarded'),
@@ -42,6 +45,7 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
 BEGIN
+    PERFORM respool.require_home(_found);
     RETURN respool.facts_of(_found, _undoes);
 END
 $$;

@@ -26,6 +26,7 @@ DECLARE
     _floor bigint := (respool.find_stream(_stream)).floor;
 BEGIN
     RETURN jsonb_build_object(
+        'era_token', (SELECT stop_token FROM respool.moves WHERE group_id = _found.id AND id = _found.era),
         'status', respool.describe_group(_found), 'era', _found.era, 'floor', _floor,
         'shares', ARRAY(
             SELECT jsonb_build_object(
@@ -35,6 +36,7 @@ BEGIN
                 'passed_over', (respool.measure(_found.stream_id, s.share,
                     respool.span(greatest(s."to", _floor), respool.position_of(m.group_id, s.share))
                     - respool.handled_of(m.group_id, s.share, m.id)
+                    - (SELECT passed FROM respool.leases WHERE group_id = m.group_id AND share = s.share)
                     - respool.row_ids(m.group_id, s.share, s."to",
                                       'waiting', 'retrying', 'dead', 'discarded'))).count)
             FROM respool.moves m,

@@ -1,5 +1,13 @@
 -- Stopping a whole group for a move. Each function locks the group.
 
+CREATE OR REPLACE FUNCTION respool.require_home(_group respool.groups)
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('group_moved',
+        format('group "%s" reads stream "%s", not this one', _group.name, _group.lives_in),
+        format('Use "%s" instead.', _group.lives_in))
+    WHERE _group.lives_in IS NOT NULL
+$$;
+
 -- Also refuses wherever the stream is not the primary.
 CREATE OR REPLACE FUNCTION respool.refuse_during_move(_group respool.groups)
 RETURNS void LANGUAGE sql AS $$
@@ -50,6 +58,7 @@ END
 $$;
 
 -- By the token alone, since the caller may never have heard which groups it has stopped.
+-- By the token alone, so also from the twin to which a cut-over has passed the stop on.
 CREATE OR REPLACE FUNCTION respool.lift_stop(_token bigint)
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.groups SET stop_token = NULL, stop_expires_at = NULL, generation = generation + 1

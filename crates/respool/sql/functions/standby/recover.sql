@@ -57,7 +57,7 @@ BEGIN
     END IF;
     _rows := ARRAY(
         SELECT ROW(n, NULL, clock_timestamp(), _log.id, key, idempotency_key,
-                   nullif(headers::text, '{}'), payload)::respool.inbox
+                   nullif(headers::text, '{}'), payload, NULL)::respool.inbox
         FROM respool.unpack(decode(_records, 'hex')) ORDER BY n);
     _stored := respool.append_rows(_log, _head, _rows);
 

@@ -40,6 +40,9 @@ BEGIN
     IF _found.role <> 'primary' THEN
         PERFORM respool.require_primary(_found);
     END IF;
+    IF _found.twin_id IS NOT NULL OR _found.replaced_by IS NOT NULL THEN
+        PERFORM respool.require_writable(_found.id);
+    END IF;
     RETURN _found;
 END
 $$;

@@ -5,10 +5,15 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _stream_id integer := (respool.lock_stream(_stream)).id;
 BEGIN
+    IF (respool.window_of(_stream_id)).old_id IS NOT NULL THEN
+        PERFORM respool.fail_window(format('stream "%s" is in a cut-over', _stream),
+            'End that with `respool cutover retire` or `respool cutover abort`.');
+    END IF;
     PERFORM respool.delete_group(_stream, name) FROM respool.groups WHERE stream_id = _stream_id;
     DELETE FROM respool.heads WHERE stream_id = _stream_id;
     DELETE FROM respool.inbox WHERE stream_id = _stream_id;
-    DELETE FROM respool.idempotency_keys WHERE stream_id = _stream_id;
+    DELETE FROM respool.idempotency_keys
+    WHERE stream_id = _stream_id AND NOT EXISTS (SELECT FROM respool.streams WHERE key_space = _stream_id);
     DELETE FROM respool.streams WHERE id = _stream_id;
 END
 $$;

@@ -6,6 +6,7 @@ DECLARE
     _zeros bigint[] := array_fill(0, ARRAY[_wanted.shares]);
     _id integer;
 BEGIN
+    PERFORM respool.refuse_retired(_stream);
     -- Looking first keeps every start of a service from using up an id.
     INSERT INTO respool.streams (
         name, kind, shares, retention_ms, retention_bytes, drop_past_committed,

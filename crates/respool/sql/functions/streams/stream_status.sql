@@ -21,7 +21,8 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
             SELECT coalesce(sum(pg_total_relation_size(to_regclass(respool.segment_table(id)))), 0)
             FROM respool.segments WHERE stream_id = s.id),
         'groups', respool.group_names(s.name),
-        'role', s.role, 'term', s.term, 'moved_to', s.moved_to,
+        'role', s.role, 'term', s.term, 'moved_to', s.moved_to, 'replaced_by', s.replaced_by,
+        'twin', (SELECT name FROM respool.streams WHERE id = s.twin_id),
         'mirrors', ARRAY(
             SELECT jsonb_build_object(
                 'database', standby, 'lag', greatest(h.next_id - copied_to, 0), 'last_seen', at)

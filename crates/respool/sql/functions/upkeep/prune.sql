@@ -13,6 +13,10 @@ BEGIN
                    AND at > now() - interval '2 minutes' ORDER BY seq LIMIT 1),
                 (SELECT max(seq) FROM respool.heads WHERE stream_id = s.id))
             FOR UPDATE SKIP LOCKED) old));
+    DELETE FROM respool.uses WHERE ctid = ANY (ARRAY(
+        SELECT u.ctid FROM respool.uses u WHERE at < (
+            SELECT max(at) FROM respool.uses WHERE (stream_id, kind, who) = (u.stream_id, u.kind, u.who))
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
     DELETE FROM respool.voided_requests WHERE at < now() - interval '1 day';
 
     -- Dead and discarded rows stay: they are the record of what never succeeded.

@@ -19,7 +19,7 @@ RETURNS TABLE ("group" text, id bigint) LANGUAGE sql STABLE AS $$
         min(respool.next_id(_stream_id, l.share, respool.position_of(g.id, l.share))),
         (respool.head_of(_stream_id)).next_id)
     FROM respool.groups g JOIN respool.leases l ON l.group_id = g.id
-    WHERE g.stream_id = _stream_id GROUP BY g.name
+    WHERE g.stream_id = _stream_id AND g.lives_in IS NULL GROUP BY g.name
 $$;
 
 -- The ids that the floor must not pass: what groups have not read, what mirrors have not copied,
@@ -29,6 +29,10 @@ RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LAN
     SELECT * FROM (
         SELECT *, NULL::timestamptz, NULL FROM respool.oldest_unread(_stream.id)
         WHERE NOT _stream.drop_past_committed
+        UNION ALL
+        -- In a window, a group on either stream may move to the other.
+        SELECT u.*, NULL, NULL FROM respool.window_of(_stream.id) w, respool.oldest_unread(_stream.twin_id) u
+        WHERE w.mode = 'paired' AND NOT _stream.drop_past_committed
         UNION ALL
         SELECT NULL, copied_to, NULL, standby FROM respool.mirrors
         WHERE stream_id = _stream.id AND NOT _stream.drop_past_committed
@@ -47,6 +51,14 @@ BEGIN
     -- A former primary keeps all that a reconcile or a failback may need.
     IF _stream.role IN ('sealed', 'former') THEN
         RETURN _stream.floor;
+    END IF;
+    -- A backfill needs both floors to stand still, and a reopening what the old stream has missed.
+    IF _stream.twin_id IS NOT NULL THEN
+        SELECT least(_floor, CASE
+            WHEN w.backfilling THEN _stream.floor
+            WHEN w.mode = 'paired' AND w.state = 'closed' AND w.new_id = _stream.id
+                AND statement_timestamp() < respool.quiet_until(w) THEN (respool.head_of(w.old_id)).next_id END)
+        INTO _floor FROM respool.window_of(_stream.id) w;
     END IF;
     IF _stream.kind = 'queue' THEN
         -- What is settled goes at once; what is not waits even for a group yet to be made.

@@ -1,0 +1,75 @@
+//! A cut-over's checklist as text.
+
+use respool::{Printable, StreamUser, WindowGroup, WindowMode, WindowStatus};
+
+use crate::output::{Fields, bytes, label, table};
+
+const REJECTS_SHOWN: usize = 5;
+
+pub(crate) fn status(status: &WindowStatus) -> String {
+    format!("{}\n\nNext: {}", checklist(status), Printable(&status.next_step))
+}
+
+pub(super) fn checklist(status: &WindowStatus) -> String {
+    let user = |user: &StreamUser| format!("{}, last at {:.0}", user.who, user.last);
+    let or_none = |users: &[StreamUser]| match users {
+        [] => vec!["none seen".to_owned()],
+        users => users.iter().map(user).collect(),
+    };
+    let rejects = status.rejects.iter().take(REJECTS_SHOWN);
+    let left = if status.mode == WindowMode::Queue { "left in old" } else { "only in old" };
+    let fields = Fields::default()
+        .with("streams", format_args!("{} to {}, {}", status.old, status.new, label(status.mode)))
+        .with(
+            "state",
+            format_args!(
+                "{}; opened {:.0} at id {}",
+                label(status.state),
+                status.opened_at,
+                status.start_id
+            ),
+        )
+        .with_each("convert", &status.convert)
+        .with_each("convert back", &status.convert_back)
+        .with_each("backfill", status.backfill_left.map(|left| format!("{left} messages to go")))
+        .with_each("quiet until", status.quiet_until.map(|time| format!("{time:.0}")))
+        .with_each("writes to old", or_none(&status.writers))
+        .with_each("reads old", or_none(&status.readers))
+        .with(left, format_args!("{} messages", status.only_in_old))
+        .with("stored twice", format_args!("about {}", bytes(status.bytes_twice)))
+        .with_each(
+            "rejected",
+            (status.rejected > 0).then(|| format!("{} messages", status.rejected)),
+        )
+        .with_each(
+            "reject",
+            rejects
+                .map(|reject| format!("id {} in {}: {}", reject.id, reject.stream, reject.error)),
+        );
+    if status.groups.is_empty() {
+        return fields.to_string();
+    }
+    format!(
+        "{fields}\n\n{}",
+        table(["GROUP", "READS", "UNREAD", "MEMBERS", "NOTE"], status.groups.iter().map(row))
+    )
+}
+
+fn row(group: &WindowGroup) -> [String; 5] {
+    let note = match group {
+        _ if group.only_on_new => "only on the new stream: is it a renamed twin?".to_owned(),
+        _ if group.external => "keeps its own positions".to_owned(),
+        _ if group.short_by > 0 => format!("{} messages short of the new stream", group.short_by),
+        _ if group.waiting_members > 0 => {
+            format!("{} members wait on the other stream", group.waiting_members)
+        }
+        _ => String::new(),
+    };
+    [
+        group.group.clone(),
+        group.reads.clone(),
+        group.unread.to_string(),
+        group.members.to_string(),
+        note,
+    ]
+}

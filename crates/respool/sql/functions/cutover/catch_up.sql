@@ -1,0 +1,135 @@
+-- Copying what dual publication did not: the old stream's history, and what it missed while the
+-- window was closed. Each call does one page, so a crash repeats nothing.
+
+-- Copies the appends just before the new stream's oldest, and lowers its floor. Says how many
+-- messages are left. Converts without a lock, and takes the streams' only to publish the page.
+CREATE OR REPLACE FUNCTION respool.backfill(_stream text) RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _window respool.windows;
+    _old respool.streams;
+    _new respool.streams;
+    _page respool.chunks[];
+    _from bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock('respool.windows'::regclass::oid::integer, hashtext(_stream));
+    _window := respool.find_window(_stream);
+    _old := respool.stream_by_id(_window.old_id);
+    _new := respool.stream_by_id(_window.new_id);
+    IF _window.backfilling AND _old.floor < _new.floor THEN
+        IF _new.floor <> coalesce((SELECT min(first_id) FROM respool.segments WHERE stream_id = _new.id), _new.floor)
+            OR _new.floor > _window.start_id
+        THEN
+            PERFORM respool.lock_window(_stream);
+            UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
+            RETURN 0; -- the new stream's own retention has begun, so it wants no older history
+        END IF;
+        EXECUTE format(
+            'WITH newest AS (
+                 SELECT first_id, token, sum(greatest(length(body), 64 * cardinality(offsets))) OVER (ORDER BY first_id DESC) AS bytes
+                 FROM (SELECT * FROM %1$s WHERE first_id < $1 ORDER BY first_id DESC LIMIT 1024) c
+             ), last AS (
+                 SELECT first_id, token FROM newest
+                 WHERE bytes <= 1 << 20 OR first_id = (SELECT max(first_id) FROM newest) ORDER BY first_id LIMIT 1)
+             SELECT min(c.first_id), array_agg(ROW(c.*)::respool.chunks ORDER BY c.first_id) FROM %1$s c
+             WHERE c.first_id < $1 AND c.first_id > coalesce((
+                 SELECT max(b.first_id) FROM %1$s b, last WHERE b.first_id < last.first_id AND b.token <> last.token), 0)',
+            respool.segment_holding(_old.id, _new.floor - 1))
+        INTO _from, _page USING _new.floor;
+        _page := respool.copy_chunks(_window, _old, _new, respool.counted_from(_page, _from), _from, NULL);
+
+        _window := respool.lock_window(_stream);
+        IF NOT _window.backfilling THEN
+            RETURN 0;
+        END IF;
+        PERFORM respool.prepend_chunks(_new, _from, _page);
+        _new.floor := greatest(_from, _old.floor);
+        PERFORM respool.begin_at(_new, _new.floor, CASE WHEN _new.floor = _old.floor THEN _old.expired_time
+                                                        ELSE respool.time_of(_old, _from - 1) END);
+    END IF;
+    IF _window.backfilling AND _new.floor <= _old.floor THEN
+        PERFORM respool.lock_window(_stream);
+        UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
+    END IF;
+    RETURN CASE WHEN _window.backfilling THEN greatest(_new.floor - _old.floor, 0) ELSE 0 END;
+END
+$$;
+
+-- Stored chunks as `write_chunks` takes them.
+CREATE OR REPLACE FUNCTION respool.counted_from(_chunks respool.chunks[], _first_id bigint)
+RETURNS respool.chunks[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY(
+        SELECT ROW(first_id - _first_id, first_id - _first_id + offsets[cardinality(offsets)], NULL, NULL,
+                   time, share, NULL, offsets, times, body)::respool.chunks
+        FROM unnest(_chunks) ORDER BY first_id)
+$$;
+
+-- Stores one append that ends just before the stream's oldest. Needs the stream lock.
+-- Only differences between running counts matter, so these simply go below zero.
+CREATE OR REPLACE FUNCTION respool.prepend_chunks(_stream respool.streams, _first_id bigint, _chunks respool.chunks[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _oldest respool.segments;
+    _start respool.heads := respool.head_of(_stream.id);
+    _table text;
+BEGIN
+    SELECT * INTO _oldest FROM respool.segments WHERE stream_id = _stream.id ORDER BY first_id LIMIT 1;
+    _start.next_id := _first_id;
+    _start.bytes := coalesce(_oldest.bytes, _start.bytes) - (SELECT sum(length(body)) FROM unnest(_chunks));
+    _start.counts := ARRAY(
+        SELECT total - (SELECT coalesce(sum(cardinality(offsets)), 0) FROM unnest(_chunks) WHERE share = n - 1)
+        FROM unnest(coalesce(_oldest.counts, _start.counts)) WITH ORDINALITY AS shares (total, n) ORDER BY n);
+    IF _oldest.bytes < 0 AND _oldest.bytes / (256 << 20) = _start.bytes / (256 << 20) THEN
+        UPDATE respool.segments SET first_id = _first_id, counts = _start.counts, bytes = _start.bytes
+        WHERE id = _oldest.id;
+        _table := respool.segment_table(_oldest.id);
+    ELSE
+        _table := respool.make_segment(_start, false);
+    END IF;
+    PERFORM respool.insert_chunks(_table, _start, _chunks);
+END
+$$;
+
+-- Gives the old stream the next appends that it has missed, and opens the window once it has all.
+-- Says how many messages are left. Takes the lock of both streams.
+CREATE OR REPLACE FUNCTION respool.reopen(_stream text) RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _window respool.windows := respool.lock_window(_stream);
+    _old respool.streams := respool.stream_by_id(_window.old_id);
+    _new respool.streams := respool.stream_by_id(_window.new_id);
+    _head respool.heads := respool.head_of(_old.id);
+    _goal bigint := (respool.head_of(_new.id)).next_id;
+BEGIN
+    IF _window.state <> 'closed' THEN
+        PERFORM respool.seal_window(_stream, 'open', false, 0);
+        RETURN 0;
+    END IF;
+    IF _window.mode = 'paired' AND _head.next_id < _goal THEN
+        IF _head.next_id < _new.floor THEN
+            PERFORM respool.fail_window(format('what "%s" has missed has expired in "%s"', _stream, _new.name),
+                'It cannot be reopened.');
+        END IF;
+        _head := respool.level(_window, _new, _old);
+        IF _head.next_id < _goal THEN
+            RETURN _goal - _head.next_id;
+        END IF;
+    END IF;
+    UPDATE respool.windows SET state = 'open', closed_at = NULL, quiet_ms = NULL WHERE old_id = _old.id;
+    UPDATE respool.streams SET replaced_by = NULL WHERE id = _old.id;
+    RETURN 0;
+END
+$$;
+
+-- Appends to `_to` the next megabyte of what `_from` is ahead by, and returns its new head.
+-- Needs the lock of both.
+CREATE OR REPLACE FUNCTION respool.level(_window respool.windows, _from respool.streams, _to respool.streams)
+RETURNS respool.heads LANGUAGE plpgsql AS $$
+DECLARE
+    _head respool.heads := respool.head_of(_to.id);
+    _page respool.chunks[] := ARRAY(
+        SELECT ROW(first_id, NULL, NULL, NULL, first_time, share, NULL, offsets, times, body)::respool.chunks
+        FROM respool.export_chunks(_from.id, _head.next_id, _head.next_id, 1 << 20, NULL, NULL));
+BEGIN
+    RETURN respool.save_head(respool.write_chunks(_to, _head, respool.copy_chunks(
+        _window, _from, _to, respool.counted_from(_page, _head.next_id), _head.next_id, NULL)), NULL);
+END
+$$;

@@ -1,0 +1,178 @@
+-- Dual publication: whatever is appended to one stream of a window is appended to the other in
+-- the same transaction, with the same ids.
+
+CREATE OR REPLACE FUNCTION respool.window_of(_stream_id integer)
+RETURNS respool.windows LANGUAGE sql STABLE AS $$
+    SELECT * FROM respool.windows WHERE _stream_id IN (old_id, new_id)
+$$;
+
+-- Each payload converted, or else as it was, with the error.
+CREATE OR REPLACE FUNCTION respool.convert_all(_function jsonb, _payloads bytea[])
+RETURNS TABLE (payload bytea, error text) LANGUAGE plpgsql AS $$
+DECLARE
+    -- Both parts come from the catalog, quoted: see `respool.find_conversion`.
+    _call text := format(CASE _function ->> 'type' WHEN 'bytea' THEN '%s(p)'
+        ELSE 'convert_to(%s(convert_from(p, ''UTF8'')::%s)::text, ''UTF8'')' END,
+        _function ->> 'name', _function ->> 'type');
+    _converted bytea[];
+    _given bytea;
+BEGIN
+    -- All at once first: one subtransaction a message is slow.
+    BEGIN
+        EXECUTE format('SELECT ARRAY(SELECT %s FROM unnest($1) p)', _call) INTO _converted USING _payloads;
+    EXCEPTION WHEN OTHERS OR assert_failure THEN
+        NULL;
+    END;
+    IF cardinality(array_remove(_converted, NULL)) = cardinality(_payloads)
+        AND (SELECT max(length(c)) FROM unnest(_converted) c) <= 64 << 20
+    THEN
+        RETURN QUERY SELECT c, NULL FROM unnest(_converted) c;
+        RETURN;
+    END IF;
+
+    FOREACH _given IN ARRAY _payloads LOOP
+        BEGIN
+            EXECUTE format('SELECT %s FROM (SELECT $1) given (p)', _call) INTO payload USING _given;
+            error := CASE WHEN payload IS NULL THEN 'the function returned NULL'
+                          WHEN length(payload) > 64 << 20 THEN 'the result has more than 64 MiB' END;
+        EXCEPTION WHEN OTHERS OR assert_failure THEN
+            error := left(SQLERRM, 500);
+        END;
+        payload := CASE WHEN error IS NULL THEN payload ELSE _given END;
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+
+-- `_messages` as stream `_to` holds them. One that cannot be converted keeps its payload and gets
+-- the header `respool-unconverted`, which makes it a dead letter for whoever reads it there.
+-- Unless `_first_id` is NULL, such a message is reported, as id `_first_id + n`.
+CREATE OR REPLACE FUNCTION respool.copy_messages(
+    _window respool.windows, _from respool.streams, _to respool.streams,
+    _messages respool.placed[], _first_id bigint)
+RETURNS respool.placed[] LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _function jsonb := CASE WHEN _to.id = _window.new_id THEN _window.convert ELSE _window.convert_back END;
+    _no_way_back text := CASE WHEN _function IS NULL AND _window.convert IS NOT NULL
+                              THEN 'the window has no function for the way back' END;
+    _turn bigint := coalesce(_first_id, 0);
+    _copies respool.placed[];
+BEGIN
+    WITH given AS MATERIALIZED (
+        SELECT m.n, m.share, m.time, m.ordinality, m.record, u.key, u.idempotency_key, u.headers, u.payload
+        FROM unnest(_messages) WITH ORDINALITY m, respool.unpack(m.record) u
+    ), converted AS (
+        SELECT * FROM respool.convert_all(_function, ARRAY(SELECT payload FROM given ORDER BY ordinality))
+            WITH ORDINALITY
+        WHERE _function IS NOT NULL
+    ), copies AS (
+        SELECT g.n, g.time, c.error,
+               -- Where one share count divides the other, this keeps a share's messages together.
+               coalesce(respool.share_of(g.key, _to.shares), (g.share + _from.shares * _turn) % _to.shares) AS share,
+               CASE WHEN _function IS NULL AND _no_way_back IS NULL THEN g.record ELSE respool.pack(
+                   convert_to(g.key, 'UTF8'), convert_to(g.idempotency_key, 'UTF8'),
+                   convert_to(CASE WHEN coalesce(c.error, _no_way_back) IS NULL THEN nullif(g.headers::text, '{}')
+                       ELSE (g.headers::jsonb || jsonb_build_object(
+                           'respool-unconverted', coalesce(c.error, _no_way_back)))::text END, 'UTF8'),
+                   coalesce(c.payload, g.payload)) END AS record
+        FROM given g LEFT JOIN converted c USING (ordinality)
+    ), reported AS (
+        INSERT INTO respool.rejects SELECT _to.id, _first_id + n, error FROM copies
+        WHERE error IS NOT NULL AND _first_id IS NOT NULL
+        ON CONFLICT (stream_id, id) DO UPDATE SET error = excluded.error
+    )
+    SELECT array_agg(ROW(n, share, time, record)::respool.placed ORDER BY n) INTO _copies FROM copies;
+    RETURN _copies;
+END
+$$;
+
+-- The messages of some chunks, each at its id less `_base`.
+CREATE OR REPLACE FUNCTION respool.messages_of(_chunks respool.chunks[], _base bigint)
+RETURNS respool.placed[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT ROW(c.first_id - _base + c.offsets[u.n], c.share, coalesce(c.times[u.n], c.time),
+                   respool.pack(convert_to(u.key, 'UTF8'), convert_to(u.idempotency_key, 'UTF8'),
+                       convert_to(nullif(u.headers::text, '{}'), 'UTF8'), u.payload))::respool.placed
+        FROM unnest(_chunks) c, respool.unpack(c.body) u)
+$$;
+
+-- Chunks for `write_chunks` in stream `_to`, where they begin at `_first_id`, from chunks of
+-- `_from` whose ids are counted from 0.
+CREATE OR REPLACE FUNCTION respool.copy_chunks(
+    _window respool.windows, _from respool.streams, _to respool.streams,
+    _chunks respool.chunks[], _first_id bigint, _not_before timestamptz)
+RETURNS respool.chunks[] LANGUAGE plpgsql AS $$
+BEGIN
+    IF _window.mode = 'paired' AND _window.convert IS NULL AND _from.shares = _to.shares THEN
+        RETURN _chunks;
+    END IF;
+    RETURN respool.cut_chunks(ARRAY(
+        SELECT ROW(n, share, greatest(time, _not_before), record)::respool.placed
+        FROM unnest(respool.copy_messages(_window, _from, _to, respool.messages_of(_chunks, 0), _first_id))));
+END
+$$;
+
+-- `write_chunks` for a stream that may be in a window. Needs the stream lock, which covers both.
+CREATE OR REPLACE FUNCTION respool.publish(
+    _stream respool.streams, _head respool.heads, _chunks respool.chunks[])
+RETURNS respool.heads LANGUAGE plpgsql AS $$
+DECLARE
+    _window respool.windows;
+    _twin respool.streams;
+    _twin_head respool.heads;
+BEGIN
+    IF _stream.twin_id IS NOT NULL THEN
+        _window := respool.window_of(_stream.id);
+        IF _window.state <> 'closed'
+            AND (_window.mode = 'paired' OR (_window.mode = 'queue' AND _stream.id = _window.old_id))
+        THEN
+            _twin := respool.stream_by_id(_stream.twin_id);
+            _twin_head := respool.head_of(_twin.id);
+            -- One drain serves both inboxes, so one hint holds for both.
+            _twin_head.hint := _head.hint;
+            _twin_head.hint_server := _head.hint_server;
+            PERFORM respool.save_head(respool.write_chunks(_twin, _twin_head, respool.copy_chunks(
+                _window, _stream, _twin, _chunks, _twin_head.next_id, _twin_head.last_time)), NULL);
+            IF _window.mode = 'queue' THEN
+                -- Its ids are the other stream's, so there is none to tell a producer.
+                RETURN _head;
+            END IF;
+        END IF;
+    END IF;
+    RETURN respool.write_chunks(_stream, _head, _chunks);
+END
+$$;
+
+-- Appends drained rows of both streams of a window, each as the stream that it was produced to
+-- takes it, and gives both heads the hint of `_head`. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.append_rows_of_pair(
+    _stream respool.streams, _head respool.heads, _rows respool.inbox[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _window respool.windows := respool.window_of(_stream.id);
+    _run record;
+    _own respool.heads;
+BEGIN
+    PERFORM respool.note_use(stream_id, 'write', coalesce(writer, 'a transaction from before the window'), max(time))
+    FROM unnest(_rows) GROUP BY stream_id, writer;
+    FOR _run IN
+        -- A writer that changes names must keep its order, so rows are taken in runs of one name.
+        SELECT min((r).stream_id) AS stream_id, array_agg(r ORDER BY (r).seq) AS rows
+        FROM (SELECT r, CASE
+                  WHEN _window.mode = 'paired' AND _window.convert IS NULL AND _window.state <> 'closed' THEN '{}'
+                  WHEN _window.mode = 'unpaired' THEN ARRAY[r.stream_id]::bigint[]
+                  ELSE ARRAY[r.stream_id, row_number() OVER (ORDER BY r.seq)
+                      - row_number() OVER (PARTITION BY r.stream_id ORDER BY r.seq)] END AS run
+              FROM unnest(_rows) r) marked
+        GROUP BY run ORDER BY min((r).seq)
+    LOOP
+        _own := respool.head_of(_run.stream_id);
+        PERFORM respool.append_rows(respool.stream_by_id(_run.stream_id), _own, _run.rows);
+    END LOOP;
+    FOR _own IN SELECT h.* FROM unnest(ARRAY[_stream.id, _stream.twin_id]) id, respool.head_of(id) h LOOP
+        _own.hint := _head.hint;
+        _own.hint_server := _head.hint_server;
+        PERFORM respool.save_head(_own, NULL);
+    END LOOP;
+END
+$$;

@@ -1,0 +1,173 @@
+-- Handing a group from one stream of a window to the other.
+
+-- A stream's chunks that hold any of `_ids`, or lie between two of them that are close.
+CREATE OR REPLACE FUNCTION respool.chunks_in(_stream respool.streams, _ids int8multirange)
+RETURNS SETOF respool.chunks LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    _segment record;
+BEGIN
+    FOR _segment IN
+        SELECT id, _ids * respool.span(first_id, end_id) AS ids FROM respool.segments_of(_stream.id)
+        WHERE _ids && respool.span(first_id, end_id)
+    LOOP
+        RETURN QUERY EXECUTE format(
+            'SELECT * FROM %1$s WHERE first_id = ANY (ARRAY(
+                 SELECT c.first_id FROM unnest($1) r, generate_series(0, $2 - 1) s, LATERAL (
+                     SELECT first_id FROM %1$s WHERE share = s AND first_id < upper(r)
+                       AND last_id BETWEEN lower(r) AND coalesce(
+                           (SELECT min(last_id) FROM %1$s WHERE share = s AND last_id >= upper(r)), upper(r))
+                     OFFSET 0) c))', respool.segment_table(_segment.id))
+        USING _segment.ids, _stream.shares;
+    END LOOP;
+END
+$$;
+
+-- Each share's stored messages among `_ids`. Reads no body.
+CREATE OR REPLACE FUNCTION respool.ids_by_share(_stream text, _ids int8multirange)
+RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT coalesce(jsonb_object_agg(share, ids), '{}') FROM (
+        SELECT c.share, array_agg(c.first_id + o) AS ids
+        FROM respool.find_stream(_stream) s, respool.chunks_in(s, _ids) c, unnest(c.offsets) o
+        WHERE c.first_id + o <@ _ids GROUP BY c.share) shares
+$$;
+
+-- What a move between the two streams has to know of the window and of the stream `_to`.
+CREATE OR REPLACE FUNCTION respool.transfer_facts(_to text)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'mode', w.mode, 'state', w.state, 'shares', s.shares, 'floor', s.floor, 'head', h.next_id,
+        'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
+        'has_no_way_back', s.id = w.old_id AND w.convert IS NOT NULL AND w.convert_back IS NULL
+            AND EXISTS (SELECT FROM respool.uses WHERE stream_id = w.new_id AND kind = 'write'))
+    FROM respool.find_stream(_to) s, respool.window_of(s.id) w, respool.head_of(s.id) h
+    WHERE w.old_id IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION respool.id_by_time(_stream text, _time timestamptz)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT respool.id_at(respool.find_stream(_stream), _time)
+$$;
+
+CREATE OR REPLACE FUNCTION respool.time_by_id(_stream text, _id bigint)
+RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT respool.time_of(respool.find_stream(_stream), _id)
+$$;
+
+-- Gives the group's twin its delivery rows, each with the message as the twin's stream holds it.
+-- The group's own are closed by its move `_move`.
+CREATE OR REPLACE FUNCTION respool.carry_deliveries(
+    _window respool.windows, _source respool.groups, _target respool.groups, _move bigint)
+RETURNS void LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _from respool.streams := respool.stream_by_id(_source.stream_id);
+    _to respool.streams := respool.stream_by_id(_target.stream_id);
+    _ids int8multirange := (
+        SELECT range_agg(int8range(id, id + 1)) FROM respool.deliveries
+        WHERE group_id = _source.id AND closed_by IS NULL AND state <> 'succeeded');
+BEGIN
+    DELETE FROM respool.deliveries
+    WHERE group_id = _target.id AND (id <@ _ids OR (closed_by IS NULL AND state <> 'succeeded'));
+    IF _ids IS NULL THEN
+        RETURN;
+    END IF;
+    WITH open AS (
+        UPDATE respool.deliveries SET closed_by = _move
+        WHERE group_id = _source.id AND closed_by IS NULL AND state <> 'succeeded' RETURNING *
+    ), logged AS MATERIALIZED (
+        SELECT m.* FROM respool.chunks_in(_to, _ids) c, unnest(respool.messages_of(ARRAY[c], 0)) m
+        WHERE m.n <@ _ids
+    ), copies AS (
+        SELECT * FROM logged
+        UNION ALL
+        SELECT * FROM unnest(respool.copy_messages(_window, _from, _to, ARRAY(
+            SELECT ROW(id, share, time, record)::respool.placed FROM open
+            WHERE NOT EXISTS (SELECT FROM logged WHERE n = id)), NULL))
+    )
+    INSERT INTO respool.deliveries (
+        group_id, id, share, state, attempts, history, due_at, changed_at, changed_by, time, record)
+    SELECT _target.id, o.id, c.share, o.state, o.attempts, o.history, o.due_at, o.changed_at, o.changed_by,
+           o.time, c.record
+    FROM open o JOIN copies c ON c.n = o.id;
+END
+$$;
+
+-- Gives the twin a coarse history, so that `as-of:` and a failover's margin reach back past the
+-- move. Every share gets the lowest id of all, which errs early.
+CREATE OR REPLACE FUNCTION respool.carry_history(_source respool.groups, _target respool.groups)
+RETURNS void LANGUAGE sql AS $$
+    WITH fresh AS (
+        UPDATE respool.leases SET epoch = epoch + 1 WHERE group_id = _target.id RETURNING share, epoch
+    ), buckets AS (
+        SELECT row_number() OVER (ORDER BY max(at)) AS seq, min(lowest) AS lowest, max(at) AS at
+        FROM respool.progress
+        WHERE group_id = _source.id AND lowest IS NOT NULL AND at > coalesce((
+            SELECT max(at) FROM respool.moves WHERE group_id = _target.id AND kind = 'cutover'), '-infinity')
+        GROUP BY date_bin(CASE WHEN at > now() - interval '1 minute' THEN interval '1 second'
+                               WHEN at > now() - interval '2 hours' THEN interval '1 minute'
+                               WHEN at > now() - interval '7 days' THEN interval '1 hour'
+                               ELSE interval '1 day' END, at, 'epoch')
+    )
+    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position, lowest, at)
+    SELECT _target.id, share, epoch, seq, _target.era, lowest, lowest, at FROM fresh, buckets
+$$;
+
+-- Makes the twin of the stopped group `_source` the live one, under the same stop. `_transfer`
+-- names its stream, and gives each share's `to`, `passed`, `handled` and `effects_off`.
+-- Needs the lock of both streams and of the group, whose latest move is this one.
+CREATE OR REPLACE FUNCTION respool.transfer_group(_source respool.groups, _transfer jsonb, _client text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _from respool.streams := respool.stream_by_id(_source.stream_id);
+    _to respool.streams := respool.find_stream(_transfer ->> 'stream');
+    _window respool.windows := respool.window_of(_from.id);
+    _target respool.groups;
+    _share record;
+BEGIN
+    IF _from.twin_id IS DISTINCT FROM _to.id OR _window.state = 'aborting'
+        OR (_to.id = _window.old_id AND _window.state <> 'open')
+        OR EXISTS (SELECT FROM jsonb_array_elements(_transfer -> 'shares') s WHERE (s ->> 'to')::bigint < _to.floor)
+    THEN
+        PERFORM respool.fail('plan_stale', 'the window has changed while the group was being moved',
+            'Nothing was applied. Plan the move again.');
+    END IF;
+    PERFORM respool.register_group(_to.name, _source.name, _source.settings, NULL, NULL, _client);
+    _target := respool.lock_group(_to.name, _source.name);
+    IF _target.lives_in IS NULL THEN
+        PERFORM respool.fail_window(format('"%s" has an external group "%s" of its own', _to.name, _source.name),
+            'Delete that one first.');
+    END IF;
+    IF _window.mode = 'paired' THEN
+        PERFORM respool.carry_deliveries(_window, _source, _target, _source.era);
+        PERFORM respool.carry_history(_source, _target);
+    END IF;
+
+    INSERT INTO respool.moves (group_id, id, kind, actor, reason, impact)
+    SELECT _target.id, respool.next_move(_target.id), kind, actor, reason, impact || jsonb_build_object('shares', ARRAY(
+        SELECT jsonb_build_object('share', s -> 'share', 'from', s -> 'to', 'to', s -> 'to', 'skip', 0)
+        FROM jsonb_array_elements(_transfer -> 'shares') s))
+    FROM respool.moves WHERE group_id = _source.id AND id = _source.era
+    RETURNING id INTO _target.era;
+    UPDATE respool.groups SET
+        lives_in = NULL, era = _target.era, settings = _source.settings, paused = _source.paused,
+        stop_token = _source.stop_token, stop_expires_at = _source.stop_expires_at, generation = generation + 1
+    WHERE id = _target.id;
+    UPDATE respool.groups SET lives_in = _to.name, paused = false WHERE id = _source.id;
+    FOR _share IN
+        SELECT * FROM jsonb_to_recordset(_transfer -> 'shares') AS given (
+            share integer, "to" bigint, passed int8multirange, handled int8multirange, effects_off int8multirange)
+    LOOP
+        -- In an earlier era, so that it does not count as handled since this move.
+        PERFORM respool.place_share(jsonb_populate_record(_target, '{"era": 0}'), _share.share, _share."to", _share.handled);
+        PERFORM respool.place_share(_target, _share.share, _share."to");
+        UPDATE respool.leases SET passed = _share.passed, effects_off = _share.effects_off, takeovers = 0, deaths = 0
+        WHERE group_id = _target.id AND share = _share.share;
+    END LOOP;
+
+    -- The group's own policy comes along, and the stream's too if the other has none.
+    INSERT INTO respool.policies AS old
+    SELECT _to.id, "group", policy, clock_timestamp() FROM respool.policies
+    WHERE stream_id = _from.id AND "group" IN ('', _source.name)
+    ON CONFLICT (stream_id, "group") DO UPDATE SET policy = excluded.policy, set_at = excluded.set_at
+    WHERE old."group" <> '';
+END
+$$;

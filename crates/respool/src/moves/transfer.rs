@@ -1,0 +1,263 @@
+//! A move that ends in the other stream of a window.
+//!
+//! It is planned and counted as a move within the group's own stream, since ids mean the same in
+//! both. Then the place that results is translated to the other stream's shares.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::assess::Assessment;
+use super::target::Found;
+use crate::model::code::Code;
+use crate::model::copies::Uncertain;
+use crate::model::error::{Error, Result};
+use crate::model::group_config::Effects;
+use crate::model::ids::{MessageId, Share};
+use crate::model::names::GroupName;
+use crate::model::planner::{Change, EffectsChoice, Facts, Request};
+use crate::model::ranges::IdSet;
+use crate::model::translate::Translation;
+use crate::model::window::{Place, WindowMode, WindowState};
+use crate::store::{Destination, Store, Transfer, TransferShare};
+
+/// How many ids are looked up at once.
+const LOOKUP_IDS: u64 = 200_000;
+/// The most ranges that a translated place may have.
+const MAX_RANGES: usize = 500_000;
+/// How far apart an application is taken to write the two copies of a message.
+const SLACK: SignedDuration = SignedDuration::from_secs(5);
+
+/// Where a cut-over takes a group.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Crossing {
+    pub(crate) stream: String,
+    place: Place,
+    /// In an unpaired window: the id there, which says nothing about ids here.
+    id: MessageId,
+}
+
+fn refused(cause: String, next_step: &'static str) -> Error {
+    Error::new(Code::WindowRefused, cause, next_step)
+}
+
+async fn destination(store: &Store, stream: &str) -> Result<Destination> {
+    let gone =
+        || Error::new(Code::PlanStale, "the window is gone", "See `respool cutover status`.");
+    store.destination(stream).await?.ok_or_else(gone)
+}
+
+/// The targets within the group's own stream that amount to `place` in the stream `to`.
+pub(super) async fn find(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    (to, place, is_back): (String, Place, bool),
+) -> Result<Found> {
+    let there = destination(store, &to).await?;
+    if there.mode == WindowMode::Queue {
+        let cause = format!("\"{}\" is a queue, which is drained and not placed", name.stream);
+        return Err(refused(cause, "Run members on both queues until the old one is empty."));
+    } else if facts.status.config.external.is_some() {
+        let cause = format!("the application keeps the positions of {name}");
+        return Err(refused(cause, "Point its reader at the other stream, and register it there."));
+    } else if there.mode == WindowMode::Unpaired && place == Place::Exact {
+        let cause =
+            "the application writes both streams by itself, so no map says which messages match";
+        return Err(refused(
+            cause.to_owned(),
+            "Choose --place earliest to repeat, or --place newest to skip.",
+        ));
+    } else if there.state != WindowState::Open && (is_back || place != Place::Exact) {
+        return Err(refused(
+            "the window is not open".to_owned(),
+            "Run `respool cutover reopen` first.",
+        ));
+    } else if there.has_no_way_back {
+        let cause = format!(
+            "\"{to}\" lacks what was produced to \"{}\", as nothing converts it back",
+            name.stream
+        );
+        return Err(refused(cause, "The group has to stay."));
+    }
+
+    let (head, is_paired) = (facts.status.head, there.mode == WindowMode::Paired);
+    let target = match (place, there.first_time) {
+        (Place::Exact, _) => None,
+        (Place::Earliest, _) if is_paired => Some(there.floor.clamp(facts.floor, head)),
+        (Place::Earliest, Some(time)) => {
+            Some(store.id_by_time(&name.stream, time).await?.min(head))
+        }
+        _ => Some(head),
+    };
+    let words = match place {
+        Place::Exact => "the same place",
+        Place::Earliest => "the earliest message",
+        Place::Newest => "the head",
+    };
+    let mut found = Found {
+        ids: vec![target; facts.shares.len()],
+        description: format!("{words} in stream \"{to}\""),
+        ..Found::default()
+    };
+    if !is_paired {
+        found.notes.push(format!(
+            "There is no map. The counts go by time, and `uncertain` gives the bounds of the {} \
+             if the two copies of a message lie within {SLACK:#}. Delivery rows stay behind.",
+            if place == Place::Earliest { "overlap" } else { "gap" },
+        ));
+    }
+    let id = if place == Place::Earliest { there.floor } else { there.head };
+    found.crossing = Some(Crossing { stream: to, place, id });
+    Ok(found)
+}
+
+/// Adds the place in the other stream to an assessment, and the rules that hold for it.
+pub(super) async fn complete(
+    store: &Store,
+    name: &GroupName,
+    (facts, request, crossing): (&Facts, &Request, &Crossing),
+    assessment: &mut Assessment,
+) -> Result<()> {
+    let there = destination(store, &crossing.stream).await?;
+    assessment.changes_anything = true;
+    let shares = if there.mode == WindowMode::Paired {
+        let unreached = (assessment.changes.iter())
+            .map(|c| (c.share, IdSet::span(c.to, there.floor).without(&c.passed)));
+        let unreached = store.measure(&name.stream, &unreached.collect::<Vec<_>>()).await?;
+        if let short @ 1.. = unreached.spans.iter().map(|span| span.count).sum::<u64>() {
+            let cause = format!(
+                "{name} has {short} messages to go before it reaches id {}, where \"{}\" begins",
+                there.floor, crossing.stream
+            );
+            let next_step = "Let it catch up, backfill the history, or choose --place earliest and take the gap.";
+            assessment.refusal = Some(Error::new(Code::GroupNotInWindow, cause, next_step));
+            return Ok(());
+        }
+        translate(store, (&name.stream, &crossing.stream), facts, &assessment.changes, &there)
+            .await?
+    } else {
+        let bounds = bounds_by_time(store, name, facts, crossing, &there).await?;
+        assessment.impact.uncertain = Some(bounds);
+        assessment.refusal =
+            unpaired_refusal(facts, request, crossing, bounds).or(assessment.refusal.take());
+        let at = |share| {
+            let (passed, handled, effects_off) = Default::default();
+            TransferShare { share, to: crossing.id, passed, handled, effects_off }
+        };
+        (0..there.shares).map(Share::new).map(at).collect()
+    };
+    assessment.transfer = Some(Transfer { stream: crossing.stream.clone(), shares });
+    Ok(())
+}
+
+async fn translate(
+    store: &Store,
+    (from, to): (&str, &str),
+    facts: &Facts,
+    changes: &[Change],
+    there: &Destination,
+) -> Result<Vec<TransferShare>> {
+    let (zero, head) = (MessageId::new(0), facts.status.head);
+    let done = changes.iter().map(|change| IdSet::span(zero, change.to).union(&change.passed));
+    let sets: [Vec<IdSet>; 3] = [
+        done.collect(),
+        facts.shares.iter().map(|share| share.handled.clone()).collect(),
+        changes.iter().map(|change| change.effects_off.clone()).collect(),
+    ];
+    let [done, handled, effects_off] = if sets[0].len() == usize::from(there.shares) {
+        sets
+    } else {
+        let empty: Vec<_> = facts
+            .shares
+            .iter()
+            .map(|share| IdSet::span(share.position, share.next_id.unwrap_or(head)))
+            .collect();
+        let mut translations = sets.map(|sets| Translation::new(sets, &empty, there.shares));
+        let mut left =
+            translations.iter().fold(IdSet::default(), |all, one| all.union(&one.in_doubt));
+        while !left.is_empty() {
+            let part = left.first_ids(LOOKUP_IDS);
+            let (here, other) =
+                tokio::try_join!(store.shares_of(from, &part), store.shares_of(to, &part))?;
+            translations
+                .iter_mut()
+                .for_each(|translation| translation.settle(&part, &here, &other));
+            left = left.without(&part);
+            let ranges =
+                translations.iter().flat_map(|one| &one.targets).map(|ids| ids.ranges().len());
+            if ranges.sum::<usize>() > MAX_RANGES {
+                let cause = format!(
+                    "the group's shares stand so far apart that its place takes over {MAX_RANGES} ranges"
+                );
+                return Err(refused(cause, "Let its slowest shares catch up."));
+            }
+        }
+        translations.map(|translation| translation.targets)
+    };
+
+    // A delivery row stands in for its message, whatever other shares' ranges say of its id.
+    let (mut rows, mut never_handled) = (IdSet::default(), IdSet::default());
+    for (share, change) in facts.shares.iter().zip(changes) {
+        rows = rows.union(&share.rows().without(&change.close));
+        never_handled = never_handled.union(&share.rows().without(&share.handled));
+    }
+    let shares = (0..).map(Share::new).zip(done).zip(handled.into_iter().zip(effects_off));
+    let shares = shares.map(|((share, done), (handled, effects_off))| {
+        let done = done.union(&IdSet::span(zero, there.floor));
+        let to = done.ranges().next().map_or(there.floor, |range| range.end);
+        let passed = done.without(&IdSet::span(zero, to)).without(&rows);
+        TransferShare { share, to, passed, handled: handled.without(&never_handled), effects_off }
+    });
+    Ok(shares.collect())
+}
+
+/// The bounds of the overlap or the gap, from the times at which the group stands.
+async fn bounds_by_time(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    crossing: &Crossing,
+    there: &Destination,
+) -> Result<Uncertain> {
+    let status = &facts.status;
+    let slowest = status.oldest_unread_time.unwrap_or(status.time);
+    let last_passed =
+        facts.shares.iter().map(|share| share.position.get() - 1).max().unwrap_or_default();
+    let furthest =
+        store.time_by_id(&name.stream, MessageId::new(last_passed)).await?.unwrap_or(slowest);
+    let surely_read =
+        store.id_by_time(&crossing.stream, slowest.min(furthest) - SLACK).await?.get();
+    let maybe_read = store.id_by_time(&crossing.stream, furthest + SLACK).await?.get();
+    let (floor, target) = (there.floor.get(), crossing.id.get());
+    Ok(match crossing.place {
+        Place::Earliest => Uncertain {
+            min: surely_read.saturating_sub(floor),
+            max: maybe_read.saturating_sub(floor),
+        },
+        _ => Uncertain {
+            min: target.saturating_sub(maybe_read),
+            max: target.saturating_sub(surely_read).max(status.unread),
+        },
+    })
+}
+
+fn unpaired_refusal(
+    facts: &Facts,
+    request: &Request,
+    crossing: &Crossing,
+    bounds: Uncertain,
+) -> Option<Error> {
+    let may_repeat = crossing.place == Place::Earliest && bounds.max > 0;
+    let (code, cause) = match request.effects {
+        Some(EffectsChoice::Suppress) => (
+            Code::EffectsUnchecked,
+            "with no map, nothing says which messages have been handled".to_owned(),
+        ),
+        None if may_repeat && facts.status.config.effects == Effects::OneWay => (
+            Code::EffectsUndecided,
+            format!("the group has one-way effects, and up to {} would repeat", bounds.max),
+        ),
+        _ => return None,
+    };
+    Some(Error::new(code, cause, "Add --allow-effects, or choose --place newest."))
+}

@@ -1,0 +1,1 @@
+//! A cut-over: each message once in both streams, and once for every group.

@@ -1,1 +1,14 @@
 //! A standby: mirrored exactly, promoted by policy, and reconciled afterwards.
+
+mod crash;
+mod fixture;
+mod interrupted;
+mod mirror;
+mod places;
+mod planned;
+mod policies;
+mod reconcile;
+mod replica;
+mod retention;
+mod routing;
+mod traffic;

@@ -1,0 +1,104 @@
+//! PostgreSQL's own replica is promoted while it lags.
+
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::Path;
+use std::{fs, io};
+
+use respool::{Code, Delivery, FailoverKind, GroupConfig, Restart, StreamConfig};
+use respool_embedded::Server;
+use tokio::task::block_in_place;
+
+use super::fixture::{
+    Member, Pair, apply, exact, landing, numbers, one_way, refused, stored, those, until_idle,
+};
+use crate::support::{eventually, payloads, produce};
+
+fn hand_over(path: &Path, owner: &fs::Metadata) -> io::Result<()> {
+    chown(path, Some(owner.uid()), Some(owner.gid()))?;
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| hand_over(&entry?.path(), owner))?;
+    }
+    Ok(())
+}
+
+/// Makes a replica that gets nothing more from here on.
+fn make_replica(server: &Server) {
+    let folder = server.cluster_dir().with_file_name("replica");
+    let mut backup = server.command("pg_basebackup");
+    let output =
+        backup.args(["--checkpoint=fast", "--no-sync", "-D"]).arg(&folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    fs::write(folder.join("standby.signal"), "").unwrap();
+    hand_over(&folder, &server.cluster_dir().metadata().unwrap()).unwrap();
+}
+
+/// Loses the primary, and promotes the replica at the same address.
+fn promote_replica(server: &Server) {
+    let folder = server.cluster_dir();
+    server.crash().unwrap();
+    fs::remove_dir_all(&folder).unwrap();
+    fs::rename(folder.with_file_name("replica"), &folder).unwrap();
+    server.restart().unwrap();
+    let output = server.command("psql").args(["-Xc", "SELECT pg_promote()"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
+    let server = Server::temporary().unwrap();
+    let pair = Pair::on(&server, StreamConfig::default()).await;
+    let indexer = pair.indexer().await;
+    let mailer = pair.group("mailer", one_way(), exact(Restart::SuppressEffects)).await;
+    let ticker = pair.group("ticker", GroupConfig::default(), exact(Restart::Newest)).await;
+    let (indexed, mailed) = (Member::start(&indexer), Member::start(&mailer));
+    produce(&pair.orders, 1..=10).await;
+    until_idle(&indexer).await;
+    until_idle(&mailer).await;
+    mailer.pause().await.unwrap();
+    eventually(async || mailer.status().await.unwrap().members[0].shares.is_empty()).await;
+    produce(&pair.orders, 11..=20).await;
+    until_idle(&indexer).await;
+    // Resumed in the replica as well, with its member kept from working until the copy is made.
+    let sql = pair.primary.sql().await;
+    sql.batch_execute("BEGIN; LOCK respool.members").await.unwrap();
+    let resume =
+        "UPDATE respool.groups SET paused = false, generation = generation + 1 WHERE paused";
+    pair.primary.sql().await.batch_execute(resume).await.unwrap();
+    block_in_place(|| make_replica(&server));
+    sql.batch_execute("COMMIT").await.unwrap();
+
+    produce(&pair.orders, 21..=30).await;
+    until_idle(&indexer).await;
+    until_idle(&mailer).await;
+    pair.mirror().await;
+    block_in_place(|| promote_replica(&server));
+
+    eventually(async || mailer.status().await.is_ok_and(|status| status.awaits_failover)).await;
+    produce(&pair.orders, 101..=115).await;
+    indexed.sees(45).await;
+    until_idle(&indexer).await;
+    assert_eq!(payloads(&indexed.seen())[30..], numbers(101..=115));
+    assert_eq!(mailed.seen().len(), 30);
+    refused(pair.try_mirror().await, Code::Forked);
+
+    let report = apply(pair.primary.client.replica_failover()).await;
+    let fork = &report.streams[0].fork;
+    assert_eq!((fork.kind, fork.fork_id.get()), (FailoverKind::Replica, 21));
+    assert_eq!(landing(&report, "ticker").plan.impact.skip, 20);
+    assert_eq!(ticker.status().await.unwrap().unread, 15);
+    until_idle(&mailer).await;
+    until_idle(&indexer).await;
+    let seen = mailed.stop().await;
+    assert_eq!(those(&seen[30..], |one| !one.effects_allowed()), numbers(11..=20));
+    assert_eq!(those(&seen[30..], Delivery::effects_allowed), numbers(101..=115));
+    indexed.stop().await;
+
+    assert!(!apply(pair.primary.client.replica_failover()).await.applied);
+    assert_eq!(mailer.history(10).await.unwrap().len(), 1);
+
+    // The standby follows again, and still has what the replica lost.
+    assert_eq!(pair.mirror().await, 15);
+    assert_eq!(stored(&pair.copy).await, stored(&pair.orders).await);
+    let both = pair.primary.client.reconcile(Some(&pair.standby.client)).await.unwrap();
+    assert_eq!(both.recover().await.unwrap().appended, 10);
+}

@@ -310,6 +310,8 @@ CREATE TABLE respool.standbys (
     "primary"       text NOT NULL,
     -- Rises with each copy of the places, so that of two mirrors only one stores its own.
     seq             bigint NOT NULL DEFAULT 0,
+    -- The latest of those that left every place whole.
+    whole_seq       bigint NOT NULL DEFAULT 0,
     primary_head    bigint,
     -- When the latest whole copy was taken, by the primary's clock and by this one.
     copied_at       timestamptz,

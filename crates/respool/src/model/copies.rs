@@ -96,6 +96,8 @@ pub(crate) struct StreamCopy {
     pub(crate) uid: String,
     pub(crate) role: Role,
     pub(crate) term: u32,
+    /// Changes with its settings, and whenever it is given a role.
+    pub(crate) revision: String,
     pub(crate) floor: MessageId,
     pub(crate) head: MessageId,
     #[serde(flatten)]

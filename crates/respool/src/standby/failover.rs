@@ -254,46 +254,12 @@ impl ApplyFailover {
             let Some(fork) = &site.fork else { continue };
             let first_group = report.groups.len();
             for group in &site.groups {
-                report.groups.push(place(store, &site, fork, group, &manner).await?);
+                report.groups.extend(landing::place(store, &site, fork, group, &manner).await?);
             }
             *entry = describe(&site, fork, &report.groups[first_group..]);
             report.applied = true;
         }
         Ok(report)
-    }
-}
-
-async fn place(
-    store: &Store,
-    site: &Site,
-    fork: &Fork,
-    group: &crate::store::GroupSite,
-    manner: &Manner,
-) -> Result<GroupLanding> {
-    manner.report(Step::Turning(format!("group \"{}\"", group.group)));
-    // A failover that died while it placed this group has left a stop, which soon lapses.
-    let began = tokio::time::Instant::now();
-    loop {
-        let (plan, mut landing) = landing::plan(store, site, fork, group).await?;
-        if landing.policy.is_none() && landing::needs_policy(site, fork) {
-            let cause =
-                format!("group {} of {} came with no policy, and waits", group.group, site.stream);
-            return Err(Error::new(
-                Code::PolicyMissing,
-                cause,
-                "Set one, and run the failover again.",
-            ));
-        }
-        match plan.apply().in_manner(manner.clone()).await {
-            Err(error) if error.code() == Code::MoveInProgress && began.elapsed() < manner.wait => {
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-            applied => {
-                landing.plan.impact = applied?.record().impact.clone();
-                landing.plan.impact.skip += landing.gap;
-                return Ok(GroupLanding { applied: true, ..landing });
-            }
-        }
     }
 }
 

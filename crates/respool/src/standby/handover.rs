@@ -3,12 +3,20 @@
 //! The promotion is the point of no return. Before it the seal can be taken back; after it, all
 //! that is left is to make the seal final.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
 use super::link::{Link, check_pair};
+use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, Role, StreamCopy};
 use crate::model::error::Result;
 use crate::model::ids::unique_token;
 use crate::moves::{Manner, Step, Stop};
 use crate::store::Store;
+
+/// How often to ask again for a group that somebody else has stopped.
+pub(super) const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 /// Fails unless `primary` can hand the stream over. Says whether it has, and is only sealed so far.
 pub(super) async fn check(primary: &Store, standby: &Store, stream: &str) -> Result<bool> {
@@ -26,15 +34,17 @@ pub(super) async fn run(
     stream: &str,
     manner: &Manner,
 ) -> Result<()> {
-    let handover = Some(unique_token());
+    let handover = unique_token();
     if standby.expect_handover(stream, handover).await? == Role::Standby {
-        let source = primary.copy_of(stream).await?;
-        if let Err(error) = seal_and_drain(primary, standby, &source, manner).await {
+        let handing_over = async {
+            seal_and_drain(primary, standby, stream, manner).await?;
+            standby.promote(stream, FailoverKind::Planned, Some(handover)).await
+        };
+        if let Err(error) = handing_over.await {
             // If this fails too, the stream stays sealed until the operator finishes or aborts.
-            call_off_one(primary, standby, stream).await.ok();
+            call_off_one(primary, standby, stream, Some(handover)).await.ok();
             return Err(error);
         }
-        standby.promote(stream, FailoverKind::Planned, handover).await?;
     }
     let promoted = standby.copy_of(stream).await?;
     primary.step_aside((stream, &promoted.uid), promoted.term, Role::Former, standby).await
@@ -43,27 +53,16 @@ pub(super) async fn run(
 async fn seal_and_drain(
     primary: &Store,
     standby: &Store,
-    source: &StreamCopy,
+    stream: &str,
     manner: &Manner,
 ) -> Result<()> {
-    let stream = source.stream.as_str();
     let Some(mut link) = Link::open(primary, standby, stream).await? else {
         return primary.require_leader(stream).await;
     };
     // Most of the copying, while producers still run.
     link.catch_up().await?;
 
-    if source.role == Role::Primary {
-        // Members first: one whose handler produces to this stream could not finish after the seal.
-        let mut stop = Stop::new(primary);
-        let mut sealed = stop.begin_for_stream(stream, manner).await;
-        if sealed.is_ok() {
-            sealed = primary
-                .step_aside((stream, &source.uid), link.source.term + 1, Role::Sealed, standby)
-                .await;
-        }
-        sealed.and(stop.lift().await)?;
-    }
+    seal(primary, standby, &link.source, manner).await?;
     manner.await_members(|fence| primary.stream_holders(stream, fence)).await?;
     manner.await_producers(primary, stream).await?;
     manner.report(Step::Sealed);
@@ -73,14 +72,50 @@ async fn seal_and_drain(
     Ok(())
 }
 
-/// Whether the primary takes producers again. It does not if the standby has been promoted.
-async fn call_off_one(primary: &Store, standby: &Store, stream: &str) -> Result<bool> {
+/// Seals a sealed stream anew, so that a call-off that began before this failover cannot open it.
+async fn seal(
+    primary: &Store,
+    standby: &Store,
+    source: &StreamCopy,
+    manner: &Manner,
+) -> Result<()> {
+    let (stream, began) = (source.stream.as_str(), Instant::now());
+    loop {
+        // Members first: one whose handler produces to this stream could not finish after the seal.
+        let mut stop = Stop::new(primary);
+        let sealed = match stop.begin_for_stream(stream, manner).await {
+            Err(error) if error.code() != Code::StreamMoved => Err(error),
+            _ => {
+                primary
+                    .step_aside((stream, &source.uid), source.term + 1, Role::Sealed, standby)
+                    .await
+            }
+        };
+        match sealed.and(stop.lift().await) {
+            // A failover that died has left a stop, which soon lapses.
+            Err(error) if error.code() == Code::MoveInProgress && began.elapsed() < manner.wait => {
+                sleep(RETRY_EVERY).await;
+            }
+            sealed => return sealed,
+        }
+    }
+}
+
+/// Calls off the failover `handover`, or any, and says whether the primary takes producers again.
+/// It does not if the standby has been promoted, or if another failover has taken this one's place.
+async fn call_off_one(
+    primary: &Store,
+    standby: &Store,
+    stream: &str,
+    handover: Option<i64>,
+) -> Result<bool> {
+    // Read first: a failover that begins after the withdrawal then has a seal of its own.
     let source = primary.copy_of(stream).await?;
     let target = standby.copy_of(stream).await?;
-    if target.uid != source.uid || standby.expect_handover(stream, None).await? != Role::Standby {
+    if target.uid != source.uid || !standby.withdraw_handover(stream, handover).await? {
         return Ok(false);
     }
-    primary.step_aside((stream, &source.uid), source.term + 1, Role::Primary, standby).await?;
+    primary.unseal(&source).await?;
     Ok(true)
 }
 
@@ -99,7 +134,7 @@ pub(crate) async fn call_off(
         if !is_chosen || copy.role != Role::Sealed {
             continue;
         }
-        if !call_off_one(primary, standby, &copy.stream).await? {
+        if !call_off_one(primary, standby, &copy.stream, None).await? {
             // For the error that says where it went.
             check_pair(&copy, &standby.copy_of(&copy.stream).await?, standby)?;
         }

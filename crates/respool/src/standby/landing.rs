@@ -1,26 +1,22 @@
 //! Finding where a policy puts one group. It reads only what the fork has fixed, so a failover
 //! that is run again finds the same place.
 
-use std::time::Duration;
+use tokio::time::{Instant, sleep};
 
-use jiff::Timestamp;
-
+use super::finder::Finder;
+use super::handover::RETRY_EVERY;
 use super::report::GroupLanding;
+use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, Fork, Uncertain};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
-use crate::model::ids::{MessageId, Share};
 use crate::model::impact::MoveKind;
 use crate::model::names::GroupName;
-use crate::model::planner::{Deliveries, EffectsChoice, Facts, Request};
-use crate::model::policy::{FindBy, Policy, Restart};
-use crate::model::ranges::IdSet;
+use crate::model::planner::{Deliveries, EffectsChoice, Request};
+use crate::model::policy::{Policy, Restart};
 use crate::model::stream_config::StreamKind;
-use crate::moves::Plan;
+use crate::moves::{Manner, Plan, Step};
 use crate::store::{GroupSite, Site, Store};
-
-/// Added to the mirror's staleness for the default allowance.
-const SLACK: Duration = Duration::from_secs(60);
 
 pub(super) fn needs_policy(site: &Site, fork: &Fork) -> bool {
     site.kind != StreamKind::Queue && fork.kind != FailoverKind::Planned
@@ -74,6 +70,9 @@ pub(super) async fn plan(
         }
         Some(policy) => {
             request.targets = finder.early(policy).await?;
+            if is_one_way || policy.restart == Restart::SuppressEffects {
+                finder.stop_at_skips(&mut request.targets).await?;
+            }
             if policy.restart == Restart::SuppressEffects {
                 request.effects = Some(EffectsChoice::Suppress);
                 request.also_off = finder.uncertain_spans(policy, group, &doubtful).await?;
@@ -109,116 +108,42 @@ pub(super) async fn plan(
     Ok((plan, GroupLanding { applied: false, policy, gap, transactional, plan: preview }))
 }
 
-struct Finder<'a> {
-    store: &'a Store,
-    name: &'a GroupName,
-    facts: &'a Facts,
-    fork: &'a Fork,
-    /// When the old primary was last heard of, and where the group stood then.
-    copied_at: Timestamp,
-    copied: Vec<MessageId>,
-    notes: Vec<String>,
-}
-
-impl Finder<'_> {
-    /// The ids, each lifted to the floor if it has expired, and whether any had.
-    fn retained(&self, mut ids: Vec<MessageId>) -> (Vec<MessageId>, bool) {
-        let mut has_expired = false;
-        for (id, share) in ids.iter_mut().zip(&self.facts.shares) {
-            if *id <= share.expired_id {
-                has_expired |= share.expired_id.get() > 0;
-                *id = self.facts.floor;
-            }
-        }
-        (ids, has_expired)
-    }
-
-    fn open_rows(&self) -> u64 {
-        self.facts.shares.iter().map(|share| share.open.len()).sum()
-    }
-
-    /// Each share's messages between the last copied position and the fork.
-    async fn count_doubtful(&self) -> Result<Vec<u64>> {
-        let spans: Vec<_> = (0..)
-            .map(Share::new)
-            .zip(self.copied.iter().map(|&id| IdSet::span(id, self.fork.fork_id)))
-            .collect();
-        Ok(self
-            .store
-            .measure(&self.name.stream, &spans)
-            .await?
-            .spans
-            .iter()
-            .map(|span| span.count)
-            .collect())
-    }
-
-    async fn early(&mut self, policy: &Policy) -> Result<Vec<Option<MessageId>>> {
-        let (store, name) = (self.store, self.name);
-        let wanted = match policy.by {
-            FindBy::Time => {
-                let id = store
-                    .locate_by_margin(&name.stream, &self.copied, policy.margin, self.copied_at)
-                    .await?;
-                vec![id; self.copied.len()]
-            }
-            FindBy::Map => {
-                let then =
-                    self.copied_at.checked_sub(policy.margin).unwrap_or(Timestamp::UNIX_EPOCH);
-                store.positions_at(name, then).await?
-            }
-        };
-        let lowest = wanted.iter().min().copied().filter(|id| id.get() > 0);
-        let (ids, has_expired) = self.retained(wanted);
-        if has_expired {
-            let size = lowest.map(|id| {
-                format!(": it lands up to {} messages later", self.facts.floor.get() - id.get())
-            });
-            self.notes.push(format!(
-                "The standby no longer holds all of its margin{}.",
-                size.unwrap_or_default()
+/// Moves a group to where its policy puts it. `None` if another failover was faster.
+pub(super) async fn place(
+    store: &Store,
+    site: &Site,
+    fork: &Fork,
+    group: &GroupSite,
+    manner: &Manner,
+) -> Result<Option<GroupLanding>> {
+    manner.report(Step::Turning(format!("group \"{}\"", group.group)));
+    // A failover that died while it placed this group has left a stop, which soon lapses.
+    let began = Instant::now();
+    loop {
+        let (planned, mut landing) = plan(store, site, fork, group).await?;
+        if landing.policy.is_none() && needs_policy(site, fork) {
+            let cause =
+                format!("group {} of {} came with no policy, and waits", group.group, site.stream);
+            return Err(Error::new(
+                Code::PolicyMissing,
+                cause,
+                "Set one, and run the failover again.",
             ));
         }
-        let no_later = (self.copied.iter().zip(&self.facts.shares))
-            .map(|(&copied, now)| copied.min(now.position));
-        Ok(ids.into_iter().zip(no_later).map(|(id, limit)| Some(id.min(limit))).collect())
-    }
-
-    /// What the old primary may have handled since the last copy, as far as the allowance goes.
-    async fn uncertain_spans(
-        &self,
-        policy: &Policy,
-        group: &GroupSite,
-        doubtful: &[u64],
-    ) -> Result<Vec<IdSet>> {
-        let allowance = policy.allowance.unwrap_or(self.fork.staleness + SLACK);
-        let has_worked =
-            group.had_members || self.facts.shares.iter().any(|share| !share.handled.is_empty());
-        let budget = match self.facts.status.rate {
-            Some(rate) => (rate * allowance.as_secs_f64()).ceil() as u64,
-            // With no rate to go by, a group that runs at all may have reached anything.
-            None if has_worked && !allowance.is_zero() => u64::MAX,
-            None => 0,
-        };
-
-        // A share that was all but caught up must not lose its allowance to one that lags.
-        let lags = |count: u64| count > budget / doubtful.len() as u64;
-        let lagging: Vec<_> =
-            self.copied.iter().zip(doubtful).map(|(&id, &n)| lags(n).then_some(id)).collect();
-        let left = budget - doubtful.iter().filter(|&&count| !lags(count)).sum::<u64>();
-        let bound = if left > 0 && lagging.iter().any(Option::is_some) {
-            let distance = i64::try_from(left).unwrap_or(i64::MAX);
-            self.store.locate_by_distance(&self.name.stream, &lagging, distance).await?
-        } else {
-            self.facts.floor
-        };
-        let spans = self.copied.iter().zip(&lagging).zip(&self.facts.shares).map(
-            |((&from, lagging), share)| {
-                let to = lagging.map_or(self.fork.fork_id, |_| bound.min(self.fork.fork_id));
-                // A retry may have succeeded there too.
-                IdSet::span(from, to).union(&share.open)
-            },
-        );
-        Ok(spans.collect())
+        match planned.apply().in_manner(manner.clone()).await {
+            Err(error) if error.code() == Code::MoveInProgress && began.elapsed() < manner.wait => {
+                sleep(RETRY_EVERY).await;
+            }
+            Err(error) if error.code() == Code::PlanStale => {
+                let waiting = store.failover_site(&site.stream, fork.kind).await?.groups;
+                let waits = waiting.iter().any(|other| other.group == group.group);
+                return if waits { Err(error) } else { Ok(None) };
+            }
+            applied => {
+                landing.plan.impact = applied?.record().impact.clone();
+                landing.plan.impact.skip += landing.gap;
+                return Ok(Some(GroupLanding { applied: true, ..landing }));
+            }
+        }
     }
 }

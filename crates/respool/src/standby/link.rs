@@ -38,17 +38,25 @@ impl<'a> Link<'a> {
         standby: &'a Store,
         stream: &str,
     ) -> Result<Option<Self>> {
+        // In this order: whoever sees a planned promotion then also sees its seal.
+        let mut there = standby.copies(Some(stream)).await?;
         let source = primary.copy_of(stream).await?;
-        if !source.role.leads() {
+        let is_handed_over = |target: &StreamCopy| {
+            source.role == Role::Sealed && target.uid == source.uid && target.term > source.term
+        };
+        if !source.role.leads() || there.copies.iter().any(is_handed_over) {
             return Ok(None);
         }
-        standby.install_if_missing().await?;
-        let mut there = standby.copies(Some(stream)).await?;
         if let Some(target) = there.copies.pop() {
             check_pair(&source, &target, standby)?;
             if let Some(fork) = source.fork_after(target.term) {
                 leave_behind(standby, (stream, &source.uid), fork, primary).await?;
             }
+        } else {
+            standby.install_if_missing().await?;
+            there = standby.copies(Some(stream)).await?;
+            // A copy that was deleted there may have got further than the new one begins.
+            primary.forget_mirror(stream, &standby.label()).await?;
         }
         primary.link(stream, standby, &there.database_id).await?;
 
@@ -80,6 +88,23 @@ impl<'a> Link<'a> {
 
     /// Copies messages until the standby has reached `goal`, or has all that there are.
     pub(super) async fn copy_messages(&mut self, goal: MessageId) -> Result<()> {
+        loop {
+            let error = match self.ship(goal).await {
+                Err(error) if error.code() == Code::MirrorOvertaken => error,
+                shipped => return shipped,
+            };
+            // Another mirror may have copied them, and so let them expire.
+            let known = self.head;
+            self.find_head().await?;
+            if self.head == known {
+                // This copy can never go on, so nothing is kept for it.
+                self.primary.forget_mirror(&self.source.stream, &self.standby.label()).await?;
+                return Err(error);
+            }
+        }
+    }
+
+    async fn ship(&mut self, goal: MessageId) -> Result<()> {
         let mut next = self.export(self.head, self.mark).await?;
         while let Some(shipment) = next.take() {
             let read_ahead = async {
@@ -107,8 +132,10 @@ impl<'a> Link<'a> {
     /// Makes the standby a whole copy of the primary as that stands now.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
         let stream = self.source.stream.clone();
-        loop {
-            let known = self.standby.known_places(&stream).await?;
+        let at_first = self.standby.known_places(&stream).await?;
+        let mut known = at_first.clone();
+        // A slow link would lose to a faster mirror every time, so that one's work counts too.
+        while !known.are_newer_than(&at_first) {
             let exported = Instant::now();
             let places = self.primary.export_places(&stream, &known).await?;
             self.copy_messages(places.head).await?;
@@ -123,9 +150,11 @@ impl<'a> Link<'a> {
                 self.standby.import_places(&stream, &known, places, exported.elapsed()).await?;
             self.primary.note_copied(&stream, &self.standby_id, self.head).await?;
             if is_whole {
-                return Ok(());
+                break;
             }
+            known = self.standby.known_places(&stream).await?;
         }
+        Ok(())
     }
 }
 

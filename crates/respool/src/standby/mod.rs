@@ -5,6 +5,7 @@
 //! has been met. Each step can be run again, so an interrupted failover is finished by repeating it.
 
 mod failover;
+mod finder;
 mod handover;
 mod landing;
 mod link;

@@ -50,7 +50,10 @@ impl Reconcile {
         let (is_named, mut cases) = (!streams.is_empty(), Vec::new());
         for stream in if is_named { streams } else { store.stream_names().await? } {
             match store.aftermath(&stream).await? {
-                Some(here) => cases.push(Case { here, there: None }),
+                Some(here) => {
+                    let old = if here.is_old_primary { Some(store.clone()) } else { old.clone() };
+                    cases.push(Case { here, old, there: None });
+                }
                 None if is_named => return Err(no_failover(&stream)),
                 None => {}
             }
@@ -63,17 +66,17 @@ impl Reconcile {
         let mut report =
             ReconcileReport { database: store.label(), stranded: None, streams, groups };
         for case in &mut cases {
-            if let Some(old) = &old {
+            if let Some(old) = &case.old {
                 let Aftermath { stream, uid, fork, .. } = &case.here;
                 case.there = Some(leave_behind(old, (stream, uid), fork, &store).await?);
             }
             report.streams.push(case.describe());
             for group in &case.here.groups {
-                report.groups.push(case.count(group, &store, old.as_ref()).await?);
+                report.groups.push(case.count(group, &store).await?);
             }
         }
         report.stranded = report.streams.iter().map(|stream| stream.stranded).sum();
-        Ok(Reconciliation { store, old, cases, report })
+        Ok(Reconciliation { store, cases, report })
     }
 }
 
@@ -117,7 +120,6 @@ pub struct Listed<'a> {
 #[derive(Debug)]
 pub struct Reconciliation {
     pub(super) store: Store,
-    pub(super) old: Option<Store>,
     pub(super) cases: Vec<Case>,
     report: ReconcileReport,
 }
@@ -151,7 +153,7 @@ impl Reconciliation {
                         page.into_iter().try_for_each(&mut give)?;
                     }
                 }
-                let Some(old) = &self.old else { continue };
+                let Some(old) = &case.old else { continue };
                 let mut from = case.here.fork.fork_id;
                 loop {
                     let page = old.stranded(stream, &case.here.fork, from).await?;
@@ -170,6 +172,8 @@ impl Reconciliation {
 #[derive(Debug)]
 pub(super) struct Case {
     pub(super) here: Aftermath,
+    /// The old primary, and what it has kept.
+    pub(super) old: Option<Store>,
     there: Option<SetAside>,
 }
 
@@ -234,12 +238,7 @@ impl Case {
         }
     }
 
-    async fn count(
-        &self,
-        group: &GroupAftermath,
-        store: &Store,
-        old: Option<&Store>,
-    ) -> Result<GroupReconciled> {
+    async fn count(&self, group: &GroupAftermath, store: &Store) -> Result<GroupReconciled> {
         let stream = &self.here.stream;
         let mut counted = GroupReconciled {
             stream: stream.clone(),
@@ -249,7 +248,8 @@ impl Case {
             suppressed: count(store, stream, self.ids(group, List::Suppressed)).await?,
             uncertain: group.placed.uncertain.unwrap_or_default(),
         };
-        let (Some(old), Some(there), Some(shares)) = (old, &self.there, self.old_shares(group))
+        let (Some(old), Some(there), Some(shares)) =
+            (&self.old, &self.there, self.old_shares(group))
         else {
             counted.missed +=
                 group.gap.as_ref().map_or(0, |gap| gap.skip) + self.unrecovered().unwrap_or(0);

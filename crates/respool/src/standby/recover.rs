@@ -36,8 +36,8 @@ impl Reconciliation {
     /// first 100,000 keys of a stream's stranded messages are looked for.
     pub async fn overtaken_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut overtaken = BTreeMap::new();
-        let Some(old) = &self.old else { return Ok(overtaken) };
-        for Case { here: Aftermath { stream, fork, .. }, .. } in &self.cases {
+        for Case { here: Aftermath { stream, fork, .. }, old, .. } in &self.cases {
+            let Some(old) = old else { continue };
             let (mut keys, mut from) = (BTreeSet::new(), fork.recovered_to);
             while keys.len() < MAX_KEYS {
                 let page = old.stranded(stream, fork, from).await?;
@@ -79,7 +79,7 @@ impl Reconciliation {
                     case.here = here;
                 }
                 redeliver(&self.store, &case, &stop, &mut recovered).await?;
-                match &self.old {
+                match &case.old {
                     Some(old) => append(&self.store, old, &case, &stop, &mut recovered).await,
                     None => Ok(()),
                 }

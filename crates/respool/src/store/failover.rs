@@ -75,9 +75,14 @@ impl Store {
         role: Role,
         successor: &Self,
     ) -> Result<()> {
-        let moved_to = (role != Role::Primary).then(|| successor.label());
+        let moved_to = successor.label();
         let arguments = json!({ "stream": stream, "uid": uid, "term": term, "role": role, "moved_to": moved_to });
         self.perform("step_aside", arguments).await
+    }
+
+    /// Takes back the seal under which `copy` was read, and fails if there is a later one.
+    pub(crate) async fn unseal(&self, copy: &StreamCopy) -> Result<()> {
+        self.perform("unseal", json!({ "stream": copy.stream, "revision": copy.revision })).await
     }
 
     /// Fails for a standby or a former primary.
@@ -139,12 +144,17 @@ impl Store {
     }
 
     /// Lets only the planned failover `handover` promote a standby, and returns its role.
-    pub(crate) async fn expect_handover(
+    pub(crate) async fn expect_handover(&self, stream: &str, handover: i64) -> Result<Role> {
+        self.call("expect_handover", json!({ "stream": stream, "handover": handover })).await
+    }
+
+    /// Takes that back for `handover`, or for any. Says whether none may now promote the standby.
+    pub(crate) async fn withdraw_handover(
         &self,
         stream: &str,
         handover: Option<i64>,
-    ) -> Result<Role> {
-        self.call("expect_handover", json!({ "stream": stream, "handover": handover })).await
+    ) -> Result<bool> {
+        self.call("withdraw_handover", json!({ "stream": stream, "handover": handover })).await
     }
 
     pub(crate) async fn promote(

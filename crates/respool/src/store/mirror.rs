@@ -24,10 +24,19 @@ pub(crate) struct Shipment {
 }
 
 /// What a standby has of a stream's groups.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct KnownPlaces {
     seq: Option<i64>,
+    whole_seq: Option<i64>,
     groups: Value,
+}
+
+impl KnownPlaces {
+    /// Whether they come from a whole copy that was exported after `earlier` was read. The copy
+    /// right after that may have been on its way already; the one after it cannot have been.
+    pub(crate) fn are_newer_than(&self, earlier: &Self) -> bool {
+        self.whole_seq.zip(earlier.seq).is_some_and(|(whole, then)| whole > then + 1)
+    }
 }
 
 /// All but the messages, in a form that only SQL reads.

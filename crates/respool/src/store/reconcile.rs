@@ -39,6 +39,8 @@ pub(crate) struct Aftermath {
     pub(crate) stream: String,
     pub(crate) uid: String,
     pub(crate) fork: Fork,
+    /// The fork left this very copy behind, and a failback has since returned to it.
+    pub(crate) is_old_primary: bool,
     pub(crate) groups: Vec<GroupAftermath>,
 }
 

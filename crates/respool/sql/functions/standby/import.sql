@@ -92,7 +92,7 @@ $$;
 
 -- What the standby has of each group, by its uid, and the number of the copy that brought it.
 CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object('seq', (SELECT seq FROM respool.standbys WHERE stream_id = s.id), 'groups', (
+    SELECT jsonb_build_object('seq', b.seq, 'whole_seq', b.whole_seq, 'groups', (
         SELECT jsonb_object_agg(g.uid, (g.copy - 'ranks') || jsonb_build_object(
             'move', (SELECT max(id) FROM respool.moves WHERE group_id = g.id),
             'tips', ARRAY(
@@ -101,7 +101,7 @@ CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANG
                         ORDER BY epoch DESC, seq DESC LIMIT 1)
                 FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share)))
         FROM respool.groups g WHERE g.stream_id = s.id))
-    FROM respool.find_stream(_stream) s
+    FROM respool.find_stream(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
 $$;
 
 -- Stores one group's news, and says whether its place is now whole. Until then it keeps its old
@@ -201,7 +201,7 @@ BEGIN
     WHERE old.set_at < excluded.set_at;
 
     UPDATE respool.standbys SET
-        copied_at = (_places ->> 'at')::timestamptz,
+        whole_seq = seq, copied_at = (_places ->> 'at')::timestamptz,
         synced_at = clock_timestamp() - respool.millis(_age_ms),
         primary_streams = _places -> 'streams', external_groups = _places -> 'external'
     WHERE stream_id = _log.id AND _whole;

@@ -96,8 +96,7 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
         FROM unnest(respool.bigints(_positions)) WITH ORDINALITY AS given (stands, n)) next
 $$;
 
--- Says which planned failover may promote this standby, or with NULL that none may. Returns the
--- stream's role: calling one off and promoting are both under the stream lock, so only one happens.
+-- Says which planned failover may promote this standby, and returns the stream's role.
 CREATE OR REPLACE FUNCTION respool.expect_handover(_stream text, _handover bigint)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -105,6 +104,19 @@ DECLARE
 BEGIN
     UPDATE respool.standbys SET handover = _handover WHERE stream_id = _log.id;
     RETURN _log.role;
+END
+$$;
+
+-- Takes that back for `_handover`, or with NULL for any, and says whether none may now promote it.
+-- This and promoting are both under the stream lock, so only one of them happens.
+CREATE OR REPLACE FUNCTION respool.withdraw_handover(_stream text, _handover bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+BEGIN
+    UPDATE respool.standbys SET handover = NULL
+    WHERE stream_id = _log.id AND _log.role = 'standby' AND coalesce(handover = _handover, true);
+    RETURN FOUND;
 END
 $$;
 

@@ -5,6 +5,9 @@ CREATE OR REPLACE FUNCTION respool.aftermath(_stream text)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'stream', s.name, 'uid', s.uid, 'fork', f,
+        'is_old_primary', EXISTS (
+            SELECT FROM respool.set_asides a
+            WHERE a.stream_id = s.id AND a.term = f.term AND (a.report -> 'was_primary')::boolean),
         'groups', ARRAY(
             SELECT jsonb_build_object(
                 'group', g.name, 'uid', g.uid, 'placed', m.impact,

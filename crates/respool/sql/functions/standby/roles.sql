@@ -59,6 +59,7 @@ CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE
         SELECT jsonb_build_object(
             'stream', s.name, 'uid', s.uid, 'role', s.role, 'term', s.term, 'floor', s.floor,
             'stream_id', s.id, 'head', h.next_id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
+            'revision', s.revision,
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id ORDER BY term))
         FROM respool.streams s, respool.head_of(s.id) h
         WHERE _streams IS NULL OR s.name IN (SELECT jsonb_array_elements_text(_streams))
@@ -74,17 +75,33 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE respool.groups SET generation = generation + 1 WHERE stream_id = _stream_id;
 $$;
 
--- Gives a copy from before `_term` the role 'sealed', 'primary' again, or for good 'former'.
--- Any other copy is left alone. Takes the stream lock.
+-- Gives a copy from before `_term` the role 'sealed', or for good 'former'. Any other copy is left
+-- alone. Takes the stream lock.
 CREATE OR REPLACE FUNCTION respool.step_aside(
     _stream text, _uid uuid, _term integer, _role text, _moved_to text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
 BEGIN
-    IF _log.uid = _uid AND _log.term < _term AND _log.role IN ('primary', 'sealed') AND _log.role <> _role
-    THEN
+    IF _log.uid = _uid AND _log.term < _term AND _log.role IN ('primary', 'sealed') THEN
         PERFORM respool.set_role(_log.id, _role, _moved_to);
+    END IF;
+END
+$$;
+
+-- Takes back the seal that gave the stream `_revision`. A later one belongs to a failover that may
+-- be about to promote the standby, and must stay. Takes the stream lock.
+CREATE OR REPLACE FUNCTION respool.unseal(_stream text, _revision uuid)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+BEGIN
+    IF _log.role = 'sealed' AND _log.revision = _revision THEN
+        PERFORM respool.set_role(_log.id, 'primary', NULL);
+    ELSIF _log.role <> 'primary' THEN
+        PERFORM respool.fail('plan_stale',
+            format('stream "%s" changed while its failover was being called off', _stream),
+            'Find out whether somebody else is failing it over, then run this again.');
     END IF;
 END
 $$;

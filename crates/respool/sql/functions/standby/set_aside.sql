@@ -21,6 +21,7 @@ BEGIN
 
     INSERT INTO respool.set_asides
     SELECT _log.id, _term, _fork_id, jsonb_build_object(
+        'was_primary', _log.role = 'former',
         'stranded', greatest(_head - greatest(_fork_id, _log.floor), 0),
         'groups', coalesce(jsonb_object_agg(g.uid, ARRAY(
             SELECT jsonb_build_object(

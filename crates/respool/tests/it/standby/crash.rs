@@ -52,7 +52,7 @@ async fn what_handlers_saw_through_a_crash_lies_within_the_figures_of_reconcile(
 
     // Two groups fall behind, and the link fails a little before the server does.
     for name in ["mailer", "ticker"] {
-        orders.group(name).configure(|config| config.rate_limit(50)).await.unwrap();
+        orders.group(name).configure(|config| config.rate_limit(5)).await.unwrap();
     }
     traffic.flows(300).await;
     let sql = pair.standby.sql().await;

@@ -1,10 +1,11 @@
 //! A failover that dies at any step is finished by running it again, or called off.
 
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use respool::{Code, Failover, GroupConfig, PolicyEntry, Restart, Role, StreamConfig};
-use tokio_util::sync::CancellationToken;
 
 use super::fixture::{Pair, apply, exact, handle, numbers, refused, stored, try_apply};
 use crate::support::{consume_all, eventually, payloads, produce, soon};
@@ -14,20 +15,16 @@ const UNPLANNED_STEPS: usize = 8;
 /// The steps of a planned failover before `Promoted`, the last of which is `Drained`.
 const STEPS_TO_DRAIN: usize = 5;
 
-/// Drops the failover once it has reported `steps` steps.
+/// Drops the failover at its `steps`th step, by unwinding from there.
 async fn interrupt(failover: Failover, steps: usize) {
-    let (reached, count) = (CancellationToken::new(), AtomicUsize::new(1));
-    let signal = reached.clone();
+    let count = AtomicUsize::new(1);
     let run = failover.await.unwrap().apply().on_step(move |_| {
         if count.fetch_add(1, Ordering::Relaxed) == steps {
-            signal.cancel();
+            resume_unwind(Box::new(()));
         }
     });
-    tokio::select! {
-        biased;
-        () = reached.cancelled() => {}
-        report = soon(run) => assert!(reached.is_cancelled(), "no step {steps}: {report:?}"),
-    }
+    let ended = soon(AssertUnwindSafe(run.into_future()).catch_unwind()).await;
+    assert!(ended.as_ref().is_err_and(|cause| cause.is::<()>()), "no step {steps}: {ended:?}");
 }
 
 /// A stream for each step, with 10 messages of which its group has handled 4. They run side by
@@ -76,8 +73,7 @@ async fn an_unplanned_failover_is_finished_from_every_step() {
 
 #[tokio::test]
 async fn a_planned_failover_is_called_off_from_every_step_before_the_promotion() {
-    // At the last of them the promotion may already be on its way.
-    let (pair, cases) = streams(STEPS_TO_DRAIN - 1).await;
+    let (pair, cases) = streams(STEPS_TO_DRAIN).await;
     join_all(cases.iter().map(async |(step, name)| {
         interrupt(pair.planned().streams([name]), *step).await;
         pair.standby.client.abort_failover(&pair.primary.client, &[name]).await.unwrap();
@@ -94,7 +90,7 @@ async fn a_planned_failover_is_called_off_from_every_step_before_the_promotion()
 async fn a_failover_cannot_be_called_off_once_the_standby_is_promoted() {
     let (pair, cases) = streams(1).await;
     let name = &cases[0].1;
-    interrupt(pair.planned().streams([name]), STEPS_TO_DRAIN - 1).await;
+    interrupt(pair.planned().streams([name]), STEPS_TO_DRAIN).await;
     apply(pair.unplanned().streams([name])).await;
 
     refused(pair.standby.client.abort_failover(&pair.primary.client, &[]).await, Code::StreamMoved);
@@ -106,7 +102,7 @@ async fn a_slow_call_off_does_not_open_a_stream_that_a_later_failover_has_taken(
     let pair = Pair::new().await;
     produce(&pair.orders, [1]).await;
     pair.mirror().await;
-    interrupt(pair.planned(), STEPS_TO_DRAIN - 1).await;
+    interrupt(pair.planned(), STEPS_TO_DRAIN).await;
     assert_eq!(pair.orders.status().await.unwrap().role, Role::Sealed);
 
     // The call-off is held between its word to the standby and its word to the primary, whose one

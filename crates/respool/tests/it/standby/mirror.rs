@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use respool::{Code, GroupConfig, Message, Position, Role, Stream, StreamConfig};
 use tokio::time::timeout;
 
@@ -63,6 +64,18 @@ async fn two_mirrors_that_keep_dying_copy_each_message_once() {
     tokio::join!(pair.mirror(), pair.mirror());
     assert_eq!(in_full(&pair.copy).await, in_full(&pair.orders).await);
     assert!(pair.copy.group("indexer").status().await.unwrap().is_idle());
+}
+
+#[tokio::test]
+async fn a_slow_mirror_catches_up_beside_one_that_is_always_faster() {
+    let pair = Pair::new().await;
+    pair.mirror().await;
+    let mut slow = pair.primary.client.mirror(&pair.standby.client).once().into_future();
+    eventually(async || {
+        pair.mirror().await;
+        (&mut slow).now_or_never().transpose().unwrap().is_some()
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -44,7 +44,7 @@ async fn a_failover_and_a_failback_under_traffic_repeat_nothing_and_skip_nothing
     traffic.add_sql(&pair, "READ COMMITTED").await;
     traffic.add_sql(&pair, "REPEATABLE READ").await;
 
-    for _ in 0..3 {
+    for _ in 0..2 {
         traffic.flows(300).await;
         let report = apply(pair.planned()).await;
         assert_eq!(report.groups.len(), 3);

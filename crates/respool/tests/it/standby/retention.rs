@@ -3,9 +3,10 @@
 use respool::{Code, GroupConfig, MoveKind, Restart, StreamConfig};
 
 use super::fixture::{
-    AT_ONCE, Pair, apply, expire_to, handle, landing, numbers, policy, refused, stored, try_apply,
+    AT_ONCE, Pair, apply, expire_to, handle, landing, numbers, policy, reaches, refused, stored,
+    try_apply,
 };
-use crate::support::produce;
+use crate::support::{eventually, produce};
 
 fn fleeting() -> StreamConfig {
     StreamConfig::default().retention(AT_ONCE)
@@ -61,6 +62,45 @@ async fn messages_that_expire_uncopied_stop_the_mirror_until_it_starts_afresh() 
     pair.copy.delete().await.unwrap();
     pair.mirror().await;
     assert_eq!(stored(&pair.copy).await, [21, 22]);
+}
+
+#[tokio::test]
+async fn a_mirror_that_was_frozen_goes_on_past_what_another_has_copied_and_let_expire() {
+    let pair = Pair::with(fleeting()).await;
+    produce(&pair.orders, 1..=10).await;
+    let mut frozen = pair.primary.client.mirror(&pair.standby.client).into_future();
+    let mut run_until = async |count| {
+        tokio::select! {
+            ended = &mut frozen => panic!("{ended:?}"),
+            () = reaches(&pair.copy, count) => {}
+        }
+    };
+    run_until(10).await;
+    produce(&pair.orders, 11..=20).await;
+    pair.mirror().await;
+    expire_to(&pair.primary, 21).await;
+
+    produce(&pair.orders, [21]).await;
+    run_until(21).await;
+    assert_eq!(stored(&pair.copy).await, numbers(1..=21));
+}
+
+#[tokio::test]
+async fn a_standby_that_is_made_afresh_holds_retention_from_its_new_start() {
+    let pair = Pair::with(fleeting()).await;
+    produce(&pair.orders, 1..=10).await;
+    pair.mirror().await;
+    pair.copy.delete().await.unwrap();
+    let sql = pair.standby.sql().await;
+    sql.batch_execute("BEGIN; LOCK respool.standbys").await.unwrap();
+
+    let script = async {
+        let lag = async || pair.orders.status().await.unwrap().mirrors.pop().map(|to| to.lag);
+        eventually(async || lag().await == Some(10)).await;
+        assert_eq!(pair.primary.client.upkeep().await.unwrap().expired, 0);
+        sql.batch_execute("COMMIT").await.unwrap();
+    };
+    assert_eq!(tokio::join!(pair.mirror(), script).0, 10);
 }
 
 /// The standby has dropped 1 to 50 and holds 51 to 60. The group has handled `handled` of them.

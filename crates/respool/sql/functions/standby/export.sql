@@ -82,7 +82,7 @@ BEGIN
 END
 $$;
 
--- The delivery rows of a group that may have changed since `_cursor`, at most about 32 MiB, and
+-- The delivery rows of a group that may have changed since `_cursor`, at most about 8 MiB, and
 -- the cursor for the next call. `whole` says that this one call has brought all of them.
 CREATE OR REPLACE FUNCTION respool.export_deliveries(_group respool.groups, _cursor jsonb)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
@@ -92,12 +92,12 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                coalesce((c ->> 'began')::xid8, pg_snapshot_xmin(pg_current_snapshot())) AS began
         FROM (SELECT CASE WHEN _cursor ->> 'server' = respool.server_identity() THEN _cursor END) k (c)
     ), page AS (
-        SELECT d, sum(bytes) OVER (ORDER BY (d).id) - bytes < 32 << 20 AS fits
+        SELECT d, sum(bytes) OVER (ORDER BY (d).id) - bytes < 8 << 20 AS fits
         FROM (SELECT d, 2 * coalesce(length(d.record), 0) + pg_column_size(d.history) + 512 AS bytes
               FROM known, respool.deliveries d
               WHERE d.group_id = _group.id AND d.id > coalesce(after, 0)
                 AND (since IS NULL OR age(d.xmin) <= age(since::xid))
-              ORDER BY d.id LIMIT (32 << 20) / 512 + 1) changed
+              ORDER BY d.id LIMIT (8 << 20) / 512 + 1) changed
     ), sent AS (
         SELECT coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('record', encode((d).record, 'hex')))
                         FILTER (WHERE fits), '[]') AS rows,

@@ -96,11 +96,11 @@ async fn more_dead_letters_than_one_page_holds_all_travel() {
     let group = blobs.group("indexer");
     group.register(GroupConfig::default().ordering(Ordering::None)).await.unwrap();
     let blob = Raw(vec![0; 1 << 20].into());
-    blobs.produce_batch([&blob; 18]).await.unwrap();
+    blobs.produce_batch([&blob; 6]).await.unwrap();
     soon(group.consume(async |_| Err(Failure::give_up("too big"))).until_idle()).await.unwrap();
 
     pair.mirror().await;
-    assert_eq!(rows(&pair.copy.group("indexer")).await, (0, 0, 18));
+    assert_eq!(rows(&pair.copy.group("indexer")).await, (0, 0, 6));
 }
 
 #[tokio::test]

@@ -37,6 +37,8 @@ CREATE TABLE respool.streams (
     noticed_fork          jsonb,
     -- The other stream of its window. The stream lock then covers both.
     twin_id               integer,
+    -- For a window's new stream: the oldest id that it was given, at the opening or by a backfill.
+    begun_at              bigint,
     -- The stream that its producers are sent to, once it refuses them.
     replaced_by           text,
     -- The id under which its idempotency keys are kept, if it shares another stream's.
@@ -337,6 +339,8 @@ CREATE TABLE respool.forks (
     term         integer NOT NULL,
     kind         text NOT NULL CHECK (kind IN ('planned', 'unplanned', 'replica')),
     fork_id      bigint NOT NULL,
+    -- Below `fork_id` if the twin in a window supplied the last ids, in chunks of its own.
+    cut_id       bigint NOT NULL,
     at           timestamptz NOT NULL,
     -- The last that was heard of the old primary, by its clock, and how long before `at` that was.
     copied_at    timestamptz,

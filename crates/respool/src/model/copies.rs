@@ -98,6 +98,10 @@ pub(crate) struct StreamCopy {
     pub(crate) term: u32,
     /// Changes with its settings, and whenever it is given a role.
     pub(crate) revision: String,
+    /// The other stream of its window.
+    pub(crate) twin: Option<String>,
+    /// For a window's new stream: the oldest id that it was given.
+    pub(crate) begun_at: Option<MessageId>,
     pub(crate) floor: MessageId,
     pub(crate) head: MessageId,
     #[serde(flatten)]

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::report::{FailoverReport, GroupLanding, StreamFailover};
 use super::{handover, landing};
 use crate::model::code::Code;
-use crate::model::copies::{FailoverKind, Fork, Role};
+use crate::model::copies::{FailoverKind, Fork, Role, StreamCopy};
 use crate::model::error::{Error, Result};
 use crate::model::policy::Restart;
 use crate::model::stream_config::StreamKind;
@@ -54,7 +54,11 @@ impl Failover {
             self.store.find_stream(name).await?;
         }
         let mut copies = self.store.copies(None).await?.copies;
-        copies.retain(|copy| self.streams.is_empty() || self.streams.contains(&copy.stream));
+        // The two streams of a window go together, or not at all.
+        let is_in = |names: &[String], copy: &StreamCopy| {
+            names.iter().any(|name| *name == copy.stream || Some(name) == copy.twin.as_ref())
+        };
+        copies.retain(|copy| self.streams.is_empty() || is_in(&self.streams, copy));
         let (fit, unfit): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| match self.kind {
             FailoverKind::Replica => copy.role == Role::Primary,
             _ => copy.role == Role::Standby || (copy.role == Role::Primary && copy.term > 0),
@@ -70,8 +74,8 @@ impl Failover {
         }
         Ok(fit
             .into_iter()
+            .filter(|copy| !is_in(&self.except, copy))
             .map(|copy| copy.stream)
-            .filter(|name| !self.except.contains(name))
             .collect())
     }
 
@@ -94,7 +98,9 @@ impl Failover {
             let is_left = site.needs_promotion || !site.groups.is_empty() || awaits_fence;
             let Some(fork) = site.fork.as_ref().filter(|_| is_left) else { continue };
             let needs_policy = landing::needs_policy(&site, fork);
-            if needs_policy && site.groups.is_empty() && site.policy.is_none() {
+            // A replacement that no group has reached yet has nothing to decide.
+            if needs_policy && site.groups.is_empty() && site.policy.is_none() && !site.is_in_window
+            {
                 undecided.push(stream.clone());
             }
             if fork.copied_at.is_none()
@@ -160,6 +166,10 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
             "This is a queue: {carried} messages were carried and are not known to be settled, \
              and work from {since} on may be absent."
         ));
+    }
+    if !site.missing_functions.is_empty() {
+        let names = site.missing_functions.join(", ");
+        notes.push(format!("Its window converts with {names}. Create that here first, or every message is rejected."));
     }
     if !site.external.is_empty() {
         let names = site.external.join(", ");

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::link::{Link, check_pair};
 use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, Role, StreamCopy};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::ids::unique_token;
 use crate::moves::{Manner, Step, Stop};
 use crate::store::Store;
@@ -25,6 +25,11 @@ pub(super) async fn check(primary: &Store, standby: &Store, stream: &str) -> Res
         return Ok(source.role == Role::Sealed && target.term > source.term);
     }
     check_pair(&source, &target, standby)?;
+    if source.twin != target.twin {
+        let cause =
+            format!("the standby has not caught up with the cut-over of stream \"{stream}\"");
+        return Err(Error::new(Code::NotAStandby, cause, "Let the mirror run, then try again."));
+    }
     primary.require_leader(stream).await.map(|()| false)
 }
 
@@ -36,13 +41,20 @@ pub(super) async fn run(
 ) -> Result<()> {
     let handover = unique_token();
     if standby.expect_handover(stream, handover).await? == Role::Standby {
+        // In a window, whatever is produced to the twin lands here too.
+        let twin = primary.copy_of(stream).await?.twin;
+        let streams: Vec<_> = std::iter::once(stream).chain(twin.as_deref()).collect();
         let handing_over = async {
-            seal_and_drain(primary, standby, stream, manner).await?;
+            seal_and_drain(primary, standby, &streams, manner).await?;
             standby.promote(stream, FailoverKind::Planned, Some(handover)).await
         };
         if let Err(error) = handing_over.await {
             // If this fails too, the stream stays sealed until the operator finishes or aborts.
-            call_off_one(primary, standby, stream, Some(handover)).await.ok();
+            if let (Ok(true), Some(twin)) =
+                (call_off_one(primary, standby, stream, Some(handover)).await, &twin)
+            {
+                call_off_one(primary, standby, twin, None).await.ok();
+            }
             return Err(error);
         }
     }
@@ -53,21 +65,31 @@ pub(super) async fn run(
 async fn seal_and_drain(
     primary: &Store,
     standby: &Store,
-    stream: &str,
+    streams: &[&str],
     manner: &Manner,
 ) -> Result<()> {
-    let Some(mut link) = Link::open(primary, standby, stream).await? else {
-        return primary.require_leader(stream).await;
-    };
-    // Most of the copying, while producers still run.
-    link.catch_up().await?;
+    let mut links = Vec::new();
+    for stream in streams {
+        let Some(mut link) = Link::open(primary, standby, stream).await? else {
+            return primary.require_leader(stream).await;
+        };
+        // Most of the copying, while producers still run.
+        link.catch_up().await?;
+        links.push(link);
+    }
 
-    seal(primary, standby, &link.source, manner).await?;
-    manner.await_members(|fence| primary.stream_holders(stream, fence)).await?;
-    manner.await_producers(primary, stream).await?;
+    for link in &links {
+        seal(primary, standby, &link.source, manner).await?;
+    }
+    for stream in streams {
+        manner.await_members(|fence| primary.stream_holders(stream, fence)).await?;
+        manner.await_producers(primary, stream).await?;
+    }
     manner.report(Step::Sealed);
 
-    link.catch_up().await?;
+    for link in &mut links {
+        link.catch_up().await?;
+    }
     manner.report(Step::Drained);
     Ok(())
 }

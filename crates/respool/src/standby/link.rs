@@ -83,7 +83,21 @@ impl<'a> Link<'a> {
 
     async fn export(&self, from: MessageId, mark: Mark) -> Result<Option<Shipment>> {
         let span = (from, from.max(self.floor));
-        self.primary.export_chunks(&self.source.stream, mark, span, SHIPMENT_BYTES).await
+        self.primary.export_chunks(&self.source, mark, span, SHIPMENT_BYTES).await
+    }
+
+    /// Copies what a backfill has put before the standby's oldest message, down to `floor`.
+    async fn copy_history(&mut self, floor: MessageId) -> Result<()> {
+        while self.source.begun_at.is_some()
+            && floor < self.floor
+            && let Some(shipment) = self.primary.export_history(&self.source, self.floor).await?
+        {
+            let lowered = self.standby.import_chunks(&self.source, &shipment, Some(floor)).await?;
+            self.copied += self.floor.get().saturating_sub(lowered.get());
+            // If it was refused, the standby's own retention has begun, and it wants nothing older.
+            self.floor = if lowered < self.floor { lowered } else { floor };
+        }
+        Ok(())
     }
 
     /// Copies messages until the standby has reached `goal`, or has all that there are.
@@ -115,7 +129,7 @@ impl<'a> Link<'a> {
                 }
             };
             let (head, ahead) =
-                tokio::join!(self.standby.import_chunks(&self.source, &shipment), read_ahead);
+                tokio::join!(self.standby.import_chunks(&self.source, &shipment, None), read_ahead);
             if head? == shipment.end {
                 self.copied += shipment.end.get().saturating_sub(self.head.max(self.floor).get());
                 (self.head, self.mark, next) = (shipment.end, shipment.mark, ahead?);
@@ -139,6 +153,7 @@ impl<'a> Link<'a> {
             let exported = Instant::now();
             let places = self.primary.export_places(&stream, &known).await?;
             self.copy_messages(places.head).await?;
+            self.copy_history(places.floor).await?;
             if self.head < places.head {
                 return Err(Error::new(
                     Code::StreamChanged,
@@ -209,7 +224,9 @@ pub(super) async fn leave_behind(
         old.step_aside((stream, uid), fork.term, Role::Former, successor).await?;
         let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
         manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
-        Manner::default().await_producers(old, stream).await?;
+        for stream in copy.twin.iter().map(String::as_str).chain([stream]) {
+            Manner::default().await_producers(old, stream).await?;
+        }
     }
     old.set_aside(stream, fork).await
 }

@@ -55,7 +55,7 @@ impl<'a> Mirror<'a> {
         Self { primary, standby, streams: Vec::new(), every, once: false, until }
     }
 
-    /// Copies only these. By default it follows all streams, future ones too.
+    /// Copies only these, and those that replace them. By default it follows all streams, future ones too.
     pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { streams: names.into_iter().map(Into::into).collect(), ..self }
     }
@@ -118,11 +118,16 @@ impl Run {
     }
 
     async fn names(&self) -> Result<Vec<String>> {
-        if !self.streams.is_empty() {
-            return Ok(self.streams.clone());
-        }
         let copies = patiently(self.patience(), || self.primary.store.copies(None)).await?.copies;
-        Ok(copies.into_iter().map(|copy| copy.stream).collect())
+        // A stream's replacement is followed as soon as its window opens, and from then on.
+        let done = lock(&self.done);
+        let is_wanted = |name: &String| self.streams.contains(name) || done.contains_key(name);
+        let wanted = copies.into_iter().filter(|copy| {
+            self.streams.is_empty()
+                || is_wanted(&copy.stream)
+                || copy.twin.as_ref().is_some_and(is_wanted)
+        });
+        Ok(wanted.map(|copy| copy.stream).collect())
     }
 
     async fn follow_all(&self) -> Result<()> {
@@ -157,6 +162,8 @@ impl Run {
                     Err(error) if error.code() == Code::UnknownStream && self.streams.is_empty() => {
                         lock(&self.done).remove(&stream);
                     }
+                    // Retired: its replacement's link removes it from the standby.
+                    Err(error) if error.code() == Code::StreamReplaced => {}
                     Err(error) => {
                         tracing::error!(stream, %error, "no longer mirroring this stream");
                         problem.get_or_insert(error);

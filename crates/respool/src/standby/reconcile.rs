@@ -3,6 +3,8 @@
 //! Below the fork both sides have the same ids, so every figure is the size of a difference
 //! between sets of them. Without the old primary, the last copy stands in for it.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::BoxFuture;
 
 use super::link::leave_behind;
@@ -48,9 +50,15 @@ impl Reconcile {
             )
         };
         let (is_named, mut cases) = (!streams.is_empty(), Vec::new());
-        for stream in if is_named { streams } else { store.stream_names().await? } {
+        let mut names: BTreeSet<_> =
+            if is_named { streams } else { store.stream_names().await? }.into_iter().collect();
+        while let Some(stream) = names.pop_first() {
             match store.aftermath(&stream).await? {
                 Some(here) => {
+                    // The two streams of a window are recovered together.
+                    let is_new =
+                        |twin: &String| cases.iter().all(|case: &Case| case.here.stream != *twin);
+                    names.extend(here.twin.clone().filter(is_new));
                     let old = if here.is_old_primary { Some(store.clone()) } else { old.clone() };
                     cases.push(Case { here, old, there: None });
                 }
@@ -224,7 +232,7 @@ impl Case {
         ids.map(|ids| ids.within(&common)).collect()
     }
 
-    fn unrecovered(&self) -> Option<u64> {
+    pub(super) fn unrecovered(&self) -> Option<u64> {
         let recovered = self.here.fork.recovered_to.get() - self.here.fork.fork_id.get();
         self.there.as_ref().map(|there| there.stranded.saturating_sub(recovered))
     }

@@ -3,6 +3,7 @@
 //! Each page is stored together with the record that it is done, so recovering again, after a
 //! crash too, does nothing twice. The stream's groups are stopped meanwhile.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
@@ -70,18 +71,36 @@ impl Reconciliation {
     /// If this fails or is dropped, reconciling and recovering again finishes it.
     pub async fn recover(self) -> Result<Recovered> {
         let mut recovered = Recovered::default();
-        for mut case in self.cases {
+        let mut cases = self.cases;
+        while let Some(case) = cases.pop() {
+            let twin =
+                cases.iter().position(|other| case.here.twin.as_ref() == Some(&other.here.stream));
+            let mut pair: Vec<_> =
+                twin.map(|n| cases.remove(n)).into_iter().chain([case]).collect();
+            // From the stream that got more; or else from the old one if groups still need its form.
+            pair.sort_by_key(|case| {
+                Reverse((
+                    case.unrecovered(),
+                    case.here.is_old && !case.here.groups.is_empty(),
+                    !case.here.is_old,
+                ))
+            });
+
             let mut stop = Stop::new(&self.store);
             let mend = async {
-                stop.begin_for_stream(&case.here.stream, &Manner::default()).await?;
-                // The members have gone on since the report.
-                if let Some(here) = self.store.aftermath(&case.here.stream).await? {
-                    case.here = here;
+                for case in &mut pair {
+                    stop.begin_for_stream(&case.here.stream, &Manner::default()).await?;
+                    // The members have gone on since the report.
+                    if let Some(here) = self.store.aftermath(&case.here.stream).await? {
+                        case.here = here;
+                    }
+                    redeliver(&self.store, case, &stop, &mut recovered).await?;
                 }
-                redeliver(&self.store, &case, &stop, &mut recovered).await?;
-                match &case.old {
-                    Some(old) => append(&self.store, old, &case, &stop, &mut recovered).await,
-                    None => Ok(()),
+                match &pair[0].old {
+                    Some(old) if !pair[0].here.is_frozen => {
+                        append(&self.store, old, &pair, &stop, &mut recovered).await
+                    }
+                    _ => Ok(()),
                 }
             };
             mend.await.and(stop.lift().await)?;
@@ -111,33 +130,42 @@ async fn redeliver(
     Ok(())
 }
 
+/// Appends the stranded messages of `pair[0]`. Its twin, if it has one, gets them by itself.
 async fn append(
     store: &Store,
     old: &Store,
-    case: &Case,
+    pair: &[Case],
     stop: &Stop<'_>,
     recovered: &mut Recovered,
 ) -> Result<()> {
-    let Aftermath { stream, fork, groups, .. } = &case.here;
-    let mut from = fork.recovered_to;
+    let sides = (&pair[0].here, pair.get(1).map(|twin| &twin.here));
+    let mut from = sides.0.fork.recovered_to;
     loop {
-        let page = old.stranded(stream, fork, from).await?;
-        let Some(last) = page.last() else { return Ok(()) };
-        let places_handled = |group| {
-            let places = (1..).map(MessageId::new).zip(&page);
-            places
-                .filter(|(_, message)| case.has_handled_stranded(group, message))
-                .map(|(n, _)| n..n.next())
-                .collect()
-        };
-        let handled: Vec<_> =
-            groups.iter().map(|group| (group.group.as_str(), places_handled(group))).collect();
+        let mut pages = Vec::new();
+        for case in pair {
+            pages.push(old.stranded(&case.here.stream, &case.here.fork, from).await?);
+        }
+        let ends = pages.iter().filter_map(|page| page.last()).map(|last| last.id.next());
+        let Some(end) = ends.min().filter(|_| !pages[0].is_empty()) else { return Ok(()) };
+        pages.iter_mut().for_each(|page| page.retain(|message| message.id < end));
+
+        // Both pages have the same ids, each on the shares of its own stream.
+        let mut handled = Vec::new();
+        for (case, page) in pair.iter().zip(&pages) {
+            for group in &case.here.groups {
+                let before =
+                    page.iter().filter(|message| case.has_handled_stranded(group, message));
+                let places = before.filter_map(|message| {
+                    pages[0].binary_search_by_key(&message.id, |m| m.id).ok()
+                });
+                let places = places.map(|n| MessageId::new(n as u64 + 1)).map(|n| n..n.next());
+                handled.push((GroupName::new(&case.here.stream, &group.group), places.collect()));
+            }
+        }
 
         stop.extend(false).await?;
-        let span = from..last.id.next();
-        from = span.end;
-        let appended =
-            store.recover_stranded((stream, fork), span, &page, stop.token, &handled).await?;
+        let (page, span) = (&pages[0], std::mem::replace(&mut from, end)..end);
+        let appended = store.recover_stranded(sides, span, page, stop.token, &handled).await?;
         recovered.appended += appended;
         recovered.duplicates += page.len() as u64 - appended;
     }

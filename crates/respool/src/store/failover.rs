@@ -28,12 +28,15 @@ pub(crate) struct Site {
     pub(crate) stream: String,
     pub(crate) kind: StreamKind,
     pub(crate) needs_promotion: bool,
+    pub(crate) is_in_window: bool,
     pub(crate) policy: Option<Policy>,
     /// The one that promoting would record, or else that of the current term.
     pub(crate) fork: Option<Fork>,
     /// The primary's streams, and this stream's external groups, that have no copy here.
     pub(crate) unmirrored: Vec<String>,
     pub(crate) external: Vec<String>,
+    /// Its window's conversions that this database lacks.
+    pub(crate) missing_functions: Vec<String>,
     /// Those that have yet to be placed.
     pub(crate) groups: Vec<GroupSite>,
 }

@@ -23,6 +23,28 @@ pub(crate) struct Shipment {
     pub(crate) mark: Mark,
 }
 
+impl Shipment {
+    fn of(rows: Vec<Row>, stream: &str, mark: Mark) -> Result<Option<Self>> {
+        let Some(last) = rows.last() else { return Ok(None) };
+        let mark =
+            Mark { mark_id: column(Some(last), 1)?, mark_token: column(Some(last), 7)?, ..mark };
+
+        // Unpacking also keeps a damaged chunk from spreading to the standby.
+        let (mut end, mut idempotency_keys, mut messages) =
+            (MessageId::new(0), <(Vec<_>, Vec<_>)>::default(), Vec::new());
+        for row in &rows {
+            chunks::unpack(row, stream, &mut messages)?;
+            for message in messages.drain(..) {
+                end = end.max(message.id.next());
+                idempotency_keys.extend(
+                    message.record.idempotency_key().map(|key| (key.to_owned(), message.time)),
+                );
+            }
+        }
+        Ok(Some(Self { rows, idempotency_keys, end, mark }))
+    }
+}
+
 /// What a standby has of a stream's groups.
 #[derive(Clone, Deserialize)]
 pub(crate) struct KnownPlaces {
@@ -44,6 +66,7 @@ impl KnownPlaces {
 pub(crate) struct Places {
     /// They refer to no message from here on.
     pub(crate) head: MessageId,
+    pub(crate) floor: MessageId,
     places: Value,
 }
 
@@ -74,7 +97,7 @@ impl Store {
     /// About `budget` bytes from `from` on, if there are any. Fails if `needed` has expired.
     pub(crate) async fn export_chunks(
         &self,
-        stream: &str,
+        source: &StreamCopy,
         mark: Mark,
         (from, needed): (MessageId, MessageId),
         budget: i32,
@@ -86,33 +109,31 @@ impl Store {
             (&budget, Type::INT4),
             (&mark.mark_id, Type::INT8),
             (&mark.mark_token, Type::INT8),
+            (&source.begun_at.is_none(), Type::BOOL),
         ];
-        let sql = "SELECT * FROM respool.export_chunks($1, $2, $3, $4, $5, $6)";
-        let rows = self.query(sql, parameters).await?;
-        let Some(last) = rows.last() else { return Ok(None) };
-        let mark =
-            Mark { mark_id: column(Some(last), 1)?, mark_token: column(Some(last), 7)?, ..mark };
-
-        // Unpacking also keeps a damaged chunk from spreading to the standby.
-        let (mut end, mut idempotency_keys, mut messages) =
-            (from, <(Vec<_>, Vec<_>)>::default(), Vec::new());
-        for row in &rows {
-            chunks::unpack(row, stream, &mut messages)?;
-            for message in messages.drain(..) {
-                end = end.max(message.id.next());
-                idempotency_keys.extend(
-                    message.record.idempotency_key().map(|key| (key.to_owned(), message.time)),
-                );
-            }
-        }
-        Ok(Some(Shipment { rows, idempotency_keys, end, mark }))
+        let sql = "SELECT * FROM respool.export_chunks($1, $2, $3, $4, $5, $6, $7)";
+        Shipment::of(self.query(sql, parameters).await?, &source.stream, mark)
     }
 
-    /// Appends a shipment if it begins at the head, and returns the head either way.
+    /// The appends just before `before`, if there are any.
+    pub(crate) async fn export_history(
+        &self,
+        source: &StreamCopy,
+        before: MessageId,
+    ) -> Result<Option<Shipment>> {
+        let parameters: &Parameters<'_> =
+            &[(&source.mark.stream_id, Type::INT4), (&before.get().cast_signed(), Type::INT8)];
+        let rows = self.query("SELECT * FROM respool.export_history($1, $2)", parameters).await?;
+        Shipment::of(rows, &source.stream, source.mark)
+    }
+
+    /// Appends a shipment if it begins at the head, and returns the head either way. With `floor`
+    /// it is history, and the answer is the oldest id.
     pub(crate) async fn import_chunks(
         &self,
         source: &StreamCopy,
         shipment: &Shipment,
+        floor: Option<MessageId>,
     ) -> Result<MessageId> {
         fn all<'a, T: tokio_postgres::types::FromSql<'a>>(
             rows: &'a [Row],
@@ -140,9 +161,10 @@ impl Store {
             (&all::<&[u8]>(rows, 6)?, Type::BYTEA_ARRAY),
             (&shipment.idempotency_keys.0, Type::TEXT_ARRAY),
             (&shipment.idempotency_keys.1, Type::TIMESTAMPTZ_ARRAY),
+            (&floor.map(|id| id.get().cast_signed()), Type::INT8),
         ];
         let sql = "CALL respool.import_chunks(\
-                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, NULL)";
+                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, NULL)";
         let answer = self.query(sql, parameters).await?;
         Ok(MessageId::new(column::<i64>(answer.first(), 0)?.unsigned_abs()))
     }

@@ -39,6 +39,11 @@ pub(crate) struct Aftermath {
     pub(crate) stream: String,
     pub(crate) uid: String,
     pub(crate) fork: Fork,
+    /// The stream that gets whatever this one gets.
+    pub(crate) twin: Option<String>,
+    /// It is the old stream of a window; and that window is closed, so it gets nothing more.
+    pub(crate) is_old: bool,
+    pub(crate) is_frozen: bool,
     /// The fork left this very copy behind, and a failback has since returned to it.
     pub(crate) is_old_primary: bool,
     pub(crate) groups: Vec<GroupAftermath>,
@@ -105,19 +110,21 @@ impl Store {
     /// `handled` gives each stopped group's places (from 1) among them.
     pub(crate) async fn recover_stranded(
         &self,
-        (stream, fork): (&str, &Fork),
+        (here, twin): (&Aftermath, Option<&Aftermath>),
         span: std::ops::Range<MessageId>,
         messages: &[Envelope],
         token: i64,
-        handled: &[(&str, IdSet)],
+        handled: &[(GroupName, IdSet)],
     ) -> Result<u64> {
         let records: String =
             messages.iter().map(|message| hex::encode(message.record.bytes())).collect();
-        let groups: Vec<_> =
-            handled.iter().map(|(name, ids)| json!({ "name": name, "handled": ids })).collect();
+        let groups: Vec<_> = handled
+            .iter()
+            .map(|(name, ids)| json!({ "stream": name.stream, "name": name.group, "handled": ids }))
+            .collect();
         let arguments = json!({
-            "stream": stream, "term": fork.term, "from": span.start, "to": span.end, "records": records,
-            "token": token, "groups": groups, "client": client_name(),
+            "stream": here.stream, "term": here.fork.term, "from": span.start, "to": span.end,
+            "records": records, "twin_term": twin.map(|twin| twin.fork.term), "token": token, "groups": groups, "client": client_name(),
         });
         self.call("recover_stranded", arguments).await
     }

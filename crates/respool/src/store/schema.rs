@@ -42,7 +42,7 @@ const FUNCTIONS: &str = functions! {
     members: claim commit leases poison pulse;
     moves: apply_move capture history stop;
     cutover: catch_up publish status transfer uses window;
-    standby: export import policies promote recover replica roles set_aside;
+    standby: export import policies promote recover replica roles set_aside windows;
     upkeep: merge_history prune retention upkeep_lease;
 };
 

@@ -23,18 +23,8 @@ BEGIN
             UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
             RETURN 0; -- the new stream's own retention has begun, so it wants no older history
         END IF;
-        EXECUTE format(
-            'WITH newest AS (
-                 SELECT first_id, token, sum(greatest(length(body), 64 * cardinality(offsets))) OVER (ORDER BY first_id DESC) AS bytes
-                 FROM (SELECT * FROM %1$s WHERE first_id < $1 ORDER BY first_id DESC LIMIT 1024) c
-             ), last AS (
-                 SELECT first_id, token FROM newest
-                 WHERE bytes <= 1 << 20 OR first_id = (SELECT max(first_id) FROM newest) ORDER BY first_id LIMIT 1)
-             SELECT min(c.first_id), array_agg(ROW(c.*)::respool.chunks ORDER BY c.first_id) FROM %1$s c
-             WHERE c.first_id < $1 AND c.first_id > coalesce((
-                 SELECT max(b.first_id) FROM %1$s b, last WHERE b.first_id < last.first_id AND b.token <> last.token), 0)',
-            respool.segment_holding(_old.id, _new.floor - 1))
-        INTO _from, _page USING _new.floor;
+        _page := respool.appends_before(_old.id, _new.floor);
+        _from := (_page[1]).first_id;
         _page := respool.copy_chunks(_window, _old, _new, respool.counted_from(_page, _from), _from, NULL);
 
         _window := respool.lock_window(_stream);
@@ -51,6 +41,33 @@ BEGIN
         UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
     END IF;
     RETURN CASE WHEN _window.backfilling THEN greatest(_new.floor - _old.floor, 0) ELSE 0 END;
+END
+$$;
+
+-- About a megabyte of whole appends that ends just before `_id`, in id order.
+CREATE OR REPLACE FUNCTION respool.appends_before(_stream_id integer, _id bigint)
+RETURNS respool.chunks[] LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    _table text := respool.segment_holding(_stream_id, _id - 1);
+    _page respool.chunks[];
+BEGIN
+    IF _table IS NOT NULL THEN
+        EXECUTE format(
+            'WITH newest AS (
+                 SELECT first_id, token,
+                        sum(greatest(length(body), 64 * cardinality(offsets))) OVER (ORDER BY first_id DESC) AS bytes
+                 FROM (SELECT * FROM %1$s WHERE first_id < $1 ORDER BY first_id DESC LIMIT 1024) c
+             ), last AS (
+                 SELECT first_id, token FROM newest
+                 WHERE bytes <= 1 << 20 OR first_id = (SELECT max(first_id) FROM newest) ORDER BY first_id LIMIT 1)
+             SELECT array_agg(ROW(c.*)::respool.chunks ORDER BY c.first_id) FROM %1$s c
+             WHERE c.first_id < $1 AND c.first_id > coalesce((
+                 SELECT b.first_id FROM %1$s b
+                 WHERE b.first_id < (SELECT first_id FROM last) AND b.token <> (SELECT token FROM last)
+                 ORDER BY b.first_id DESC LIMIT 1), 0)', _table)
+        INTO _page USING _id;
+    END IF;
+    RETURN _page;
 END
 $$;
 

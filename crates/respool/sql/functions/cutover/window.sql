@@ -134,7 +134,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.begin_at(_stream respool.streams, _id bigint, _time timestamptz)
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.streams
-    SET floor = _id, expired_ids = array_fill(_id - 1, ARRAY[shares]), expired_time = _time
+    SET floor = _id, begun_at = _id, expired_ids = array_fill(_id - 1, ARRAY[shares]), expired_time = _time
     WHERE id = _stream.id
 $$;
 

@@ -46,10 +46,11 @@ RETURNS boolean LANGUAGE sql AS $$
 $$;
 
 -- Whole appends from `_from` on, until about `_budget` bytes. Takes no row lock.
--- `_needed` is the oldest id that the standby has to get.
+-- `_needed` is the oldest id that the standby has to get. With `_is_unpaired`, the caller has not
+-- seen a window give the stream other ids.
 CREATE OR REPLACE FUNCTION respool.export_chunks(
     _stream_id integer, _from bigint, _needed bigint, _budget integer,
-    _mark_id bigint, _mark_token bigint)
+    _mark_id bigint, _mark_token bigint, _is_unpaired boolean DEFAULT false)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
     first_time timestamptz, times timestamptz[], body bytea, token bigint)
@@ -60,6 +61,10 @@ DECLARE
     _previous bigint;
 BEGIN
     PERFORM respool.check_mark(_head, _mark_id, _mark_token);
+    IF _is_unpaired AND _stream.begun_at IS NOT NULL THEN
+        PERFORM respool.fail('stream_changed',
+            format('a window has opened to stream "%s"', _stream.name), 'Start the mirror again.');
+    END IF;
     IF _needed < _stream.floor THEN
         PERFORM respool.fail('mirror_overtaken',
             format('messages %s to %s of stream "%s" expired before the mirror had copied them',
@@ -80,6 +85,16 @@ BEGIN
         RETURN NEXT;
     END LOOP;
 END
+$$;
+
+-- The appends just before `_before`, which a backfill has added since the standby began.
+CREATE OR REPLACE FUNCTION respool.export_history(_stream_id integer, _before bigint)
+RETURNS TABLE (
+    share integer, first_id bigint, format integer, offsets integer[],
+    first_time timestamptz, times timestamptz[], body bytea, token bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT share, first_id, format, offsets, time, times, body, token
+    FROM unnest(respool.appends_before(_stream_id, _before))
 $$;
 
 -- The delivery rows of a group that may have changed since `_cursor`, at most about 8 MiB, and
@@ -123,7 +138,8 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'moves', ARRAY(SELECT m FROM respool.moves m WHERE m.group_id = _group.id
                          AND m.id >= coalesce((_known ->> 'move')::bigint, 0)),
         'leases', ARRAY(
-            SELECT jsonb_build_object('share', share, 'epoch', epoch, 'effects_off', effects_off, 'rank', r.rank)
+            SELECT jsonb_build_object('share', share, 'epoch', epoch, 'effects_off', effects_off,
+                                      'passed', passed, 'rank', r.rank)
             FROM respool.leases l, respool.ranks(
                 _group.stream_id, l.share, ARRAY[respool.position_of(l.group_id, l.share)]) r
             WHERE l.group_id = _group.id ORDER BY share))
@@ -140,7 +156,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.export_places(_stream text, _known jsonb)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
-        'head', (respool.head_of(s.id)).next_id, 'places', jsonb_build_object(
+        'head', (respool.head_of(s.id)).next_id, 'floor', s.floor, 'places', jsonb_build_object(
+            'cutover', respool.export_window(s),
             'stream', s, 'at', clock_timestamp(), 'head', (respool.head_of(s.id)).next_id,
             'streams', respool.stream_names(),
             'external', ARRAY(SELECT name FROM respool.groups WHERE stream_id = s.id AND external IS NOT NULL),

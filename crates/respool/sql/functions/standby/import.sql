@@ -23,16 +23,22 @@ DECLARE
     _created boolean := respool.register_stream(_source.name, _offer -> 'stream') -> 'created';
     _log respool.streams := respool.lock_stream(_source.name);
 BEGIN
-    IF _created THEN
+    -- A window gives its new stream, which has had no message, the ids of the old one.
+    IF _created OR ((_log.uid, _log.role, _log.term) = (_source.uid, 'standby', _source.term)
+        AND _log.begun_at IS NULL AND _source.begun_at IS NOT NULL AND (respool.head_of(_log.id)).next_id = 1)
+    THEN
         UPDATE respool.streams SET
             uid = _source.uid, role = 'standby', term = _source.term, floor = _source.floor,
+            begun_at = _source.begun_at,
             expired_ids = _source.expired_ids, expired_time = _source.expired_time
         WHERE id = _log.id;
         UPDATE respool.heads
         SET next_id = (_offer ->> 'start')::bigint, counts = respool.bigints(_offer -> 'counts')
         WHERE stream_id = _log.id;
     ELSIF _log.uid = _source.uid AND _log.term < _source.term AND _log.role IN ('former', 'standby') THEN
-        PERFORM respool.cut_back(_log, _source.term);
+        PERFORM respool.cut_back(_log, _source.term, (
+            SELECT cut_id FROM jsonb_populate_recordset(NULL::respool.forks, _offer -> 'forks')
+            WHERE term > _log.term ORDER BY term LIMIT 1));
     END IF;
     PERFORM respool.lock_standby(_source.name, _source.uid, _source.term);
     INSERT INTO respool.standbys (stream_id, "primary") VALUES (_log.id, _primary)
@@ -52,39 +58,50 @@ $$;
 
 -- Appends whole appends with their ids, times and tokens, if they begin at the head. Commits
 -- before it answers with the head. Chunk N owns `_offsets` up to `_ends[N]`, and `_times` up to
--- `_time_ends[N]`.
+-- `_time_ends[N]`. With `_floor` they are backfilled history, which must end at the oldest id here;
+-- the answer is then the new oldest, which is no lower than `_floor`.
 CREATE OR REPLACE PROCEDURE respool.import_chunks(
     _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _tokens bigint[],
     _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[],
-    _times timestamptz[], _bodies bytea[], _keys text[], _key_times timestamptz[], OUT _next_id bigint)
+    _times timestamptz[], _bodies bytea[], _keys text[], _key_times timestamptz[], _floor bigint,
+    OUT _next_id bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     _log respool.streams;
     _head respool.heads;
+    _chunks respool.chunks[];
 BEGIN
     CALL respool.begin_own_transaction();
     _log := respool.lock_standby(_name, _uid::uuid, _term);
     _head := respool.head_of(_log.id);
-    IF _head.next_id = _first_ids[1] THEN
-        _head := respool.write_chunks(_log, _head, ARRAY(
-            SELECT ROW(first_id - _head.next_id, first_id - _head.next_id + _offsets[_ends[n]], NULL,
-                       token, time, share, NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
-                       nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
-                       body)::respool.chunks
-            FROM unnest(_first_ids, _tokens, _first_times, _shares, _bodies)
-                WITH ORDINALITY AS given (first_id, token, time, share, body, n)));
+    _chunks := ARRAY(
+        SELECT ROW(first_id - _first_ids[1], first_id - _first_ids[1] + _offsets[_ends[n]], NULL,
+                   token, time, share, NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
+                   nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
+                   body)::respool.chunks
+        FROM unnest(_first_ids, _tokens, _first_times, _shares, _bodies)
+            WITH ORDINALITY AS given (first_id, token, time, share, body, n));
+    IF _floor IS NOT NULL THEN
+        IF _log.floor = _log.begun_at AND _log.floor = _first_ids[1] + cardinality(_offsets) THEN
+            PERFORM respool.prepend_chunks(_log, _first_ids[1], _chunks);
+            _log.floor := greatest(_floor, _first_ids[1]);
+            PERFORM respool.begin_at(_log, _log.floor,
+                CASE WHEN _log.floor > 1 THEN _first_times[1] - interval '1 microsecond' END);
+        END IF;
+    ELSIF _head.next_id = _first_ids[1] THEN
+        _head := respool.write_chunks(_log, _head, _chunks);
         _head.mark_id := _first_ids[cardinality(_first_ids)];
         _head.mark_token := _tokens[cardinality(_tokens)];
         PERFORM respool.save_head(_head, NULL);
 
         -- So that a producer that tries again after a failover makes no duplicate.
         INSERT INTO respool.idempotency_keys
-        SELECT _log.id, key, max(time) + respool.millis(_log.idempotency_window_ms)
+        SELECT coalesce(_log.key_space, _log.id), key, max(time) + respool.millis(_log.idempotency_window_ms)
         FROM unnest(_keys, _key_times) AS given (key, time)
         WHERE time + respool.millis(_log.idempotency_window_ms) > now() GROUP BY key
         ON CONFLICT (stream_id, key) DO UPDATE SET expires_at = excluded.expires_at;
     END IF;
-    _next_id := _head.next_id;
+    _next_id := CASE WHEN _floor IS NULL THEN _head.next_id ELSE _log.floor END;
     COMMIT;
     PERFORM respool.announce(_log.id);
 END
@@ -151,12 +168,12 @@ BEGIN
     SELECT m.* FROM jsonb_array_elements(_place -> 'moves') given,
         jsonb_populate_record(NULL::respool.moves, given || _own) m
     ON CONFLICT (group_id, id) DO UPDATE SET impact = excluded.impact;
-    UPDATE respool.leases l SET epoch = given.epoch, effects_off = given.effects_off
+    UPDATE respool.leases l SET epoch = given.epoch, effects_off = given.effects_off, passed = given.passed
     FROM jsonb_populate_recordset(NULL::respool.leases, _place -> 'leases') given
     WHERE l.group_id = _id AND l.share = given.share
-      AND (l.epoch, l.effects_off) <> (given.epoch, given.effects_off);
+      AND (l.epoch, l.effects_off, l.passed) <> (given.epoch, given.effects_off, given.passed);
     UPDATE respool.groups SET
-        settings = _source.settings, paused = _source.paused, era = _source.era,
+        settings = _source.settings, paused = _source.paused, era = _source.era, lives_in = _source.lives_in,
         copy = copy || jsonb_build_object(
             'generation', _source.generation, 'had_members', _news -> 'had_members',
             'ranks', jsonb_path_query_array(_place, '$.leases[*].rank'))
@@ -193,6 +210,9 @@ BEGIN
     FROM jsonb_array_elements(_places -> 'groups') news;
 
     PERFORM respool.import_forks(_log.id, _places -> 'forks');
+    UPDATE respool.streams SET replaced_by = _source.replaced_by
+    WHERE id = _log.id AND replaced_by IS DISTINCT FROM _source.replaced_by;
+    PERFORM respool.import_window(_log, _places -> 'cutover', (_places ->> 'at')::timestamptz);
     -- A policy can be set on either side, and the later one holds.
     INSERT INTO respool.policies AS old
     SELECT _log.id, "group", policy, set_at

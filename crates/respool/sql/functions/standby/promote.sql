@@ -24,6 +24,7 @@ BEGIN
     END IF;
     _fork.stream_id := _stream.id;
     _fork.term := _stream.term + 1;
+    _fork.cut_id := _fork.fork_id;
     _fork.recovered_to := _fork.fork_id;
     RETURN _fork;
 END
@@ -45,7 +46,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.failover_facts(_stream text, _kind text)
 RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     SELECT jsonb_build_object(
-        'stream', s.name, 'kind', s.kind,
+        'stream', s.name, 'kind', s.kind, 'is_in_window', s.twin_id IS NOT NULL,
         'needs_promotion', coming.term IS NOT NULL, 'policy', respool.policy_of(s.id, ''),
         'fork', CASE WHEN coming.term IS NOT NULL THEN to_jsonb(coming) ELSE (
             SELECT to_jsonb(f) FROM respool.forks f WHERE f.stream_id = s.id AND f.term = s.term) END,
@@ -53,6 +54,10 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
             SELECT there FROM respool.standbys b, jsonb_array_elements_text(b.primary_streams) there
             WHERE b.stream_id = s.id AND NOT EXISTS (
                 SELECT FROM respool.streams o WHERE o.name = there AND (o.role = 'standby' OR o.term > 0))),
+        'missing_functions', ARRAY(
+            SELECT f ->> 'name' FROM respool.windows w, unnest(ARRAY[w.convert, w.convert_back]) f
+            WHERE w.old_id = s.id AND f IS NOT NULL
+              AND to_regprocedure(format('%s(%s)', f ->> 'name', f ->> 'type')) IS NULL),
         'external', coalesce((SELECT external_groups FROM respool.standbys WHERE stream_id = s.id), '[]'),
         'groups', ARRAY(
             SELECT jsonb_build_object(
@@ -64,7 +69,8 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
                             SELECT impact -> 'shares' FROM respool.moves
                             WHERE group_id = g.id AND kind = 'gap' AND term = s.term AND coming.term IS NULL))) part))
             FROM respool.groups g
-            WHERE g.stream_id = s.id AND g.external IS NULL AND (coming.term IS NOT NULL OR g.awaits_failover)
+            WHERE g.stream_id = s.id AND g.external IS NULL AND g.lives_in IS NULL
+              AND (coming.term IS NOT NULL OR g.awaits_failover)
             ORDER BY g.name))
     FROM respool.find_stream(_stream) s, respool.coming_fork(s, _kind) coming
 $$;
@@ -120,28 +126,17 @@ BEGIN
 END
 $$;
 
--- Makes this copy the primary of a new term, unless it is already. Its groups get no shares until
--- each has been placed. Locks the stream, then its groups.
-CREATE OR REPLACE FUNCTION respool.promote(_stream text, _kind text, _handover bigint)
+-- Begins the term of `_fork`. The groups get no shares until each has been placed.
+-- Needs the stream lock, and locks the groups.
+CREATE OR REPLACE FUNCTION respool.begin_term(_log respool.streams, _fork respool.forks)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _fork respool.forks := respool.coming_fork(_log, _kind);
     _group respool.groups;
     _gaps jsonb;
 BEGIN
-    IF _fork.term IS NULL THEN
-        RETURN;
-    END IF;
-    IF _kind = 'planned' AND NOT EXISTS (
-        SELECT FROM respool.standbys WHERE stream_id = _log.id AND handover = _handover)
-    THEN
-        PERFORM respool.fail('plan_stale',
-            format('the failover of stream "%s" was called off, or another took its place', _stream),
-            'Run it again.');
-    END IF;
     PERFORM respool.set_role(_log.id, 'primary', NULL);
-    FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _log.id AND external IS NULL LOOP
+    FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _log.id AND external IS NULL AND lives_in IS NULL
+    LOOP
         _gaps := respool.standby_gaps(_log, _group);
         PERFORM respool.place_share(_group, (part ->> 'share')::integer, _log.floor)
         FROM jsonb_array_elements(_gaps) part;
@@ -156,5 +151,41 @@ BEGIN
         term = _fork.term, timeline = respool.timeline(), noticed_fork = NULL,
         floor = least(floor, _fork.fork_id)
     WHERE id = _log.id;
+END
+$$;
+
+-- Makes this copy the primary of a new term, unless it is already. A standby in a window takes its
+-- twin along, since one cannot be written without the other. Takes the stream lock.
+CREATE OR REPLACE FUNCTION respool.promote(_stream text, _kind text, _handover bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _forks respool.forks[];
+    _fork respool.forks;
+BEGIN
+    IF (respool.coming_fork(_log, _kind)).term IS NULL THEN
+        RETURN;
+    END IF;
+    IF _kind = 'planned' AND NOT EXISTS (
+        SELECT FROM respool.standbys WHERE stream_id = _log.id AND handover = _handover)
+    THEN
+        PERFORM respool.fail('plan_stale',
+            format('the failover of stream "%s" was called off, or another took its place', _stream),
+            'Run it again.');
+    END IF;
+    _forks := ARRAY(
+        SELECT respool.coming_fork(s, _kind) FROM respool.streams s
+        WHERE id = _log.id OR (id = _log.twin_id AND role = 'standby' AND _log.role = 'standby') ORDER BY id);
+    IF cardinality(_forks) = 2 THEN
+        PERFORM respool.level_window(respool.window_of(_log.id));
+    END IF;
+    PERFORM respool.settle_homes(respool.stream_by_id(stream_id)) FROM unnest(_forks) WHERE _kind <> 'replica';
+    FOREACH _fork IN ARRAY _forks LOOP
+        IF cardinality(_forks) = 2 THEN
+            _fork.fork_id := (respool.head_of(_fork.stream_id)).next_id;
+            _fork.recovered_to := _fork.fork_id;
+        END IF;
+        PERFORM respool.begin_term(respool.stream_by_id(_fork.stream_id), _fork);
+    END LOOP;
 END
 $$;

@@ -5,6 +5,10 @@ CREATE OR REPLACE FUNCTION respool.aftermath(_stream text)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'stream', s.name, 'uid', s.uid, 'fork', f,
+        'twin', (SELECT t.name FROM respool.streams t JOIN respool.windows w ON t.id IN (w.old_id, w.new_id)
+                 WHERE t.id = s.twin_id AND w.mode = 'paired' AND w.state <> 'closed' AND t.term > 0),
+        'is_old', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id),
+        'is_frozen', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id AND mode = 'paired' AND state = 'closed'),
         'is_old_primary', EXISTS (
             SELECT FROM respool.set_asides a
             WHERE a.stream_id = s.id AND a.term = f.term AND (a.report -> 'was_primary')::boolean),
@@ -37,11 +41,12 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
 $$;
 
 -- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done,
--- and says how many were no duplicates. `_groups` gives each stopped group's `name`, and the places
--- (from 1) of the messages that it has `handled` before. Locks the stream, then those groups.
+-- and says how many were no duplicates. `_groups` gives each stopped group's `stream` and `name`, and
+-- the places (from 1) of the messages that it has `handled` before. In a window they land in both
+-- streams, so `_twin_term` marks them as recovered there too. Locks the stream, then those groups.
 CREATE OR REPLACE FUNCTION respool.recover_stranded(
     _stream text, _term integer, _from bigint, _to bigint, _records text, _token bigint,
-    _groups jsonb, _client text)
+    _groups jsonb, _twin_term integer, _client text)
 RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
@@ -58,6 +63,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN 0;
     END IF;
+    UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _log.twin_id AND term = _twin_term;
     _rows := ARRAY(
         SELECT ROW(n, NULL, clock_timestamp(), _log.id, key, idempotency_key,
                    nullif(headers::text, '{}'), payload, NULL)::respool.inbox
@@ -65,9 +71,10 @@ BEGIN
     _stored := respool.append_rows(_log, _head, _rows);
 
     FOR _given IN
-        SELECT * FROM jsonb_to_recordset(_groups) AS given (name text, handled int8multirange) ORDER BY name
+        SELECT * FROM jsonb_to_recordset(_groups) AS given (stream text, name text, handled int8multirange)
+        ORDER BY stream, name
     LOOP
-        _group := respool.lock_group(_stream, _given.name);
+        _group := respool.lock_group(_given.stream, _given.name);
         PERFORM respool.require_stop(_group, _token);
         SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') INTO _repeats
         FROM (SELECT n, _head.next_id + row_number() OVER (ORDER BY n) - 1 AS id
@@ -102,7 +109,7 @@ DECLARE
     _positions bigint[] := ARRAY(
         SELECT respool.position_of(group_id, share) FROM respool.leases WHERE group_id = _found.id ORDER BY share);
 BEGIN
-    PERFORM respool.require_stop(_found, _token);
+    PERFORM respool.require_stop(_found, _token), respool.require_home(_found);
     UPDATE respool.leases SET effects_off = effects_off - _sets[share + 1] WHERE group_id = _found.id;
     INSERT INTO respool.deliveries AS d (
         group_id, id, share, state, attempts, history, changed_at, changed_by, time, record)

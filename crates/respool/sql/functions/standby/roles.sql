@@ -59,7 +59,8 @@ CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE
         SELECT jsonb_build_object(
             'stream', s.name, 'uid', s.uid, 'role', s.role, 'term', s.term, 'floor', s.floor,
             'stream_id', s.id, 'head', h.next_id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
-            'revision', s.revision,
+            'revision', s.revision, 'begun_at', s.begun_at,
+            'twin', (SELECT name FROM respool.streams WHERE id = s.twin_id),
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id ORDER BY term))
         FROM respool.streams s, respool.head_of(s.id) h
         WHERE _streams IS NULL OR s.name IN (SELECT jsonb_array_elements_text(_streams))
@@ -85,6 +86,10 @@ DECLARE
 BEGIN
     IF _log.uid = _uid AND _log.term < _term AND _log.role IN ('primary', 'sealed') THEN
         PERFORM respool.set_role(_log.id, _role, _moved_to);
+        -- Its twin would go on writing to it.
+        PERFORM respool.set_role(id, _role, _moved_to) FROM respool.streams
+        WHERE id = _log.twin_id AND _role = 'former' AND role IN ('primary', 'sealed')
+          AND (respool.window_of(id)).mode <> 'unpaired';
     END IF;
 END
 $$;

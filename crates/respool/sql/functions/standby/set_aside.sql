@@ -71,7 +71,7 @@ $$;
 
 -- Makes an outdated copy a standby of `_term`, ending at its fork. Its groups go, since their
 -- history has forked too; the mirror brings them anew. Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.cut_back(_log respool.streams, _term integer)
+CREATE OR REPLACE FUNCTION respool.cut_back(_log respool.streams, _term integer, _cut_id bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _head respool.heads := respool.head_of(_log.id);
@@ -80,25 +80,26 @@ DECLARE
 BEGIN
     SELECT * INTO STRICT _aside FROM respool.set_asides
     WHERE stream_id = _log.id AND term > _log.term ORDER BY term LIMIT 1;
-    IF _log.floor > _aside.fork_id THEN
+    IF _log.floor > _cut_id THEN
         PERFORM respool.fail('copies_conflict',
             format('retention has passed the fork in the old copy of stream "%s"', _log.name),
             'Reconcile, delete the stream there, and mirror it afresh.');
     END IF;
 
-    IF _aside.fork_id < _head.next_id THEN
-        DELETE FROM respool.idempotency_keys WHERE stream_id = _log.id AND key IN (
+    IF _cut_id < _head.next_id THEN
+        DELETE FROM respool.rejects WHERE stream_id = _log.id AND id >= _cut_id;
+        DELETE FROM respool.idempotency_keys WHERE stream_id = coalesce(_log.key_space, _log.id) AND key IN (
             SELECT m.idempotency_key FROM respool.stranded c, respool.unpack(c.body) m
             WHERE c.stream_id = _log.id AND c.term = _aside.term);
-        _head.counts := respool.counts_below(_log, _aside.fork_id);
-        _head.next_id := _aside.fork_id;
-        _head.last_time := coalesce(respool.time_of(_log, _aside.fork_id - 1), _log.expired_time);
+        _head.counts := respool.counts_below(_log, _cut_id);
+        _head.next_id := _cut_id;
+        _head.last_time := coalesce(respool.time_of(_log, _cut_id - 1), _log.expired_time);
         _head.mark_id := NULL;
         _head.mark_token := NULL;
-        UPDATE respool.segments SET stream_id = NULL WHERE stream_id = _log.id AND first_id >= _aside.fork_id;
-        _table := respool.segment_holding(_log.id, _aside.fork_id);
+        UPDATE respool.segments SET stream_id = NULL WHERE stream_id = _log.id AND first_id >= _cut_id;
+        _table := respool.segment_holding(_log.id, _cut_id);
         IF _table IS NOT NULL THEN
-            EXECUTE format('DELETE FROM %s WHERE first_id >= $1', _table) USING _aside.fork_id;
+            EXECUTE format('DELETE FROM %s WHERE first_id >= $1', _table) USING _cut_id;
             EXECUTE format('SELECT first_id, token FROM %s ORDER BY first_id DESC LIMIT 1', _table)
             INTO _head.mark_id, _head.mark_token;
         END IF;

@@ -12,3 +12,4 @@ mod replica;
 mod retention;
 mod routing;
 mod traffic;
+mod windows;

@@ -1,0 +1,183 @@
+//! A mirrored stream is cut over, and a failover in mid-window keeps the window.
+
+use std::time::Duration;
+
+use respool::{Code, GroupConfig, Place, Restart, Role, Stream, StreamConfig, WindowState};
+
+use super::fixture::{
+    Pair, apply, decide, exact, handle, numbers, one_way, reaches, refused, run_mirror, sorted,
+    stored, those,
+};
+use crate::support::{Db, consume_all, eventually, payloads, produce};
+
+const NEW: &str = "orders-v2";
+
+fn new_in(db: &Db) -> Stream<u64> {
+    db.client.stream(NEW)
+}
+
+/// 100 messages in 4 shares, an empty stream of 16, and groups that restart where they were copied.
+async fn scene() -> Pair {
+    let pair = Pair::with(StreamConfig::default().shares(4)).await;
+    new_in(&pair.primary).register(StreamConfig::default().shares(16)).await.unwrap();
+    decide(&pair.primary, None, exact(Restart::Early)).await;
+    produce(&pair.orders, 1..=50).await;
+    produce(&pair.orders, 51..=100).await;
+    pair
+}
+
+async fn cross(old: &Stream<u64>, group: &str) {
+    old.cutover().move_group(group, Place::Exact).await.unwrap().apply().await.unwrap();
+}
+
+async fn arrivals(stream: &Stream<u64>, group: &str) -> Vec<u64> {
+    sorted(payloads(&consume_all(&stream.group(group)).await))
+}
+
+/// Copies one stream of a window and not the other, as a mirror that dies in between does.
+async fn mirror_all_but(pair: &Pair, left_out: &str) {
+    let sql = pair.primary.sql().await;
+    let set_role = "UPDATE respool.streams SET role = $2 WHERE name = $1";
+    sql.execute(set_role, &[&left_out, &"standby"]).await.unwrap();
+    pair.mirror().await;
+    sql.execute(set_role, &[&left_out, &"primary"]).await.unwrap();
+}
+
+/// Opens the window, and mirrors until the standby has it.
+async fn open_mirrored(pair: &Pair) {
+    pair.orders.cutover().open(NEW).backfill().await.unwrap();
+    pair.mirror().await;
+    pair.mirror().await;
+}
+
+#[tokio::test]
+async fn a_mirror_of_the_old_stream_follows_the_whole_cut_over() {
+    let pair = scene().await;
+    let mirror = pair.primary.client.mirror(&pair.standby.client);
+    let mirror =
+        tokio::spawn(mirror.streams(["orders"]).every(Duration::from_millis(50)).into_future());
+    reaches(&pair.copy, 100).await;
+
+    let cutover = pair.orders.cutover();
+    cutover.open(NEW).await.unwrap();
+    produce(&pair.orders, 101..=120).await;
+    reaches(&new_in(&pair.standby), 120).await;
+    assert_eq!(stored(&new_in(&pair.standby)).await, numbers(101..=120));
+
+    cutover.open(NEW).backfill().await.unwrap();
+    eventually(async || stored(&new_in(&pair.standby)).await == numbers(1..=120)).await;
+
+    cutover.close().force().quiet(Duration::ZERO).await.unwrap();
+    cutover.retire(false).await.unwrap();
+    produce(&new_in(&pair.primary), 121..=130).await;
+    reaches(&new_in(&pair.standby), 130).await;
+    eventually(async || pair.copy.status().await.is_err()).await;
+    refused(pair.copy.status().await, Code::StreamReplaced);
+    assert!(!mirror.is_finished());
+    mirror.abort();
+}
+
+#[tokio::test]
+async fn a_replacement_that_was_mirrored_while_empty_takes_the_old_ids() {
+    let pair = scene().await;
+    let mirror = run_mirror(&pair.primary, &pair.standby);
+    reaches(&new_in(&pair.standby), 0).await;
+
+    pair.orders.cutover().open(NEW).backfill().await.unwrap();
+    produce(&pair.orders, 101..=110).await;
+    eventually(async || stored(&new_in(&pair.standby)).await == numbers(1..=110)).await;
+    mirror.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_planned_failover_and_a_failback_keep_the_window_and_each_group_s_side() {
+    let pair = scene().await;
+    for name in ["moved", "stayed"] {
+        handle(&pair.group(name, GroupConfig::default(), None).await, 30).await;
+    }
+    open_mirrored(&pair).await;
+    cross(&pair.orders, "moved").await;
+    apply(pair.planned().streams(["orders"])).await;
+
+    assert_eq!(new_in(&pair.primary).status().await.unwrap().role, Role::Former);
+    assert_eq!(pair.copy.cutover().status().await.unwrap().state, WindowState::Open);
+    produce(&pair.copy, 101..=110).await;
+    produce(&new_in(&pair.standby), 111..=120).await;
+    assert_eq!(arrivals(&new_in(&pair.standby), "moved").await, numbers(31..=120));
+
+    let pair = pair.reversed();
+    pair.mirror().await;
+    pair.mirror().await;
+    apply(pair.planned()).await;
+    produce(&pair.copy, 121..=125).await;
+    cross(&pair.copy, "stayed").await;
+    assert_eq!(arrivals(&new_in(&pair.standby), "stayed").await, numbers(31..=125));
+    assert_eq!(arrivals(&new_in(&pair.standby), "moved").await, numbers(121..=125));
+}
+
+#[tokio::test]
+async fn a_failover_levels_the_stream_that_the_mirror_had_not_reached() {
+    for behind in ["orders", NEW] {
+        let pair = scene().await;
+        open_mirrored(&pair).await;
+        produce(&pair.orders, 101..=110).await;
+        mirror_all_but(&pair, behind).await;
+        apply(pair.unplanned()).await;
+        produce(&pair.copy, 111..=115).await;
+
+        let pair = pair.reversed();
+        pair.mirror().await;
+        for db in [&pair.primary, &pair.standby] {
+            for name in ["orders", NEW] {
+                assert_eq!(stored(&db.client.stream(name)).await, numbers(1..=115), "{name}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_group_whose_move_was_half_copied_is_live_on_exactly_one_stream() {
+    for (behind, home, away) in [("orders", NEW, "orders"), (NEW, "orders", NEW)] {
+        let pair = scene().await;
+        handle(&pair.group("indexer", GroupConfig::default(), None).await, 30).await;
+        new_in(&pair.primary).group("indexer").register(GroupConfig::default()).await.unwrap();
+        open_mirrored(&pair).await;
+        cross(&pair.orders, "indexer").await;
+        mirror_all_but(&pair, behind).await;
+        apply(pair.unplanned()).await;
+
+        let away = pair.standby.client.stream::<u64>(away).group("indexer").status().await.unwrap();
+        assert_eq!(away.lives_in.as_deref(), Some(home));
+        assert_eq!(arrivals(&pair.standby.client.stream(home), "indexer").await, numbers(31..=100));
+    }
+}
+
+#[tokio::test]
+async fn stranded_messages_are_recovered_once_into_both_streams() {
+    let pair = scene().await;
+    for name in ["moved", "stayed"] {
+        handle(&pair.group(name, one_way(), exact(Restart::Early)).await, 100).await;
+    }
+    open_mirrored(&pair).await;
+    cross(&pair.orders, "moved").await;
+    pair.mirror().await;
+    produce(&pair.orders, 101..=120).await;
+    handle(&pair.orders.group("stayed"), 5).await;
+    handle(&new_in(&pair.primary).group("moved"), 12).await;
+    apply(pair.unplanned()).await;
+    produce(&pair.copy, 121..=123).await;
+
+    let both = pair.standby.client.reconcile(Some(&pair.primary.client)).streams(["orders"]).await;
+    assert_eq!(both.unwrap().recover().await.unwrap().appended, 20);
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 0);
+    refused(new_in(&pair.primary).produce(&0).await, Code::StreamMoved);
+
+    for (stream, group, done) in
+        [(&pair.copy, "stayed", 105), (&new_in(&pair.standby), "moved", 112)]
+    {
+        assert_eq!(sorted(stored(stream).await), numbers(1..=123));
+        let seen = consume_all(&stream.group(group)).await;
+        assert_eq!(those(&seen, |one| !one.effects_allowed()), numbers(101..=done));
+        assert_eq!(those(&seen, |one| one.effects_allowed()), numbers(done + 1..=123));
+    }
+}

@@ -106,7 +106,10 @@ impl Cutover {
     /// Deletes the old stream, after a quiet period with no readers. Its name stays behind, and
     /// gives an error that names the new one. `accept_loss` gives up what only it holds.
     pub async fn retire(&self, accept_loss: bool) -> Result<()> {
-        self.store.retire(&self.old, accept_loss).await?;
+        match self.store.retire(&self.old, accept_loss).await {
+            Err(error) if error.code() == Code::StreamReplaced => {} // by an earlier run
+            retired => retired?,
+        }
         // Upkeep returns whatever space this leaves.
         while let Ok(1..) = self.store.drop_segments().await {}
         Ok(())

@@ -150,16 +150,14 @@ impl Command {
             }
             Self::Retire { old, accept_loss, dry_run } => {
                 let (cutover, verb) = (of(&old), ("retire", database.as_str()));
+                let check = cutover.check_retire(accept_loss).await;
+                // So that a run whose answer was lost can simply be repeated.
+                if check.as_ref().is_err_and(|error| error.code() == Code::StreamReplaced) {
+                    let result = json!({ "applied": false, "old": old, "database": database });
+                    return context.print(&result, |_| format!("{old} is retired already."));
+                }
                 let retire = cutover.retire(accept_loss);
-                take_step(
-                    context,
-                    &cutover,
-                    verb,
-                    &dry_run,
-                    cutover.check_retire(accept_loss).await,
-                    retire,
-                )
-                .await
+                take_step(context, &cutover, verb, &dry_run, check, retire).await
             }
         }
     }

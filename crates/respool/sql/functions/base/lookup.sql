@@ -28,13 +28,20 @@ DECLARE
     _found respool.streams;
     _seen respool.streams;
 BEGIN
-    LOOP
-        SELECT * INTO _found FROM respool.streams WHERE name = _stream AND twin_id IS NULL FOR NO KEY UPDATE;
-        EXIT WHEN FOUND;
+    SELECT * INTO _found FROM respool.streams WHERE name = _stream AND twin_id IS NULL
+    FOR NO KEY UPDATE SKIP LOCKED;
+    WHILE _found.id IS NULL LOOP
         _seen := respool.find_stream(_stream);
-        PERFORM FROM respool.streams WHERE id IN (_seen.id, _seen.twin_id) ORDER BY id FOR NO KEY UPDATE;
-        _found := respool.find_stream(_stream);
-        EXIT WHEN (_found.id, _found.twin_id) = (_seen.id, _seen.twin_id);
+        BEGIN
+            PERFORM FROM respool.streams WHERE id IN (_seen.id, _seen.twin_id) ORDER BY id FOR NO KEY UPDATE;
+            _found := respool.find_stream(_stream);
+            -- A window has opened during the wait. Keeping this lock would break the order.
+            IF (_found.id, _found.twin_id) IS DISTINCT FROM (_seen.id, _seen.twin_id) THEN
+                RAISE SQLSTATE 'RS001';
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'RS001' THEN
+            _found := NULL;
+        END;
     END LOOP;
     RETURN _found;
 END

@@ -1,6 +1,12 @@
 -- Copying what dual publication did not: the old stream's history, and what it missed while the
 -- window was closed. Each call does one page, so a crash repeats nothing.
 
+CREATE OR REPLACE FUNCTION respool.has_begun_to_expire(_window respool.windows, _new respool.streams)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT _new.floor > _window.start_id OR _new.floor <> coalesce(min(first_id), _new.floor)
+    FROM respool.segments WHERE stream_id = _new.id
+$$;
+
 -- Copies the appends just before the new stream's oldest, and lowers its floor. Says how many
 -- messages are left. Converts without a lock, and takes the streams' only to publish the page.
 CREATE OR REPLACE FUNCTION respool.backfill(_stream text) RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
@@ -16,9 +22,7 @@ BEGIN
     _old := respool.stream_by_id(_window.old_id);
     _new := respool.stream_by_id(_window.new_id);
     IF _window.backfilling AND _old.floor < _new.floor THEN
-        IF _new.floor <> coalesce((SELECT min(first_id) FROM respool.segments WHERE stream_id = _new.id), _new.floor)
-            OR _new.floor > _window.start_id
-        THEN
+        IF respool.has_begun_to_expire(_window, _new) THEN
             PERFORM respool.lock_window(_stream);
             UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
             RETURN 0; -- the new stream's own retention has begun, so it wants no older history

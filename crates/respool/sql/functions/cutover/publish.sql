@@ -167,9 +167,13 @@ BEGIN
         GROUP BY run ORDER BY min((r).seq)
     LOOP
         _own := respool.head_of(_run.stream_id);
+        _own.hint := _head.hint;
+        _own.hint_server := _head.hint_server;
         PERFORM respool.append_rows(respool.stream_by_id(_run.stream_id), _own, _run.rows);
     END LOOP;
     FOR _own IN SELECT h.* FROM unnest(ARRAY[_stream.id, _stream.twin_id]) id, respool.head_of(id) h LOOP
+        -- Keyless messages take shares in turn by `seq`, so a needless head would skip one.
+        CONTINUE WHEN (_own.hint::text, _own.hint_server) IS NOT DISTINCT FROM (_head.hint::text, _head.hint_server);
         _own.hint := _head.hint;
         _own.hint_server := _head.hint_server;
         PERFORM respool.save_head(_own, NULL);

@@ -88,6 +88,11 @@ BEGIN
     IF (_window.old_id, _window.new_id, _window.mode, _window.state, _window.convert, _window.convert_back)
         IS NOT DISTINCT FROM (_old.id, _to.id, _wanted.mode, 'open', _wanted.convert, _wanted.convert_back)
     THEN
+        IF _backfill AND _old.floor < _to.floor AND respool.has_begun_to_expire(_window, _to) THEN
+            PERFORM respool.fail_window(
+                format('retention has removed messages from "%s", so older ones cannot be added', _new),
+                'Go on without a backfill, or abort and begin again with a new stream.');
+        END IF;
         UPDATE respool.windows SET backfilling = true
         WHERE old_id = _old.id AND _backfill AND _old.floor < _to.floor;
         RETURN;

@@ -2,7 +2,6 @@
 -- Locks the group (which also keeps retention from passing the target), leases, then deliveries.
 -- `_shares` gives each share's `from`, `to`, `effects_off`, `passed`, and the rows to `close` and
 -- `reopen`. With `_transfer` the group then goes to another stream, so that is locked first.
--- rows to `close` and `reopen`.
 CREATE OR REPLACE FUNCTION respool.apply_move(
     _stream text, _group text, _token bigint, _era bigint, _mark jsonb,
     _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,

@@ -58,7 +58,7 @@ END
 $$;
 
 -- By the token alone, since the caller may never have heard which groups it has stopped.
--- By the token alone, so also from the twin to which a cut-over has passed the stop on.
+-- That also covers the twin to which a cut-over has passed the stop on.
 CREATE OR REPLACE FUNCTION respool.lift_stop(_token bigint)
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.groups SET stop_token = NULL, stop_expires_at = NULL, generation = generation + 1

@@ -1,1 +1,9 @@
 //! A cut-over: each message once in both streams, and once for every group.
+
+mod backfill;
+mod ending;
+mod fixture;
+mod placing;
+mod publication;
+mod random;
+mod traffic;

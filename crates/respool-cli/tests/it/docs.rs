@@ -93,6 +93,17 @@ fn the_failover_runbook_works() {
 }
 
 #[test]
+fn the_cutover_runbook_works() {
+    let shell = Shell::with_orders(50);
+    shell.ok("respool consume orders billing --max 20");
+    for command in commands(include_str!("../../../../docs/runbooks/cutover.md")) {
+        shell.ok(&command.replace("--quiet 7d", "--quiet 0s"));
+    }
+    assert_eq!(shell.ok("respool consume orders-v2 billing --until-idle").lines().count(), 30);
+    assert!(shell.exits(3, "respool stream create orders").err.contains("orders-v2"));
+}
+
+#[test]
 fn the_policy_file_of_the_standby_page_is_read() {
     let page = include_str!("../../../../docs/standby.md");
     let shell = Shell::with_orders(1);

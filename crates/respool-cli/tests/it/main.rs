@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod consume;
+mod cutover;
 mod docs;
 mod embedded;
 mod failures;

@@ -38,7 +38,7 @@ async fn write(scene: Arc<Scene>, writer: u64, lift: u64, orders: Arc<Orders>) -
         let (stream, lift) = if is_new { (&scene.new, lift) } else { (&scene.old, 0) };
         let batch: Vec<_> = (next..next + random.u64(1..8)).collect();
         next += batch.len() as u64;
-        let is_committed = if writer % 2 == 0 {
+        let is_committed = if writer.is_multiple_of(2) {
             let lifted: Vec<_> = batch.iter().map(|n| n + lift).collect();
             let drafts = lifted.iter().map(|n| Draft::new(n).key(key(n - lift)));
             let outcome = stream.produce_batch(drafts).await;

@@ -72,6 +72,9 @@ impl Command {
     pub(super) async fn run(self, context: &Context) -> Result {
         let entries = match self {
             Self::Set { subject, restart, margin, allowance, by, owner } => {
+                if allowance.is_some() && restart != Restart::SuppressEffects {
+                    output::note("The allowance only matters with --restart suppress-effects.");
+                }
                 let policy = Policy::new(restart, owner).allowance(allowance).by(by);
                 let policy = margin.into_iter().fold(policy, Policy::margin);
                 vec![PolicyEntry::new(&subject.stream, subject.group.as_deref(), policy)]

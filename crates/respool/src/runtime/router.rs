@@ -136,14 +136,15 @@ async fn survey(homes: &[Home], index: usize, routes: &Routes) -> Result<()> {
     for copy in store.copies(None).await?.copies {
         let told = Route::told_by(&copy, index);
         let mut known = told.clone();
-        routes.send_if_modified(|routes| {
-            let route = routes.entry(copy.stream.clone()).or_insert_with(|| told.clone());
-            let is_news = told.rank() >= route.rank();
-            if is_news {
-                route.clone_from(&told);
+        routes.send_if_modified(|routes| match routes.get(&copy.stream) {
+            Some(route) if *route == told || route.rank() > told.rank() => {
+                known.clone_from(route);
+                false
             }
-            known.clone_from(route);
-            is_news
+            _ => {
+                routes.insert(copy.stream.clone(), told);
+                true
+            }
         });
         if copy.role.leads()
             && known.term > copy.term

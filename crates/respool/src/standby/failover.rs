@@ -167,6 +167,12 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
              and work from {since} on may be absent."
         ));
     }
+    if site.shows_no_promotion {
+        notes.push(
+            "Nothing shows that a replica was promoted here. Go on only after a restore."
+                .to_owned(),
+        );
+    }
     if !site.missing_functions.is_empty() {
         let names = site.missing_functions.join(", ");
         notes.push(format!("Its window converts with {names}. Create that here first, or every message is rejected."));

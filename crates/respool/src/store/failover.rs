@@ -29,6 +29,8 @@ pub(crate) struct Site {
     pub(crate) kind: StreamKind,
     pub(crate) needs_promotion: bool,
     pub(crate) is_in_window: bool,
+    /// It is taken for a promoted replica, though neither its timeline nor a member says so.
+    pub(crate) shows_no_promotion: bool,
     pub(crate) policy: Option<Policy>,
     /// The one that promoting would record, or else that of the current term.
     pub(crate) fork: Option<Fork>,

@@ -54,6 +54,8 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
             SELECT there FROM respool.standbys b, jsonb_array_elements_text(b.primary_streams) there
             WHERE b.stream_id = s.id AND NOT EXISTS (
                 SELECT FROM respool.streams o WHERE o.name = there AND (o.role = 'standby' OR o.term > 0))),
+        'shows_no_promotion', coalesce(
+            coming.kind = 'replica' AND s.noticed_fork IS NULL AND s.timeline = coming.timeline, false),
         'missing_functions', ARRAY(
             SELECT f ->> 'name' FROM respool.windows w, unnest(ARRAY[w.convert, w.convert_back]) f
             WHERE w.old_id = s.id AND f IS NOT NULL

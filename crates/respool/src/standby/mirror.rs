@@ -144,14 +144,10 @@ impl Run {
         while !(is_listed && following.is_empty() && (self.once || problem.is_some())) {
             tokio::select! {
                 names = &mut listing, if !(self.once && is_listed) => {
-                    for stream in names? {
-                        let fresh = Mirrored { stream: stream.clone(), copied: 0, head: None };
-                        if let std::collections::btree_map::Entry::Vacant(entry) = lock(&self.done).entry(stream.clone()) {
-                            entry.insert(fresh);
-                            following.push(async move {
-                                (patiently(self.patience(), || self.follow(&stream)).await, stream)
-                            });
-                        }
+                    for stream in names?.into_iter().filter(|stream| self.adopt(stream)) {
+                        following.push(async move {
+                            (patiently(self.patience(), || self.follow(&stream)).await, stream)
+                        });
                     }
                     is_listed = true;
                     listing.set(list(self.every));
@@ -172,6 +168,13 @@ impl Run {
             }
         }
         problem.map_or(Ok(()), Err)
+    }
+
+    /// Whether the stream is new to this mirror.
+    fn adopt(&self, stream: &str) -> bool {
+        let mut done = lock(&self.done);
+        let fresh = || Mirrored { stream: stream.to_owned(), copied: 0, head: None };
+        !done.contains_key(stream) && done.insert(stream.to_owned(), fresh()).is_none()
     }
 
     async fn follow(&self, stream: &str) -> Result<()> {

@@ -124,7 +124,8 @@ impl Store {
             .collect();
         let arguments = json!({
             "stream": here.stream, "term": here.fork.term, "from": span.start, "to": span.end,
-            "records": records, "twin_term": twin.map(|twin| twin.fork.term), "token": token, "groups": groups, "client": client_name(),
+            "records": records, "twin_term": twin.map(|twin| twin.fork.term), "token": token,
+            "groups": groups, "client": client_name(),
         });
         self.call("recover_stranded", arguments).await
     }

@@ -55,7 +55,8 @@ BEGIN
         NULL::timestamptz, NULL::timestamptz[], NULL::bytea,
         json_build_object(
             'stream_id', _stream_id, 'horizon', _horizon, 'head', _head.next_id,
-            'in_window', _stream.twin_id IS NOT NULL, 'overtaken', _overtaken, 'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
+            'in_window', _stream.twin_id IS NOT NULL, 'overtaken', _overtaken,
+            'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
             'undrained', respool.has_undrained(_head))::text;
 END
 $$;

@@ -78,7 +78,7 @@ async fn recover(
     again: Reconcile,
 ) -> Result {
     let (report, overtaken) = (found.report(), found.overtaken_keys().await?);
-    let stranded: u64 = report.streams.iter().filter_map(|stream| stream.unrecovered).sum();
+    let stranded = report.unrecovered.unwrap_or_default();
     let suppressed: u64 = report.groups.iter().map(|group| group.suppressed).sum();
     let unapplied = merged(report, &json!({ "applied": false, "overtaken_keys": overtaken }));
     if stranded + suppressed == 0 {

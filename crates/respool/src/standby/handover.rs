@@ -152,7 +152,10 @@ pub(crate) async fn call_off(
     }
     let mut opened = Vec::new();
     for copy in primary.copies(None).await?.copies {
-        let is_chosen = streams.is_empty() || streams.contains(&copy.stream.as_str());
+        let is_chosen = streams.is_empty()
+            || streams
+                .iter()
+                .any(|&name| name == copy.stream || Some(name) == copy.twin.as_deref());
         if !is_chosen || copy.role != Role::Sealed {
             continue;
         }

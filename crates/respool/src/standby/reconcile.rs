@@ -71,8 +71,13 @@ impl Reconcile {
         }
 
         let (streams, groups) = Default::default();
-        let mut report =
-            ReconcileReport { database: store.label(), stranded: None, streams, groups };
+        let mut report = ReconcileReport {
+            database: store.label(),
+            stranded: None,
+            unrecovered: None,
+            streams,
+            groups,
+        };
         for case in &mut cases {
             if let Some(old) = &case.old {
                 let Aftermath { stream, uid, fork, .. } = &case.here;
@@ -83,7 +88,8 @@ impl Reconcile {
                 report.groups.push(case.count(group, &store).await?);
             }
         }
-        report.stranded = report.streams.iter().map(|stream| stream.stranded).sum();
+        report.stranded = total(&cases, |case| case.there.as_ref().map(|there| there.stranded));
+        report.unrecovered = total(&cases, Case::unrecovered);
         Ok(Reconciliation { store, cases, report })
     }
 }
@@ -281,6 +287,19 @@ impl Case {
         }
         Ok(counted)
     }
+}
+
+/// The sum of a figure, with the larger of a window's two streams standing for both.
+fn total(cases: &[Case], figure: impl Fn(&Case) -> Option<u64>) -> Option<u64> {
+    let twin_of = |case: &Case| {
+        cases.iter().find(|other| case.here.twin.as_ref() == Some(&other.here.stream))
+    };
+    let part = |case: &Case| match twin_of(case) {
+        Some(_) if case.here.is_old => Some(0),
+        Some(twin) => figure(case).max(figure(twin)),
+        None => figure(case),
+    };
+    cases.iter().map(part).sum()
 }
 
 fn passed_over(impact: &Impact, shares: usize) -> Vec<IdSet> {

@@ -64,6 +64,8 @@ pub struct ReconcileReport {
     pub database: String,
     /// Messages that the old primary acknowledged and no mirror copied. Unknown without it.
     pub stranded: Option<u64>,
+    /// Those of them that have not been recovered. Both count a window's two copies once.
+    pub unrecovered: Option<u64>,
     /// Each stream that has failed over.
     pub streams: Vec<StreamReconciled>,
     /// Each group that was placed.

@@ -134,6 +134,10 @@ BEGIN
             RETURN _goal - _head.next_id;
         END IF;
     END IF;
+    -- What the new stream kept or recovered at a failover is now here too.
+    UPDATE respool.forks o SET recovered_to = greatest(o.recovered_to, n.recovered_to) FROM respool.forks n
+    WHERE _window.mode = 'paired' AND o.stream_id = _old.id AND n.stream_id = _new.id
+      AND _old.term - o.term = _new.term - n.term AND n.fork_id >= _window.start_id;
     UPDATE respool.windows SET state = 'open', closed_at = NULL, quiet_ms = NULL WHERE old_id = _old.id;
     UPDATE respool.streams SET replaced_by = NULL WHERE id = _old.id;
     RETURN 0;
@@ -149,8 +153,19 @@ DECLARE
     _page respool.chunks[] := ARRAY(
         SELECT ROW(first_id, NULL, NULL, NULL, first_time, share, NULL, offsets, times, body)::respool.chunks
         FROM respool.export_chunks(_from.id, _head.next_id, _head.next_id, 1 << 20, NULL, NULL));
+-- Levelling merges appends, so the head may lie inside one of the other stream's.
+    _begun respool.chunks[] := ARRAY(
+        SELECT c FROM respool.chunks_in(_from, respool.span(_head.next_id, _head.next_id + 1)) c
+        WHERE c.first_id < _head.next_id);
 BEGIN
+    _page := CASE WHEN cardinality(_begun) = 0 THEN respool.counted_from(_page, _head.next_id)
+        ELSE respool.cut_chunks(ARRAY(
+            SELECT m FROM unnest(respool.messages_of(_begun || _page, _head.next_id)) m WHERE m.n >= 0)) END;
+    IF cardinality(_page) = 0 THEN
+        PERFORM respool.fail('damaged', format('stream "%s" lacks message %s', _from.name, _head.next_id),
+            'Restore it from a backup.');
+    END IF;
     RETURN respool.save_head(respool.write_chunks(_to, _head, respool.copy_chunks(
-        _window, _from, _to, respool.counted_from(_page, _head.next_id), _head.next_id, NULL)), NULL);
+        _window, _from, _to, _page, _head.next_id, NULL)), NULL);
 END
 $$;

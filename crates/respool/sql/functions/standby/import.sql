@@ -203,16 +203,23 @@ BEGIN
             ELSE _source END);
         UPDATE respool.streams SET source_revision = _source.revision WHERE id = _log.id;
     END IF;
+    PERFORM respool.import_window(_log, _places -> 'cutover', (_places ->> 'at')::timestamptz);
+    _log := respool.stream_by_id(_log.id);
     PERFORM respool.drop_group(g) FROM respool.groups g
     WHERE g.stream_id = _log.id AND NOT _places -> 'groups' @> jsonb_build_array(
         jsonb_build_object('group', jsonb_build_object('uid', g.uid)));
     SELECT coalesce(bool_and(respool.import_place(_log, news)), true) INTO _whole
-    FROM jsonb_array_elements(_places -> 'groups') news;
+    FROM jsonb_array_elements(_places -> 'groups') news
+    -- Until its window is here, a group stays on the old stream.
+    WHERE NOT (_log.twin_id IS NULL AND _log.kind = 'log' AND EXISTS (
+        SELECT FROM respool.groups g JOIN respool.streams o ON o.id = g.stream_id
+        WHERE o.uid = (_places #>> '{cutover,window,old_uid}')::uuid AND o.id <> _log.id
+          AND o.role = 'standby' AND g.name = news #>> '{group,name}' AND g.lives_in IS NULL));
 
     PERFORM respool.import_forks(_log.id, _places -> 'forks');
     UPDATE respool.streams SET replaced_by = _source.replaced_by
     WHERE id = _log.id AND replaced_by IS DISTINCT FROM _source.replaced_by;
-    PERFORM respool.import_window(_log, _places -> 'cutover', (_places ->> 'at')::timestamptz);
+    
     -- A policy can be set on either side, and the later one holds.
     INSERT INTO respool.policies AS old
     SELECT _log.id, "group", policy, set_at

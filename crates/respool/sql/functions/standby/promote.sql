@@ -123,7 +123,8 @@ DECLARE
     _log respool.streams := respool.lock_stream(_stream);
 BEGIN
     UPDATE respool.standbys SET handover = NULL
-    WHERE stream_id = _log.id AND _log.role = 'standby' AND coalesce(handover = _handover, true);
+    WHERE (stream_id = _log.id OR (stream_id = _log.twin_id AND _handover IS NULL))
+      AND _log.role = 'standby' AND coalesce(handover = _handover, true);
     RETURN FOUND;
 END
 $$;

@@ -8,7 +8,8 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'twin', (SELECT t.name FROM respool.streams t JOIN respool.windows w ON t.id IN (w.old_id, w.new_id)
                  WHERE t.id = s.twin_id AND w.mode = 'paired' AND w.state <> 'closed' AND t.term > 0),
         'is_old', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id),
-        'is_frozen', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id AND mode = 'paired' AND state = 'closed'),
+        'is_frozen', EXISTS (SELECT FROM respool.windows
+                             WHERE old_id = s.id AND mode = 'paired' AND state = 'closed' AND opened_at < f.at),
         'is_old_primary', EXISTS (
             SELECT FROM respool.set_asides a
             WHERE a.stream_id = s.id AND a.term = f.term AND (a.report -> 'was_primary')::boolean),
@@ -58,6 +59,9 @@ DECLARE
     _repeats int8multirange;
 BEGIN
     PERFORM respool.require_primary(_log);
+    PERFORM respool.fail_window(format('the window of "%s" is closed', _stream),
+        'Run `respool cutover reopen`, then recover again.')
+    FROM respool.windows WHERE old_id = _log.id AND mode = 'paired' AND state = 'closed';
     UPDATE respool.forks SET recovered_to = _to
     WHERE stream_id = _log.id AND term = _term AND recovered_to = _from;
     IF NOT FOUND THEN
@@ -75,6 +79,10 @@ BEGIN
         ORDER BY stream, name
     LOOP
         _group := respool.lock_group(_given.stream, _given.name);
+        IF _group.lives_in IS NOT NULL AND _twin_term IS NOT NULL THEN
+            _group := respool.lock_group(_group.lives_in, _given.name);
+        END IF;
+        PERFORM respool.require_home(_group);
         PERFORM respool.require_stop(_group, _token);
         SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') INTO _repeats
         FROM (SELECT n, _head.next_id + row_number() OVER (ORDER BY n) - 1 AS id

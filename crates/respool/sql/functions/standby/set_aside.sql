@@ -19,6 +19,11 @@ BEGIN
             'Name the database that was the primary before it.');
     END IF;
 
+    -- If the standby never heard of the window, what both streams hold is the old one's to recover.
+    SELECT coalesce(max(CASE state WHEN 'closed' THEN (respool.head_of(old_id)).next_id ELSE _head END), _fork_id)
+    INTO _fork_id FROM respool.windows
+    WHERE new_id = _log.id AND mode = 'paired' AND start_id > 1 AND _fork_id = 1;
+
     INSERT INTO respool.set_asides
     SELECT _log.id, _term, _fork_id, jsonb_build_object(
         'was_primary', _log.role = 'former',
@@ -28,7 +33,8 @@ BEGIN
                 'handled', handled,
                 'handled_stranded', (respool.measure(
                     _log.id, share, handled * respool.span(greatest(_fork_id, _log.floor), _head))).count,
-                'in_flight', least(in_flight, (
+                -- A group that has crossed to the other stream of a window may have handled anything there.
+                'in_flight', least(CASE WHEN g.lives_in IS NULL THEN in_flight END, (
                     SELECT count(*) FROM respool.deliveries d WHERE d.group_id = g.id AND d.share = l.share
                       AND state IN ('waiting', 'retrying') AND closed_by IS NULL)
                     + respool.count_between(_log.id, share, respool.position_of(g.id, share), _head)))
@@ -102,6 +108,11 @@ BEGIN
             EXECUTE format('DELETE FROM %s WHERE first_id >= $1', _table) USING _cut_id;
             EXECUTE format('SELECT first_id, token FROM %s ORDER BY first_id DESC LIMIT 1', _table)
             INTO _head.mark_id, _head.mark_token;
+            -- Each side may have backfilled by itself, with tokens of its own.
+            IF _log.begun_at IS NOT NULL THEN
+                _head.mark_id := NULL;
+                _head.mark_token := NULL;
+            END IF;
         END IF;
         PERFORM respool.save_head(_head, NULL);
     END IF;

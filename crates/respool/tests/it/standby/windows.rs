@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use respool::{Code, GroupConfig, Place, Restart, Role, Stream, StreamConfig, WindowState};
+use respool::{
+    Code, GroupConfig, Place, PolicyEntry, Restart, Role, Stream, StreamConfig, WindowState,
+};
 
 use super::fixture::{
     Pair, apply, decide, exact, handle, numbers, one_way, reaches, refused, run_mirror, sorted,
@@ -180,4 +182,129 @@ async fn stranded_messages_are_recovered_once_into_both_streams() {
         assert_eq!(those(&seen, |one| !one.effects_allowed()), numbers(101..=done));
         assert_eq!(those(&seen, |one| one.effects_allowed()), numbers(done + 1..=123));
     }
+}
+
+/// A window that the standby has, 20 messages that it lacks, and an unplanned failover.
+async fn lost_in_mid_window(pair: &Pair, before_the_loss: impl AsyncFnOnce()) {
+    open_mirrored(pair).await;
+    produce(&pair.orders, 101..=120).await;
+    before_the_loss().await;
+    apply(pair.unplanned()).await;
+}
+
+#[tokio::test]
+async fn levelling_can_begin_inside_an_append_that_a_reopening_merged() {
+    let pair = scene().await;
+    open_mirrored(&pair).await;
+    pair.orders.cutover().close().force().await.unwrap();
+    produce(&new_in(&pair.primary), 101..=150).await;
+    pair.mirror().await;
+    produce(&new_in(&pair.primary), 151..=160).await;
+    pair.orders.cutover().reopen().await.unwrap();
+    mirror_all_but(&pair, NEW).await;
+
+    apply(pair.unplanned()).await;
+    assert_eq!(stored(&new_in(&pair.standby)).await, numbers(1..=160));
+}
+
+#[tokio::test]
+async fn a_backfill_that_the_standby_never_heard_of_is_not_stranded() {
+    let pair = scene().await;
+    pair.mirror().await;
+    pair.orders.cutover().open(NEW).backfill().await.unwrap();
+    produce(&pair.orders, 101..=120).await;
+    let policy = PolicyEntry::new(NEW, None, exact(Restart::Early));
+    pair.standby.client.set_policies([policy]).await.unwrap();
+    apply(pair.unplanned()).await;
+    pair.copy.cutover().open(NEW).backfill().await.unwrap();
+
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    assert_eq!(stored(&new_in(&pair.standby)).await, numbers(1..=120));
+}
+
+#[tokio::test]
+async fn a_group_that_crosses_after_the_failover_gets_what_it_had_handled_with_effects_off() {
+    let pair = scene().await;
+    let mailer = pair.group("mailer", one_way(), exact(Restart::Early)).await;
+    handle(&mailer, 100).await;
+    lost_in_mid_window(&pair, async || handle(&mailer, 20).await).await;
+    cross(&pair.copy, "mailer").await;
+
+    let both = pair.reconcile().await;
+    assert_eq!((both.report().stranded, both.report().unrecovered), (Some(20), Some(20)));
+    both.recover().await.unwrap();
+    let seen = consume_all(&new_in(&pair.standby).group("mailer")).await;
+    assert_eq!(those(&seen, |one| !one.effects_allowed()), numbers(101..=120));
+}
+
+#[tokio::test]
+async fn what_a_group_did_after_a_crossing_that_was_not_copied_is_uncertain() {
+    let pair = scene().await;
+    handle(&pair.indexer().await, 100).await;
+    lost_in_mid_window(&pair, async || {
+        cross(&pair.orders, "indexer").await;
+        handle(&new_in(&pair.primary).group("indexer"), 20).await;
+    })
+    .await;
+    assert_eq!(pair.reconcile().await.report().groups[0].uncertain.max, 20);
+}
+
+#[tokio::test]
+async fn what_is_recovered_while_the_window_is_closed_is_not_recovered_again_once_it_reopens() {
+    let pair = scene().await;
+    lost_in_mid_window(&pair, async || {}).await;
+    pair.copy.cutover().close().force().await.unwrap();
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    pair.copy.cutover().reopen().await.unwrap();
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 0);
+    assert_eq!(stored(&pair.copy).await, numbers(1..=120));
+}
+
+#[tokio::test]
+async fn a_window_that_was_closed_after_the_failover_must_reopen_for_a_recovery() {
+    let pair = scene().await;
+    let policy = PolicyEntry::new(NEW, None, exact(Restart::Early));
+    pair.primary.client.set_policies([policy]).await.unwrap();
+    pair.mirror().await;
+    produce(&pair.orders, 101..=120).await;
+    apply(pair.unplanned()).await;
+    pair.copy.cutover().open(NEW).await.unwrap();
+    pair.copy.cutover().close().await.unwrap();
+
+    refused(pair.reconcile().await.recover().await, Code::WindowRefused);
+    pair.copy.cutover().reopen().await.unwrap();
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    assert_eq!(stored(&new_in(&pair.standby)).await, numbers(101..=120));
+}
+
+#[tokio::test]
+async fn a_failback_goes_on_where_each_side_has_backfilled_by_itself() {
+    let pair = scene().await;
+    pair.orders.cutover().open(NEW).await.unwrap();
+    pair.mirror().await;
+    pair.orders.cutover().open(NEW).backfill().await.unwrap();
+    produce(&pair.orders, 101..=105).await;
+    apply(pair.unplanned()).await;
+    pair.copy.cutover().open(NEW).backfill().await.unwrap();
+    produce(&pair.copy, 101..=110).await;
+
+    let pair = pair.reversed();
+    pair.mirror().await;
+    assert_eq!(stored(&new_in(&pair.standby)).await, numbers(1..=110));
+}
+
+#[tokio::test]
+async fn a_moved_group_stays_on_the_old_stream_until_the_standby_has_the_window() {
+    let pair = scene().await;
+    let indexer = pair.indexer().await;
+    pair.mirror().await;
+    produce(&pair.orders, 101..=110).await;
+    handle(&indexer, 110).await;
+    pair.orders.cutover().open(NEW).await.unwrap();
+    cross(&pair.orders, "indexer").await;
+    mirror_all_but(&pair, "orders").await;
+
+    let report = apply(pair.unplanned()).await;
+    let placed: Vec<_> = report.groups.iter().map(|landing| landing.plan.stream.as_str()).collect();
+    assert_eq!(placed, ["orders"]);
 }

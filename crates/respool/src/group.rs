@@ -134,6 +134,11 @@ impl<T> Group<T> {
     pub async fn verify(&self, wait: Duration) -> Result<GroupStatus> {
         let began = Instant::now();
         let mut status = self.status().await?;
+        if let Some(stream) = &status.lives_in {
+            let cause =
+                format!("group \"{}\" reads stream \"{stream}\", not this one", self.name());
+            return Err(Error::new(Code::GroupMoved, cause, format!("Use \"{stream}\" instead.")));
+        }
         while !status.can_go_no_further() && began.elapsed() < wait {
             sleep(VERIFY_EVERY).await;
             status = self.status().await?;

@@ -31,22 +31,28 @@ impl Args {
         let from: Position = self.from.parse()?;
         let until: Option<Position> = self.until.as_deref().map(str::parse).transpose()?;
         let stream = context.stream(&self.stream).await?;
+        super::cutover::warn_if_closed(&stream).await?;
         let read = until.into_iter().fold(stream.read(from), respool::Read::until);
         let mut reader = if self.follow { read.follow() } else { read }.await?;
 
-        let mut lines = Lines::new(context.json);
+        let (mut lines, mut unconverted) = (Lines::new(context.json), None);
         for _ in 0..self.max.unwrap_or(u64::MAX) {
             match reader.next().await {
                 Ok(Some(message)) => lines.add_message(&message)?,
                 Ok(None) => break,
                 // A cut-over's placeholder has a payload that is not in this stream's form.
-                Err(error) if error.code() == Code::Undecodable => output::note(error),
+                Err(error) if error.code() == Code::Undecodable => {
+                    if let Some(earlier) = unconverted.replace(error) {
+                        output::note(earlier);
+                    }
+                }
                 Err(error) => return lines.write().map_err(Into::into).and(Err(error.into())),
             }
             if reader.buffered() == 0 {
                 lines.write()?;
             }
         }
-        Ok(lines.write()?)
+        lines.write()?;
+        unconverted.map_or(Ok(()), |error| Err(error.into()))
     }
 }

@@ -118,3 +118,49 @@ fn an_operator_that_is_killed_runs_the_step_again() {
     handled.sort_unstable();
     assert!(handled.into_iter().eq(21..=10_000));
 }
+
+#[test]
+fn a_rejected_message_arrives_once_its_function_is_mended_or_its_group_moves_back() {
+    let shell = Shell::with_orders(3);
+    let define = |body: &str| {
+        let sql = format!("CREATE OR REPLACE FUNCTION up(p jsonb) RETURNS jsonb RETURN {body}");
+        assert!(
+            crate::support::SERVER
+                .command("psql")
+                .args(["-Xqc", &sql, &shell.url])
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    define("nullif(p -> 'n', '2')");
+    shell.ok("respool stream create v2 && respool cutover open orders v2 --convert up --backfill");
+    for group in ["stays", "returns"] {
+        shell.ok(&format!(
+            "respool group create orders {group} && respool cutover move orders {group} --yes"
+        ));
+        assert_eq!(shell.ok(&format!("respool consume v2 {group} --until-idle")), "1\n3\n");
+    }
+    assert_eq!(shell.exits(1, "respool read v2").out, "1\n3\n");
+    assert_eq!(shell.json("respool cutover status orders")["only_in_old"], 1);
+
+    shell.ok("respool cutover back orders returns --yes");
+    assert!(shell.ok("respool consume orders returns --until-idle").starts_with("{\"n\": 2,"));
+
+    define("p -> 'n'");
+    shell.ok("respool dead redrive v2 stays --yes");
+    assert_eq!(shell.ok("respool consume v2 stays --until-idle"), "2\n");
+}
+
+#[test]
+fn an_unpaired_gap_ends_where_the_application_began_to_write_both_streams() {
+    let shell = Shell::with_orders(10);
+    shell.ok("respool consume orders g --max 5 && respool stream create v2");
+    shell.ok("respool cutover open orders v2 --unpaired");
+    shell.ok("respool produce orders orders.ndjson && respool produce v2 orders.ndjson");
+
+    let plan = shell.json("respool cutover move orders g --place earliest --dry-run");
+    assert_eq!(plan["skip"], 5);
+    let bound = |end: &str| plan["uncertain"][end].as_u64().unwrap();
+    assert!((bound("min")..=bound("max")).contains(&5), "{plan}");
+}

@@ -81,7 +81,8 @@ pub struct WindowStatus {
     pub writers: Vec<StreamUser>,
     /// The latest 100 who have read it without a group.
     pub readers: Vec<StreamUser>,
-    /// Messages that would be gone with the old stream: history, or a queue's unsettled work.
+    /// Messages that would be gone with the old stream: history, what a conversion rejected, or a
+    /// queue's unsettled work.
     pub only_in_old: u64,
     /// About how many bytes are stored twice, before compression.
     pub bytes_twice: u64,
@@ -151,6 +152,12 @@ impl WindowStatus {
         match (self.state, behind.min_by_key(|group| (group.external, group.short_by))) {
             (WindowState::Closing, _) => format!("Finish the close: respool cutover close {old}"),
             (WindowState::Aborting, _) => format!("Finish the abort: respool cutover abort {old}"),
+            _ if !is_placed && self.only_in_old > 0 => {
+                format!(
+                    "Let members of {old} settle the {} messages that are left in it.",
+                    self.only_in_old
+                )
+            }
             _ if self.backfill_left.is_some() => {
                 format!(
                     "Let the backfill end, or resume it: respool cutover open {old} {new} --backfill"

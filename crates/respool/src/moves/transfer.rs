@@ -3,7 +3,7 @@
 //! It is planned and counted as a move within the group's own stream, since ids mean the same in
 //! both. Then the place that results is translated to the other stream's shares.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::assess::Assessment;
@@ -85,7 +85,7 @@ pub(super) async fn find(
         (Place::Exact, _) => None,
         (Place::Earliest, _) if is_paired => Some(there.floor.clamp(facts.floor, head)),
         (Place::Earliest, Some(time)) => {
-            Some(store.id_by_time(&name.stream, time).await?.min(head))
+            Some(first_written_twice(store, &name.stream, time, there.start_id).await?.min(head))
         }
         _ => Some(head),
     };
@@ -103,12 +103,58 @@ pub(super) async fn find(
         found.notes.push(format!(
             "There is no map. The counts go by time, and `uncertain` gives the bounds of the {} \
              if the two copies of a message lie within {SLACK:#}. Delivery rows stay behind.",
-            if place == Place::Earliest { "overlap" } else { "gap" },
+            if place == Place::Earliest { "gap, or else of the overlap," } else { "gap" },
         ));
     }
     let id = if place == Place::Earliest { there.floor } else { there.head };
     found.crossing = Some(Crossing { stream: to, place, id });
     Ok(found)
+}
+
+/// The likeliest id in `stream` of the message whose copy, in an unpaired one, has `time`.
+async fn first_written_twice(
+    store: &Store,
+    stream: &str,
+    time: Timestamp,
+    start_id: Option<MessageId>,
+) -> Result<MessageId> {
+    let distance = async |id| {
+        Ok::<_, Error>(store.time_by_id(stream, id).await?.map(|at| at.duration_since(time).abs()))
+    };
+    if let Some(id) = start_id
+        && distance(id).await?.is_some_and(|distance| distance <= SLACK)
+    {
+        return Ok(id);
+    }
+    // The application may write either stream first, so it is the nearer of two neighbours.
+    let after = store.id_by_time(stream, time).await?;
+    let before = store.time_by_id(stream, MessageId::new(after.get() - 1)).await?;
+    let limit = distance(after).await?.map_or(SLACK, |distance| distance.min(SLACK));
+    match before.filter(|before| time.duration_since(*before) < limit) {
+        Some(before) => store.id_by_time(stream, before).await,
+        None => Ok(after),
+    }
+}
+
+/// The bounds of what a group has not read and what was written before the other stream began.
+async fn gap_before(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    began: Timestamp,
+) -> Result<Uncertain> {
+    let unread_before = async |time| {
+        let end = store.id_by_time(&name.stream, time).await?;
+        let unread = facts.shares.iter().map(|share| IdSet::span(share.position, end));
+        let spans: Vec<_> = (0..).map(Share::new).zip(unread).collect();
+        Ok::<u64, Error>(
+            store.measure(&name.stream, &spans).await?.spans.iter().map(|span| span.count).sum(),
+        )
+    };
+    Ok(Uncertain {
+        min: unread_before(began - SLACK).await?,
+        max: unread_before(began + SLACK).await?,
+    })
 }
 
 /// Adds the place in the other stream to an assessment, and the rules that hold for it.
@@ -137,7 +183,11 @@ pub(super) async fn complete(
             .await?
     } else {
         let bounds = bounds_by_time(store, name, facts, crossing, &there).await?;
-        assessment.impact.uncertain = Some(bounds);
+        let is_gap = crossing.place == Place::Earliest && assessment.impact.skip > 0;
+        assessment.impact.uncertain = Some(match there.first_time.unwrap_or(facts.status.time) {
+            began if is_gap => gap_before(store, name, facts, began).await?,
+            _ => bounds,
+        });
         assessment.refusal =
             unpaired_refusal(facts, request, crossing, bounds).or(assessment.refusal.take());
         let at = |share| {

@@ -55,6 +55,16 @@ impl Failover {
         }
         let mut copies = self.store.copies(None).await?.copies;
         // The two streams of a window go together, or not at all.
+        for StreamCopy { stream, twin, .. } in
+            copies.iter().filter(|copy| self.except.contains(&copy.stream))
+        {
+            if let Some(twin) = twin.as_ref().filter(|twin| !self.except.contains(twin)) {
+                let cause = format!(
+                    "\"{stream}\" and \"{twin}\" are in a cut-over, and fail over together"
+                );
+                return Err(Error::new(Code::InvalidSetting, cause, "Leave out both, or neither."));
+            }
+        }
         let is_in = |names: &[String], copy: &StreamCopy| {
             names.iter().any(|name| *name == copy.stream || Some(name) == copy.twin.as_ref())
         };
@@ -74,7 +84,7 @@ impl Failover {
         }
         Ok(fit
             .into_iter()
-            .filter(|copy| !is_in(&self.except, copy))
+            .filter(|copy| !self.except.contains(&copy.stream))
             .map(|copy| copy.stream)
             .collect())
     }

@@ -30,6 +30,8 @@ pub(crate) struct Opening {
 pub(crate) struct Destination {
     pub(crate) mode: WindowMode,
     pub(crate) state: WindowState,
+    /// If it is the new stream: the old one's head when the window opened.
+    pub(crate) start_id: Option<MessageId>,
     pub(crate) shares: u16,
     pub(crate) floor: MessageId,
     pub(crate) head: MessageId,

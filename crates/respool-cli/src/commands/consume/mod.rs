@@ -58,8 +58,15 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
         let start = self.start.as_deref().map(str::parse).transpose()?;
-        let group = context.group(&self.name).await?;
+        let stream = context.stream(&self.name.stream).await?;
+        let group = stream.group(&self.name.group);
+        super::cutover::warn_if_closed(&stream).await?;
         self.join(context, &group, start).await?;
+        if let Some(other) = group.status().await?.lives_in {
+            output::note(format_args!(
+                "The group reads {other}; it comes here only with a cut-over."
+            ));
+        }
 
         let broken = OnceLock::new();
         let member = match &self.exec {

@@ -102,7 +102,7 @@ pub(crate) struct MoveArgs {
 pub(crate) struct EndArgs {
     /// The stream that is being replaced
     old: String,
-    /// Go ahead although groups or recent writers remain
+    /// Go ahead although groups or recent writers remain; an abort still needs `cutover back` first
     #[arg(long)]
     force: bool,
     /// How lately a writer must have produced to remain
@@ -188,6 +188,17 @@ impl MoveArgs {
         }
         self.choices.carry_out(context, plan).await
     }
+}
+
+/// Tells whoever reads a replaced stream that the newest messages are elsewhere.
+pub(super) async fn warn_if_closed(stream: &respool::Stream<respool::Raw>) -> Result {
+    if let Some(new) = stream.status().await?.replaced_by {
+        output::note(format_args!(
+            "Stream {} gets no more messages: {new} has replaced it.",
+            stream.name()
+        ));
+    }
+    Ok(())
 }
 
 async fn export_gap(plan: &Plan, path: &Path) -> Result {

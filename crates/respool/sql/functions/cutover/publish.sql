@@ -180,3 +180,25 @@ BEGIN
     END LOOP;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION respool.is_placeholder(_record bytea) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT position('respool-unconverted'::bytea IN _record) > 0
+        AND EXISTS (SELECT FROM respool.unpack(_record) WHERE headers::jsonb ? 'respool-unconverted')
+$$;
+
+-- Gives the window's function another try at the placeholders among a group's dead letters `_ids`.
+-- A delivery row stands in for the log, so the group then gets the converted message.
+CREATE OR REPLACE FUNCTION respool.convert_again(_group respool.groups, _ids bigint[])
+RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.deliveries d SET record = c.record
+    FROM respool.stream_by_id(_group.stream_id) s, respool.window_of(s.id) w,
+         unnest(CASE WHEN w.convert IS NOT NULL THEN respool.copy_messages(
+             w, respool.stream_by_id(s.twin_id), s, ARRAY(
+                 SELECT ROW(id, share, time, respool.pack(
+                     convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
+                     convert_to(nullif(headers::jsonb - 'respool-unconverted', '{}')::text, 'UTF8'),
+                     payload))::respool.placed
+                 FROM respool.deliveries, respool.unpack(record)
+                 WHERE group_id = _group.id AND id = ANY (_ids) AND respool.is_placeholder(record)), NULL) END) c
+    WHERE d.group_id = _group.id AND d.id = c.n
+$$;

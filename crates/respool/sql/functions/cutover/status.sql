@@ -7,10 +7,12 @@ RETURNS timestamptz LANGUAGE sql STABLE AS $$
     FROM respool.uses WHERE stream_id = _window.old_id AND kind = 'read'
 $$;
 
--- The messages that would be gone with the old stream: history, or work that is not settled.
+-- The messages that would be gone with the old stream: history, what a conversion rejected, or work
+-- that is not settled.
 CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT CASE _window.mode
         WHEN 'paired' THEN greatest(least(n.floor, h.next_id) - o.floor, 0)
+            + (SELECT count(*) FROM respool.rejects WHERE stream_id = n.id AND id >= greatest(o.floor, n.floor))
         WHEN 'unpaired' THEN coalesce(
             CASE WHEN n.floor < (respool.head_of(n.id)).next_id THEN respool.id_at(o, respool.time_of(n, n.floor)) END,
             h.next_id) - o.floor

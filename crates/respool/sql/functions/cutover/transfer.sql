@@ -35,7 +35,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.transfer_facts(_to text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
-        'mode', w.mode, 'state', w.state, 'shares', s.shares, 'floor', s.floor, 'head', h.next_id,
+        'mode', w.mode, 'state', w.state, 'start_id', CASE WHEN s.id = w.new_id THEN w.start_id END,
+        'shares', s.shares, 'floor', s.floor, 'head', h.next_id,
         'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
         'has_no_way_back', s.id = w.old_id AND w.convert IS NOT NULL AND w.convert_back IS NULL
             AND EXISTS (SELECT FROM respool.uses WHERE stream_id = w.new_id AND kind = 'write'))
@@ -85,9 +86,13 @@ BEGIN
     )
     INSERT INTO respool.deliveries (
         group_id, id, share, state, attempts, history, due_at, changed_at, changed_by, time, record)
-    SELECT _target.id, o.id, c.share, o.state, o.attempts, o.history, o.due_at, o.changed_at, o.changed_by,
+    SELECT _target.id, o.id, c.share, CASE WHEN mended THEN 'retrying' ELSE o.state END,
+           CASE WHEN mended THEN 0 ELSE o.attempts END, o.history, o.due_at, o.changed_at, o.changed_by,
            o.time, c.record
-    FROM open o JOIN copies c ON c.n = o.id;
+    -- What died only for being a placeholder arrives after all where it is none.
+    FROM open o JOIN copies c ON c.n = o.id, LATERAL (
+        SELECT o.state = 'dead' AND respool.is_placeholder(o.record) AND NOT respool.is_placeholder(c.record)
+    ) AS m (mended);
 END
 $$;
 

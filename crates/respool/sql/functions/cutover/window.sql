@@ -99,7 +99,11 @@ BEGIN
     END IF;
     _head := respool.head_of(_old.id);
     _new_head := respool.head_of(_to.id);
-    IF _old.twin_id IS NOT NULL OR _to.twin_id IS NOT NULL THEN
+    IF (_window.old_id, _window.new_id) = (_old.id, _to.id) THEN
+        PERFORM respool.fail_window(
+            format('the window from "%s" to "%s" exists already, and is closed or has other options', _stream, _new),
+            'See `respool cutover status`. Give the same options to resume its backfill.');
+    ELSIF _old.twin_id IS NOT NULL OR _to.twin_id IS NOT NULL THEN
         PERFORM respool.fail_window(
             format('"%s" is in another cut-over already', CASE WHEN _old.twin_id IS NULL THEN _new ELSE _stream END),
             'See `respool cutover status`, and retire or abort that one first.');
@@ -208,6 +212,7 @@ DECLARE
     _old respool.streams := respool.stream_by_id(_window.old_id);
 BEGIN
     IF _window.state = 'closed' AND _state = 'closing' THEN
+        UPDATE respool.windows SET quiet_ms = _quiet_ms WHERE old_id = _window.old_id;
         RETURN;
     ELSIF _window.state <> _state THEN
         PERFORM respool.fail_window(format('the window of "%s" is %s by now', _stream, _window.state),

@@ -49,6 +49,9 @@ DECLARE
     _count bigint;
 BEGIN
     PERFORM respool.refuse_during_move(_found);
+    IF _redrive AND (respool.window_of(_found.stream_id)).convert IS NOT NULL THEN
+        PERFORM respool.convert_again(_found, ARRAY(SELECT id FROM respool.select_dead(_found.id, _filter)));
+    END IF;
     UPDATE respool.deliveries SET
         state = CASE WHEN _redrive THEN 'retrying' ELSE 'discarded' END,
         attempts = CASE WHEN _redrive THEN 0 ELSE attempts END,

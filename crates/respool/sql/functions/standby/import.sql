@@ -188,9 +188,14 @@ CREATE OR REPLACE FUNCTION respool.import_places(_stream text, _seq bigint, _pla
 RETURNS boolean LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _source respool.streams := jsonb_populate_record(NULL::respool.streams, _places -> 'stream');
-    _log respool.streams := respool.lock_standby(_stream, _source.uid, _source.term);
+    _log respool.streams;
     _whole boolean;
 BEGIN
+    -- A window that is about to arrive needs both locks, and in their order.
+    PERFORM FROM respool.streams
+    WHERE uid::text IN (_places #>> '{cutover,window,old_uid}', _places #>> '{cutover,window,new_uid}')
+    ORDER BY id FOR NO KEY UPDATE;
+    _log := respool.lock_standby(_stream, _source.uid, _source.term);
     UPDATE respool.standbys SET seq = seq + 1, primary_head = (_places ->> 'head')::bigint
     WHERE stream_id = _log.id AND seq = _seq;
     IF NOT FOUND THEN

@@ -111,7 +111,7 @@ impl Cutover {
             retired => retired?,
         }
         // Upkeep returns whatever space this leaves.
-        while let Ok(1..) = self.store.drop_segments().await {}
+        self.store.drop_segments().await.ok();
         Ok(())
     }
 

@@ -100,7 +100,7 @@ impl<T> Stream<T> {
         let store = self.store();
         store.delete_stream(&self.name).await?;
         // Upkeep returns whatever space this leaves.
-        while let Ok(1..) = store.drop_segments().await {}
+        store.drop_segments().await.ok();
         Ok(())
     }
 

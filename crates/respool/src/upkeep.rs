@@ -72,9 +72,7 @@ pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepRepor
     // A stream or a group may be deleted at any time.
     report.problems.retain(|error| error.kind() != ErrorKind::NotFound);
 
-    while let dropped @ 1.. = store.drop_segments().await? {
-        report.segments_dropped += dropped;
-    }
+    report.segments_dropped = store.drop_segments().await?;
     report.history_merged = store.merge_history().await?;
     while store.prune().await? {}
     if sweep_inbox {

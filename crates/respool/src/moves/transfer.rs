@@ -146,10 +146,7 @@ async fn gap_before(
     let unread_before = async |time| {
         let end = store.id_by_time(&name.stream, time).await?;
         let unread = facts.shares.iter().map(|share| IdSet::span(share.position, end));
-        let spans: Vec<_> = (0..).map(Share::new).zip(unread).collect();
-        Ok::<u64, Error>(
-            store.measure(&name.stream, &spans).await?.spans.iter().map(|span| span.count).sum(),
-        )
+        store.count(&name.stream, unread.collect()).await
     };
     Ok(Uncertain {
         min: unread_before(began - SLACK).await?,
@@ -167,10 +164,9 @@ pub(super) async fn complete(
     let there = destination(store, &crossing.stream).await?;
     assessment.changes_anything = true;
     let shares = if there.mode == WindowMode::Paired {
-        let unreached = (assessment.changes.iter())
-            .map(|c| (c.share, IdSet::span(c.to, there.floor).without(&c.passed)));
-        let unreached = store.measure(&name.stream, &unreached.collect::<Vec<_>>()).await?;
-        if let short @ 1.. = unreached.spans.iter().map(|span| span.count).sum::<u64>() {
+        let unreached =
+            assessment.changes.iter().map(|c| IdSet::span(c.to, there.floor).without(&c.passed));
+        if let short @ 1.. = store.count(&name.stream, unreached.collect()).await? {
             let cause = format!(
                 "{name} has {short} messages to go before it reaches id {}, where \"{}\" begins",
                 there.floor, crossing.stream

@@ -12,7 +12,7 @@ use super::report::{GroupReconciled, ReconcileReport, StreamReconciled};
 use crate::model::code::Code;
 use crate::model::copies::Uncertain;
 use crate::model::error::{Error, Result};
-use crate::model::ids::{MessageId, Share};
+use crate::model::ids::MessageId;
 use crate::model::impact::Impact;
 use crate::model::message::{Envelope, Message};
 use crate::model::payload::Raw;
@@ -257,9 +257,9 @@ impl Case {
         let mut counted = GroupReconciled {
             stream: stream.clone(),
             group: group.group.clone(),
-            repeated: count(store, stream, self.ids(group, List::Repeated)).await?,
-            missed: count(store, stream, self.ids(group, List::Missed)).await?,
-            suppressed: count(store, stream, self.ids(group, List::Suppressed)).await?,
+            repeated: store.count(stream, self.ids(group, List::Repeated)).await?,
+            missed: store.count(stream, self.ids(group, List::Missed)).await?,
+            suppressed: store.count(stream, self.ids(group, List::Suppressed)).await?,
             uncertain: group.placed.uncertain.unwrap_or_default(),
         };
         let (Some(old), Some(there), Some(shares)) =
@@ -281,9 +281,9 @@ impl Case {
         if let Some(gap) = &group.gap {
             // Only the old primary still holds these.
             let lost = passed_over(gap, shares.len()).into_iter().zip(shares);
-            counted.missed +=
-                count(old, stream, lost.map(|(ids, old)| ids.without(&old.handled)).collect())
-                    .await?;
+            counted.missed += old
+                .count(stream, lost.map(|(ids, old)| ids.without(&old.handled)).collect())
+                .await?;
         }
         Ok(counted)
     }
@@ -308,9 +308,4 @@ fn passed_over(impact: &Impact, shares: usize) -> Vec<IdSet> {
         ids[moved.share.index()] = IdSet::span(moved.from, moved.to);
     }
     ids
-}
-
-async fn count(store: &Store, stream: &str, ids: Vec<IdSet>) -> Result<u64> {
-    let spans: Vec<_> = (0..).map(Share::new).zip(ids).filter(|(_, ids)| !ids.is_empty()).collect();
-    Ok(store.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
 }

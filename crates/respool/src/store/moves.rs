@@ -67,6 +67,13 @@ impl Store {
         self.call("measure_spans", json!({ "stream": stream, "spans": spans })).await
     }
 
+    /// How many messages lie in `sets`, which are one a share, in order.
+    pub(crate) async fn count(&self, stream: &str, sets: Vec<IdSet>) -> Result<u64> {
+        let spans: Vec<_> =
+            (0..).map(Share::new).zip(sets).filter(|(_, ids)| !ids.is_empty()).collect();
+        Ok(self.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
+    }
+
     /// Fails if the append that `mark` names is no longer in the stream.
     pub(crate) async fn verify_mark(&self, mark: Mark) -> Result<()> {
         self.perform("verify_mark", json!({ "mark": mark })).await

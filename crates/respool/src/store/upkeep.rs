@@ -34,9 +34,13 @@ impl Store {
         Ok(expired)
     }
 
-    /// Drops some of the segments that were given up, and says how many.
+    /// Drops the segments that were given up and that nobody reads, and says how many.
     pub(crate) async fn drop_segments(&self) -> Result<u64> {
-        self.call("drop_segments", json!({})).await
+        let mut total = 0;
+        while let dropped @ 1.. = self.call::<u64>("drop_segments", json!({})).await? {
+            total += dropped;
+        }
+        Ok(total)
     }
 
     pub(crate) async fn merge_history(&self) -> Result<u64> {

@@ -10,11 +10,13 @@ use crate::client::Client;
 use crate::consume::{self, Batch, Consume, Delivery, Failure};
 use crate::dead_letters::DeadLetters;
 use crate::model::code::Code;
+use crate::model::curve::LagCurve;
 use crate::model::dead::DeadFilter;
 use crate::model::error::{Error, Result};
 use crate::model::group_config::{Effects, GroupConfig};
 use crate::model::ids::{MessageId, MoveId, Share};
 use crate::model::impact::{Move, MoveKind};
+use crate::model::millis;
 use crate::model::names::{GroupName, check_name};
 use crate::model::payload::Decode;
 use crate::model::position::Position;
@@ -127,6 +129,16 @@ impl<T> Group<T> {
     /// How it stands now.
     pub async fn status(&self) -> Result<GroupStatus> {
         self.store().group_status(&self.name).await
+    }
+
+    /// Its unread count over the last `span`, at up to `points` (1 to 1,000) regular times, now,
+    /// and on both sides of each of its latest 50 moves. No message is read for it.
+    pub async fn lag_curve(&self, span: Duration, points: u16) -> Result<LagCurve> {
+        millis::check("the span of a curve", span, Duration::from_secs(1))?;
+        if !(1..=1000).contains(&points) {
+            return Err(Error::invalid_setting("a curve has 1 to 1,000 points"));
+        }
+        self.store().lag_curve(&self.name, span, points).await
     }
 
     /// Succeeds only if the group is caught up and has no waiting, retrying or dead message.

@@ -9,6 +9,7 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 
+mod browse;
 mod client;
 mod consume;
 mod cutover;
@@ -25,6 +26,7 @@ mod store;
 mod stream;
 mod upkeep;
 
+pub use browse::{Browse, Excerpt};
 pub use client::{Client, ClientBuilder};
 pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
 pub use cutover::{Cutover, EndWindow, OpenWindow};
@@ -32,6 +34,7 @@ pub use dead_letters::{DeadLetters, DeadPlan};
 pub use group::Group;
 pub use model::code::{Code, ErrorKind};
 pub use model::copies::{FailoverKind, Fork, MirrorStatus, Role, Uncertain};
+pub use model::curve::{LagCurve, LagPoint};
 pub use model::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
 pub use model::error::{Error, Result};
 pub use model::group_config::{Effects, ExternalTable, GroupConfig, Ordering};

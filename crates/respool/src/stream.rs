@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crate::browse::Browse;
 use crate::client::Client;
 use crate::cutover::Cutover;
 use crate::group::Group;
@@ -94,6 +95,11 @@ impl<T> Stream<T> {
         self.store().stream_status(&self.name).await
     }
 
+    /// Messages produced a second, over the last minute. `None` if retention has been quicker.
+    pub async fn rate(&self) -> Result<Option<f64>> {
+        self.store().stream_rate(&self.name).await
+    }
+
     /// Deletes it for good, with its messages, groups, dead letters and record of moves.
     /// Refused while any group has live members.
     pub async fn delete(&self) -> Result<()> {
@@ -122,6 +128,11 @@ impl<T> Stream<T> {
     /// Reads from `position` without a group.
     pub fn read(&self, position: Position) -> Read<T> {
         Read::new(self.client.router().clone(), Arc::clone(&self.name), position)
+    }
+
+    /// Looks at a bounded number of messages from `position` on, or searches them for a key.
+    pub fn browse(&self, position: Position) -> Browse {
+        Browse::new(self.store().clone(), Arc::clone(&self.name), position)
     }
 
     /// The handle on its group `name`.

@@ -2,6 +2,7 @@
 
 pub(crate) mod code;
 pub(crate) mod copies;
+pub(crate) mod curve;
 pub(crate) mod dead;
 pub(crate) mod error;
 pub(crate) mod group_config;

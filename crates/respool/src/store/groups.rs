@@ -1,16 +1,20 @@
 //! Groups: their settings, status and dead letters.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::Store;
+use crate::model::curve::LagCurve;
 use crate::model::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
 use crate::model::error::Result;
 use crate::model::group_config::GroupConfig;
 use crate::model::ids::MessageId;
 use crate::model::message::Envelope;
+use crate::model::millis;
 use crate::model::names::GroupName;
 use crate::model::status::{GroupStatus, Registered};
 
@@ -66,6 +70,16 @@ impl Store {
     pub(crate) async fn group_status(&self, name: &GroupName) -> Result<GroupStatus> {
         self.drain(Some(&name.stream)).await?;
         self.call("group_status", json!(name)).await
+    }
+
+    pub(crate) async fn lag_curve(
+        &self,
+        name: &GroupName,
+        span: Duration,
+        points: u16,
+    ) -> Result<LagCurve> {
+        self.call_on(name, "lag_curve", json!({ "span_ms": millis::of(span), "points": points }))
+            .await
     }
 
     /// Evicts expired members, lifts a lapsed stop, records gaps and samples external positions.

@@ -34,10 +34,10 @@ macro_rules! functions {
 /// The current definition of every function. Each migration installs them all anew.
 const FUNCTIONS: &str = functions! {
     base: fail lookup run values;
-    log: append drain fetch head idempotency locate measure produce read record segments share_of
-        undrained write_chunks;
+    log: append drain fetch head idempotency locate measure produce rate read record segments
+        share_of undrained write_chunks;
     streams: configure_stream delete_stream register_stream stream_status;
-    groups: configure_group dead_letters delete_group external gaps group_status place
+    groups: configure_group dead_letters delete_group external gaps group_status lag_curve place
         register_group;
     members: claim commit leases poison pulse;
     moves: apply_move capture history stop;

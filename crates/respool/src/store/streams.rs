@@ -41,6 +41,10 @@ impl Store {
         self.call("find_stream", json!({ "stream": stream })).await
     }
 
+    pub(crate) async fn stream_rate(&self, stream: &str) -> Result<Option<f64>> {
+        self.call("stream_rate", json!({ "stream": stream })).await
+    }
+
     pub(crate) async fn configure_stream(
         &self,
         stream: &str,

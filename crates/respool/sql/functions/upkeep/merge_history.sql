@@ -1,3 +1,13 @@
+-- A progress row of each grain is merged into its bucket once it has reached the age.
+CREATE OR REPLACE FUNCTION respool.history_tiers()
+RETURNS TABLE (grain integer, age interval, bucket interval) LANGUAGE sql IMMUTABLE AS $$
+    VALUES (0, interval '1 minute', interval '1 second'),
+           (1, interval '10 minutes', interval '10 seconds'),
+           (2, interval '2 hours', interval '1 minute'),
+           (3, interval '1 day', interval '10 minutes'),
+           (4, interval '7 days', interval '6 hours')
+$$;
+
 -- Merges old progress rows into coarser ones, never across a move, and says how many went.
 -- The last row of each bucket stays and takes over the others' spans and counts.
 CREATE OR REPLACE FUNCTION respool.merge_history() RETURNS bigint LANGUAGE plpgsql AS $$
@@ -10,14 +20,7 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock('respool.progress'::regclass::oid::bigint) THEN
         RETURN 0;
     END IF;
-    FOR _tier IN
-        SELECT * FROM (VALUES
-            (0, interval '1 minute', interval '1 second'),
-            (1, interval '10 minutes', interval '10 seconds'),
-            (2, interval '2 hours', interval '1 minute'),
-            (3, interval '1 day', interval '10 minutes'),
-            (4, interval '7 days', interval '6 hours')) AS tiers (grain, age, bucket)
-    LOOP
+    FOR _tier IN SELECT * FROM respool.history_tiers() LOOP
         WITH due AS MATERIALIZED (
             SELECT ctid AS place, *, first_value(ctid) OVER (
                        PARTITION BY group_id, share, era, date_bin(_tier.bucket, at, 'epoch')

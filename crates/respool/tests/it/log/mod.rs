@@ -1,6 +1,7 @@
 //! The log: producing, reading, the schema and retention.
 
 mod backups;
+mod browsing;
 mod drain;
 mod idempotency;
 mod lost_connections;

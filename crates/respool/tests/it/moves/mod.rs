@@ -2,6 +2,7 @@
 
 mod as_of;
 mod binding;
+mod curve;
 mod deliveries;
 mod effects;
 mod external;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::checkup::Examine;
 use crate::model::code::Code;
 use crate::model::copies::FailoverKind;
 use crate::model::error::{Error, Result};
@@ -70,6 +71,11 @@ impl Client {
     /// Makes one full pass of upkeep now, whoever has the turn.
     pub async fn upkeep(&self) -> Result<UpkeepReport> {
         upkeep::pass(self.store(), true).await
+    }
+
+    /// Finds what needs attention, and how every stream and group stands. It changes nothing.
+    pub fn checkup(&self) -> Examine {
+        Examine::new(self.store().clone())
     }
 
     /// The restart policies of all streams and groups, in order.
@@ -200,6 +206,12 @@ impl ClientBuilder {
         let store = self.store(url)?;
         store.migrate().await?;
         store.check_schema().await?.ok_or_else(|| Error::damaged("no migration was recorded"))
+    }
+
+    /// [`Client::checkup`] with no client: nothing runs in the background, and a schema that
+    /// [`connect`](Self::connect) would refuse is a finding.
+    pub fn checkup(&self, url: &str) -> Result<Examine> {
+        self.store(url).map(Examine::new)
     }
 
     /// The script that [`migrate`](Self::migrate) runs, for a tool of your own.

@@ -10,6 +10,7 @@
 //! ```
 
 mod browse;
+mod checkup;
 mod client;
 mod consume;
 mod cutover;
@@ -27,11 +28,13 @@ mod stream;
 mod upkeep;
 
 pub use browse::{Browse, Excerpt};
+pub use checkup::Examine;
 pub use client::{Client, ClientBuilder};
 pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
 pub use cutover::{Cutover, EndWindow, OpenWindow};
 pub use dead_letters::{DeadLetters, DeadPlan};
 pub use group::Group;
+pub use model::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};
 pub use model::code::{Code, ErrorKind};
 pub use model::copies::{FailoverKind, Fork, MirrorStatus, Role, Uncertain};
 pub use model::curve::{LagCurve, LagPoint};

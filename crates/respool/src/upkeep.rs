@@ -78,5 +78,6 @@ pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepRepor
     if sweep_inbox {
         store.prune_inbox().await?;
     }
+    store.note_upkeep().await?;
     Ok(report)
 }

@@ -4,6 +4,7 @@ mod consume;
 mod cutover;
 mod dead;
 mod demo;
+mod doctor;
 mod embedded;
 mod explain;
 mod failover;
@@ -73,6 +74,7 @@ pub(crate) enum Command {
         after_help = "Example:\n  respool cutover open orders orders-v2 --backfill"
     )]
     Cutover(cutover::Command),
+    Doctor(doctor::Args),
     Upkeep(upkeep::Args),
     Migrate(migrate::Args),
     /// Look at or stop the embedded PostgreSQL
@@ -109,6 +111,7 @@ impl Command {
             Self::Failover(args) => args.run(context).await,
             Self::Reconcile(args) => args.run(context).await,
             Self::Cutover(command) => command.run(context).await,
+            Self::Doctor(args) => args.run(context).await,
             Self::Upkeep(args) => args.run(context).await,
             Self::Migrate(args) => args.run(context).await,
             Self::Embedded(command) => command.run(context),

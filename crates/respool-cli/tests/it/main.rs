@@ -5,6 +5,7 @@
 mod consume;
 mod cutover;
 mod docs;
+mod doctor;
 mod embedded;
 mod failures;
 mod moves;

@@ -34,7 +34,7 @@ pub(crate) fn produce(shell: &Shell, url: &str, numbers: RangeInclusive<u64>) {
     shell.ok(&format!(r#"respool produce orders more.ndjson --key-field n --url "{url}""#));
 }
 
-fn await_state(what: &str, has_come: impl Fn() -> bool) {
+pub(crate) fn await_state(what: &str, has_come: impl Fn() -> bool) {
     let began = Instant::now();
     while !has_come() {
         assert!(began.elapsed() < Duration::from_secs(120), "never happened: {what}");

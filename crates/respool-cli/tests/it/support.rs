@@ -35,8 +35,11 @@ impl Shell {
     }
 
     pub(crate) fn on(server: &Server) -> Self {
-        let (url, folder) = (server.create_database().unwrap(), TempDir::new().unwrap());
-        Self { url, folder, variables: Vec::new() }
+        Self::at(server.create_database().unwrap())
+    }
+
+    pub(crate) fn at(url: String) -> Self {
+        Self { url, folder: TempDir::new().unwrap(), variables: Vec::new() }
     }
 
     /// With the stream `orders`, which holds `count` of [`orders`].

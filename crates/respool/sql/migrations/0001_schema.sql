@@ -141,6 +141,8 @@ CREATE TABLE respool.groups (
     -- The table and columns in which the application keeps this group's positions, if it does.
     external        jsonb,
     paused          boolean NOT NULL DEFAULT false,
+    -- When it was last paused or resumed.
+    pause_turned_at timestamptz,
     -- Rises with every change that members must react to by claiming their shares anew.
     generation      bigint NOT NULL DEFAULT 1,
     -- A move's hold on the group. It lapses, so a dead operator leaves nothing stopped.
@@ -280,7 +282,9 @@ CREATE TABLE respool.moves (
 CREATE TABLE respool.upkeep_lease (
     only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     holder     bigint NOT NULL,
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    -- When anybody last finished a pass.
+    passed_at  timestamptz
 );
 
 DO $$
@@ -350,6 +354,8 @@ CREATE TABLE respool.forks (
     timeline     text,
     -- The old primary's messages from `fork_id` up to here have been recovered.
     recovered_to bigint NOT NULL,
+    -- How many of them there are; NULL until a reconcile has met the old primary.
+    stranded     bigint,
     PRIMARY KEY (stream_id, term)
 );
 

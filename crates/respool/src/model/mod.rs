@@ -1,5 +1,6 @@
 //! Names, positions, spans, settings and plans. Nothing here does I/O.
 
+pub(crate) mod checkup;
 pub(crate) mod code;
 pub(crate) mod copies;
 pub(crate) mod curve;

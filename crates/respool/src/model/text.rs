@@ -19,6 +19,19 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
+/// Displays text as one word of a POSIX shell, quoted only if it has to be.
+pub(crate) struct ShellWord<'a>(pub(crate) &'a str);
+
+impl fmt::Display for ShellWord<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_plain = |c: char| c.is_alphanumeric() || "._-:/@".contains(c);
+        if !self.0.is_empty() && self.0.chars().all(is_plain) {
+            return f.write_str(self.0);
+        }
+        write!(f, "'{}'", self.0.replace('\'', r"'\''"))
+    }
+}
+
 /// `text` as PostgreSQL can store it: without NUL, and cut to about `max_bytes`.
 pub(crate) fn storable(text: &str, max_bytes: usize) -> String {
     let kept = &text[..text.floor_char_boundary(max_bytes)];
@@ -46,6 +59,15 @@ mod tests {
     #[test]
     fn control_codes_are_escaped_and_letters_are_not() {
         assert_eq!(Printable("é\x1b[2J\n\u{202e}").to_string(), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+
+    #[test]
+    fn a_shell_reads_a_word_back_as_it_was() {
+        for word in ["", "db:5432/shop", "a b", "it's", "$(echo x) `y` \\ \" * ~ ; #", "é\n"] {
+            let script = format!("set -- {}; printf %s \"$#$1\"", ShellWord(word));
+            let read = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(read.stdout).unwrap(), format!("1{word}"));
+        }
     }
 
     #[test]

@@ -20,7 +20,8 @@ use crate::model::ranges::IdSet;
 use crate::runtime::Scan;
 use crate::store::{Aftermath, GroupAftermath, OldShare, SetAside, Store};
 
-/// A reconcile about to begin. Awaiting it fences the old primary, and changes nothing else.
+/// A reconcile about to begin. Awaiting it fences the old primary and notes how many messages are
+/// stranded there. It changes nothing else.
 #[derive(Debug)]
 #[must_use = "nothing is compared until this is awaited"]
 pub struct Reconcile {
@@ -81,7 +82,9 @@ impl Reconcile {
         for case in &mut cases {
             if let Some(old) = &case.old {
                 let Aftermath { stream, uid, fork, .. } = &case.here;
-                case.there = Some(leave_behind(old, (stream, uid), fork, &store).await?);
+                let there = leave_behind(old, (stream, uid), fork, &store).await?;
+                store.note_stranded(stream, fork, there.stranded).await?;
+                case.there = Some(there);
             }
             report.streams.push(case.describe());
             for group in &case.here.groups {

@@ -75,6 +75,12 @@ impl Store {
         self.call("set_aside", arguments).await
     }
 
+    /// Records that a reconcile has met the old primary, and what it found there.
+    pub(crate) async fn note_stranded(&self, stream: &str, fork: &Fork, count: u64) -> Result<()> {
+        let arguments = json!({ "stream": stream, "term": fork.term, "stranded": count });
+        self.perform("note_stranded", arguments).await
+    }
+
     /// The next stranded messages from `from` on, in id order. Empty at the end.
     pub(crate) async fn stranded(
         &self,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio_postgres::types::Type;
 
 use super::{Store, column};
+use crate::model::checkup::SchemaTrouble;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 
@@ -43,7 +44,7 @@ const FUNCTIONS: &str = functions! {
     moves: apply_move capture history stop;
     cutover: catch_up publish status transfer uses window;
     standby: export import policies promote recover replica roles set_aside windows;
-    upkeep: merge_history prune retention upkeep_lease;
+    upkeep: merge_history prune retention upkeep_lease vitals;
 };
 
 /// The name of the schema. All SQL is written for `respool`, and adapted to any other.
@@ -147,6 +148,15 @@ impl Store {
         let versions = "SELECT max(version), max(oldest_client) FROM respool.migrations";
         let rows = self.query(versions, &[]).await?;
         Ok(column::<Option<i32>>(rows.first(), 0)?.zip(column(rows.first(), 1)?))
+    }
+
+    /// What keeps this client from using the schema, if anything does.
+    pub(crate) async fn schema_trouble(&self) -> Result<Option<SchemaTrouble>> {
+        Ok(match self.installed().await? {
+            None => Some(SchemaTrouble::Missing),
+            Some((version, _)) if version < VERSION => Some(SchemaTrouble::Old),
+            Some((_, oldest_client)) => (oldest_client > VERSION).then_some(SchemaTrouble::New),
+        })
     }
 
     /// The schema's version, if it is installed. Fails if it does not serve this client.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Store;
+use crate::model::checkup::Vitals;
 use crate::model::error::Result;
 use crate::model::millis;
 
@@ -21,6 +22,15 @@ impl Store {
     /// Whether it is `holder`'s turn.
     pub(crate) async fn take_upkeep(&self, holder: i64, lasting: Duration) -> Result<bool> {
         self.call("take_upkeep", json!({ "holder": holder, "for_ms": millis::of(lasting) })).await
+    }
+
+    pub(crate) async fn note_upkeep(&self) -> Result<()> {
+        self.perform("note_upkeep", json!({})).await
+    }
+
+    /// From one snapshot. Takes no lock and drains nothing.
+    pub(crate) async fn vitals(&self) -> Result<Vitals> {
+        self.call("vitals", json!({})).await
     }
 
     pub(crate) async fn upkeep_agenda(&self) -> Result<Agenda> {

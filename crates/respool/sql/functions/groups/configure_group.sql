@@ -14,3 +14,14 @@ BEGIN
     RETURN _found.settings;
 END
 $$;
+
+-- A trigger, since moves, cut-overs and mirrors change the pause as well.
+CREATE OR REPLACE FUNCTION respool.stamp_pause() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.pause_turned_at := clock_timestamp();
+    RETURN NEW;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER stamp_pause BEFORE UPDATE OF paused ON respool.groups
+FOR EACH ROW WHEN (OLD.paused <> NEW.paused) EXECUTE FUNCTION respool.stamp_pause();

@@ -26,28 +26,37 @@ RETURNS double precision LANGUAGE sql STABLE AS $$
     HAVING max(at) - min(at) > interval '20 milliseconds'
 $$;
 
+-- How a group stands on each share, up to `_head`.
+CREATE OR REPLACE FUNCTION respool.standings(_group respool.groups, _head bigint)
+RETURNS TABLE (
+    share integer, "position" bigint, member text, unread bigint, waiting bigint, retrying bigint,
+    dead bigint, halted_at bigint, next_id bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT l.share, stands, m.name,
+           respool.count_between(_group.stream_id, l.share, stands, _head) - d.ahead
+               - CASE WHEN upper(l.passed) > stands THEN (respool.measure(
+                   _group.stream_id, l.share, l.passed * respool.span(stands, _head))).count ELSE 0 END,
+           d.waiting, d.retrying, d.dead,
+           CASE WHEN d.dead > 0 THEN respool.halted_at(_group, l.share) END,
+           respool.next_id(_group.stream_id, l.share, stands)
+    FROM respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
+         respool.position_of(l.group_id, l.share) stands,
+         LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
+                         count(*) FILTER (WHERE state = 'waiting') AS waiting,
+                         count(*) FILTER (WHERE state = 'retrying') AS retrying,
+                         count(*) FILTER (WHERE state = 'dead') AS dead
+                  FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
+                    AND closed_by IS NULL AND state <> 'succeeded') d
+    WHERE l.group_id = _group.id
+$$;
+
 CREATE OR REPLACE FUNCTION respool.describe_group(_group respool.groups)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     WITH stream AS (
         SELECT s, (respool.head_of(s.id)).next_id AS head FROM respool.streams s
         WHERE s.id = _group.stream_id
     ), shares AS MATERIALIZED (
-        SELECT l.share, stands AS position, m.name AS member,
-               respool.count_between(_group.stream_id, l.share, stands, head) - d.ahead
-                   - CASE WHEN upper(l.passed) > stands THEN (respool.measure(
-                       _group.stream_id, l.share, l.passed * respool.span(stands, head))).count ELSE 0 END
-                   AS unread,
-               d.waiting, d.retrying, d.dead, respool.halted_at(_group, l.share) AS halted_at,
-               respool.next_id(_group.stream_id, l.share, stands) AS next_id
-        FROM stream, respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
-             respool.position_of(l.group_id, l.share) stands,
-             LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
-                             count(*) FILTER (WHERE state = 'waiting') AS waiting,
-                             count(*) FILTER (WHERE state = 'retrying') AS retrying,
-                             count(*) FILTER (WHERE state = 'dead') AS dead
-                      FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
-                        AND closed_by IS NULL AND state <> 'succeeded') d
-        WHERE l.group_id = _group.id
+        SELECT standing.* FROM stream, respool.standings(_group, head) standing
     ), totals AS (
         SELECT sum(unread) AS unread, sum(waiting) AS waiting, sum(retrying) AS retrying,
                sum(dead) AS dead, min(next_id) AS oldest_id,

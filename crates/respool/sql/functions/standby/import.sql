@@ -52,8 +52,10 @@ RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.forks AS old
     SELECT f.* FROM jsonb_array_elements(_forks) given,
         jsonb_populate_record(NULL::respool.forks, given || jsonb_build_object('stream_id', _stream_id)) f
-    ON CONFLICT (stream_id, term) DO UPDATE SET recovered_to = excluded.recovered_to
-    WHERE old.recovered_to < excluded.recovered_to
+    ON CONFLICT (stream_id, term) DO UPDATE SET
+        recovered_to = greatest(old.recovered_to, excluded.recovered_to),
+        stranded = coalesce(excluded.stranded, old.stranded)
+    WHERE old.recovered_to < excluded.recovered_to OR coalesce(old.stranded, -1) <> excluded.stranded
 $$;
 
 -- Appends whole appends with their ids, times and tokens, if they begin at the head. Commits

@@ -41,6 +41,12 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     WHERE s.role = 'primary'
 $$;
 
+CREATE OR REPLACE FUNCTION respool.note_stranded(_stream text, _term integer, _stranded bigint)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.forks SET stranded = _stranded
+    WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term
+$$;
+
 -- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done,
 -- and says how many were no duplicates. `_groups` gives each stopped group's `stream` and `name`, and
 -- the places (from 1) of the messages that it has `handled` before. In a window they land in both

@@ -7,6 +7,20 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
 $$;
 
+-- The standbys that a stream feeds, and the primary that feeds it.
+CREATE OR REPLACE FUNCTION respool.mirror_ends(_stream respool.streams, _head bigint)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'mirrors', ARRAY(
+            SELECT jsonb_build_object(
+                'database', standby, 'lag', greatest(_head - copied_to, 0), 'last_seen', at)
+            FROM respool.mirrors WHERE stream_id = _stream.id AND _stream.role <> 'former' ORDER BY standby),
+        'mirrored_from', (
+            SELECT jsonb_build_object(
+                'database', "primary", 'lag', greatest(primary_head - _head, 0), 'last_seen', synced_at)
+            FROM respool.standbys WHERE stream_id = _stream.id AND _stream.role = 'standby'))
+$$;
+
 CREATE OR REPLACE FUNCTION respool.stream_status(_stream text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
@@ -23,16 +37,9 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'groups', respool.group_names(s.name),
         'role', s.role, 'term', s.term, 'moved_to', s.moved_to, 'replaced_by', s.replaced_by,
         'twin', (SELECT name FROM respool.streams WHERE id = s.twin_id),
-        'mirrors', ARRAY(
-            SELECT jsonb_build_object(
-                'database', standby, 'lag', greatest(h.next_id - copied_to, 0), 'last_seen', at)
-            FROM respool.mirrors WHERE stream_id = s.id AND s.role <> 'former' ORDER BY standby),
-        'mirrored_from', (
-            SELECT jsonb_build_object(
-                'database', "primary", 'lag', greatest(primary_head - h.next_id, 0), 'last_seen', synced_at)
-            FROM respool.standbys WHERE stream_id = s.id AND s.role = 'standby'),
         'held_back_by', (
             SELECT to_jsonb(hold) FROM respool.retention_holds(s) hold
             WHERE hold.id < respool.retention_target(s) ORDER BY hold.id LIMIT 1))
+        || respool.mirror_ends(s, h.next_id)
     FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
 $$;

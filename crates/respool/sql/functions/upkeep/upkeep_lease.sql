@@ -12,6 +12,11 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION respool.note_upkeep() RETURNS void LANGUAGE sql AS $$
+    INSERT INTO respool.upkeep_lease VALUES (true, 0, now(), now())
+    ON CONFLICT (only_row) DO UPDATE SET passed_at = excluded.passed_at
+$$;
+
 -- The streams that can lose messages at all, and the groups whose positions need sampling.
 CREATE OR REPLACE FUNCTION respool.upkeep_agenda() RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(

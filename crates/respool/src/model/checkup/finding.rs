@@ -1,0 +1,117 @@
+//! One thing that needs attention, and the stable names of all such things.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+/// How soon somebody has to act.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Worth knowing, and most likely meant.
+    Notice,
+    /// It gets worse, or will hurt on a bad day.
+    Warning,
+    /// Work has stopped, or messages are at risk.
+    Critical,
+}
+
+macro_rules! kinds {
+    ($($variant:ident = $name:literal, $meaning:literal;)*) => {
+        /// Names one kind of [`Finding`]. Its text form never changes.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum FindingKind {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl FindingKind {
+            /// Every kind of this version.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The text form, such as `dead_letters`.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// One sentence on what it means.
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    NoMembers = "no_members", "A group has work and no member.";
+    Stalled = "stalled", "A group has members, and its oldest unread message does not move.";
+    BackingOff = "backing_off", "So many messages fail that members take a dependency to be down.";
+    DeadLetters = "dead_letters", "Messages have used up their attempts. In a strict group, their shares stand still.";
+    Paused = "paused", "A group is paused.";
+    Gap = "gap", "Retention has lately removed messages that a group had not read, and may again.";
+    RetentionHeldBack = "retention_held_back", "A group or a mirror keeps messages that are due to go.";
+    InboxUndrained = "inbox_undrained", "Messages from transactions wait for their ids, and count as nobody's backlog yet.";
+    WindowOpen = "window_open", "A cut-over is not finished, so messages are stored twice.";
+    NoPolicy = "no_policy", "A stream is mirrored, and nobody has decided where its groups restart.";
+    MirrorStale = "mirror_stale", "A mirror has not reported lately.";
+    StandbyTooShort = "standby_too_short", "A standby's retention does not cover a policy's margin or a group's place.";
+    FailoverUnfinished = "failover_unfinished", "A stream refuses producers, or its groups wait, until a failover ends.";
+    FailoverUnreconciled = "failover_unreconciled", "The old primary may hold acknowledged messages that the new one lacks.";
+    UpkeepStopped = "upkeep_stopped", "Nobody applies retention or merges history.";
+    UnsafeSetting = "unsafe_setting", "A setting of the server can lose commits or let tables grow.";
+    SchemaUnusable = "schema_unusable", "The schema is missing, or too old or too new for this version.";
+}
+
+impl fmt::Display for FindingKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl Serialize for FindingKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// One thing that needs attention.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What kind of thing it is.
+    pub kind: FindingKind,
+    /// How soon somebody has to act.
+    pub severity: Severity,
+    /// Its stream, unless it concerns the whole database.
+    pub stream: Option<String>,
+    /// Its group, if it concerns one.
+    pub group: Option<String>,
+    /// What is wrong.
+    pub problem: String,
+    /// What a person should do.
+    pub next_step: String,
+    /// The shell command for that, if there is one. It holds no URL: `$RESPOOL_URL` stands for
+    /// this database, and `$PRIMARY` or `$STANDBY` for the other end of a mirror.
+    pub command: Option<String>,
+}
+
+impl Finding {
+    pub(super) fn new(
+        kind: FindingKind,
+        severity: Severity,
+        problem: impl Into<String>,
+        next_step: impl Into<String>,
+    ) -> Self {
+        let (problem, next_step) = (problem.into(), next_step.into());
+        Self { kind, severity, stream: None, group: None, problem, next_step, command: None }
+    }
+
+    pub(super) fn run(self, command: impl Into<String>) -> Self {
+        Self { command: Some(command.into()), ..self }
+    }
+
+    pub(super) fn of_group(self, group: &str) -> Self {
+        Self { group: Some(group.to_owned()), ..self }
+    }
+}

@@ -43,6 +43,7 @@ own_codes! {
     NOT_CONFIRMED = "not_confirmed", Refused, "The plan was shown, and nobody said yes.";
     NOT_RESUMED = "not_resumed", Failed, "A group did not go on from where a move put it.";
     NEEDS_ATTENTION = "needs_attention", Failed, "The doctor has found a warning or worse.";
+    CANNOT_LISTEN = "cannot_listen", Failed, "The address to serve on is taken, or is not this machine's.";
     INTERRUPTED = "interrupted", Failed, "A signal ended the command before it was done.";
     EMBEDDED = "embedded", Failed, "The embedded PostgreSQL could not be found, started or stopped.";
     IO = "io", Failed, "A file or a pipe could not be read or written.";

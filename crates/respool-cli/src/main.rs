@@ -5,6 +5,7 @@ mod context;
 mod fault;
 mod input;
 mod interrupt;
+mod monitor;
 mod output;
 mod values;
 

@@ -1,11 +1,14 @@
 //! `respool upkeep`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
+
+use super::doctor::Tolerance;
 
 use crate::context::Context;
 use crate::fault::Result;
 use crate::output::{self, Fields};
-use crate::{interrupt, values};
+use crate::{interrupt, monitor, values};
 
 /// Drain inboxes, apply retention and merge history. Running clients do this too
 #[derive(Debug, clap::Args)]
@@ -17,10 +20,19 @@ pub(crate) struct Args {
     /// The time between passes
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
     every: Duration,
+    /// Serve /metrics and /health here, as in 127.0.0.1:9187
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "once")]
+    listen: Option<SocketAddr>,
+    #[command(flatten, next_help_heading = "Findings, with --listen")]
+    tolerance: Tolerance,
 }
 
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
+        let listener = match self.listen {
+            Some(address) => Some(monitor::bind(address).await?),
+            None => None,
+        };
         let every = (!self.once).then_some(self.every);
         let client = context.builder().upkeep_every(every).connect(&context.url()?).await?;
         let report = client.upkeep().await?;
@@ -44,7 +56,18 @@ impl Args {
             "Going on every {}, until Ctrl-C.",
             output::duration(self.every)
         ));
-        signalled.await;
-        Ok(())
+        let Some(listener) = listener else {
+            signalled.await;
+            return Ok(());
+        };
+        output::note(format_args!(
+            "Serving http://{}/metrics and /health.",
+            listener.local_addr()?
+        ));
+        let serving = axum::serve(listener, monitor::router(self.tolerance.over(client.checkup())));
+        tokio::select! {
+            () = signalled => Ok(()),
+            ended = serving => Ok(ended?),
+        }
     }
 }

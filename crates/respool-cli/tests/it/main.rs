@@ -8,6 +8,7 @@ mod docs;
 mod doctor;
 mod embedded;
 mod failures;
+mod monitor;
 mod moves;
 mod policies;
 mod produce;

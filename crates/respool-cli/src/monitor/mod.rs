@@ -1,0 +1,90 @@
+//! `/metrics` and `/health`.
+//!
+//! Every answer comes from a checkup that began after its request arrived, so no series outlives
+//! its stream. One checkup runs at a time, however many ask.
+
+mod exposition;
+mod series;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use respool::{Checkup, Examine, FindingKind};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::fault::{self, Fault, Result};
+
+/// After this long, the database counts as down.
+const LONGEST_CHECKUP: Duration = Duration::from_secs(30);
+
+pub(crate) fn router(examine: Examine) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/health", get(health))
+        .with_state(Arc::new(Monitor { examine, latest: Mutex::default() }))
+}
+
+pub(crate) async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let cause = format!("cannot listen on {address}: {error}");
+        Fault::new(fault::CANNOT_LISTEN, cause, "Choose another address; port 0 takes a free one.")
+    })
+}
+
+/// `None` if the database cannot be used.
+type Seen = Option<Arc<Checkup>>;
+
+struct Monitor {
+    examine: Examine,
+    /// With the time at which it began.
+    latest: Mutex<Option<(Instant, Seen)>>,
+}
+
+impl Monitor {
+    async fn look(&self) -> Seen {
+        let asked = Instant::now();
+        let mut latest = self.latest.lock().await;
+        if let Some((_, seen)) = latest.as_ref().filter(|(began, _)| *began > asked) {
+            return seen.clone();
+        }
+        let began = Instant::now();
+        let checkup = self.check().await;
+        let checkup = checkup.inspect_err(|cause| tracing::warn!(cause, "the checkup failed"));
+        latest.insert((began, checkup.ok().map(Arc::new))).1.clone()
+    }
+
+    async fn check(&self) -> Result<Checkup, String> {
+        let checkup = timeout(LONGEST_CHECKUP, self.examine.clone())
+            .await
+            .map_err(|_| format!("no answer within {LONGEST_CHECKUP:?}"))?
+            .map_err(|error| error.to_string())?;
+        match checkup.findings.iter().find(|found| found.kind == FindingKind::SchemaUnusable) {
+            Some(found) => Err(found.problem.clone()),
+            None => Ok(checkup),
+        }
+    }
+}
+
+async fn metrics(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, exposition::MEDIA_TYPE)], series::render(monitor.look().await.as_deref()))
+}
+
+/// Findings leave the status at 200: restarting this process would mend none of them.
+async fn health(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
+    let (code, status) = match monitor.look().await {
+        None => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+        Some(checkup) if checkup.needs_attention() => (StatusCode::OK, "needs_attention"),
+        Some(_) => (StatusCode::OK, "ok"),
+    };
+    (code, [(CONTENT_TYPE, "application/json")], json!({ "status": status }).to_string())
+}

@@ -26,27 +26,38 @@ pub(crate) struct OwnCode {
     pub(crate) name: &'static str,
     pub(crate) exit: Exit,
     pub(crate) meaning: &'static str,
+    pub(crate) remedy: &'static str,
 }
 
 macro_rules! own_codes {
-    ($($constant:ident = $name:literal, $exit:ident, $meaning:literal;)*) => {
+    ($($constant:ident = $name:literal, $exit:ident, $meaning:literal, $remedy:literal;)*) => {
         $(pub(crate) const $constant: OwnCode =
-            OwnCode { name: $name, exit: Exit::$exit, meaning: $meaning };)*
+            OwnCode { name: $name, exit: Exit::$exit, meaning: $meaning, remedy: $remedy };)*
         pub(crate) const OWN_CODES: &[OwnCode] = &[$($constant),*];
     };
 }
 
 own_codes! {
-    BAD_USAGE = "bad_usage", BadInput, "The arguments do not go together.";
-    BAD_INPUT = "bad_input", BadInput, "A file or a pipe does not hold what the command reads.";
-    UNKNOWN_DEAD_LETTER = "unknown_dead_letter", BadInput, "The group has no dead letter with that id.";
-    NOT_CONFIRMED = "not_confirmed", Refused, "The plan was shown, and nobody said yes.";
-    NOT_RESUMED = "not_resumed", Failed, "A group did not go on from where a move put it.";
-    NEEDS_ATTENTION = "needs_attention", Failed, "The doctor has found a warning or worse.";
-    CANNOT_LISTEN = "cannot_listen", Failed, "The address to serve on is taken, or is not this machine's.";
-    INTERRUPTED = "interrupted", Failed, "A signal ended the command before it was done.";
-    EMBEDDED = "embedded", Failed, "The embedded PostgreSQL could not be found, started or stopped.";
-    IO = "io", Failed, "A file or a pipe could not be read or written.";
+    BAD_USAGE = "bad_usage", BadInput, "The arguments do not go together.",
+        "See the command's `--help`.";
+    BAD_INPUT = "bad_input", BadInput, "A file or a pipe does not hold what the command reads.",
+        "Mend the line that the error names. The error says if anything went in before it.";
+    UNKNOWN_DEAD_LETTER = "unknown_dead_letter", BadInput, "The group has no dead letter with that id.",
+        "`respool dead list` gives the ids of those that are unresolved.";
+    NOT_CONFIRMED = "not_confirmed", Refused, "The plan was shown, and nobody said yes.",
+        "Add `--yes` to apply it, or `--dry-run` only to look.";
+    NOT_RESUMED = "not_resumed", Failed, "A group did not go on from where a move put it.",
+        "The move stands. Check with `respool group show` that the group has members and is not paused.";
+    NEEDS_ATTENTION = "needs_attention", Failed, "The doctor has found a warning or worse.",
+        "Follow each finding's next step, or leave its kind out with `respool doctor --ignore`.";
+    CANNOT_LISTEN = "cannot_listen", Failed, "The address to serve on is taken, or is not this machine's.",
+        "Give `--listen` another address; port 0 takes a free one.";
+    INTERRUPTED = "interrupted", Failed, "A signal ended the command before it was done.",
+        "Check how far it got, and run it again.";
+    EMBEDDED = "embedded", Failed, "The embedded PostgreSQL could not be found, started or stopped.",
+        "See `respool embedded status`, or name a database with `--url`.";
+    IO = "io", Failed, "A file or a pipe could not be read or written.",
+        "Check the path, its permissions and the free space.";
 }
 
 #[derive(Debug)]

@@ -25,6 +25,7 @@ mod settings;
 mod standby;
 mod store;
 mod stream;
+mod trace;
 mod upkeep;
 
 pub use browse::{Browse, Excerpt};

@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tracing::{Instrument, Span};
 
 use super::delivery::{Batch, Delivery, Flags, Ticket};
 use super::failure::Failure;
 use crate::model::message::Envelope;
+use crate::model::names::GroupName;
 use crate::model::payload::Decode;
+use crate::trace;
 
 pub(super) type Outcome = Result<(), Failure>;
 
@@ -20,6 +23,17 @@ pub(super) type Outcome = Result<(), Failure>;
 pub(crate) enum Call {
     One(Envelope, Flags),
     Batch(Vec<(Envelope, Flags)>, Arc<Ticket>),
+}
+
+impl Call {
+    fn span(&self, name: &GroupName) -> Span {
+        match self {
+            Self::One(message, flags) => trace::of_message(name, message, flags.attempt),
+            Self::Batch(batch, _) => {
+                trace::of_batch(name, batch.iter().map(|(message, _)| message))
+            }
+        }
+    }
 }
 
 pub(crate) type Handler<'a> = Arc<dyn Fn(Call) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
@@ -54,9 +68,15 @@ fn started<'a>(
     call.map_or_else(|failure| ready(Err(failure)).boxed(), FutureExt::boxed)
 }
 
-/// Makes the call, with a panic or a timeout as a failure like any other.
-pub(super) async fn guard(handler: &Handler<'_>, call: Call, timeout: Duration) -> Outcome {
-    let call = AssertUnwindSafe(async { handler(call).await }).catch_unwind();
+/// Makes the call in its span, with a panic or a timeout as a failure like any other.
+pub(super) async fn guard(
+    handler: &Handler<'_>,
+    name: &GroupName,
+    call: Call,
+    timeout: Duration,
+) -> Outcome {
+    let span = call.span(name);
+    let call = AssertUnwindSafe(async { handler(call).await }).catch_unwind().instrument(span);
     match tokio::time::timeout(timeout, call).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(panic)) => Err(format!("the handler panicked: {}", panic_text(&*panic)).into()),

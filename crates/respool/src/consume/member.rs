@@ -20,8 +20,8 @@ use crate::model::ids::{Share, unique_token};
 use crate::model::millis;
 use crate::model::names::GroupName;
 use crate::model::text::storable;
-use crate::runtime::{FOREVER, Home, Pulse, lock, patiently};
-use crate::store::{Claim, Identity, Memory, Store};
+use crate::runtime::{FOREVER, Home, MemberMeters, Pulse, lock, patiently};
+use crate::store::{Claim, Commit, Identity, Memory, Store};
 
 /// How long a member that is ending waits for a database that is out of reach.
 const LAST_WAIT: Duration = Duration::from_secs(5);
@@ -73,6 +73,7 @@ pub(super) struct Member<'h> {
     pub(super) options: Options,
     pub(super) outage: Mutex<Outage>,
     pub(super) consumed: Mutex<Consumed>,
+    pub(super) meters: MemberMeters,
     pub(super) memory: Mutex<Option<Memory>>,
     pub(super) shutdown: CancellationToken,
     /// A worker has run out of work.
@@ -108,6 +109,7 @@ impl<'h> Member<'h> {
         Ok(Self {
             store: home.store.clone(),
             pulse: home.pulse.clone(),
+            meters: MemberMeters::of(&name),
             name,
             identity,
             handler,
@@ -224,6 +226,7 @@ impl<'h> Member<'h> {
         let sent = Instant::now();
         let claim =
             store.claim(name, identity, MAX_OPEN_ROWS, MAX_BYTES, self.options.in_flight()).await?;
+        self.meters.claims.increment(1);
         if claim.awaits_failover {
             tracing::warn!("{name} waits for a failover");
         }
@@ -235,6 +238,13 @@ impl<'h> Member<'h> {
     /// Adds to what this member has seen of the database.
     pub(super) fn remember(&self, add: impl FnOnce(&mut Memory)) {
         lock(&self.memory).as_mut().map(add);
+    }
+
+    /// Remembers and counts a commit that has landed.
+    pub(super) fn note_commit(&self, Commit { shares, .. }: &Commit) {
+        self.remember(|memory| memory.commit = shares.first().cloned());
+        self.meters.handled.increment(shares.iter().map(|share| share.count).sum());
+        self.meters.repeated.increment(shares.iter().map(|share| share.repeats).sum());
     }
 
     /// Passes on only the errors that a new claim does not mend.
@@ -292,7 +302,12 @@ impl<'h> Member<'h> {
             tenure.end.run_until_cancelled(self.group_changed(&tenure, &awaited)).await;
             tenure.end.cancel();
         };
-        tokio::join!(working, watching).0.into_iter().collect()
+        let result: Result<()> = tokio::join!(working, watching).0.into_iter().collect();
+        let is_fenced = result.as_ref().is_err_and(|error| error.code() == Code::LeaseLost);
+        if is_fenced || tenure.seat.standing().borrow().evicted {
+            self.meters.leases_lost.increment(1);
+        }
+        result
     }
 
     /// Returns when a new claim would give the member something else.

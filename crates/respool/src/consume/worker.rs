@@ -37,6 +37,9 @@ const PROBE_LOOK_AHEAD: usize = 100;
 /// A hunt that has run this many messages has outlived whatever killed the process.
 const HUNT_LENGTH: u32 = 1000;
 
+/// How many handler calls are timed between two commits. A clock would slow the fastest handlers.
+const TIMED_CALLS: u32 = 32;
+
 /// What the workers of one tenure share.
 pub(super) struct Tenure {
     pub(super) claim: Claim,
@@ -83,6 +86,7 @@ pub(super) struct Worker<'m, 'h> {
     /// There was work since the member was last told that there is none.
     was_busy: bool,
     hunt_left: u32,
+    timed_left: u32,
     grace_ends: Option<Instant>,
     /// Once set, nothing more starts or is committed.
     is_fenced: bool,
@@ -119,6 +123,7 @@ impl<'m, 'h> Worker<'m, 'h> {
             next_commit: Instant::now(),
             was_busy: true,
             hunt_left: HUNT_LENGTH,
+            timed_left: TIMED_CALLS,
             grace_ends: None,
             is_fenced: false,
             fault: None,
@@ -252,12 +257,21 @@ impl<'m, 'h> Worker<'m, 'h> {
             Call::One(envelope, flags)
         };
         let (member, seat) = (self.member, &self.tenure.seat);
+        let is_timed = self.timed_left > 0 || matches!(self.shift, Shift::Batches(_));
+        self.timed_left = self.timed_left.saturating_sub(1);
         self.running.push(Box::pin(async move {
+            let began = is_timed.then(Instant::now);
             // The calls before this one may have held the task up for any length of time.
             let outcome = match seat.holds_now() {
-                true => Some(handler::guard(&member.handler, call, member.options.timeout).await),
+                true => Some(
+                    handler::guard(&member.handler, &member.name, call, member.options.timeout)
+                        .await,
+                ),
                 false => None,
             };
+            if let Some(began) = began.filter(|_| outcome.is_some()) {
+                member.meters.handler_duration.record(began.elapsed());
+            }
             Finished { jobs, outcome, was_probe }
         }));
     }

@@ -23,7 +23,7 @@ pub enum ErrorKind {
 }
 
 macro_rules! codes {
-    ($($variant:ident = $name:literal, $kind:ident, $meaning:literal;)*) => {
+    ($($variant:ident = $name:literal, $kind:ident, $meaning:literal, $remedy:literal;)*) => {
         /// Names one cause of an [`Error`](crate::Error). Its text form never changes.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -49,74 +49,136 @@ macro_rules! codes {
             pub fn meaning(self) -> &'static str {
                 match self { $(Self::$variant => $meaning,)* }
             }
+
+            /// What usually mends it. An error's own next step is more exact.
+            pub fn remedy(self) -> &'static str {
+                match self { $(Self::$variant => $remedy,)* }
+            }
         }
     };
 }
 
 codes! {
-    InvalidUrl = "invalid_url", Invalid, "The connection string or a `PG*` variable is wrong.";
-    InvalidName = "invalid_name", Invalid, "A name is empty, too long or has a forbidden character.";
-    InvalidSetting = "invalid_setting", Invalid, "A setting or an argument is out of its range.";
-    InvalidPosition = "invalid_position", Invalid, "A position cannot be read, or makes no sense here.";
-    InvalidMessage = "invalid_message", Invalid, "A message cannot be encoded or stored as it is.";
-    InvalidPlan = "invalid_plan", Invalid, "A saved plan is damaged or has been edited.";
-    TooLarge = "too_large", Invalid, "A message, a part of it or a batch is past its limit.";
-    StreamMismatch = "stream_mismatch", Invalid, "The stream exists with another share count or kind.";
-    StartRequired = "start_required", Invalid, "A new group with one-way effects must state its start.";
-    ExternalUnreadable = "external_unreadable", Invalid, "The table of an external group does not hold its positions.";
+    InvalidUrl = "invalid_url", Invalid, "The connection string or a `PG*` variable is wrong.",
+        "Check `--url` or `RESPOOL_URL`, and percent-encode odd characters in a password.";
+    InvalidName = "invalid_name", Invalid, "A name is empty, too long or has a forbidden character.",
+        "Use up to 128 bytes of letters, digits and `. _ - :`, beginning with a letter, a digit or `_`.";
+    InvalidSetting = "invalid_setting", Invalid, "A setting or an argument is out of its range.",
+        "Choose a value within the range that the error gives.";
+    InvalidPosition = "invalid_position", Invalid, "A position cannot be read, or makes no sense here.",
+        "Write `earliest`, `head`, `id:101`, `back:500`, `10m ago` or a time with its zone.";
+    InvalidMessage = "invalid_message", Invalid, "A message cannot be encoded or stored as it is.",
+        "Keep NUL out of keys and headers, and make the payload serialize as JSON or send it raw.";
+    InvalidPlan = "invalid_plan", Invalid, "A saved plan is damaged or has been edited.",
+        "Preview the move again, and save a new plan.";
+    TooLarge = "too_large", Invalid, "A message, a part of it or a batch is past its limit.",
+        "Send less at once, keep large data elsewhere, or raise `respool stream set --max-message-size`.";
+    StreamMismatch = "stream_mismatch", Invalid, "The stream exists with another share count or kind.",
+        "Register it as `respool stream show` gives it. Changing either takes `respool cutover open`.";
+    StartRequired = "start_required", Invalid, "A new group with one-way effects must state its start.",
+        "Add `--start head` for new messages only, or `--start earliest` to act on all history.";
+    ExternalUnreadable = "external_unreadable", Invalid, "The table of an external group does not hold its positions.",
+        "Check the table's and columns' names, the role's grants, and that it has one row, or one a share.";
 
-    NotInstalled = "not_installed", NotFound, "The database has no respool schema.";
-    UnknownStream = "unknown_stream", NotFound, "No stream has that name.";
-    UnknownGroup = "unknown_group", NotFound, "The stream has no group of that name.";
-    UnknownMove = "unknown_move", NotFound, "The group has no such move.";
+    NotInstalled = "not_installed", NotFound, "The database has no respool schema.",
+        "Check the URL and `--schema`. `respool migrate` installs it.";
+    UnknownStream = "unknown_stream", NotFound, "No stream has that name.",
+        "See `respool stream list`, or create it with `respool stream create`.";
+    UnknownGroup = "unknown_group", NotFound, "The stream has no group of that name.",
+        "See `respool group list`, or create it with `respool group create`.";
+    UnknownMove = "unknown_move", NotFound, "The group has no such move.",
+        "`respool history` lists the group's moves with their numbers.";
 
-    NoFailover = "no_failover", NotFound, "No failover has promoted this database.";
-    UnknownMirror = "unknown_mirror", NotFound, "The stream has no mirror to that database.";
+    NoFailover = "no_failover", NotFound, "No failover has promoted this database.",
+        "Run `respool reconcile` against the new primary, with the old one as `--primary`.";
+    UnknownMirror = "unknown_mirror", NotFound, "The stream has no mirror to that database.",
+        "Name the standby as `respool stream show` does.";
 
-    NoWindow = "no_window", NotFound, "No cut-over replaces that stream.";
+    NoWindow = "no_window", NotFound, "No cut-over replaces that stream.",
+        "Name the old stream of the two, or begin with `respool cutover open`.";
 
-    StreamReplaced = "stream_replaced", Refused, "A cut-over has put another stream in this one's place.";
-    GroupMoved = "group_moved", Refused, "The group reads the other stream of a cut-over.";
-    GroupNotInWindow = "group_not_in_window", Refused, "The group has not reached what the other stream holds.";
-    NoWayBack = "no_way_back", Refused, "Groups on the old stream could not read what is produced to the new one.";
-    WindowRefused = "window_refused", Refused, "A step of a cut-over is not safe yet.";
-    StreamIsStandby = "stream_is_standby", Refused, "This copy of the stream is a standby, and can only be read.";
-    StreamMoved = "stream_moved", Refused, "A failover has moved the stream to another database.";
-    NotAStandby = "not_a_standby", Refused, "The database has nothing to take over in that way.";
-    PolicyMissing = "policy_missing", Refused, "Nobody has decided where a stream's groups restart.";
-    GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.";
-    ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.";
-    TargetExpired = "target_expired", Refused, "Retention has removed messages that the position needs.";
-    PlanStale = "plan_stale", Refused, "The group has changed in a way that the preview did not show.";
-    GroupIsLive = "group_is_live", Refused, "The group has live members.";
-    GroupIsExternal = "group_is_external", Refused, "The application keeps this group's positions, so it has no members.";
-    MoveInProgress = "move_in_progress", Refused, "Somebody else is moving the group.";
-    MembersHoldOn = "members_hold_on", Refused, "A member did not let go of its shares in time.";
-    ReadersNotStopped = "readers_not_stopped", Refused, "The readers of an external group may still be running.";
-    EffectsUndecided = "effects_undecided", Refused, "A move would repeat one-way effects, and does not say whether it may.";
-    EffectsUnchecked = "effects_unchecked", Refused, "Effects cannot be suppressed for a group whose handlers do not check.";
-    DeliveriesBlock = "deliveries_block", Refused, "The span holds delivery rows, and the move was told to stop at any.";
-    QueueHasGroup = "queue_has_group", Refused, "A queue has one group, and this would be a second.";
-    QueueCannotRewind = "queue_cannot_rewind", Refused, "What a queue has settled is gone.";
+    StreamReplaced = "stream_replaced", Refused, "A cut-over has put another stream in this one's place.",
+        "Use the stream that the error names. Until it is retired, `respool cutover reopen` takes a close back.";
+    GroupMoved = "group_moved", Refused, "The group reads the other stream of a cut-over.",
+        "Point its members at that stream, or return it with `respool cutover back`.";
+    GroupNotInWindow = "group_not_in_window", Refused, "The group has not reached what the other stream holds.",
+        "Let it catch up, or bring the history over with `respool cutover open --backfill`.";
+    NoWayBack = "no_way_back", Refused, "Groups on the old stream could not read what is produced to the new one.",
+        "Produce to the old stream until every group has moved, or open the window with `--convert-back`.";
+    WindowRefused = "window_refused", Refused, "A step of a cut-over is not safe yet.",
+        "`respool cutover status` shows what remains, and the next safe step.";
+    StreamIsStandby = "stream_is_standby", Refused, "This copy of the stream is a standby, and can only be read.",
+        "Use the primary. If that is lost, promote this one with `respool failover`.";
+    StreamMoved = "stream_moved", Refused, "A failover has moved the stream to another database.",
+        "Use the database that the error names, or give the client both with `--standby-url`.";
+    NotAStandby = "not_a_standby", Refused, "The database has nothing to take over in that way.",
+        "Run `respool failover` against the standby, or with `--promoted` against a promoted replica.";
+    PolicyMissing = "policy_missing", Refused, "Nobody has decided where a stream's groups restart.",
+        "Decide with `respool policy set`, which works on the standby too, or leave the stream out.";
+    GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
+        "Wait for the primary, or give those messages up with `respool failover --accept-gap`.";
+    ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.",
+        "End the transactions that the error names, or allow more time with `--wait`, and run it again.";
+    TargetExpired = "target_expired", Refused, "Retention has removed messages that the position needs.",
+        "Choose `earliest` or a later position.";
+    PlanStale = "plan_stale", Refused, "The group has changed in a way that the preview did not show.",
+        "Preview it again, and check the new counts before you apply it.";
+    GroupIsLive = "group_is_live", Refused, "The group has live members.",
+        "Stop the members that `respool group show` names, and try again.";
+    GroupIsExternal = "group_is_external", Refused, "The application keeps this group's positions, so it has no members.",
+        "Read without a group from the stored position, or consume with another group.";
+    MoveInProgress = "move_in_progress", Refused, "Somebody else is moving the group.",
+        "Wait, see `respool history`, and preview again. A dead operator's hold lapses in ten seconds.";
+    MembersHoldOn = "members_hold_on", Refused, "A member did not let go of its shares in time.",
+        "Allow more time with `--wait`, or cut it off with `--fence`; what it has in hand then arrives again.";
+    ReadersNotStopped = "readers_not_stopped", Refused, "The readers of an external group may still be running.",
+        "Stop them yourself, and say so with `--readers-stopped`.";
+    EffectsUndecided = "effects_undecided", Refused, "A move would repeat one-way effects, and does not say whether it may.",
+        "Add `--suppress-effects`, or `--allow-effects` if they should happen again.";
+    EffectsUnchecked = "effects_unchecked", Refused, "Effects cannot be suppressed for a group whose handlers do not check.",
+        "Make them check `effects_allowed`, then say so with `respool group set --effects one-way`.";
+    DeliveriesBlock = "deliveries_block", Refused, "The span holds delivery rows, and the move was told to stop at any.",
+        "Resolve them (see `respool dead list`), or choose `--deliveries reset` or `keep`.";
+    QueueHasGroup = "queue_has_group", Refused, "A queue has one group, and this would be a second.",
+        "Join the group that it has. For several groups, create a stream without `--queue`.";
+    QueueCannotRewind = "queue_cannot_rewind", Refused, "What a queue has settled is gone.",
+        "Produce the work again. `respool dead redrive` brings back what failed.";
 
-    Unavailable = "unavailable", TryAgain, "The database cannot be reached or is busy.";
-    StreamChanged = "stream_changed", TryAgain, "The stream's settings changed during a produce.";
-    StopLapsed = "stop_lapsed", TryAgain, "A move took so long that the group resumed first.";
-    LeaseLost = "lease_lost", LeaseLost, "The member no longer holds the share.";
-    OutcomeUnknown = "outcome_unknown", OutcomeUnknown, "The connection was lost, and the database stayed out of reach.";
+    Unavailable = "unavailable", TryAgain, "The database cannot be reached or is busy.",
+        "Try again shortly. If it lasts, check the server, the network and its limit on connections.";
+    StreamChanged = "stream_changed", TryAgain, "The stream's settings changed during a produce.",
+        "Try again; the client reads the settings anew.";
+    StopLapsed = "stop_lapsed", TryAgain, "A move took so long that the group resumed first.",
+        "Nothing has changed. Apply the move again when the database is less busy.";
+    LeaseLost = "lease_lost", LeaseLost, "The member no longer holds the share.",
+        "Roll the transaction back. The messages arrive again, at whichever member holds the share.";
+    OutcomeUnknown = "outcome_unknown", OutcomeUnknown, "The connection was lost, and the database stayed out of reach.",
+        "Look before you repeat a move. Producing again is safe with idempotency keys.";
 
-    LoginFailed = "login_failed", Failed, "The server refused the login, or TLS failed.";
-    PermissionDenied = "permission_denied", Failed, "The role lacks a grant.";
-    SchemaMismatch = "schema_mismatch", Failed, "The schema is too old or too new for this client.";
-    Forked = "forked", Failed, "The database has lost commits, and has given ids out again.";
-    CopiesConflict = "copies_conflict", Failed, "Two streams of one name are not a primary and its standby.";
-    MirrorOvertaken = "mirror_overtaken", Failed, "Messages expired before the mirror had copied them.";
-    Damaged = "damaged", Failed, "Stored data is not in a form that this version reads.";
-    Undecodable = "undecodable", Failed, "A payload is not of the stream's type.";
-    ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.";
-    NotVerified = "not_verified", Failed, "The group has unread messages or unresolved deliveries.";
-    ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.";
-    Database = "database", Failed, "PostgreSQL reported an error of its own.";
+    LoginFailed = "login_failed", Failed, "The server refused the login, or TLS failed.",
+        "Check the user, the password, `pg_hba.conf`, and `sslmode` with its root certificate.";
+    PermissionDenied = "permission_denied", Failed, "The role lacks a grant.",
+        "Have the schema's owner grant what the error names.";
+    SchemaMismatch = "schema_mismatch", Failed, "The schema is too old or too new for this client.",
+        "If it is too old, run `respool migrate`. If it is too new, upgrade respool.";
+    Forked = "forked", Failed, "The database has lost commits, and has given ids out again.",
+        "Start again from stored positions, and place the groups with `respool failover --promoted`.";
+    CopiesConflict = "copies_conflict", Failed, "Two streams of one name are not a primary and its standby.",
+        "Check both URLs. If they are right, delete the stream on the standby, and mirror it afresh.";
+    MirrorOvertaken = "mirror_overtaken", Failed, "Messages expired before the mirror had copied them.",
+        "Delete the stream on the standby, and mirror it afresh.";
+    Damaged = "damaged", Failed, "Stored data is not in a form that this version reads.",
+        "If a newer respool wrote it, upgrade; otherwise restore it from a backup.";
+    Undecodable = "undecodable", Failed, "A payload is not of the stream's type.",
+        "Look at it with `respool read`, mend the type, and redrive it if it is a dead letter.";
+    ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.",
+        "See `respool dead list`, then redrive or discard it.";
+    NotVerified = "not_verified", Failed, "The group has unread messages or unresolved deliveries.",
+        "Let it catch up with `respool group verify --wait`, and resolve its dead letters.";
+    ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.",
+        "Compare `respool group show` with `respool history`, and find what else writes them.";
+    Database = "database", Failed, "PostgreSQL reported an error of its own.",
+        "Read its message and the server's log; `respool doctor` checks the server's settings.";
 }
 
 impl Code {

@@ -30,8 +30,12 @@ impl Envelope {
 
     /// Set on a placeholder: the copy of a message that a window's conversion rejected.
     fn conversion_error(&self) -> Option<String> {
-        let headers = self.record.headers().filter(|headers| headers.contains(UNCONVERTED))?;
-        serde_json::from_str::<BTreeMap<String, String>>(headers).ok()?.remove(UNCONVERTED)
+        self.headers_with(UNCONVERTED)?.remove(UNCONVERTED)
+    }
+
+    /// Its headers, decoded only if `name` may be among them.
+    pub(crate) fn headers_with(&self, name: &str) -> Option<BTreeMap<String, String>> {
+        serde_json::from_str(self.record.headers().filter(|headers| headers.contains(name))?).ok()
     }
 
     /// As it is stored, even if it is a placeholder.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Receipt;
 use crate::model::code::Code;
@@ -12,7 +12,7 @@ use crate::model::error::{Error, Result};
 use crate::model::ids::{MessageId, Share, unique_token};
 use crate::model::packed::{Entry, Packed};
 use crate::model::stream_config::{StreamConfig, StreamKind};
-use crate::runtime::{FOREVER, lock, patiently};
+use crate::runtime::{FOREVER, ProducerMeters, lock, patiently};
 use crate::store::{Append, AppendError, Appended, Store, StoredStream};
 
 /// How long after sending an append its fate can be asked. The database remembers twice as long.
@@ -27,6 +27,7 @@ pub(super) struct Appender {
     settings: Mutex<Arc<StoredStream>>,
     /// Picks the share for messages with no key.
     turn: AtomicUsize,
+    meters: ProducerMeters,
 }
 
 impl Appender {
@@ -34,11 +35,21 @@ impl Appender {
         let settings = Mutex::new(Arc::new(store.find_stream(&stream).await?));
         // Short-lived producers would otherwise all begin with share 0.
         let turn = AtomicUsize::new(unique_token() as u16 as usize);
-        Ok(Self { store, stream, settings, turn })
+        Ok(Self { meters: ProducerMeters::of(&stream), store, stream, settings, turn })
     }
 
     /// Appends all `parts` in one commit, and returns a receipt for each.
     pub(super) async fn append(&self, parts: &[&Packed]) -> Result<Vec<Receipt>> {
+        let (meters, began) = (&self.meters, Instant::now());
+        let result = self.store_all(parts).await;
+        meters.duration.record(began.elapsed());
+        let receipts = result.inspect_err(|_| meters.failures.increment(1))?;
+        meters.produced.increment(receipts.iter().map(|receipt| receipt.produced).sum());
+        meters.duplicates.increment(receipts.iter().map(|receipt| receipt.duplicates).sum());
+        Ok(receipts)
+    }
+
+    async fn store_all(&self, parts: &[&Packed]) -> Result<Vec<Receipt>> {
         let mut receipts = vec![Receipt::default(); parts.len()];
         let mut entries: Vec<(usize, Entry<'_>)> = (parts.iter().enumerate())
             .flat_map(|(part, packed)| packed.entries().map(move |entry| (part, entry)))
@@ -124,7 +135,7 @@ impl Appender {
             idempotency_keys: &keys,
             dropped,
         };
-        let sent = tokio::time::Instant::now();
+        let sent = Instant::now();
         let lost = match self.store.append(&append).await {
             Ok(appended) => return Ok(Some(appended)),
             Err(AppendError { error, may_have_committed: false }) => return Err(error),

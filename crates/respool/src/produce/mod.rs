@@ -64,6 +64,12 @@ impl<'a, T: Encode> Produce<'a, T> {
         Self { draft: self.draft.header(name, value), ..self }
     }
 
+    /// See [`Draft::traced`].
+    #[cfg(feature = "opentelemetry")]
+    pub fn traced(self) -> Self {
+        Self { draft: self.draft.traced(), ..self }
+    }
+
     /// See [`ProduceBatch::within`].
     pub fn within<X: Transaction>(
         self,

@@ -1,6 +1,7 @@
 //! What readers and members of one client share: its wake-ups, and how they fetch and retry.
 
 mod feed;
+mod meters;
 mod patience;
 mod pulse;
 mod router;
@@ -9,6 +10,7 @@ mod scan;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use feed::{Feed, Page};
+pub(crate) use meters::{MemberMeters, ProducerMeters};
 pub(crate) use patience::{FOREVER, patiently};
 pub(crate) use pulse::{Pulse, Seat, Standing};
 pub(crate) use router::{Home, Router};

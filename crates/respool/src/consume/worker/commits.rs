@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Worker;
+use super::{TIMED_CALLS, Worker};
 use crate::consume::holding::Holding;
 use crate::consume::lanes::Job;
 use crate::model::error::{Error, Result};
@@ -41,10 +41,12 @@ impl Worker<'_, '_> {
     fn send_commit(&mut self) {
         let (shares, rows) = self.desk.cut_commit();
         let (member, commit) = (self.member, self.commit_of(shares, rows));
-        self.next_commit = Instant::now() + COMMIT_EVERY;
+        let sent = Instant::now();
+        (self.next_commit, self.timed_left) = (sent + COMMIT_EVERY, TIMED_CALLS);
         self.commit = Some(Box::pin(async move {
             member.insist(|| member.store.commit(&member.identity, &commit)).await?;
-            member.remember(|memory| memory.commit = commit.shares.into_iter().next());
+            member.meters.commit_duration.record(sent.elapsed());
+            member.note_commit(&commit);
             Ok(())
         }));
     }
@@ -77,7 +79,7 @@ impl Worker<'_, '_> {
         let (member, token) = (self.member, unique_token());
         match member.insist(|| member.store.settle_commit(&ticket.commit, token)).await {
             Ok(true) => {
-                member.remember(|memory| memory.commit = ticket.commit.shares.first().cloned());
+                member.note_commit(&ticket.commit);
                 return Some(true);
             }
             Ok(false) => self.desk.rekey(&ticket.commit.shares, token),

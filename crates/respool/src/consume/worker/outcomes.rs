@@ -69,6 +69,7 @@ impl Worker<'_, '_> {
             // Not the error: it may quote the payload.
             tracing::debug!(id = job.envelope.id.get(), failures = job.failures, "will retry");
             lock(&self.member.consumed).failed += 1;
+            self.member.meters.failures.increment(1);
             let delay = config.retry_delay(job.failures);
             self.desk.postpone(job, Some(error.to_owned()), was_probe, delay);
         } else {
@@ -89,6 +90,8 @@ impl Worker<'_, '_> {
         let mut consumed = lock(&self.member.consumed);
         consumed.failed += 1;
         consumed.dead += 1;
+        self.member.meters.failures.increment(1);
+        self.member.meters.dead.increment(1);
         self.desk.bury(job, error.to_owned());
     }
 }

@@ -12,7 +12,7 @@ const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
 const COMMITTED: &str = "SELECT sum(count)::bigint FROM respool.progress";
 
 /// With a lease of an hour, no renewal undoes this.
-async fn expire_members(sql: &tokio_postgres::Client) {
+pub(super) async fn expire_members(sql: &tokio_postgres::Client) {
     sql.batch_execute("UPDATE respool.members SET expires_at = now() - interval '1 s'")
         .await
         .unwrap();

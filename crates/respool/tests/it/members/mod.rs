@@ -4,6 +4,7 @@ mod batches;
 mod bounds;
 mod dead_letters;
 mod fencing;
+mod meters;
 mod orderings;
 mod outages;
 mod outcomes;
@@ -11,6 +12,7 @@ mod random;
 mod reading;
 mod rebalancing;
 mod settings;
+mod traces;
 mod transactions;
 
 use std::collections::HashMap;

@@ -38,8 +38,12 @@ fn upkeep_that_has_stopped_matters_once_work_waits() {
 
     shell.ok("respool stream set orders --retention 1ms");
     assert_clean(&shell, "");
-    let found = only(&shell, "--stalled-after 0", "warning", "upkeep_stopped");
-    found.says("5 messages").mend(&shell, "");
+    // A client has the turn, and none of its passes ends.
+    sql(
+        &shell,
+        "UPDATE respool.upkeep_lease SET expires_at = 'infinity', passed_at = now() - interval '1 hour'",
+    );
+    only(&shell, "", "warning", "upkeep_stopped").says("5 messages").mend(&shell, "");
     assert_clean(&shell, "--stalled-after 0");
 }
 

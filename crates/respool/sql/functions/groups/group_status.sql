@@ -33,14 +33,17 @@ RETURNS TABLE (
     dead bigint, halted_at bigint, next_id bigint)
 LANGUAGE sql STABLE AS $$
     SELECT l.share, stands, m.name,
-           respool.count_between(_group.stream_id, l.share, stands, _head) - d.ahead
+           CASE WHEN coming IS NULL THEN 0 ELSE
+               respool.count_between(_group.stream_id, l.share, stands, _head) - d.ahead
                - CASE WHEN upper(l.passed) > stands THEN (respool.measure(
-                   _group.stream_id, l.share, l.passed * respool.span(stands, _head))).count ELSE 0 END,
+                   _group.stream_id, l.share, l.passed * respool.span(stands, _head))).count ELSE 0 END
+           END,
            d.waiting, d.retrying, d.dead,
            CASE WHEN d.dead > 0 THEN respool.halted_at(_group, l.share) END,
-           respool.next_id(_group.stream_id, l.share, stands)
+           coming
     FROM respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
          respool.position_of(l.group_id, l.share) stands,
+         respool.next_id(_group.stream_id, l.share, stands) coming,
          LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
                          count(*) FILTER (WHERE state = 'waiting') AS waiting,
                          count(*) FILTER (WHERE state = 'retrying') AS retrying,

@@ -58,14 +58,20 @@ END
 $$;
 
 -- The group or mirror that keeps messages which are due, if one does. What an undo keeps is left
--- out, since that lapses by itself.
-CREATE OR REPLACE FUNCTION respool.overdue_hold(_stream respool.streams, _head bigint)
+-- out, since that lapses by itself. `_groups` are the vitals of the stream's groups.
+CREATE OR REPLACE FUNCTION respool.overdue_hold(_stream respool.streams, _head bigint, _groups jsonb[])
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _hold record;
     _target bigint;
 BEGIN
-    IF _stream.retention_ms IS NULL AND _stream.retention_bytes IS NULL THEN
+    -- Most streams show without a second look at their groups that nothing can be overdue.
+    IF _stream.retention_bytes IS NULL AND (_stream.retention_ms IS NULL OR (
+        _stream.twin_id IS NULL
+        AND NOT EXISTS (SELECT FROM respool.mirrors WHERE stream_id = _stream.id)
+        AND NOT EXISTS (SELECT FROM unnest(_groups) g WHERE (g ->> 'oldest_unread_time')::timestamptz
+                            < statement_timestamp() - respool.millis(_stream.retention_ms))))
+    THEN
         RETURN NULL;
     END IF;
     SELECT "group", mirror, greatest(id, _stream.floor) AS id INTO _hold
@@ -89,7 +95,10 @@ CREATE OR REPLACE FUNCTION respool.stream_vitals(_stream respool.streams)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _head respool.heads := respool.head_of(_stream.id);
-    _hold jsonb := respool.overdue_hold(_stream, _head.next_id);
+    _groups jsonb[] := ARRAY(
+        SELECT respool.group_vitals(_stream, g, _head.next_id) FROM respool.groups g
+        WHERE g.stream_id = _stream.id AND g.lives_in IS NULL ORDER BY g.name);
+    _hold jsonb := respool.overdue_hold(_stream, _head.next_id, _groups);
 BEGIN
     RETURN respool.inbox_vitals(_head) || respool.mirror_ends(_stream, _head.next_id) || jsonb_build_object(
         'stream', _stream.name, 'config', to_jsonb(_stream), 'role', _stream.role,
@@ -105,9 +114,7 @@ BEGIN
         'window', (
             SELECT respool.window_status(_stream.name, 60000) FROM respool.windows
             WHERE old_id = _stream.id AND _stream.role = 'primary'),
-        'groups', ARRAY(
-            SELECT respool.group_vitals(_stream, g, _head.next_id) FROM respool.groups g
-            WHERE g.stream_id = _stream.id AND g.lives_in IS NULL ORDER BY g.name));
+        'groups', _groups);
 END
 $$;
 
@@ -116,8 +123,8 @@ CREATE OR REPLACE FUNCTION respool.vitals() RETURNS jsonb LANGUAGE sql STABLE
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
     SELECT jsonb_build_object(
         'time', statement_timestamp(), 'upkeep_at', l.passed_at,
-        -- The search is spared while somebody has the turn.
-        'expirable', CASE WHEN l.expires_at > now() THEN 0 ELSE (
+        -- The search is spared while somebody has the turn, and gets through.
+        'expirable', CASE WHEN l.expires_at > now() AND l.passed_at > now() - interval '1 minute' THEN 0 ELSE (
             SELECT coalesce(sum(respool.next_floor(s) - s.floor), 0) FROM respool.streams s) END,
         'unmerged_since', (SELECT min(at) FROM respool.progress WHERE grain = 0),
         'installed_at', (SELECT min(applied_at) FROM respool.migrations),

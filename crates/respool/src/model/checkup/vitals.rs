@@ -15,7 +15,7 @@ pub(crate) struct Vitals {
     pub(super) time: Timestamp,
     pub(super) installed_at: Timestamp,
     pub(super) upkeep_at: Option<Timestamp>,
-    /// Messages that a pass of upkeep would remove; 0 while a client has the turn.
+    /// Messages that a pass of upkeep would remove; 0 while a client keeps making them.
     pub(super) expirable: u64,
     /// The oldest commit that has never been merged.
     pub(super) unmerged_since: Option<Timestamp>,

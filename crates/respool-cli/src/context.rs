@@ -94,8 +94,12 @@ impl Context {
         Client::builder().schema(&self.schema)
     }
 
+    pub(crate) fn standby_url(&self) -> Option<&str> {
+        self.standby_url.as_deref().filter(|url| !url.is_empty())
+    }
+
     pub(crate) async fn client(&self) -> Result<Client> {
-        let standby = self.standby_url.iter().filter(|url| !url.is_empty());
+        let standby = self.standby_url().into_iter();
         Ok(standby.fold(self.builder(), ClientBuilder::standby).connect(&self.url()?).await?)
     }
 

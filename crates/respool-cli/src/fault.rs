@@ -62,10 +62,10 @@ own_codes! {
 
 #[derive(Debug)]
 pub(crate) struct Fault {
-    code: &'static str,
-    exit: Exit,
-    cause: String,
-    next_step: String,
+    pub(crate) code: &'static str,
+    pub(crate) exit: Exit,
+    pub(crate) cause: String,
+    pub(crate) next_step: String,
 }
 
 impl Fault {

@@ -1,6 +1,7 @@
 //! The `respool` command. It parses, asks and prints; all decisions are the library's.
 
 mod commands;
+mod console;
 mod context;
 mod fault;
 mod input;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::context::{Context, DryRun, GroupArgs};
 use crate::fault::{self, Fault, Result};
-use crate::output::{self, Fields, MessageJson, merged, or_dash, table};
+use crate::output::{self, MessageJson, merged, message_fields, or_dash, table};
 use crate::values;
 
 const ERROR_CHARS_IN_LIST: usize = 60;
@@ -157,7 +157,7 @@ impl Resolve {
     }
 }
 
-fn last_error(letter: &DeadLetter) -> &str {
+pub(crate) fn last_error(letter: &DeadLetter) -> &str {
     letter.attempts.last().map_or("", |attempt| &attempt.error)
 }
 
@@ -187,15 +187,7 @@ fn list(letters: &[DeadLetter]) -> String {
 fn show(letters: &[DeadLetter]) -> String {
     let whole = |DeadLetter { message, died_at, attempts, .. }: &DeadLetter| {
         let attempt = |a: &Attempt| format!("{} by {}: {}", a.time, Printable(&a.member), a.error);
-        let fields = Fields::default()
-            .with("id", message.id())
-            .with("share", message.share())
-            .with_each("key", message.key())
-            .with("time", message.time())
-            .with_each(
-                "header",
-                message.headers().iter().map(|(name, value)| format!("{name}: {value}")),
-            )
+        let fields = message_fields(message)
             .with("payload", String::from_utf8_lossy(message))
             .with_each("attempt", attempts.iter().map(attempt))
             .with("died", died_at);

@@ -26,7 +26,7 @@ pub(crate) struct Args {
 }
 
 /// The flags of every command that makes checkups.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(crate) struct Tolerance {
     /// How long a group, a mirror, an inbox or the upkeep may stand still [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]

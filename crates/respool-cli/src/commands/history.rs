@@ -1,6 +1,6 @@
 //! `respool history`.
 
-use respool::Move;
+use respool::{Impact, Move};
 
 use crate::context::{Context, GroupArgs};
 use crate::fault::Result;
@@ -26,15 +26,21 @@ impl Args {
     }
 }
 
+pub(crate) fn kind(record: &Move) -> String {
+    record.undoes.map_or_else(|| record.kind.to_string(), |undone| format!("undo of {undone}"))
+}
+
+pub(crate) fn ids(impact: &Impact) -> String {
+    or_dash(impact.first_id.zip(impact.last_id).map(|(first, last)| format!("{first} to {last}")))
+}
+
 fn row(record: &Move) -> [String; 9] {
     let impact = &record.impact;
     [
         record.id.to_string(),
-        record.undoes.map_or_else(|| record.kind.to_string(), |undone| format!("undo of {undone}")),
+        kind(record),
         format!("{:.0}", record.time),
-        or_dash(
-            impact.first_id.zip(impact.last_id).map(|(first, last)| format!("{first} to {last}")),
-        ),
+        ids(impact),
         format!("{} of {}", record.repeated, impact.repeat),
         impact.skip.to_string(),
         impact.recovered.to_string(),

@@ -1,25 +1,26 @@
 //! One module a command, each with its arguments and what it prints.
 
+mod console;
 mod consume;
-mod cutover;
-mod dead;
+pub(crate) mod cutover;
+pub(crate) mod dead;
 mod demo;
-mod doctor;
+pub(crate) mod doctor;
 mod embedded;
 mod explain;
-mod failover;
-mod group;
-mod history;
+pub(crate) mod failover;
+pub(crate) mod group;
+pub(crate) mod history;
 mod migrate;
 mod mirror;
-mod moves;
-mod policy;
+pub(crate) mod moves;
+pub(crate) mod policy;
 mod produce;
 mod read;
 mod reconcile;
-mod stream;
+pub(crate) mod stream;
 mod upkeep;
-mod watch;
+pub(crate) mod watch;
 
 use clap::{CommandFactory, Subcommand};
 
@@ -29,9 +30,8 @@ use crate::output;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Tell the story of a bad day, in a throwaway database
-    #[command(after_help = "Example:\n  respool demo")]
-    Demo,
+    Demo(demo::Args),
+    Console(console::Args),
     /// Create, list, show, change or delete streams
     #[command(subcommand, after_help = "Example:\n  respool stream create orders --retention 30d")]
     Stream(stream::Command),
@@ -92,7 +92,8 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, context: &Context) -> Result {
         match self {
-            Self::Demo => demo::run(context).await,
+            Self::Demo(args) => args.run(context).await,
+            Self::Console(args) => args.run(context).await,
             Self::Stream(command) => command.run(context).await,
             Self::Produce(args) => args.run(context).await,
             Self::Read(args) => args.run(context).await,

@@ -110,7 +110,7 @@ impl Command {
 }
 
 /// A policy in one line.
-pub(super) fn describe(policy: &Policy) -> String {
+pub(crate) fn describe(policy: &Policy) -> String {
     let mut text = label(policy.restart);
     if policy.restart != Restart::Newest {
         text += &format!(", margin {} by {}", duration(policy.margin), label(policy.by));

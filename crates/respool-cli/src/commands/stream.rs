@@ -181,6 +181,10 @@ fn list(streams: &[StreamStatus]) -> String {
 }
 
 fn show(status: &StreamStatus) -> String {
+    fields(status).with_each("group", &status.groups).to_string()
+}
+
+pub(crate) fn fields(status: &StreamStatus) -> Fields {
     let config = &status.config;
     let hold = status.held_back_by.as_ref().map(|hold| match (&hold.group, hold.undo_until) {
         (Some(group), Some(time)) => {
@@ -219,11 +223,9 @@ fn show(status: &StreamStatus) -> String {
         )
         .with("undo window", duration(config.undo_window))
         .with("message limit", bytes(config.max_message_bytes as u64))
-        .with_each("group", &status.groups)
-        .to_string()
 }
 
-fn retention(config: &StreamConfig) -> String {
+pub(crate) fn retention(config: &StreamConfig) -> String {
     let limits: Vec<_> = config
         .retention
         .map(duration)

@@ -96,7 +96,7 @@ fn is_decided(seen: &Observation) -> bool {
     }
 }
 
-fn verdict(seen: &Observation) -> Result<String> {
+pub(crate) fn verdict(seen: &Observation) -> Result<String> {
     let Some(record) = &seen.latest_move else {
         return Ok("The group has never been moved.".to_owned());
     };

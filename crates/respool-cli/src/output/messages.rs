@@ -10,7 +10,21 @@ use respool::{Delivery, Message, MessageId, Printable, Raw, Share};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::terminal_safe_json;
+use super::{Fields, terminal_safe_json};
+
+/// All but its payload, for people.
+pub(crate) fn message_fields(message: &Message<Raw>) -> Fields {
+    Fields::default()
+        .with("id", message.id())
+        .with("share", message.share())
+        .with_each("key", message.key())
+        .with_each("idempotency key", message.idempotency_key())
+        .with("time", message.time())
+        .with_each(
+            "header",
+            message.headers().iter().map(|(name, value)| format!("{name}: {value}")),
+        )
+}
 
 /// A message in `--json` output.
 #[derive(Debug, Serialize)]

@@ -17,6 +17,10 @@ impl Fields {
         self
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (*name, value.as_str()))
+    }
+
     /// One line for each of the values, of which there may be none.
     pub(crate) fn with_each(
         self,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::impact::{Impact, MoveKind};
+use super::impact::{DeliveryImpact, Impact, MoveKind};
 use super::millis;
 use super::status::MemberStatus;
 use super::text::Printable;
@@ -99,15 +99,23 @@ impl fmt::Display for Impact {
         if let (Some(first), Some(last)) = (self.first_time, self.last_time) {
             write!(f, "\n  times       {first} to {last}")?;
         }
-        let rows = self.deliveries;
-        [
-            (rows.reset, "reset, to run afresh"),
-            (rows.kept, "in the span, left as they are"),
-            (rows.skipped, "closed as skipped"),
-            (rows.reopened, "reopened"),
-        ]
-        .into_iter()
-        .filter(|&(count, _)| count > 0)
-        .try_for_each(|(count, fate)| write!(f, "\n  deliveries  {count} {fate}"))
+        if self.deliveries != DeliveryImpact::default() {
+            write!(f, "\n  deliveries  {}", self.deliveries)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for DeliveryImpact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fates = [
+            (self.reset, "reset, to run afresh"),
+            (self.kept, "in the span, left as they are"),
+            (self.skipped, "closed as skipped"),
+            (self.reopened, "reopened"),
+        ];
+        let fates = fates.iter().filter(|&&(count, _)| count > 0);
+        let fates: Vec<_> = fates.map(|(count, fate)| format!("{count} {fate}")).collect();
+        f.write_str(&fates.join("; "))
     }
 }

@@ -1,6 +1,6 @@
 //! `respool cutover`.
 
-pub(super) mod render;
+pub(crate) mod render;
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -182,7 +182,7 @@ impl MoveArgs {
             return context
                 .print(&unmoved, |_| format!("Group {} reads {home} already.", self.group));
         }
-        let plan = self.choices.plan(verb(&cutover, &self.group, self.place)).await?;
+        let plan = self.choices.planning.plan(verb(&cutover, &self.group, self.place)).await?;
         if let Some(path) = &self.export_gap {
             export_gap(&plan, path).await?;
         }

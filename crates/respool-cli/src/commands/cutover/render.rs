@@ -11,6 +11,14 @@ pub(crate) fn status(status: &WindowStatus) -> String {
 }
 
 pub(super) fn checklist(status: &WindowStatus) -> String {
+    let header = ["GROUP", "READS", "UNREAD", "MEMBERS", "NOTE"];
+    match &status.groups[..] {
+        [] => fields(status).to_string(),
+        groups => format!("{}\n\n{}", fields(status), table(header, groups.iter().map(row))),
+    }
+}
+
+pub(crate) fn fields(status: &WindowStatus) -> Fields {
     let user = |user: &StreamUser| format!("{}, last at {:.0}", user.who, user.last);
     let or_none = |users: &[StreamUser]| match users {
         [] => vec!["none seen".to_owned()],
@@ -18,7 +26,7 @@ pub(super) fn checklist(status: &WindowStatus) -> String {
     };
     let rejects = status.rejects.iter().take(REJECTS_SHOWN);
     let left = if status.mode == WindowMode::Queue { "left in old" } else { "only in old" };
-    let fields = Fields::default()
+    Fields::default()
         .with("streams", format_args!("{} to {}, {}", status.old, status.new, label(status.mode)))
         .with(
             "state",
@@ -45,31 +53,28 @@ pub(super) fn checklist(status: &WindowStatus) -> String {
             "reject",
             rejects
                 .map(|reject| format!("id {} in {}: {}", reject.id, reject.stream, reject.error)),
-        );
-    if status.groups.is_empty() {
-        return fields.to_string();
-    }
-    format!(
-        "{fields}\n\n{}",
-        table(["GROUP", "READS", "UNREAD", "MEMBERS", "NOTE"], status.groups.iter().map(row))
-    )
+        )
 }
 
-fn row(group: &WindowGroup) -> [String; 5] {
-    let note = match group {
+pub(crate) fn note(group: &WindowGroup) -> String {
+    match group {
         _ if group.only_on_new => "only on the new stream: is it a renamed twin?".to_owned(),
         _ if group.external => "keeps its own positions".to_owned(),
         _ if group.short_by > 0 => format!("{} messages short of the new stream", group.short_by),
+        _ if group.waiting_members == 1 => "1 member waits on the other stream".to_owned(),
         _ if group.waiting_members > 0 => {
             format!("{} members wait on the other stream", group.waiting_members)
         }
         _ => String::new(),
-    };
+    }
+}
+
+fn row(group: &WindowGroup) -> [String; 5] {
     [
         group.group.clone(),
         group.reads.clone(),
         group.unread.to_string(),
         group.members.to_string(),
-        note,
+        note(group),
     ]
 }

@@ -3,19 +3,35 @@
 mod bad_deploy;
 mod lost_region;
 mod replacement;
+mod shop;
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 
 use respool::{Draft, Stream};
 use respool_embedded::Server;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use self::shop::Shop;
+use crate::console::{self, Settings};
 use crate::context::Context;
 use crate::fault::Result;
-use crate::output;
+use crate::{interrupt, output};
 
 const CUSTOMERS: u64 = 500;
+
+/// Tell the story of a bad day, in a throwaway database
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  respool demo --console")]
+pub(crate) struct Args {
+    /// Then keep a shop running, with live traffic, and serve the console on it
+    #[arg(long)]
+    console: bool,
+    /// The console's address and port; port 0 takes a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0", requires = "console")]
+    listen: SocketAddr,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Order {
@@ -70,16 +86,33 @@ impl Narrator {
     }
 }
 
-pub(super) async fn run(context: &Context) -> Result {
-    let narrator = Narrator { is_silent: context.json };
-    output::note("Starting a throwaway PostgreSQL.");
-    let server = Server::temporary()?;
+impl Args {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let narrator = Narrator { is_silent: context.json };
+        output::note("Starting a throwaway PostgreSQL.");
+        let server = Server::temporary()?;
+        if !self.console {
+            return context.print(&tell_all(narrator, &server).await?, |_| {
+                "\nThe databases are gone now. For one that stays: respool stream create orders"
+                    .to_owned()
+            });
+        }
+        let (hosts, tolerance) = Default::default();
+        let settings = Settings { listen: self.listen, read_only: false, hosts, tolerance };
+        let bound = console::bind(settings).await?;
+        // It opens first, so that it has a past by the time that the stories are told.
+        let shop = Shop::open(&server).await?;
+        tell_all(narrator, &server).await?;
+        narrator.chapter("A shop keeps running: rewind one of its groups, and watch the curve")?;
+        bound.serve(context, shop.databases(), interrupt::signalled()?).await?;
+        shop.close().await;
+        Ok(())
+    }
+}
+
+async fn tell_all(narrator: Narrator, server: &Server) -> Result<Value> {
     let bad_deploy = bad_deploy::tell(narrator, &server.create_database()?).await?;
-    let lost_region = lost_region::tell(narrator, &server).await?;
+    let lost_region = lost_region::tell(narrator, server).await?;
     let replacement = replacement::tell(narrator, &server.create_database()?).await?;
-    let stories =
-        json!({ "bad_deploy": bad_deploy, "lost_region": lost_region, "replacement": replacement });
-    context.print(&stories, |_| {
-        "\nThe databases are gone now. For one that stays: respool stream create orders".to_owned()
-    })
+    Ok(json!({ "bad_deploy": bad_deploy, "lost_region": lost_region, "replacement": replacement }))
 }

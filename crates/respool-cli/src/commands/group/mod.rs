@@ -1,6 +1,6 @@
 //! `respool group`.
 
-mod render;
+pub(crate) mod render;
 mod settings;
 
 use std::io;

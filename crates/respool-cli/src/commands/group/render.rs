@@ -1,8 +1,11 @@
 //! Groups as text.
 
-use respool::{GroupStatus, MemberStatus, Role, ShareStatus};
+use respool::{GroupConfig, GroupStatus, MemberStatus, Role, ShareStatus};
 
 use crate::output::{Fields, duration, label, or_dash, table};
+
+/// The state of a group with which all is as usual.
+pub(crate) const RUNNING: &str = "running";
 
 pub(super) fn list(groups: &[GroupStatus]) -> String {
     let row = |status: &GroupStatus| {
@@ -48,11 +51,10 @@ pub(super) fn summary(status: &GroupStatus) -> Fields {
         .with_each("member", status.members.iter().map(member))
 }
 
-pub(super) fn show(status: &GroupStatus) -> String {
-    let config = &status.config;
+/// `fields`, and then the group's settings.
+pub(crate) fn settings(fields: Fields, config: &GroupConfig) -> Fields {
     let (first, longest) = (duration(config.backoff), duration(config.max_backoff));
-    let fields = summary(status)
-        .with_each("recent rate", status.rate.map(|rate| format!("{rate:.0}/s")))
+    fields
         .with_each("rate limit", config.rate_limit.map(|rate| format!("{rate}/s")))
         .with("ordering", label(config.ordering))
         .with("effects", label(config.effects))
@@ -62,7 +64,12 @@ pub(super) fn show(status: &GroupStatus) -> String {
             format_args!("{}, with backoff from {first} to {longest}", config.max_attempts),
         )
         .with("lease", duration(config.lease))
-        .with_each("positions in", config.external.as_ref().map(|external| &external.table));
+        .with_each("positions in", config.external.as_ref().map(|external| &external.table))
+}
+
+pub(super) fn show(status: &GroupStatus) -> String {
+    let rate = status.rate.map(|rate| format!("{rate:.0}/s"));
+    let fields = settings(summary(status).with_each("recent rate", rate), &status.config);
     let row = |share: &ShareStatus| {
         [
             share.share.to_string(),
@@ -83,7 +90,7 @@ fn member(member: &MemberStatus) -> String {
     format!("{}, since {:.0}, version {version}", member.name, member.started_at)
 }
 
-fn state(status: &GroupStatus) -> &'static str {
+pub(crate) fn state(status: &GroupStatus) -> &'static str {
     match status {
         _ if status.role != Role::Primary => "not the primary",
         _ if status.lives_in.is_some() => "on the other stream",
@@ -94,6 +101,6 @@ fn state(status: &GroupStatus) -> &'static str {
         _ if status.members.iter().any(|member| member.backing_off) => "backing off",
         _ if status.config.external.is_some() => "external",
         _ if status.members.is_empty() => "no members",
-        _ => "running",
+        _ => RUNNING,
     }
 }

@@ -1,16 +1,17 @@
 //! `respool rewind`, `skip`, `move`, `undo` and `apply`: five ways to a plan.
 
+mod choices;
 mod procedure;
 
 use std::path::PathBuf;
 
-use respool::{Deliveries, Group, MessageId, MoveId, Plan, Position, Propose, Raw, Share};
+use respool::{Group, MessageId, MoveId, Plan, Position, Propose, Raw, Share};
 
+pub(crate) use self::choices::{ApplyChoices, PlanChoices};
 pub(crate) use self::procedure::Procedure;
 use crate::context::{Context, GroupArgs, open};
 use crate::fault::{self, Fault, Result};
 use crate::input;
-use crate::values::choice;
 
 const MAX_PLAN_BYTES: u64 = 16 << 20;
 
@@ -73,21 +74,8 @@ pub(crate) struct ApplyArgs {
 /// What any move can be told.
 #[derive(Debug, clap::Args)]
 pub(super) struct Choices {
-    /// Move only these shares
-    #[arg(long, value_name = "N", value_delimiter = ',')]
-    share: Vec<u16>,
-    /// Turn effects off for the messages that the group has handled before
-    #[arg(long, conflicts_with = "allow_effects")]
-    suppress_effects: bool,
-    /// Let a group with one-way effects repeat them
-    #[arg(long)]
-    allow_effects: bool,
-    /// Retrying and dead messages in a rewound span: run them afresh, leave them, or refuse
-    #[arg(long, default_value = "reset", value_parser = choice::<Deliveries>(&["reset", "keep", "block"]))]
-    deliveries: Deliveries,
-    /// Why, for the record
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
+    #[command(flatten)]
+    pub(super) planning: PlanChoices,
     /// Write the plan to a file for `respool apply`, and change nothing
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -96,21 +84,8 @@ pub(super) struct Choices {
 }
 
 impl Choices {
-    pub(super) async fn plan(&self, mut propose: Propose) -> Result<Plan> {
-        if !self.share.is_empty() {
-            propose = propose.shares(self.share.iter().copied().map(Share::new));
-        }
-        if self.suppress_effects {
-            propose = propose.suppress_effects();
-        } else if self.allow_effects {
-            propose = propose.allow_effects();
-        }
-        propose = self.reason.as_deref().into_iter().fold(propose, Propose::reason);
-        Ok(propose.deliveries(self.deliveries).await?)
-    }
-
     async fn run(self, context: &Context, propose: Propose) -> Result {
-        let plan = self.plan(propose).await?;
+        let plan = self.planning.plan(propose).await?;
         self.carry_out(context, plan).await
     }
 

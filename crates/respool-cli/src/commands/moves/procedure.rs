@@ -1,35 +1,21 @@
 //! Showing a plan, asking, and applying it step by step.
 
 use std::path::Path;
-use std::time::Duration;
 
 use respool::{Plan, Printable};
 use serde_json::{Value, json};
 
+use super::ApplyChoices;
 use crate::context::{Context, DryRun};
 use crate::fault::{Fault, Result};
 use crate::output::{self, merged};
-use crate::values;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Procedure {
     #[command(flatten)]
     dry_run: DryRun,
-    /// How long members have to finish what is in hand
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
-    wait: Duration,
-    /// Cut off members that have not let go by then
-    #[arg(long)]
-    fence: bool,
-    /// Refuse a group that has live members
-    #[arg(long)]
-    if_stopped: bool,
-    /// Leave the group paused
-    #[arg(long)]
-    stay_paused: bool,
-    /// Confirm that the readers of an external group are not running
-    #[arg(long)]
-    readers_stopped: bool,
+    #[command(flatten)]
+    choices: ApplyChoices,
 }
 
 impl Procedure {
@@ -47,16 +33,7 @@ impl Procedure {
         }
 
         let preview = plan.preview().clone();
-        let mut apply = plan.apply().wait(self.wait).on_step(output::step);
-        for (is_set, set) in [
-            (self.fence, respool::Apply::fence as fn(_) -> _),
-            (self.if_stopped, respool::Apply::if_stopped),
-            (self.stay_paused, respool::Apply::stay_paused),
-            (self.readers_stopped, respool::Apply::readers_stopped),
-        ] {
-            apply = if is_set { set(apply) } else { apply };
-        }
-        let applied = apply.await?;
+        let applied = self.choices.apply(plan).on_step(output::step).await?;
 
         let record = applied.record();
         let result = merged(&merged(&preview, record), &json!({ "applied": true }));

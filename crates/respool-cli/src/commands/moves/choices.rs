@@ -1,0 +1,80 @@
+//! What an operator can tell a move, at the command line and in the console alike.
+
+use std::time::Duration;
+
+use respool::{Apply, Deliveries, Plan, Propose, Share};
+
+use crate::fault::Result;
+use crate::values::{self, choice};
+
+/// The choices that shape a plan.
+#[derive(Debug, clap::Args)]
+pub(crate) struct PlanChoices {
+    /// Move only these shares
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub(crate) share: Vec<u16>,
+    /// Turn effects off for the messages that the group has handled before
+    #[arg(long, conflicts_with = "allow_effects")]
+    pub(crate) suppress_effects: bool,
+    /// Let a group with one-way effects repeat them
+    #[arg(long)]
+    pub(crate) allow_effects: bool,
+    /// Retrying and dead messages in a rewound span: run them afresh, leave them, or refuse
+    #[arg(long, default_value = "reset", value_parser = choice::<Deliveries>(&["reset", "keep", "block"]))]
+    pub(crate) deliveries: Deliveries,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) reason: Option<String>,
+}
+
+/// The choices of how a plan is carried out.
+#[derive(Debug, clap::Args)]
+pub(crate) struct ApplyChoices {
+    /// How long members have to finish what is in hand
+    #[arg(long, value_name = "DURATION", default_value = Self::WAIT, value_parser = values::duration)]
+    pub(crate) wait: Duration,
+    /// Cut off members that have not let go by then
+    #[arg(long)]
+    pub(crate) fence: bool,
+    /// Refuse a group that has live members
+    #[arg(long)]
+    pub(crate) if_stopped: bool,
+    /// Leave the group paused
+    #[arg(long)]
+    pub(crate) stay_paused: bool,
+    /// Confirm that the readers of an external group are not running
+    #[arg(long)]
+    pub(crate) readers_stopped: bool,
+}
+
+impl PlanChoices {
+    pub(crate) async fn plan(&self, mut propose: Propose) -> Result<Plan> {
+        if !self.share.is_empty() {
+            propose = propose.shares(self.share.iter().copied().map(Share::new));
+        }
+        if self.suppress_effects {
+            propose = propose.suppress_effects();
+        } else if self.allow_effects {
+            propose = propose.allow_effects();
+        }
+        propose = self.reason.as_deref().into_iter().fold(propose, Propose::reason);
+        Ok(propose.deliveries(self.deliveries).await?)
+    }
+}
+
+impl ApplyChoices {
+    pub(crate) const WAIT: &str = "30s";
+
+    pub(crate) fn apply(&self, plan: Plan) -> Apply {
+        let mut apply = plan.apply().wait(self.wait);
+        for (is_set, set) in [
+            (self.fence, Apply::fence as fn(_) -> _),
+            (self.if_stopped, Apply::if_stopped),
+            (self.stay_paused, Apply::stay_paused),
+            (self.readers_stopped, Apply::readers_stopped),
+        ] {
+            apply = if is_set { set(apply) } else { apply };
+        }
+        apply
+    }
+}

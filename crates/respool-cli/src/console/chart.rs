@@ -105,9 +105,9 @@ pub(super) fn lag(curve: &LagCurve, moves: &[Move], link: impl Fn(Timestamp) -> 
     let counts = || curve.points.iter().map(|point| point.unread);
     let [first, highest, last] =
         [counts().next(), counts().max(), counts().next_back()].map(|n| count(n.unwrap_or(0)));
+    let words = format!("Unread messages: {first} at first, {highest} at most, {last} now");
     html! {
-        svg.chart role="img"
-            aria-label={ "Unread messages: " (first) " at first, " (highest) " at most, " (last) " now" } {
+        svg.chart role="img" aria-label=(words) {
             @for level in (0..=scale.top / scale.step).map(|n| n * scale.step) {
                 @let y = percent(scale.y(level));
                 line.grid x1="0" x2="100%" y1=(y) y2=(y) {}
@@ -138,7 +138,8 @@ fn marks(scale: &Scale, moves: &[Move]) -> Markup {
                 line x1=(percent(x)) x2=(percent(x)) y1="-6" y2="100%" {}
                 circle cx=(percent(x)) cy="-6" r="3" {}
                 @if has_room {
-                    text x=(percent(x)) y="-15" text-anchor=(if x > 95.0 { "end" } else { "middle" }) {
+                    @let anchor = if x > 95.0 { "end" } else { "middle" };
+                    text x=(percent(x)) y="-15" text-anchor=(anchor) {
                         tspan.wide { (record.kind) " " } "#" (record.id)
                     }
                 }

@@ -45,7 +45,9 @@ pub(super) fn worst(checkup: &Checkup, stream: &str, group: Option<&str>) -> Ton
 pub(super) fn of_all(checkup: &Checkup) -> Markup {
     html! {
         div {
-            @if !checkup.needs_attention() { (notice(Tone::Good, "Nothing needs attention.", html! {})) }
+            @if !checkup.needs_attention() {
+                (notice(Tone::Good, "Nothing needs attention.", html! {}))
+            }
             (list(&checkup.findings.iter().collect::<Vec<_>>(), true))
         }
     }
@@ -83,9 +85,9 @@ fn list(findings: &[&Finding], names_subject: bool) -> Markup {
 }
 
 fn entry(finding: &Finding, names_subject: bool) -> Markup {
+    let page = if finding.kind == FindingKind::DeadLetters { links::dead } else { links::group };
     let subject = match (&finding.stream, &finding.group) {
         (Some(stream), Some(group)) => html! {
-            @let page = if finding.kind == FindingKind::DeadLetters { links::dead } else { links::group };
             a href=(page(stream, group)) { (group) } span.aside { " of " (stream) }
         },
         (Some(stream), None) => html! { a href=(links::stream(stream)) { (stream) } },
@@ -94,7 +96,11 @@ fn entry(finding: &Finding, names_subject: bool) -> Markup {
     html! {
         div.finding {
             (badge(tone(finding), &label(finding.severity)))
-            p { strong { @if names_subject { span.subject { (subject) } " " } (prose(&finding.problem)) } }
+            p {
+                strong {
+                    @if names_subject { span.subject { (subject) } " " } (prose(&finding.problem))
+                }
+            }
             p.aside { (prose(&finding.next_step)) }
             @if let Some(command) = &finding.command {
                 p.command {

@@ -94,8 +94,7 @@ impl Page {
                     button #live.quiet.scripted type="button" aria-pressed="true"
                         title="Pause or resume the updates" { "Live" }
                 }
-                button #theme.quiet.scripted type="button" aria-label="Switch between light and dark"
-                    title="Switch between light and dark" {}
+                button #theme.quiet.scripted type="button" title="Switch between light and dark" {}
             }
         }
     }

@@ -151,15 +151,16 @@ fn routes(console: &Arc<Console>) -> Router {
     });
     let monitor = monitor::router(console.checkup());
     Router::new()
-        .route("/metrics", get_service(monitor.clone()))
         .route("/", get(async |State(console): Shared| console.redirect("")))
         .nest(console.guard.base(), pages)
         .fallback(pages::not_found)
         .with_state(Arc::clone(console))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn_with_state(Arc::clone(console), frame::surround))
+        // A layer covers only the routes above it.
+        .route("/metrics", get_service(monitor.clone()))
         .layer(from_fn_with_state(Arc::clone(console), guard::admit))
-        // Added after the guard, and so outside it: a probe has no token, and learns one word.
+        // A probe has no token, and learns one word.
         .route("/health", get_service(monitor))
         .layer(map_response(guard::harden))
 }

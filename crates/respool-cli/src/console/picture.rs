@@ -159,8 +159,14 @@ pub(super) fn stream(
                 (axis.stops(position, link))
             }
             div.ends {
-                span { "earliest, id:" (stream.earliest) br; @if let Some(at) = stream.first_time { (time(at)) } }
-                span { "head, id:" (stream.head) br; @if let Some(at) = stream.last_time { (time(at)) } }
+                span {
+                    "earliest, id:" (stream.earliest) br; @if let Some(at) = stream.first_time {
+                        (time(at))
+                    }
+                }
+                span {
+                    "head, id:" (stream.head) br; @if let Some(at) = stream.last_time { (time(at)) }
+                }
             }
             figcaption {
                 span.key.read { "behind the group" }

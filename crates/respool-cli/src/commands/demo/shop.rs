@@ -132,7 +132,7 @@ impl Shop {
         });
     }
 
-    /// The rest of the shop goes on when a part ends, as a member does that a cut-over leaves behind.
+    /// The shop goes on when a part ends, as a member does that a cut-over leaves behind.
     fn run<T, E: Into<Fault>>(
         &mut self,
         part: impl Future<Output = Result<T, E>> + Send + 'static,

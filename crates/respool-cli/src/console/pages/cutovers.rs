@@ -23,7 +23,11 @@ pub(super) async fn show(State(console): Shared) -> Result<Page> {
     let body = html! {
         header.title { h1 { "Cut-overs" } }
         @if windows.is_empty() {
-            (card("None under way", html! {}, empty("`respool cutover open OLD NEW` begins to replace a stream.")))
+            (card(
+                "None under way",
+                html! {},
+                empty("`respool cutover open OLD NEW` begins to replace a stream."),
+            ))
         }
         @for status in &windows { (window(status)) }
     };
@@ -80,7 +84,9 @@ fn row(status: &WindowStatus, group: &WindowGroup) -> Markup {
             td.fill.wrap { (render::note(group)) }
             td {
                 @if group.reads == status.old && status.mode == WindowMode::Paired {
-                    a href=(Wish::cutover().link(&name)) aria-label={ "Move " (group.group) } { "Move…" }
+                    a href=(Wish::cutover().link(&name)) aria-label={ "Move " (group.group) } {
+                        "Move…"
+                    }
                 }
             }
         }

@@ -74,7 +74,9 @@ pub(super) async fn list(
         @for dead in shown { (letter(dead, &here)) }
         @if last.is_some() && last < total.last_id {
             p.actions.padded {
-                a.button href=(links::with(&here, Selection { after: last, ..selection.bare() })) { "Next" }
+                a.button href=(links::with(&here, Selection { after: last, ..selection.bare() })) {
+                    "Next"
+                }
             }
         }
     };
@@ -84,13 +86,18 @@ pub(super) async fn list(
         @if let Some(resolved) = selection.resolved {
             @let done = if selection.discard { "Discarded" } else { "Redrove" };
             div role="status" {
-                (notice(Tone::Good, &format!("{done} {}.", counted(resolved, "dead letter")), html! {}))
+                (notice(
+                    Tone::Good,
+                    &format!("{done} {}.", counted(resolved, "dead letter")),
+                    html! {},
+                ))
             }
         }
         form.search role="search" action=(here) {
             label.field {
                 "The last error contains"
-                input name="error" value=(selection.error) aria-keyshortcuts="/" placeholder="anything";
+                input name="error" value=(selection.error) aria-keyshortcuts="/"
+                    placeholder="anything";
             }
             button { "Filter" }
         }

@@ -65,7 +65,11 @@ pub(super) async fn show(
             (shares(status))
             div {
                 (card("Members", html! {}, members(&status.members)))
-                (card("Settings", html! {}, widgets::fields(&render::settings(Fields::default(), &status.config))))
+                (card(
+                    "Settings",
+                    html! {},
+                    widgets::fields(&render::settings(Fields::default(), &status.config)),
+                ))
             }
         }
     };
@@ -118,7 +122,9 @@ pub(super) fn heading(
             @if tab == tabs[0].0 {
                 div.actions {
                     @if !console.is_read_only() {
-                        form method="post" action={ (here) "/" (action) } { button { (verb) " the group" } }
+                        form method="post" action={ (here) "/" (action) } {
+                            button { (verb) " the group" }
+                        }
                     }
                     a.button.primary href=(tabs[1].1) { "Rewind or skip…" }
                 }
@@ -149,7 +155,9 @@ fn outcome(name: &GroupName, seen: &Observation, applied: Option<MoveId>) -> Mar
 fn undo(name: &GroupName, record: &Move) -> Markup {
     html! {
         @if record.undo_until.is_some() {
-            a href=(Wish::undo(record.id).link(name)) aria-label={ "Undo move " (record.id) } { "Undo…" }
+            a href=(Wish::undo(record.id).link(name)) aria-label={ "Undo move " (record.id) } {
+                "Undo…"
+            }
         }
     }
 }
@@ -163,8 +171,18 @@ fn figures(status: &GroupStatus, produced: Option<f64>, handled: f64) -> Markup 
             (figure(Tone::Plain, "Oldest unread", oldest, "since it was produced"))
             (figure(Tone::Plain, "Produced", rate(produced), "over the last minute"))
             (figure(Tone::Plain, "Handled", rate(Some(handled)), "over the last minute"))
-            (figure(Tone::Warning.if_any(status.retrying), "Retrying", count(status.retrying), &waiting))
-            (figure(Tone::Bad.if_any(status.dead), "Dead letters", count(status.dead), "given up on"))
+            (figure(
+                Tone::Warning.if_any(status.retrying),
+                "Retrying",
+                count(status.retrying),
+                &waiting,
+            ))
+            (figure(
+                Tone::Bad.if_any(status.dead),
+                "Dead letters",
+                count(status.dead),
+                "given up on",
+            ))
         }
     }
 }
@@ -178,7 +196,9 @@ fn lag(name: &GroupName, curve: &LagCurve, moves: &[Move], span: &str) -> Markup
             (empty("Retention has removed what this curve would be drawn from."))
         } @else {
             div.plot { (chart::lag(curve, moves, rewind)) }
-            p.caption { "Times are in UTC. Click a moment to preview a rewind to where the group stood then." }
+            p.caption {
+                "Times are in UTC. Click a moment to preview a rewind to where the group stood then."
+            }
         }
     };
     card("Unread messages", widgets::tabs("choices", span, &spans), body)
@@ -194,7 +214,9 @@ fn moves_card(name: &GroupName, moves: &[Move]) -> Markup {
                 th scope="row" { span.aside { "#" (record.id) } " " (history::kind(record)) }
                 td { (time(record.time)) }
                 td { (history::ids(impact)) }
-                td.number.zero[impact.repeat == 0] { (count(record.repeated)) " of " (count(impact.repeat)) }
+                td.number.zero[impact.repeat == 0] {
+                    (count(record.repeated)) " of " (count(impact.repeat))
+                }
                 (count_cell(Tone::Bad, impact.skip))
                 (count_cell(Tone::Plain, impact.recovered))
                 td.wrap {
@@ -230,7 +252,9 @@ fn shares(status: &GroupStatus) -> Markup {
                 (count_cell(Tone::Bad, share.dead))
                 td.zero[share.member.is_none()] {
                     (widgets::clipped(share.member.as_deref().unwrap_or("nobody"), 100))
-                    @if let Some(id) = share.halted_at { " " (badge(Tone::Bad, &format!("halted at {id}"))) }
+                    @if let Some(id) = share.halted_at {
+                        " " (badge(Tone::Bad, &format!("halted at {id}")))
+                    }
                 }
             }
         }
@@ -247,7 +271,9 @@ pub(super) fn members(members: &[MemberStatus]) -> Markup {
                     @if member.backing_off { " " (badge(Tone::Warning, "backing off")) }
                     small { (counted(member.shares.len() as u64, "share")) }
                 }
-                td.wrap.zero[member.version.is_none()] { (text(member.version.as_deref().unwrap_or("not given"))) }
+                td.wrap.zero[member.version.is_none()] {
+                    (text(member.version.as_deref().unwrap_or("not given")))
+                }
                 td { (time(member.started_at)) }
             }
         }

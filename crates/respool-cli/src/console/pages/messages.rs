@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{filled, stream};
 use crate::console::frame::Page;
-use crate::console::widgets::{self, card, clipped, counted, empty, prose, table, text, time};
+use crate::console::widgets::{self, card, clipped, counted, empty, table, text, time};
 use crate::console::{Shared, links};
 use crate::fault::Result;
 use crate::output::{bytes, message_fields};
@@ -62,7 +62,10 @@ pub(super) async fn list(
                 input name="from" value=(search.from) spellcheck="false" aria-keyshortcuts="/"
                     placeholder="101, 10m ago, 2026-03-03 09:14Z";
             }
-            label.field { "With the key" input name="key" value=(search.key) spellcheck="false" placeholder="any"; }
+            label.field {
+                "With the key" input name="key" value=(search.key) spellcheck="false"
+                    placeholder="any";
+            }
             button.primary { "Find" }
         }
         @match &found {
@@ -82,7 +85,9 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
     let rows = html! {
         @for message in messages {
             tr {
-                th scope="row" { a href=(links::message(&status.stream, message.id())) { (message.id()) } }
+                th scope="row" {
+                    a href=(links::message(&status.stream, message.id())) { (message.id()) }
+                }
                 td { (time(message.time())) }
                 td.number { (message.share()) }
                 td {
@@ -97,7 +102,9 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
     let aside = html! {
         span.aside {
             @if from < until { "Looked at ids " (from) " to " (until.get() - 1) ". " }
-            @if until < head { (counted(head.get() - until.get(), "later message")) " not looked at." }
+            @if until < head {
+                (counted(head.get() - until.get(), "later message")) " not looked at."
+            }
             @else { "That reaches the head." }
         }
     };
@@ -164,7 +171,7 @@ pub(super) fn whole(message: &Message<Raw>, max_bytes: usize) -> Markup {
         // A browser drops a line break that follows the opening tag.
         pre.payload { "\n" (shown) }
         @if message.len() > max_bytes {
-            p.caption { "Cut to " (bytes(max_bytes as u64)) ". " (prose("The command line prints it whole.")) }
+            p.caption { "Cut to " (bytes(max_bytes as u64)) ". The command line prints it whole." }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Choosing a move. The form only ever previews; [`plan`](super::plan) shows and applies the result.
+//! Choosing a move. The form only ever previews; [`plan`] shows and applies the result.
 
 use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
@@ -12,6 +12,9 @@ use crate::console::widgets::{self, card, empty};
 use crate::console::{Console, Shared, links, picture};
 use crate::fault::{self, Fault, Result};
 use crate::output::label;
+
+const INVITATION: &str =
+    "Pick a position to see what would repeat or be skipped. A preview changes nothing.";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -124,8 +127,14 @@ pub(super) async fn show(
             (card("Choose", html! {}, form(&name, &wish, &status)))
             div {
                 @match &planned {
-                    Ok(Some(plan)) => (plan::show(&console, plan, &wish.choices()?, &stream, &status)),
-                    Ok(None) => (card("Plan", html! {}, empty("Pick a position to see what would repeat or be skipped. A preview changes nothing."))),
+                    Ok(Some(plan)) => (plan::show(
+                        &console,
+                        plan,
+                        &wish.choices()?,
+                        &stream,
+                        &status,
+                    )),
+                    Ok(None) => (card("Plan", html! {}, empty(INVITATION))),
                     Err(fault) => (widgets::fault(fault)),
                 }
             }
@@ -157,8 +166,15 @@ fn form(name: &GroupName, wish: &Wish, status: &GroupStatus) -> Markup {
             }
             details open[wish.deliveries != Deliveries::default() || !wish.shares.is_empty()] {
                 summary { "More choices" }
-                (radios("Retrying and dead messages in the span", "deliveries", Some(wish.deliveries), &deliveries))
-                label.field { "Only these shares" input name="shares" value=(wish.shares) placeholder="all"; }
+                (radios(
+                    "Retrying and dead messages in the span",
+                    "deliveries",
+                    Some(wish.deliveries),
+                    &deliveries,
+                ))
+                label.field {
+                    "Only these shares" input name="shares" value=(wish.shares) placeholder="all";
+                }
             }
             button { "Preview" }
         }
@@ -209,7 +225,8 @@ where
             legend { (legend) }
             @for &(value, word, meaning) in options {
                 label.option {
-                    input type="radio" name=(name) value=(label(value)) checked[chosen == Some(value)];
+                    input type="radio" name=(name) value=(label(value))
+                        checked[chosen == Some(value)];
                     span { (word) " " span.aside { (meaning) } }
                 }
             }

@@ -57,7 +57,11 @@ pub(super) async fn show(
         }
         (findings::of_all(&checkup))
         @if checkup.streams.is_empty() {
-            (card("Streams", html! {}, empty("There is none yet. Make one with `respool stream create orders`.")))
+            (card(
+                "Streams",
+                html! {},
+                empty("There is none yet. Make one with `respool stream create orders`."),
+            ))
         } @else {
             (groups)
             (streams)
@@ -124,7 +128,9 @@ pub(super) async fn groups(
     let page = |after| links::with(&here, Selection { after, ..selection.clone() });
     let aside = html! {
         span.aside {
-            @if after > 0 { a href=(page(after.saturating_sub(GROUPS_A_PAGE))) { "Previous" } " · " }
+            @if after > 0 {
+                a href=(page(after.saturating_sub(GROUPS_A_PAGE))) { "Previous" } " · "
+            }
             @if until - after < total { (after + 1) " to " (until) " of " }
             (counted(total as u64, "group"))
             @if until < total { " · " a href=(page(until)) { "Next" } }
@@ -144,7 +150,8 @@ pub(super) async fn groups(
     let body = match total {
         0 => empty("There is no group to show."),
         _ => {
-            html! { div.groups { (table("Groups", &headings, html! { @for row in rows { (row) } })) } }
+            let rows = html! { @for row in rows { (row) } };
+            html! { div.groups { (table("Groups", &headings, rows)) } }
         }
     };
     Ok(card("Groups", aside, body))
@@ -211,7 +218,9 @@ fn stream_row(status: &StreamStatus, produced: Option<f64>, tone: Tone) -> Marku
         tr.(tone.class()) {
             th scope="row" {
                 a href=(links::stream(&status.stream)) { (status.stream) }
-                small { (label(status.config.kind)) ", " (counted(status.config.shares.into(), "share")) }
+                small {
+                    (label(status.config.kind)) ", " (counted(status.config.shares.into(), "share"))
+                }
             }
             td {
                 (label(status.role))

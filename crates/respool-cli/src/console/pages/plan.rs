@@ -67,9 +67,17 @@ pub(super) fn show(
             @if let Some(refusal) = plan.refusal() {
                 (widgets::fault(&in_terms_of_the_form(refusal)))
             } @else if !preview.changes_anything {
-                (notice(Tone::Plain, "The group stands there already, so there is nothing to apply.", html! {}))
+                (notice(
+                    Tone::Plain,
+                    "The group stands there already, so there is nothing to apply.",
+                    html! {},
+                ))
             } @else if console.is_read_only() {
-                (notice(Tone::Plain, "This console is read-only, so it cannot apply the plan.", html! {}))
+                (notice(
+                    Tone::Plain,
+                    "This console is read-only, so it cannot apply the plan.",
+                    html! {},
+                ))
             } @else {
                 (confirm(plan, status))
             }
@@ -96,13 +104,23 @@ fn figures(Preview { impact, replay_time, .. }: &Preview) -> Markup {
     let Impact { repeat, skip, recovered, .. } = *impact;
     html! {
         dl.figures {
-            (figure(Tone::Warning.if_any(repeat), "Repeat", count(repeat), "handled before, arrive again"))
+            (figure(
+                Tone::Warning.if_any(repeat),
+                "Repeat",
+                count(repeat),
+                "handled before, arrive again",
+            ))
             (figure(Tone::Bad.if_any(skip), "Skip", count(skip), "never handled, do not arrive"))
             @if recovered > 0 {
                 (figure(Tone::Good, "Recover", count(recovered), "once skipped, now arrive"))
             }
             @if let Some(time) = replay_time {
-                (figure(Tone::Plain, "Replay", seconds(time.as_secs_f64().ceil() as u64), "at the recent rate"))
+                (figure(
+                    Tone::Plain,
+                    "Replay",
+                    seconds(time.as_secs_f64().ceil() as u64),
+                    "at the recent rate",
+                ))
             }
         }
     }
@@ -116,7 +134,7 @@ fn details(preview: &Preview, choices: &PlanChoices) -> Fields {
         off => Some(format!("off for {}", counted(off, "message"))),
     };
     Fields::default()
-        .with("ids", history::ids(impact))
+        .with_each("ids", impact.first_id.map(|_| history::ids(impact)))
         .with_each(
             "produced",
             times.map(|(first, last)| format!("{} to {}", utc(first), utc(last))),
@@ -131,7 +149,7 @@ fn details(preview: &Preview, choices: &PlanChoices) -> Fields {
         .with("database", &preview.database)
         .with(
             "captured",
-            format_args!("{}; under traffic, repeats grow until it is applied", utc(preview.time)),
+            format_args!("{}; the counts are final once the group has stopped", utc(preview.time)),
         )
 }
 
@@ -155,7 +173,9 @@ fn confirm(plan: &Plan, status: &GroupStatus) -> Markup {
             }
             details {
                 summary { "How to stop the group" }
-                label.field { "How long members have to finish" input name="wait" value=(ApplyChoices::WAIT); }
+                label.field {
+                    "How long members have to finish" input name="wait" value=(ApplyChoices::WAIT);
+                }
                 (option("fence", "Cut off members that have not let go by then"))
                 (option("if_stopped", "Refuse if the group has live members"))
                 (option("stay_paused", "Leave the group paused"))

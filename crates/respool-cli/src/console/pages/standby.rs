@@ -30,8 +30,8 @@ pub(super) async fn show(State(console): Shared) -> Result<Page> {
         @if let Ok(checkup) = &checkup { (findings::of_kinds(checkup, &FINDINGS)) }
         @match &drill {
             Ok(Some(plan)) => (readiness(plan)),
-            Ok(None) => (notice(Tone::Plain, "No standby is within reach of this console, so there is no drill.", html! {
-                p { (prose("Start it with `--standby-url`, or on the standby. `respool mirror --to URL` makes one.")) }
+            Ok(None) => (notice(Tone::Plain, "Without a standby there is no drill.", html! {
+                p { (prose("Start the console with `--standby-url`, or on the standby.")) }
             })),
             Err(fault) => (widgets::fault(fault)),
         }
@@ -81,16 +81,26 @@ fn readiness(plan: &FailoverPlan) -> Markup {
             }))
         } @else {
             (notice(Tone::Good, &format!("Ready to take over {stream_count}."), html! {
-                p { "If the primary is lost, run " code { "respool failover" } " against " (text(database)) "." }
+                p {
+                    "If the primary is lost, run " code { "respool failover" } " against " (text(database)) "."
+                }
             }))
         }
         @if !notes.is_empty() {
-            (notice(Tone::Warning, "Worth knowing beforehand", html! { @for note in &notes { p { (prose(note)) } } }))
+            (notice(
+                Tone::Warning,
+                "Worth knowing beforehand",
+                html! { @for note in &notes { p { (prose(note)) } } },
+            ))
         }
         (card("If the primary were lost now: streams", html! {},
             table("Streams", &["Stream", "From", "Fork", "Stale", "Owner"], streams)))
         @if !report.groups.is_empty() {
-            (card("If the primary were lost now: groups", html! {}, table("Groups", &headings, groups)))
+            (card(
+                "If the primary were lost now: groups",
+                html! {},
+                table("Groups", &headings, groups),
+            ))
         }
     }
 }
@@ -99,9 +109,15 @@ fn landing(GroupLanding { plan, policy, .. }: &GroupLanding) -> Markup {
     let impact = &plan.impact;
     html! {
         tr {
-            th scope="row" { a href=(links::group(&plan.stream, &plan.group)) { (plan.group) } small { (plan.stream) } }
+            th scope="row" {
+                a href=(links::group(&plan.stream, &plan.group)) { (plan.group) } small {
+                    (plan.stream)
+                }
+            }
             td.wrap {
-                @if let Some(policy) = policy { (policy::describe(policy)) small { (text(&policy.owner)) } }
+                @if let Some(policy) = policy {
+                    (policy::describe(policy)) small { (text(&policy.owner)) }
+                }
                 @else { "none" }
             }
             td { (failover::place(impact)) }
@@ -125,7 +141,9 @@ fn mirrors(checkup: &Checkup) -> Markup {
                 th scope="row" { a href=(links::stream(stream)) { (stream) } }
                 td.wrap { (way) " " (text(&end.database)) }
                 (count_cell(Tone::Plain, end.lag))
-                td.number { (age(end.last_seen, checkup.time)) @if end.last_seen.is_some() { " ago" } }
+                td.number {
+                    (age(end.last_seen, checkup.time)) @if end.last_seen.is_some() { " ago" }
+                }
             }
         }
     };

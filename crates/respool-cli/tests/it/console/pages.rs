@@ -1,9 +1,12 @@
 //! What the pages show, and what their forms do.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use serde_json::json;
 
 use super::{Console, lagging};
-use crate::standby::pair_on;
+use crate::standby::{await_state, pair_on};
 use crate::support::{SERVER, Shell};
 
 const MAILER: &str = "streams/orders/groups/mailer";
@@ -57,6 +60,8 @@ fn a_confirm_applies_the_plan_that_was_shown_or_nothing() {
 
     apply(&skip.replace("stale", "fresh")).is(400).says("has been edited");
     console.post("apply", &[("plan", &skip), ("wait", "soon")]).is(400);
+    let one_byte_too_many = "x".repeat((2 << 20) + 1 - "plan=".len());
+    console.post("apply", &[("plan", &one_byte_too_many)]).is(413);
     // The head has moved on since the preview, and the plan's target has not.
     shell.ok("seq 7 | respool produce orders");
     assert!(apply(&skip).is(303).header("location").ends_with("mailer?applied=1"));
@@ -71,6 +76,34 @@ fn a_confirm_applies_the_plan_that_was_shown_or_nothing() {
     assert_eq!((&history[0]["skip"], &history[0]["reason"]), (&json!(100), &json!("stale")));
     console.post(&format!("{MAILER}/resume"), &[]).is(303);
     assert_eq!(shell.json("respool group show orders mailer")["paused"], false);
+}
+
+#[test]
+fn a_move_outlives_the_tab_that_confirmed_it() {
+    let shell = Shell::with_orders(1);
+    let hanging = "touch began; while [ -e began ]; do sleep 0.05; done";
+    let _member = shell.start(&format!("respool consume orders mailer --exec '{hanging}'"));
+    await_state("the handler", || shell.folder.path().join("began").exists());
+    let console = Console::start(&shell, "");
+    let plan = console.get(&format!("{MAILER}/move?verb=skip&to=head")).field("plan");
+
+    let form = serde_urlencoded::to_string([("plan", plan.as_str()), ("wait", "10m")]).unwrap();
+    let host = console.origin.trim_start_matches("http://");
+    let (base, token, length) = (&console.base, console.token(), form.len());
+    let mut tab = TcpStream::connect(host).unwrap();
+    write!(
+        tab,
+        "POST {base}apply HTTP/1.1\r\nhost: {host}\r\nauthorization: Bearer {token}\r\n\
+         content-type: application/x-www-form-urlencoded\r\ncontent-length: {length}\r\n\r\n{form}"
+    )
+    .unwrap();
+    await_state("the stop", || shell.json("respool group show orders mailer")["stopped"] == true);
+    drop(tab);
+    console.get(MAILER).says("being moved");
+
+    shell.ok("rm began");
+    assert_eq!(console.process.interrupt().0, 0);
+    assert_eq!(shell.json("respool history orders mailer")[0]["kind"], "skip");
 }
 
 #[test]

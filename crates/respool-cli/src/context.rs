@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use clap::builder::FalseyValueParser;
 use respool::{Client, ClientBuilder, Group, Printable, Raw, Stream};
 use respool_embedded::Server;
 use serde::Serialize;
@@ -33,6 +34,9 @@ pub(crate) struct Context {
     /// The schema that holds everything
     #[arg(long, global = true, env = "RESPOOL_SCHEMA", default_value = "respool")]
     schema: String,
+    /// Only poll, and never use LISTEN, as behind a transaction pooler
+    #[arg(long, global = true, env = "RESPOOL_NO_LISTEN", value_parser = FalseyValueParser::new())]
+    no_listen: bool,
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -91,7 +95,7 @@ impl Context {
     }
 
     pub(crate) fn builder(&self) -> ClientBuilder {
-        Client::builder().schema(&self.schema)
+        Client::builder().schema(&self.schema).listen(!self.no_listen)
     }
 
     pub(crate) fn standby_url(&self) -> Option<&str> {

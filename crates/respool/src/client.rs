@@ -177,7 +177,8 @@ impl ClientBuilder {
         Self { max_connections, ..self }
     }
 
-    /// Whether to use `LISTEN` as well as polling. Turn it off behind a transaction pooler.
+    /// Whether to use `LISTEN` as well as polling. Turn it off behind a transaction pooler, which
+    /// a client otherwise has to detect.
     pub fn listen(self, listen: bool) -> Self {
         Self { listen, ..self }
     }

@@ -9,6 +9,7 @@ mod docs;
 mod doctor;
 mod embedded;
 mod failures;
+mod ground;
 mod monitor;
 mod moves;
 mod policies;

@@ -20,6 +20,12 @@ const SETTLE_WITHIN: Duration = Duration::from_secs(60);
 /// How often an append that surely did not happen is sent again.
 const RESENDS: u32 = 3;
 
+enum Attempt {
+    Answered(Appended),
+    /// It surely did not happen, and may if it is sent again.
+    Interrupted(Error),
+}
+
 #[derive(Debug)]
 pub(super) struct Appender {
     store: Store,
@@ -63,8 +69,8 @@ impl Appender {
         let first_id = loop {
             let settings = self.settings_that_admit(parts).await?;
             match self.send(&settings, &entries, total - entries.len()).await {
-                Ok(Some(Appended::From(first_id))) => break first_id,
-                Ok(Some(Appended::Duplicates(places))) => {
+                Ok(Attempt::Answered(Appended::From(first_id))) => break first_id,
+                Ok(Attempt::Answered(Appended::Duplicates(places))) => {
                     let mut place = 0..;
                     entries.retain(|&(part, _)| {
                         let is_duplicate =
@@ -73,9 +79,12 @@ impl Appender {
                         !is_duplicate
                     });
                 }
-                Ok(None) if resends < RESENDS => resends += 1,
-                Ok(None) => {
-                    let cause = "the batch was interrupted every time, and is not stored";
+                Ok(Attempt::Interrupted(_)) if resends < RESENDS => resends += 1,
+                Ok(Attempt::Interrupted(last)) => {
+                    let cause = format!(
+                        "the batch was interrupted every time, and is not stored: {}",
+                        last.cause()
+                    );
                     return Err(Error::new(Code::Unavailable, cause, "Try again."));
                 }
                 Err(error) if error.code() == Code::StreamChanged && resends < RESENDS => {
@@ -119,13 +128,12 @@ impl Appender {
         Ok(settings)
     }
 
-    /// One attempt. `None`: it was interrupted, and surely did not happen.
     async fn send(
         &self,
         settings: &StoredStream,
         entries: &[(usize, Entry<'_>)],
         dropped: usize,
-    ) -> Result<Option<Appended>> {
+    ) -> Result<Attempt> {
         let keys: Vec<_> = entries.iter().map(|(_, entry)| entry.idempotency_key()).collect();
         let append = Append {
             stream: &self.stream,
@@ -137,15 +145,16 @@ impl Appender {
         };
         let sent = Instant::now();
         let lost = match self.store.append(&append).await {
-            Ok(appended) => return Ok(Some(appended)),
+            Ok(appended) => return Ok(Attempt::Answered(appended)),
             Err(AppendError { error, may_have_committed: false }) => return Err(error),
             Err(AppendError { error, .. }) => error,
         };
 
         let settle = patiently(FOREVER, || self.store.settle_append(&self.stream, append.request));
         match timeout(SETTLE_WITHIN.saturating_sub(sent.elapsed()), settle).await {
-            Ok(Ok(None)) if !lost.is_transient() => Err(lost),
-            Ok(Ok(first_id)) => Ok(first_id.map(Appended::From)),
+            Ok(Ok(Some(first_id))) => Ok(Attempt::Answered(Appended::From(first_id))),
+            Ok(Ok(None)) if lost.is_transient() => Ok(Attempt::Interrupted(lost)),
+            Ok(Ok(None)) => Err(lost),
             _ => Err(Error::new(
                 Code::OutcomeUnknown,
                 format!("the batch may or may not be stored: {}", lost.cause()),

@@ -16,6 +16,10 @@ use crate::model::stream_config::StreamKind;
 use crate::moves::{Manner, Step};
 use crate::store::{Site, Store};
 
+/// No refusal, since a restored backup looks the same, as does a server that hides its timeline.
+const NO_PROMOTION: &str =
+    "Nothing shows that a replica was promoted here. This is right only after a restore.";
+
 /// A failover about to be planned. Await it for the drill; that changes nothing.
 #[derive(Debug, Clone)]
 #[must_use = "nothing is planned until this is awaited"]
@@ -178,10 +182,7 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
         ));
     }
     if site.shows_no_promotion {
-        notes.push(
-            "Nothing shows that a replica was promoted here. Go on only after a restore."
-                .to_owned(),
-        );
+        notes.push(NO_PROMOTION.to_owned());
     }
     if !site.missing_functions.is_empty() {
         let names = site.missing_functions.join(", ");
@@ -276,7 +277,9 @@ impl ApplyFailover {
             }
             manner.report(Step::Promoted);
 
-            let site = store.failover_site(&entry.stream, *kind).await?;
+            let mut site = store.failover_site(&entry.stream, *kind).await?;
+            // The promotion has wiped the evidence, and a script sees only this report.
+            site.shows_no_promotion = entry.notes.iter().any(|note| note == NO_PROMOTION);
             let Some(fork) = &site.fork else { continue };
             let first_group = report.groups.len();
             for group in &site.groups {

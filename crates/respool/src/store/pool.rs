@@ -1,6 +1,7 @@
 //! Pooled connections.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use deadpool::managed::{self, Metrics, PoolError, RecycleError, RecycleResult};
 use tokio_postgres::error::{Severity, SqlState};
@@ -36,8 +37,16 @@ pub(super) struct Pool(managed::Pool<Dialer>);
 
 impl Pool {
     pub(super) fn new(endpoint: Arc<Endpoint>, size: usize) -> Result<Self> {
-        let pool = managed::Pool::builder(Dialer(endpoint)).max_size(size).build();
+        let dialer = Dialer { endpoint, generation: AtomicU64::new(0) };
+        let pool = managed::Pool::builder(dialer).max_size(size).build();
         pool.map(Self).map_err(|error| errors::lost_connection(&error))
+    }
+
+    /// Gives up every connection so far, those in use too: their server was demoted, and new ones
+    /// may find its successor.
+    pub(super) fn start_afresh(&self) {
+        self.0.manager().generation.fetch_add(1, Ordering::Relaxed);
+        self.0.retain(|_, _| false);
     }
 
     async fn get(&self) -> Result<managed::Object<Dialer>> {
@@ -77,8 +86,7 @@ impl Pool {
             error.as_db_error().filter(|sent| sent.parsed_severity() == Some(Severity::Error));
         let state = sent.map(|sent| sent.code());
         if state == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
-            // The primary was demoted. New connections may find its successor.
-            self.0.retain(|_, _| false);
+            self.start_afresh();
         } else {
             connection.reusable = state.is_some();
         }
@@ -104,13 +112,18 @@ impl Pool {
 }
 
 #[derive(Debug)]
-struct Dialer(Arc<Endpoint>);
+struct Dialer {
+    endpoint: Arc<Endpoint>,
+    /// Only connections of this generation are reused.
+    generation: AtomicU64,
+}
 
 #[derive(Debug)]
 struct Connection {
     client: Client,
     /// False while a statement runs, so that a cancelled one never delays the next caller's.
     reusable: bool,
+    generation: u64,
     _io: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 
@@ -119,15 +132,22 @@ impl managed::Manager for Dialer {
     type Error = Error;
 
     async fn create(&self) -> Result<Connection> {
+        let (endpoint, generation) = (&self.endpoint, self.generation.load(Ordering::Relaxed));
         let (client, io) =
-            self.0.connect().await.map_err(|error| errors::connect(error, &self.0.label()))?;
-        Ok(Connection { client, reusable: true, _io: AbortOnDropHandle::new(tokio::spawn(io)) })
+            endpoint.connect().await.map_err(|error| errors::connect(error, &endpoint.label()))?;
+        Ok(Connection {
+            client,
+            reusable: true,
+            generation,
+            _io: AbortOnDropHandle::new(tokio::spawn(io)),
+        })
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
-        if connection.reusable && !connection.client.is_closed() {
+        let is_current = connection.generation == self.generation.load(Ordering::Relaxed);
+        if is_current && connection.reusable && !connection.client.is_closed() {
             return Ok(());
         }
-        Err(RecycleError::message("closed, or left in the middle of a statement"))
+        Err(RecycleError::message("outdated, closed, or left in the middle of a statement"))
     }
 }

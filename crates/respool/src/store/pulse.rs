@@ -10,19 +10,21 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{AsyncMessage, Client};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Parameters, RUN, Schema, Store, errors, read_json};
-use crate::model::error::Result;
+use super::{Parameters, RUN, Store, column, errors, read_json};
+use crate::model::code::Code;
+use crate::model::error::{Error, Result};
 use crate::model::ids::{MessageId, Share};
 
 pub(crate) struct Line {
     client: Client,
-    schema: Schema,
+    store: Store,
     _io: AbortOnDropHandle<()>,
 }
 
 #[derive(Deserialize)]
 pub(crate) struct Beat {
     pub(crate) snapshot: String,
+    read_only: bool,
     pub(crate) streams: Vec<StreamBeat>,
     /// Those that are still members.
     pub(crate) members: Vec<MemberBeat>,
@@ -64,16 +66,38 @@ impl Store {
                 }
             }
         }));
-        if listen && let Err(error) = client.batch_execute("LISTEN respool").await {
-            tracing::debug!(error = %errors::driver(&error), "cannot listen, so only polling");
+        let line = Line { client, store: self.clone(), _io: io };
+        if listen && let Err(error) = line.listen().await {
+            tracing::debug!(%error, "cannot listen, so only polling");
         }
-        Ok(Line { client, schema: self.schema.clone(), _io: io })
+        Ok(line)
     }
 }
 
 impl Line {
+    /// Behind a transaction pooler a `LISTEN` would stay in a session that others get next, and
+    /// send our notifications to them.
+    async fn listen(&self) -> Result<()> {
+        if self.shares_its_session().await? {
+            tracing::debug!("behind a transaction pooler, so only polling");
+            return Ok(());
+        }
+        self.client.batch_execute("LISTEN respool").await.map_err(|error| errors::driver(&error))
+    }
+
+    /// A pooler gives itself away by lending our session to another connection, or us another's.
+    async fn shares_its_session(&self) -> Result<bool> {
+        const SESSION: &str = "SELECT pg_catalog.pg_backend_pid()";
+        let ours = async || {
+            let rows = self.client.query_typed(SESSION, &[]).await;
+            column::<i32>(rows.map_err(|error| errors::driver(&error))?.first(), 0)
+        };
+        let before = ours().await?;
+        let theirs = self.store.on_new_connection()?.query(SESSION, &[]).await?;
+        Ok(column::<i32>(theirs.first(), 0)? == before || ours().await? != before)
+    }
     async fn ask<R: DeserializeOwned>(&self, sql: &str, parameters: &Parameters<'_>) -> Result<R> {
-        let rows = self.client.query_typed(&self.schema.qualify(sql), parameters).await;
+        let rows = self.client.query_typed(&self.store.schema.qualify(sql), parameters).await;
         read_json(sql, &rows.map_err(|error| errors::driver(&error))?)
     }
 
@@ -86,7 +110,14 @@ impl Line {
     ) -> Result<Option<Beat>> {
         let parameters: &Parameters<'_> =
             &[(&streams, Type::INT4_ARRAY), (&members, Type::INT8_ARRAY), (&seen, Type::TEXT)];
-        self.ask("SELECT respool.pulse($1, $2, $3)", parameters).await
+        let beat: Option<Beat> = self.ask("SELECT respool.pulse($1, $2, $3)", parameters).await?;
+        // A client that only reads meets no error there, and would wait for messages for ever.
+        if self.store.endpoint.wants_writes() && beat.as_ref().is_some_and(|beat| beat.read_only) {
+            self.store.pool.start_afresh();
+            let cause = "the server has become read-only";
+            return Err(Error::new(Code::Unavailable, cause, "Wait for its successor."));
+        }
+        Ok(beat)
     }
 
     /// Extends the members' leases, and returns those that are still members.

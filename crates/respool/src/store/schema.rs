@@ -101,6 +101,16 @@ SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 DO $install$
 BEGIN
+    -- Any other could not hold every key, header and handler's error.
+    IF getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII') THEN
+        RAISE USING ERRCODE = 'RS000', DETAIL = 'invalid_setting',
+            MESSAGE = format('database %I has the encoding %s, which cannot hold all text',
+                current_database(), getdatabaseencoding()),
+            HINT = 'Use a database made with CREATE DATABASE name TEMPLATE template0 ENCODING UTF8.';
+    END IF;
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = local;
+    END IF;
     PERFORM pg_advisory_xact_lock(hashtextextended('respool schema {name}', 0));
     -- IF NOT EXISTS would ask for a grant that the owner of a ready-made schema lacks.
     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN

@@ -68,7 +68,8 @@ mod sealed {
         async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
             // The statement is ours, with at most a checked schema name put into it.
             let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(text).bind(bytes);
-            let Err(error) = query.execute(self).await else { return Ok(()) };
+            // Unnamed, since behind a pooler the next transaction may have another session.
+            let Err(error) = query.persistent(false).execute(self).await else { return Ok(()) };
             let sent = error.as_database_error();
             let sent =
                 sent.and_then(|sent| sent.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod cutover;
+mod ground;
 mod log;
 mod members;
 mod moves;

@@ -1,9 +1,12 @@
--- Starts a READ COMMITTED transaction, whatever the database's default. Inside a caller's
+-- Starts a durable READ COMMITTED transaction, whatever the database's defaults. Inside a caller's
 -- transaction the COMMIT fails, which is the point: a caller must never hold our locks.
 CREATE OR REPLACE PROCEDURE respool.begin_own_transaction() LANGUAGE plpgsql AS $$
 BEGIN
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = local; -- the least that survives a crash
+    END IF;
 END
 $$;
 

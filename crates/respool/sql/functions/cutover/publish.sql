@@ -37,6 +37,10 @@ BEGIN
                           WHEN length(payload) > 64 << 20 THEN 'the result has more than 64 MiB' END;
         EXCEPTION WHEN OTHERS OR assert_failure THEN
             error := left(SQLERRM, 500);
+            IF error <> SQLERRM AND getdatabaseencoding() = 'SQL_ASCII' THEN
+                -- There `left` counts bytes, and may have split a character.
+                error := regexp_replace(error, '[^ -~]+$', '');
+            END IF;
         END;
         payload := CASE WHEN error IS NULL THEN payload ELSE _given END;
         RETURN NEXT;

@@ -41,6 +41,12 @@ BEGIN
 END
 $$;
 
+-- The most rows that one piece takes. Pieces commit one by one, so a drain that is cancelled keeps
+-- its progress; but a piece that outlasted statement_timeout would halt the stream for good.
+CREATE OR REPLACE FUNCTION respool.rows_in_piece() RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT least(50000, nullif(extract(epoch FROM current_setting('statement_timeout')::interval), 0) * 4000)
+$$;
+
 -- Drains the oldest rows, at most 50,000 or about 32 MiB. Needs the stream lock, and takes the
 -- snapshot only then: a hint from before the lock could claim rows that nobody drained.
 -- `_head` carries a new hint only if nothing was left; it is saved if any row was taken.
@@ -50,6 +56,7 @@ LANGUAGE plpgsql
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     _snapshot pg_snapshot := (SELECT pg_current_snapshot());
+    _most integer := respool.rows_in_piece();
     _hint pg_snapshot;
     _places tid[];
     _rows respool.inbox[];
@@ -62,12 +69,12 @@ BEGIN
     _hint := respool.trusted_hint(_head);
     SELECT array_agg(place) FILTER (WHERE fits), coalesce(bool_and(fits), true)
     INTO _places, _complete
-    FROM (SELECT place, row_number() OVER by_seq <= 50000
-                 AND sum(bytes + 64) OVER by_seq - bytes < 32 << 20 AS fits
+    FROM (SELECT place, row_number() OVER by_seq <= _most
+                 AND sum(bytes + 64) OVER by_seq - bytes < _most * 672 AS fits
           FROM (SELECT * FROM respool.undrained(_stream.id, _hint)
                 UNION ALL
                 SELECT * FROM respool.undrained(_stream.twin_id, _hint) WHERE _stream.twin_id IS NOT NULL
-                ORDER BY seq LIMIT 50001) oldest
+                ORDER BY seq LIMIT _most + 1) oldest
           WINDOW by_seq AS (ORDER BY seq)) measured;
     IF _complete THEN
         _head.hint := _snapshot;

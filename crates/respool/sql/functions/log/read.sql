@@ -21,13 +21,13 @@ BEGIN
         RETURN _stream.floor;
     WHEN _text = 'head' THEN
         RETURN _head;
-    WHEN _text ~ '^id:\d{1,18}$' THEN
+    WHEN _text ~ '^id:[0-9]{1,18}$' THEN
         RETURN respool.locate(_stream.name, substr(_text, 4)::bigint);
-    WHEN _text ~ '^back:\d{1,18}$' THEN
+    WHEN _text ~ '^back:[0-9]{1,18}$' THEN
         RETURN respool.locate(_stream.name, greatest(_head - substr(_text, 6)::bigint, 1));
-    WHEN _text ~ '^(\d+ ?[a-z]+ ?)+ ago$' THEN
+    WHEN _text ~ '^([0-9]+ ?[a-z]+ ?)+ ago$' THEN
         RETURN respool.locate(_stream.name, NULL, statement_timestamp() + _text::interval);
-    WHEN _text ~ '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:.\d]* ?(Z|UTC|[-+]\d[:\d]*|\w+/[-+/\w]+)$' THEN
+    WHEN _text ~ '^[0-9]{4}-[0-9][0-9]-[0-9][0-9][T ][0-9][0-9]:[0-9][0-9][:.0-9]* ?(Z|UTC|[-+][0-9][:0-9]*|[[:alpha:]]+/[-+/_[:alnum:]]+)$' THEN
         RETURN respool.locate(_stream.name, NULL, _text::timestamptz);
     ELSE
         RAISE data_exception;

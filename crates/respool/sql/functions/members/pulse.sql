@@ -8,6 +8,7 @@ BEGIN
     END IF;
     RETURN json_build_object(
         'snapshot', pg_current_snapshot()::text,
+        'read_only', current_setting('transaction_read_only')::boolean,
         'streams', ARRAY(
             SELECT json_build_object('id', id, 'head', h.next_id, 'token', h.mark_token,
                                      'undrained', respool.has_undrained(h))

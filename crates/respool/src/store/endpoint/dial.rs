@@ -19,9 +19,8 @@ use super::{Connection, Endpoint, EndpointError, Host};
 type Session = (Client, Connection);
 
 /// The kind of server that `target_session_attrs` asks for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wanted {
-    #[default]
     Any,
     ReadWrite,
     ReadOnly,

@@ -84,14 +84,17 @@ impl Endpoint {
             passfile = path.map(Passfile::new);
         }
 
+        let hosts = hosts::list(&parameters, environment)?;
+        // libpq's default, `any`, would stay on a standby that happens to be listed first.
+        let by_default = if hosts.len() > 1 { Wanted::ReadWrite } else { Wanted::Any };
         Ok(Self {
-            hosts: hosts::list(&parameters, environment)?,
+            hosts,
             user: user.to_owned(),
             database: database.to_owned(),
             driver,
             passfile,
             tls: Tls::new(&parameters, environment)?,
-            wanted: parameters.choice("target_session_attrs", Wanted::NAMES)?.unwrap_or_default(),
+            wanted: parameters.choice("target_session_attrs", Wanted::NAMES)?.unwrap_or(by_default),
             shuffle: parameters
                 .choice("load_balance_hosts", &[("disable", false), ("random", true)])?
                 .unwrap_or(false),
@@ -107,6 +110,11 @@ impl Endpoint {
     pub(crate) fn label(&self) -> String {
         let hosts: Vec<_> = self.hosts.iter().map(Host::to_string).collect();
         format!("{}/{}", hosts.join(","), self.database)
+    }
+
+    /// Whether [`connect`](Self::connect) passes over a server that is read-only.
+    pub(crate) fn wants_writes(&self) -> bool {
+        self.wanted == Wanted::ReadWrite
     }
 
     /// Logs in to the first host that answers and suits `target_session_attrs`.

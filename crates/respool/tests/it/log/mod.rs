@@ -16,6 +16,6 @@ mod roles;
 mod schema;
 mod segments;
 mod stream_lock;
-mod tools;
+pub(crate) mod tools;
 mod transactions;
 mod warnings;

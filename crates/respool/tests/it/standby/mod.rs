@@ -1,7 +1,7 @@
 //! A standby: mirrored exactly, promoted by policy, and reconciled afterwards.
 
 mod crash;
-mod fixture;
+pub(crate) mod fixture;
 mod interrupted;
 mod mirror;
 mod places;

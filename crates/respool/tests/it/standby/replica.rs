@@ -1,8 +1,6 @@
 //! PostgreSQL's own replica is promoted while it lags.
 
-use std::os::unix::fs::{MetadataExt, chown};
-use std::path::Path;
-use std::{fs, io};
+use std::fs;
 
 use respool::{Code, Delivery, FailoverKind, GroupConfig, Restart, StreamConfig};
 use respool_embedded::Server;
@@ -11,26 +9,8 @@ use tokio::task::block_in_place;
 use super::fixture::{
     Member, Pair, apply, exact, landing, numbers, one_way, refused, stored, those, until_idle,
 };
+use crate::support::files::{base_backup, succeed};
 use crate::support::{eventually, payloads, produce};
-
-fn hand_over(path: &Path, owner: &fs::Metadata) -> io::Result<()> {
-    chown(path, Some(owner.uid()), Some(owner.gid()))?;
-    if path.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| hand_over(&entry?.path(), owner))?;
-    }
-    Ok(())
-}
-
-/// Makes a replica that gets nothing more from here on.
-fn make_replica(server: &Server) {
-    let folder = server.cluster_dir().with_file_name("replica");
-    let mut backup = server.command("pg_basebackup");
-    let output =
-        backup.args(["--checkpoint=fast", "--no-sync", "-D"]).arg(&folder).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    fs::write(folder.join("standby.signal"), "").unwrap();
-    hand_over(&folder, &server.cluster_dir().metadata().unwrap()).unwrap();
-}
 
 /// Loses the primary, and promotes the replica at the same address.
 fn promote_replica(server: &Server) {
@@ -39,8 +19,7 @@ fn promote_replica(server: &Server) {
     fs::remove_dir_all(&folder).unwrap();
     fs::rename(folder.with_file_name("replica"), &folder).unwrap();
     server.restart().unwrap();
-    let output = server.command("psql").args(["-Xc", "SELECT pg_promote()"]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    succeed(server.command("psql").args(["-Xc", "SELECT pg_promote()"]));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -64,7 +43,7 @@ async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     let resume =
         "UPDATE respool.groups SET paused = false, generation = generation + 1 WHERE paused";
     pair.primary.sql().await.batch_execute(resume).await.unwrap();
-    block_in_place(|| make_replica(&server));
+    block_in_place(|| base_backup(&server, &server.cluster_dir().with_file_name("replica")));
     sql.batch_execute("COMMIT").await.unwrap();
 
     produce(&pair.orders, 21..=30).await;

@@ -1,5 +1,7 @@
 //! One server for all tests, and a database for each.
 
+pub(crate) mod files;
+
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 

@@ -39,9 +39,12 @@ async fn the_first_suitable_host_is_chosen() {
     let error = port_reached([reads, writes], "user=only_plain").await.unwrap_err();
     assert!(error.to_string().contains("not permitted to log in"), "{error}");
 
+    assert_eq!(port_reached([reads, writes], "").await.unwrap(), writes);
+
     let mut reached = BTreeSet::new();
+    let at_random = "load_balance_hosts=random&target_session_attrs=any";
     for _ in 0..64 {
-        reached.insert(port_reached([writes, reads], "load_balance_hosts=random").await.unwrap());
+        reached.insert(port_reached([writes, reads], at_random).await.unwrap());
         if reached.len() == 2 {
             break;
         }

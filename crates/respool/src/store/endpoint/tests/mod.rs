@@ -11,6 +11,8 @@ mod logins;
 #[cfg(unix)]
 mod modes;
 mod parsing;
+#[cfg(unix)]
+mod providers;
 mod secrecy;
 
 use super::{Endpoint, EndpointError, Environment};

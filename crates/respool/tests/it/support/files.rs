@@ -1,0 +1,32 @@
+//! Work on a server's files, which belong to another user if the tests run as root.
+
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use respool_embedded::Server;
+
+#[track_caller]
+pub(crate) fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// Gives `path`, and all in it, to the user that `server` runs as.
+pub(crate) fn hand_over(path: &Path, server: &Server) -> io::Result<()> {
+    let owner = server.cluster_dir().metadata()?;
+    chown(path, Some(owner.uid()), Some(owner.gid()))?;
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| hand_over(&entry?.path(), server))?;
+    }
+    Ok(())
+}
+
+/// Fills `folder` with a replica of `server`, which does not know where its primary is.
+pub(crate) fn base_backup(server: &Server, folder: &Path) {
+    let flags = ["--checkpoint=fast", "--no-sync", "-D"];
+    succeed(server.command("pg_basebackup").args(flags).arg(folder));
+    fs::write(folder.join("standby.signal"), "").unwrap();
+    hand_over(folder, server).unwrap();
+}

@@ -30,7 +30,8 @@ impl Store {
 
     /// From one snapshot. Takes no lock and drains nothing.
     pub(crate) async fn vitals(&self) -> Result<Vitals> {
-        self.call("vitals", json!({})).await
+        // Not through `run`, which overrides one of the settings that this reports.
+        super::read_json("vitals", &self.query("SELECT respool.vitals()::text", &[]).await?)
     }
 
     pub(crate) async fn upkeep_agenda(&self) -> Result<Agenda> {

@@ -60,7 +60,9 @@ fn upkeep(vitals: &Vitals, clock: Clock) -> Option<Finding> {
 
 fn unsafe_setting(Setting { name, source, database, role }: &Setting) -> Finding {
     let (severity, harm) = match name.as_str() {
-        "synchronous_commit" => (Severity::Critical, "a crash loses acknowledged messages"),
+        "synchronous_commit" => {
+            (Severity::Critical, "a crash loses messages that applications' transactions produced")
+        }
         "fsync" => (Severity::Critical, "a power cut can ruin the database"),
         "full_page_writes" => {
             (Severity::Warning, "on most file systems a power cut can tear pages")

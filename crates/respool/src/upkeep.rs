@@ -42,7 +42,8 @@ pub(crate) async fn take_turns(store: Store, interval: Duration) {
             Err(error) => Err(error),
         };
         for error in outcome.map_or_else(|error| vec![error], |report| report.problems) {
-            if error.code() != Code::NotInstalled {
+            // The client's own calls report these.
+            if !matches!(error.code(), Code::NotInstalled | Code::PermissionDenied) {
                 tracing::warn!(%error, "upkeep left something for its next pass");
             }
         }

@@ -171,7 +171,9 @@ CREATE TABLE respool.members (
     lease_ms    bigint NOT NULL,
     started_at  timestamptz NOT NULL,
     -- The expiry of all its leases: outside their key, so a renewal waits for no commit.
-    expires_at  timestamptz NOT NULL
+    expires_at  timestamptz NOT NULL,
+    -- For a member that consumes from SQL, and so has no memory of its own: its latest claim.
+    claim       jsonb
 ) WITH (fillfactor = 50);
 CREATE INDEX ON respool.members (group_id);
 
@@ -254,6 +256,39 @@ CREATE INDEX ON respool.deliveries (group_id, share, state, id)
 CREATE INDEX ON respool.deliveries (changed_at)
     WHERE closed_by IS NOT NULL OR state = 'succeeded';
 
+-- A message of a batch. It is to 'run', to 'wait' behind a retry, or only to 'pass', since it is
+-- settled or has a row that is not due. Messages that must keep their order have the same `lane`.
+CREATE TYPE respool.item AS (
+    id bigint, share integer, step text, lane bigint, has_row boolean, attempts integer,
+    repeat boolean, effects boolean);
+
+-- What a member that consumes from SQL was last given. Each replaces the member's previous row.
+CREATE TABLE respool.batches (
+    id          uuid PRIMARY KEY,
+    member_id   bigint NOT NULL REFERENCES respool.members ON DELETE CASCADE,
+    seq         bigint NOT NULL,
+    group_id    integer NOT NULL,
+    -- For each share with an item: the lease, and the position before the batch.
+    shares      jsonb NOT NULL,
+    items       respool.item[] NOT NULL,
+    -- How many batches in a row have been part of the hunt for a fatal message.
+    hunted      integer NOT NULL,
+    -- How far the member has spent its part of a rate limit.
+    paced_until timestamptz,
+    UNIQUE (member_id, seq)
+);
+
+-- What a caller's transaction says of a batch: that a message failed or, with no `id`, that the
+-- rest is done. No unique or foreign key: one would let that transaction hold others up.
+CREATE TABLE respool.verdicts (
+    batch   uuid NOT NULL,
+    id      bigint,
+    error   text,
+    give_up boolean NOT NULL DEFAULT false,
+    delay   interval
+);
+CREATE INDEX ON respool.verdicts (batch);
+
 CREATE TABLE respool.moves (
     group_id   integer NOT NULL REFERENCES respool.groups ON DELETE CASCADE,
     id         bigint NOT NULL,
@@ -284,7 +319,9 @@ CREATE TABLE respool.upkeep_lease (
     holder     bigint NOT NULL,
     expires_at timestamptz NOT NULL,
     -- When anybody last finished a pass.
-    passed_at  timestamptz
+    passed_at  timestamptz,
+    -- The holder samples external groups, which takes an operator.
+    samples    boolean NOT NULL DEFAULT false
 );
 
 DO $$

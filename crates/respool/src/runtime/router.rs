@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Pulse;
+use crate::model::code::Code;
 use crate::model::copies::{Role, StreamCopy};
 use crate::model::error::Result;
 use crate::store::Store;
@@ -151,15 +152,15 @@ async fn survey(homes: &[Home], index: usize, routes: &Routes) -> Result<()> {
             && known.uid == copy.uid
             && known.index != index
         {
-            tracing::warn!(
-                stream = copy.stream,
-                database = store.label(),
-                "fencing an outdated primary"
-            );
-            let successor = &homes[known.index].store;
-            store
-                .step_aside((&copy.stream, &copy.uid), known.term, Role::Former, successor)
-                .await?;
+            let (stream, successor) = (copy.stream.as_str(), &homes[known.index].store);
+            match store.step_aside((stream, &copy.uid), known.term, Role::Former, successor).await {
+                Ok(()) => {
+                    tracing::warn!(stream, database = store.label(), "fenced an outdated primary")
+                }
+                // That takes an operator. This client keeps away from it all the same.
+                Err(error) if error.code() == Code::PermissionDenied => {}
+                Err(error) => return Err(error),
+            }
         }
     }
     Ok(())

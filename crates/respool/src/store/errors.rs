@@ -29,7 +29,8 @@ impl From<ServerError<'_>> for Error {
             _ if misses_segment(state, message) => (Code::Unavailable, "Try again."),
             ("42501", _) => (
                 Code::PermissionDenied,
-                "Use the schema's owner, or give the role the grants in docs/sql.md.",
+                "Have the schema's owner give this role the producer, consumer or operator grant, \
+                 as in SELECT respool.grant('consumer', 'ROLE').",
             ),
             ("3D000", _) | (_, "28") => {
                 (Code::LoginFailed, "Check the user, password and database in the URL.")

@@ -45,6 +45,7 @@ const FUNCTIONS: &str = functions! {
     cutover: catch_up publish status transfer uses window;
     standby: export import policies promote recover replica roles set_aside windows;
     upkeep: merge_history prune retention upkeep_lease vitals;
+    grants: doors grant;
 };
 
 /// The name of the schema. All SQL is written for `respool`, and adapted to any other.
@@ -137,7 +138,11 @@ BEGIN
     IF EXISTS (SELECT FROM respool.migrations WHERE version > {leave_alone_above}) THEN
         RETURN;
     END IF;
+-- Whoever migrates, all objects keep one owner: definer functions have its rights.
+    PERFORM set_config('role', pg_get_userbyid(relowner), true) FROM pg_class
+    WHERE oid = 'respool.migrations'::regclass AND pg_get_userbyid(relowner) <> current_user;
 {migrations}    EXECUTE $functions$\n{FUNCTIONS}$functions$;
+    PERFORM respool.renew_grants();
 END
 $install$;
 COMMIT;\n"

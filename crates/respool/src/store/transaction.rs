@@ -32,10 +32,8 @@ impl Store {
         transaction: &mut impl Transaction,
         commit: &Commit,
     ) -> Result<()> {
-        let sql = self.schema.qualify(
-            "SELECT respool.save_progress($1::integer, c -> 'shares', c -> 'mark') \
-             FROM (SELECT convert_from($2, 'UTF8')::jsonb) AS given (c)",
-        );
+        let sql = "SELECT respool.commit_within($1::integer, convert_from($2, 'UTF8')::jsonb)";
+        let sql = self.schema.qualify(sql);
         let json = json!(commit).to_string();
         transaction.execute(&sql, &commit.group_id.to_string(), json.as_bytes()).await
     }

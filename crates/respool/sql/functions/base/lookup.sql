@@ -15,9 +15,7 @@ BEGIN
 END
 $$;
 
--- Definer rights, so that a role that may only produce is told where to go as well.
-CREATE OR REPLACE FUNCTION respool.refuse_retired(_stream text)
-RETURNS void LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION respool.refuse_retired(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
     SELECT respool.fail_replaced(name, replaced_by) FROM respool.retired WHERE name = _stream
 $$;
 

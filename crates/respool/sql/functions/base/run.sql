@@ -10,18 +10,26 @@ BEGIN
 END
 $$;
 
--- Calls one function with named arguments, and commits before it answers. A plain SELECT would
--- keep its locks for as long as a frozen client left the result unread.
-CREATE OR REPLACE PROCEDURE respool.run(_function text, _arguments jsonb, OUT _result text)
+-- Calls one function with named arguments, and returns its result as JSON.
+CREATE OR REPLACE FUNCTION respool.dispatch(_function text, _arguments jsonb, OUT _result text)
 LANGUAGE plpgsql AS $$
 BEGIN
-    CALL respool.begin_own_transaction();
     EXECUTE format(
         'SELECT to_jsonb(respool.%I(%s))::text',
         _function,
         (SELECT string_agg(format('%I => %L', '_' || key, value), ', ')
          FROM jsonb_each_text(_arguments)))
     INTO _result;
+END
+$$;
+
+-- The same, if the caller's grants allow it, with a commit before the answer. A plain SELECT would
+-- keep its locks for as long as a frozen client left the result unread.
+CREATE OR REPLACE PROCEDURE respool.run(_function text, _arguments jsonb, OUT _result text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL respool.begin_own_transaction();
+    _result := respool.invoke(_function, _arguments);
     COMMIT;
 END
 $$;

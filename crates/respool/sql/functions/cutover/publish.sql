@@ -6,17 +6,38 @@ RETURNS respool.windows LANGUAGE sql STABLE AS $$
     SELECT * FROM respool.windows WHERE _stream_id IN (old_id, new_id)
 $$;
 
--- Each payload converted, or else as it was, with the error.
+-- A conversion, unless it is gone or the schema's owner cannot vouch for it. It runs with that
+-- role's rights, so nobody with fewer may have written it, or be lent one of PostgreSQL's own.
+CREATE OR REPLACE FUNCTION respool.trusted_conversion(_function jsonb)
+RETURNS SETOF pg_proc LANGUAGE sql STABLE AS $$
+    SELECT p.* FROM pg_proc p, pg_class own
+    WHERE p.oid = to_regprocedure(format('%s(%s)', _function ->> 'name', _function ->> 'type'))
+      AND own.oid = 'respool.streams'::regclass AND pg_has_role(p.proowner, own.relowner, 'MEMBER')
+      AND (p.pronamespace <> 'pg_catalog'::regnamespace OR p.proacl IS NULL)
+$$;
+
+-- Each payload converted, or else as it was, with the error. Definer rights make the result the
+-- same whichever role appends.
 CREATE OR REPLACE FUNCTION respool.convert_all(_function jsonb, _payloads bytea[])
-RETURNS TABLE (payload bytea, error text) LANGUAGE plpgsql AS $$
+RETURNS TABLE (payload bytea, error text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- Both parts come from the catalog, quoted: see `respool.find_conversion`.
-    _call text := format(CASE _function ->> 'type' WHEN 'bytea' THEN '%s(p)'
-        ELSE 'convert_to(%s(convert_from(p, ''UTF8'')::%s)::text, ''UTF8'')' END,
-        _function ->> 'name', _function ->> 'type');
+    _call text;
+    _schema regnamespace;
     _converted bytea[];
     _given bytea;
 BEGIN
+    SELECT format(CASE proargtypes[0] WHEN 'bytea'::regtype THEN '%s.%I(p)'
+                  ELSE 'convert_to(%s.%I(convert_from(p, ''UTF8'')::%s)::text, ''UTF8'')' END,
+               pronamespace::regnamespace, proname, proargtypes[0]::regtype), pronamespace
+    INTO _call, _schema FROM respool.trusted_conversion(_function);
+    IF NOT FOUND THEN
+        RETURN QUERY SELECT p, format('the schema''s owner has no function %s', _function ->> 'name')
+        FROM unnest(_payloads) p;
+        RETURN;
+    END IF;
+    -- It finds its neighbours by their plain names. This ends with the call.
+    PERFORM set_config('search_path', format('pg_catalog, %s, pg_temp', _schema), true);
     -- All at once first: one subtransaction a message is slow.
     BEGIN
         EXECUTE format('SELECT ARRAY(SELECT %s FROM unnest($1) p)', _call) INTO _converted USING _payloads;

@@ -1,5 +1,5 @@
 -- Who still uses a stream that is being replaced, and who may not.
--- Producers and readers need no grant for this, hence the definer rights.
+-- Producers and readers have no rights on these tables, hence the definer rights.
 
 CREATE OR REPLACE FUNCTION respool.who() RETURNS text LANGUAGE sql STABLE AS $$
     SELECT concat_ws(', ', 'role ' || session_user, nullif(current_setting('application_name'), ''),

@@ -50,6 +50,10 @@ BEGIN
     IF _found IS NULL THEN
         PERFORM respool.fail('invalid_setting', format('there is no function %s that converts a payload', _name),
             'It takes one jsonb, json or text and returns one of them, or takes and returns bytea.');
+    ELSIF NOT EXISTS (SELECT FROM respool.trusted_conversion(_found)) THEN
+        PERFORM respool.fail('permission_denied',
+            format('function %s would run as the schema''s owner, who does not own it', _name),
+            'Have that role create it.');
     END IF;
     RETURN _found;
 END

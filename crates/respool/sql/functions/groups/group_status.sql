@@ -9,7 +9,7 @@ BEGIN
     -- On a standby only the mirror writes positions.
     IF (respool.stream_by_id(_found.stream_id)).role <> 'standby' AND _found.lives_in IS NULL THEN
         PERFORM respool.record_gaps(_found);
-        IF _found.external IS NOT NULL THEN
+        IF _found.external IS NOT NULL AND NOT respool.is_behind_door() THEN
             PERFORM respool.sample_external(_found);
         END IF;
     END IF;

@@ -11,17 +11,42 @@ CREATE OR REPLACE PROCEDURE respool.append(
     OUT _first_id bigint, OUT _duplicates integer[])
 LANGUAGE plpgsql AS $$
 DECLARE
-    _stream respool.streams;
-    _drained record;
+    _step record;
+BEGIN
+    IF NOT respool.may('producer') THEN
+        PERFORM respool.fail_grant('producer');
+    END IF;
+    LOOP
+        CALL respool.begin_own_transaction();
+        _step := respool.append_step(
+            _name, _revision, _request, _shares, _starts, _ends, _offsets, _bodies, _keys, _dropped);
+        EXIT WHEN _step._stream_id IS NOT NULL;
+    END LOOP;
+    _first_id := _step._first_id;
+    _duplicates := _step._duplicates;
+    COMMIT;
+    PERFORM respool.announce(_step._stream_id);
+END
+$$;
+
+-- One transaction of `append`: a piece of the inbox and, if that was the last, the batch. Only
+-- then does it give `_stream_id`. Definer rights, since a producer may not see what it drains.
+CREATE OR REPLACE FUNCTION respool.append_step(
+    _name text, _revision text, _request bigint,
+    _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
+    _keys text[], _dropped integer,
+    OUT _stream_id integer, OUT _first_id bigint, OUT _duplicates integer[])
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    _stream respool.streams := respool.lock_stream(_name);
+    _drained record := respool.drain_piece(_stream);
     _head respool.heads;
     _time timestamptz;
 BEGIN
-    LOOP
-        CALL respool.begin_own_transaction();
-        _stream := respool.lock_stream(_name);
-        _drained := respool.drain_piece(_stream);
-        EXIT WHEN _drained._complete;
-    END LOOP;
+    IF NOT _drained._complete THEN
+        RETURN;
+    END IF;
+    _stream_id := _stream.id;
     _head := _drained._head;
 
     IF _stream.role <> 'primary' THEN
@@ -61,8 +86,6 @@ BEGIN
         _head.duplicates := _head.duplicates + _dropped;
         PERFORM respool.save_head(_head, _request);
     END IF;
-    COMMIT;
-    PERFORM respool.announce(_stream.id);
 END
 $$;
 

@@ -102,34 +102,53 @@ CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LAN
     WHERE id = _stream_id AND woken IS NOT NULL
 $$;
 
+-- The streams, or the one, whose inbox holds committed rows. Definer rights, as for `append_step`.
+CREATE OR REPLACE FUNCTION respool.undrained_streams(_stream text)
+RETURNS text[] LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF _stream IS NOT NULL THEN
+        PERFORM respool.find_stream(_stream);
+    END IF;
+    RETURN ARRAY(
+        SELECT name FROM respool.streams
+        WHERE CASE WHEN _stream IS NULL OR name = _stream
+                   THEN respool.has_undrained(respool.head_of(id)) END);
+END
+$$;
+
+-- One transaction of `drain`. Takes the stream lock.
+CREATE OR REPLACE FUNCTION respool.drain_step(_stream text, OUT _stream_id integer, OUT _complete boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    _log respool.streams;
+BEGIN
+    BEGIN
+        _log := respool.lock_stream(_stream);
+    EXCEPTION WHEN SQLSTATE 'RS000' THEN
+        _complete := true; -- deleted meanwhile
+        RETURN;
+    END;
+    _stream_id := _log.id;
+    _complete := (respool.drain_piece(_log))._complete;
+END
+$$;
+
 -- Public. Gives ids to everything committed to one stream's inbox, or to all streams'.
 CREATE OR REPLACE PROCEDURE respool.drain(stream text DEFAULT NULL) LANGUAGE plpgsql AS $$
 DECLARE
     _names text[];
     _name text;
-    _stream respool.streams;
-    _complete boolean;
+    _step record;
 BEGIN
     CALL respool.begin_own_transaction();
-    IF stream IS NOT NULL THEN
-        PERFORM respool.find_stream(stream);
-    END IF;
-    _names := ARRAY(
-        SELECT name FROM respool.streams
-        WHERE CASE WHEN stream IS NULL OR name = stream
-                   THEN respool.has_undrained(respool.head_of(id)) END);
+    _names := respool.undrained_streams(stream);
     FOREACH _name IN ARRAY _names LOOP
         LOOP
-            BEGIN
-                _stream := respool.lock_stream(_name);
-            EXCEPTION WHEN SQLSTATE 'RS000' THEN
-                EXIT; -- deleted meanwhile
-            END;
-            _complete := (respool.drain_piece(_stream))._complete;
+            _step := respool.drain_step(_name);
             COMMIT;
-            PERFORM respool.announce(_stream.id);
+            PERFORM respool.announce(_step._stream_id);
             CALL respool.begin_own_transaction();
-            EXIT WHEN _complete;
+            EXIT WHEN _step._complete;
         END LOOP;
     END LOOP;
     COMMIT;

@@ -1,12 +1,16 @@
 -- The next chunks in id order, for the shares whose cursor is not NULL, until about `_budget`
 -- bytes. Takes no row lock. The last row has no chunk; its `_reach` says that every wanted
 -- message below `horizon` has now been returned, and where the stream stands.
+--
+-- It has the search path of the definer functions, with which it shares helpers: a session plans
+-- a helper anew whenever it calls it under another path.
 CREATE OR REPLACE FUNCTION respool.fetch(
     _stream_id integer, _cursors bigint[], _budget integer, _mark_id bigint, _mark_token bigint)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
     first_time timestamptz, times timestamptz[], body bytea, _reach text)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     _stream respool.streams := respool.stream_by_id(_stream_id);
     _head respool.heads := respool.head_of(_stream_id);

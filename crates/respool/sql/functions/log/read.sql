@@ -47,15 +47,21 @@ RETURNS TABLE (
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _stream respool.streams := respool.find_stream(stream);
-    _readable bigint[] := respool.readable_from(_stream);
-    _head bigint := (respool.head_of(_stream.id)).next_id;
-    _from bigint := respool.parse_position(_stream, start);
+    _readable bigint[];
+    _head bigint;
+    _from bigint;
     _cursors bigint[];
     _horizon bigint;
     _budget integer;
     _returned bigint;
 BEGIN
-    IF _stream.twin_id IS NOT NULL THEN
+    IF NOT has_table_privilege('respool.chunks', 'SELECT') THEN
+        PERFORM respool.fail_grant('consumer');
+    END IF;
+    _readable := respool.readable_from(_stream);
+    _head := (respool.head_of(_stream.id)).next_id;
+    _from := respool.parse_position(_stream, start);
+    IF _stream.twin_id IS NOT NULL AND respool.may('consumer') THEN
         PERFORM respool.note_read(_stream.id);
     END IF;
     WHILE _from < _head AND coalesce(max_messages > 0, true) LOOP

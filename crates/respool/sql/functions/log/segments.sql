@@ -30,20 +30,27 @@ END
 $$;
 
 -- Makes an empty segment that begins at `_start`, and returns its table. Needs the stream lock.
--- Definer rights give every segment the schema's owner, whichever role appends.
+-- Definer rights give every segment the schema's owner, and the grants of the pattern.
 CREATE OR REPLACE FUNCTION respool.make_segment(_start respool.heads, _is_open boolean)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _table text;
+    _given record;
 BEGIN
     INSERT INTO respool.segments (stream_id, first_id, is_open, counts, bytes)
     VALUES (_start.stream_id, _start.next_id, _is_open, _start.counts, _start.bytes)
     RETURNING respool.segment_table(id) INTO _table;
     EXECUTE format('CREATE TABLE %s (LIKE respool.chunks INCLUDING ALL)', _table);
+    FOR _given IN
+        SELECT grantee::regrole AS role, string_agg(privilege_type, ', ') AS rights
+        FROM pg_class, aclexplode(relacl)
+        WHERE oid = 'respool.chunks'::regclass AND grantee NOT IN (0, relowner) GROUP BY grantee
+    LOOP
+        EXECUTE format('GRANT %s ON %s TO %s', _given.rights, _table, _given.role);
+    END LOOP;
     RETURN _table;
 END
 $$;
-REVOKE EXECUTE ON FUNCTION respool.make_segment FROM PUBLIC;
 
 -- The table for the next append, made now if the last is full. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.open_segment(_stream respool.streams, _head respool.heads)

@@ -1,5 +1,10 @@
 -- A member's commits, and the fence that they must pass.
 
+CREATE OR REPLACE FUNCTION respool.fail_lease(_share integer) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('lease_lost', format('this member no longer holds share %s', _share),
+        'Roll back: whoever holds the share now gets these messages.')
+$$;
+
 -- Holds the lease's key until the transaction ends, or raises if the lease has passed on.
 -- An unlocked check would let a move slip between it and the commit; FOR SHARE would let a
 -- frozen caller block renewals too.
@@ -11,15 +16,15 @@ BEGIN
     WHERE group_id = _group_id AND share = _share AND epoch = _epoch AND token = _token
     FOR KEY SHARE;
     IF NOT FOUND THEN
-        PERFORM respool.fail('lease_lost',
-            format('this member no longer holds share %s', _share),
-            'Roll back: whoever holds the share now gets these messages.');
+        PERFORM respool.fail_lease(_share);
     END IF;
 END
 $$;
 
 -- Runs at COMMIT, so that a caller's open transaction holds no lock that anybody needs.
-CREATE OR REPLACE FUNCTION respool.fence_progress() RETURNS trigger LANGUAGE plpgsql AS $$
+-- Definer rights, since by then a consumer has left its door.
+CREATE OR REPLACE FUNCTION respool.fence_progress()
+RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM respool.fence(NEW.group_id, NEW.share, NEW.epoch, NEW.token);
     IF NEW.settled IS NOT NULL THEN
@@ -35,12 +40,14 @@ END
 $$;
 
 -- Constraint triggers have no OR REPLACE, and even a failing CREATE would lock out every commit.
+-- A row that is not `within` has passed the fence in `commit_progress`.
 DO $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_trigger
                    WHERE tgrelid = 'respool.progress'::regclass AND tgname = 'fence') THEN
         CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON respool.progress
-        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.token IS NOT NULL)
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+        WHEN (NEW.token IS NOT NULL AND (NEW.within OR NEW.settled IS NOT NULL))
         EXECUTE FUNCTION respool.fence_progress();
     END IF;
 END
@@ -62,6 +69,18 @@ BEGIN
 END
 $$;
 
+-- The library's commit in a handler's own transaction. An operator is spared the dispatch.
+CREATE OR REPLACE FUNCTION respool.commit_within(_group_id integer, _commit jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF respool.may('operator') THEN
+        PERFORM respool.save_progress(_group_id, _commit -> 'shares', _commit -> 'mark');
+    ELSE
+        PERFORM respool.invoke('save_progress', _commit - 'rows');
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION respool.has_landed(_group_id integer, _shares jsonb)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -76,9 +95,10 @@ $$;
 
 -- Saves positions together with the delivery rows that they pass. Locks leases, then deliveries.
 -- Sending it again after a lost connection changes nothing, even while the first is still running.
+-- It has the search path of `fetch`, for the same reason.
 CREATE OR REPLACE FUNCTION respool.commit_progress(
     _group_id integer, _member text, _shares jsonb, _rows jsonb, _mark jsonb)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
 BEGIN

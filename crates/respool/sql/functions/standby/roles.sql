@@ -25,6 +25,9 @@ RETURNS respool.streams LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.streams;
 BEGIN
+    IF NOT respool.may('producer') THEN
+        PERFORM respool.fail_grant('producer');
+    END IF;
     PERFORM pg_advisory_xact_lock_shared('respool.inbox'::regclass::oid::integer, hashtext(_stream));
     _found := respool.find_stream(_stream);
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN

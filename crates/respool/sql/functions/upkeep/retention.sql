@@ -164,4 +164,3 @@ BEGIN
     RETURN _dropped;
 END
 $$;
-REVOKE EXECUTE ON FUNCTION respool.drop_segments FROM PUBLIC;

@@ -1,13 +1,17 @@
 -- Takes or extends the turn at upkeep. It only saves work: every step is safe to run twice at once.
+-- A holder that cannot sample external groups gives way to one that can.
 CREATE OR REPLACE FUNCTION respool.take_upkeep(_holder bigint, _for_ms bigint)
 RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    _samples boolean := NOT respool.is_behind_door();
 BEGIN
-    IF EXISTS (SELECT FROM respool.upkeep_lease WHERE holder <> _holder AND expires_at > now()) THEN
+    IF EXISTS (SELECT FROM respool.upkeep_lease
+               WHERE holder <> _holder AND expires_at > now() AND samples >= _samples) THEN
         RETURN false;
     END IF;
-    INSERT INTO respool.upkeep_lease AS l VALUES (true, _holder, now() + respool.millis(_for_ms))
-    ON CONFLICT (only_row) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
-    WHERE l.holder = _holder OR l.expires_at <= now();
+    INSERT INTO respool.upkeep_lease AS l VALUES (true, _holder, now() + respool.millis(_for_ms), NULL, _samples)
+    ON CONFLICT (only_row) DO UPDATE SET holder = _holder, expires_at = excluded.expires_at, samples = _samples
+    WHERE l.holder = _holder OR l.expires_at <= now() OR l.samples < _samples;
     RETURN FOUND;
 END
 $$;
@@ -26,5 +30,5 @@ CREATE OR REPLACE FUNCTION respool.upkeep_agenda() RETURNS jsonb LANGUAGE sql ST
               AND EXISTS (SELECT FROM respool.segments WHERE stream_id = s.id)),
         'external', ARRAY(
             SELECT jsonb_build_array(s.name, g.name) FROM respool.groups g
-            JOIN respool.streams s ON s.id = g.stream_id WHERE g.external IS NOT NULL))
+            JOIN respool.streams s ON s.id = g.stream_id WHERE g.external IS NOT NULL AND NOT respool.is_behind_door()))
 $$;

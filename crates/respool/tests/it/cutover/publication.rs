@@ -151,11 +151,7 @@ async fn a_window_that_makes_no_sense_is_refused() {
 async fn a_role_that_may_only_produce_needs_no_more_in_a_window() {
     let scene = Scene::moved(0).await;
     let role = format!("role_{}", fastrand::u64(..));
-    let grants = format!(
-        "CREATE ROLE {role}; GRANT USAGE ON SCHEMA respool TO {role};
-         GRANT SELECT ON respool.streams TO {role}; GRANT INSERT ON respool.inbox TO {role}"
-    );
-    scene.execute(&grants).await;
+    scene.execute(&format!("CREATE ROLE {role}; SELECT respool.grant('producer', '{role}')")).await;
     scene.execute(&format!("SET SESSION AUTHORIZATION {role}")).await;
     let (sql, to_old) = (&scene.sql, "SELECT respool.produce('orders', '1');");
     sql.batch_execute(&format!("{to_old} SELECT respool.produce('orders-v2', '2')")).await.unwrap();

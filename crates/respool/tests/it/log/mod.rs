@@ -3,6 +3,7 @@
 mod backups;
 mod browsing;
 mod drain;
+mod grants;
 mod idempotency;
 mod lost_connections;
 mod payloads;
@@ -12,7 +13,7 @@ mod queues;
 mod reading;
 mod registering;
 mod retention;
-mod roles;
+pub(crate) mod roles;
 mod schema;
 mod segments;
 mod stream_lock;

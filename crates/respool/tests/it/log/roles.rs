@@ -1,17 +1,31 @@
 //! No superuser is needed, and a missing grant is named.
 
-use respool::{Code, GroupConfig, Position, StreamConfig};
-use tokio_postgres::error::SqlState;
+use respool::{Client, Code, GroupConfig, Position, StreamConfig};
 
-use super::tools::{AT_ONCE, number, numbers, produce_in_sql, refusal, run, until_due};
+use super::tools::{AT_ONCE, number, produce_in_sql, run, until_due};
 use crate::support::{Db, consume_all, indexer, payloads, produce};
 
-/// A new role with no rights, and the database as that role.
-async fn new_role(db: &Db) -> (String, Db) {
+/// A new role with no rights, and its URL.
+pub(super) async fn new_login(db: &Db) -> (String, String) {
     let role = format!("role_{}", fastrand::u64(..));
     run(&db.sql().await, &format!("CREATE ROLE {role} LOGIN")).await;
     let url = db.url.replace("user=postgres", &format!("user={role}"));
+    (role, url)
+}
+
+/// The same, with the database as that role.
+async fn new_role(db: &Db) -> (String, Db) {
+    let (role, url) = new_login(db).await;
     (role, Db::at(url).await)
+}
+
+/// The database as a new role with these grants.
+pub(crate) async fn granted(db: &Db, kinds: &[&str]) -> Db {
+    let ((role, url), sql) = (new_login(db).await, db.sql().await);
+    for kind in kinds {
+        run(&sql, &format!("SELECT respool.grant('{kind}', '{role}')")).await;
+    }
+    Db::at(url).await
 }
 
 /// Produces, consumes, rewinds and expires.
@@ -63,44 +77,31 @@ async fn a_grant_that_installing_needs_is_named_as_the_statement_to_run() {
 }
 
 #[tokio::test]
-async fn a_role_that_does_not_own_the_schema_works_with_grants() {
+async fn an_owner_with_no_other_rights_makes_an_operator_that_outlasts_a_migration() {
     let db = Db::new().await;
-    let (role, service) = new_role(&db).await;
-    respool::Client::builder().migrate(&db.url).await.unwrap();
-    let error = service.client.stream_names().await.unwrap_err();
+    let ((owner, as_owner), (role, operator)) = (new_role(&db).await, new_role(&db).await);
+    let admin = db.sql().await;
+    let hardened = format!(
+        "CREATE SCHEMA respool AUTHORIZATION {owner};
+         ALTER DEFAULT PRIVILEGES FOR ROLE {owner} REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC"
+    );
+    run(&admin, &hardened).await;
+    Client::builder().migrate(&as_owner.url).await.unwrap();
+    let error = operator.client.stream_names().await.unwrap_err();
     assert_eq!(error.code(), Code::PermissionDenied);
-    assert!(error.cause().contains("schema respool"), "{error}");
+    assert!(error.next_step().contains("respool.grant("), "{error}");
+    run(&as_owner.sql().await, &format!("SELECT respool.grant('operator', '{role}')")).await;
 
-    let grants = format!(
-        "GRANT USAGE ON SCHEMA respool TO {role};
-         GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA respool TO {role};
-         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA respool TO {role};
-         ALTER DEFAULT PRIVILEGES IN SCHEMA respool GRANT SELECT, INSERT ON TABLES TO {role}"
+    // As if a later version added these, and a superuser installed it.
+    let lacking = format!(
+        "DROP FUNCTION respool.append_step, respool.drop_segments; DROP VIEW respool.dead_letters;
+         REVOKE ALL ON respool.leases FROM {role}"
     );
-    run(&db.sql().await, &grants).await;
-    use_everything(&service).await;
-}
-
-#[tokio::test]
-async fn a_role_that_may_only_produce_can_do_nothing_else() {
-    let db = Db::new().await;
-    let (role, producer) = new_role(&db).await;
-    let orders = db.orders(StreamConfig::default()).await;
-    let (admin, sql) = (db.sql().await, producer.sql().await);
-    let grants = format!(
-        "GRANT USAGE ON SCHEMA respool TO {role}; GRANT SELECT ON respool.streams TO {role}"
-    );
-    run(&admin, &grants).await;
-    let error = refusal(&sql, "SELECT respool.produce('orders', '1')").await;
-    assert!(error.message().contains("table inbox"), "{error}");
-    run(&admin, &format!("GRANT INSERT ON respool.inbox TO {role}")).await;
-    produce_in_sql(&sql, 1).await;
-    assert_eq!(numbers(&orders).await, [1]);
-
-    // The last two run with the owner's rights.
-    for call in ["read('orders')", "open_segment(NULL, NULL)", "drop_segments()"] {
-        let error = refusal(&sql, &format!("SELECT respool.{call}")).await;
-        assert_eq!(error.code(), &SqlState::INSUFFICIENT_PRIVILEGE, "{call}");
-    }
-    assert_eq!(number(&admin, "SELECT count(*) FROM respool.segments").await, 1);
+    run(&admin, &lacking).await;
+    Client::builder().migrate(&db.url).await.unwrap();
+    use_everything(&operator).await;
+    run(&operator.sql().await, "TABLE respool.dead_letters").await;
+    let owners = "SELECT count(DISTINCT proowner) FROM pg_proc \
+                  WHERE pronamespace = 'respool'::regnamespace";
+    assert_eq!(number(&admin, owners).await, 1);
 }

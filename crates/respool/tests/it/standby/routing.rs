@@ -1,9 +1,10 @@
 //! A client with both URLs follows each stream's latest promotion.
 
-use respool::{Code, Position, Reader, Role, StreamConfig};
+use respool::{Client, Code, Position, Reader, Role, StreamConfig};
 use respool_embedded::Server;
 
 use super::fixture::{Pair, apply, refused, stored};
+use crate::log::roles::granted;
 use crate::support::{eventually, produce, soon};
 
 async fn next(reader: &mut Reader<u64>) -> (u64, u64) {
@@ -30,6 +31,19 @@ async fn a_following_reader_goes_on_from_the_fork() {
     apply(back.planned()).await;
     produce(&orders, [30]).await;
     assert_eq!(next(&mut reader).await, (3, 30));
+}
+
+#[tokio::test]
+async fn a_producer_keeps_away_from_an_outdated_primary_that_it_may_not_fence() {
+    let pair = Pair::new().await;
+    pair.indexer().await;
+    pair.mirror().await;
+    apply(pair.unplanned()).await;
+    let (old, new) =
+        (granted(&pair.primary, &["producer"]).await, granted(&pair.standby, &["producer"]).await);
+    let service = Client::builder().standby(&new.url).connect(&old.url).await.unwrap();
+    produce(&service.stream("orders"), [1]).await;
+    assert_eq!((stored(&pair.orders).await, stored(&pair.copy).await), (vec![], vec![1]));
 }
 
 #[tokio::test]

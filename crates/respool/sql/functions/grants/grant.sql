@@ -1,0 +1,122 @@
+-- Giving the three grants to database roles. The catalog is the only record of who has which, so
+-- it follows a renamed or dropped role, and a dump.
+
+-- Public.
+CREATE OR REPLACE VIEW respool.grants AS
+SELECT r.rolname::text AS role, marks.kind
+FROM (SELECT 'producer', proowner, proacl, 'EXECUTE' FROM pg_proc WHERE oid = to_regproc('respool.as_producer')
+      UNION ALL
+      SELECT 'consumer', proowner, proacl, 'EXECUTE' FROM pg_proc WHERE oid = to_regproc('respool.as_consumer')
+      UNION ALL
+      SELECT 'operator', relowner, relacl, 'INSERT' FROM pg_class WHERE oid = 'respool.moves'::regclass
+     ) marks (kind, owner, acl, privilege),
+     aclexplode(marks.acl) given JOIN pg_roles r ON r.oid = given.grantee
+WHERE given.privilege_type = marks.privilege AND given.grantee <> marks.owner
+GROUP BY 1, 2;
+
+-- Every definer function, and the grants that may call it.
+CREATE OR REPLACE FUNCTION respool.definers() RETURNS TABLE (name text, kinds text[]) LANGUAGE sql AS $$
+    VALUES ('as_producer', '{producer}'::text[]), ('as_consumer', '{consumer}'),
+           ('append_step', '{producer, operator}'), ('require_writable', '{producer, operator}'),
+           ('touch_stream', '{producer, operator}'), ('note_read', '{consumer, operator}'),
+           ('undrained_streams', '{producer, consumer, operator}'),
+           ('drain_step', '{producer, consumer, operator}'),
+           ('make_segment', '{operator}'), ('drop_segments', '{operator}'), ('convert_all', '{operator}'),
+           ('fence_progress', '{}')
+$$;
+
+-- By name, since the schema may hold tables of the application too.
+CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql AS $$
+    SELECT 'respool.' || name FROM unnest('{
+        streams, heads, voided_requests, segments, chunks, inbox, idempotency_keys, groups, members,
+        leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
+        policies, forks, set_asides, stranded, windows, rejects, uses, retired}'::text[]) name
+    UNION ALL
+    SELECT respool.segment_table(id) FROM respool.segments
+$$;
+
+-- Makes the rights of `_role` in this schema exactly those of `_kinds`.
+CREATE OR REPLACE FUNCTION respool.set_grants(_role text, _kinds text[])
+RETURNS void LANGUAGE plpgsql SET client_min_messages = error AS $$
+DECLARE
+    _schema regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = 'respool.streams'::regclass);
+    _tables text := (SELECT string_agg(name, ', ') FROM respool.own_tables() name);
+    _right record;
+BEGIN
+    FOR _right IN
+        SELECT * FROM (
+            VALUES ('USAGE ON SCHEMA ' || _schema::text, '{producer, consumer, operator}'::text[]),
+                   ('SELECT ON respool.dead_letters, respool.grants, ' || _tables, '{consumer, operator}'),
+                   ('INSERT, UPDATE, DELETE ON ' || _tables, '{operator}'),
+                   ('SELECT ON respool.migrations, respool.streams, respool.retired', '{producer, consumer, operator}'),
+                   ('INSERT ON respool.inbox', '{producer, operator}'),
+                   ('INSERT ON respool.verdicts', '{consumer, operator}')
+            UNION ALL
+            SELECT 'EXECUTE ON FUNCTION respool.' || name, kinds FROM respool.definers()
+            UNION ALL
+            -- For a database that withholds EXECUTE from PUBLIC. These carry no rights of their own.
+            SELECT 'EXECUTE ON ROUTINE ' || oid::regprocedure::text, '{producer, consumer, operator}'
+            FROM pg_proc WHERE pronamespace = _schema AND NOT prosecdef
+              AND NOT has_function_privilege('public', oid, 'EXECUTE') AND pg_has_role(proowner, 'USAGE')
+        ) rights (what, kinds)
+        ORDER BY kinds && _kinds -- the rights overlap, so revoke first
+    LOOP
+        EXECUTE format(CASE WHEN _right.kinds && _kinds THEN 'GRANT %s TO %I' ELSE 'REVOKE %s FROM %I' END,
+            _right.what, _role);
+    END LOOP;
+    IF _kinds <> '{}' AND NOT has_schema_privilege(_role, _schema, 'USAGE') THEN
+        PERFORM respool.fail('permission_denied', format('role %I may not use the schema', _role),
+            format('Have the schema''s owner run GRANT USAGE ON SCHEMA %s TO %I.', _schema, _role));
+    END IF;
+END
+$$;
+
+-- Until the transaction ends, no segment is made that would miss the change, and none is dropped.
+CREATE OR REPLACE FUNCTION respool.lock_grants() RETURNS void LANGUAGE sql AS $$
+    LOCK respool.segments IN EXCLUSIVE MODE
+$$;
+
+CREATE OR REPLACE FUNCTION respool.change_grant(_kind text, _role text, _give boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _owner name := (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'respool.streams'::regclass);
+BEGIN
+    IF NOT pg_has_role(_owner, 'USAGE') THEN
+        PERFORM respool.fail('permission_denied', 'only the schema''s owner gives and takes grants',
+            format('Run this as role %I.', _owner));
+    ELSIF (_kind IN ('producer', 'consumer', 'operator')) IS NOT TRUE THEN
+        PERFORM respool.fail('invalid_setting', format('there is no grant %L', _kind),
+            'Write producer, consumer or operator, and then the role.');
+    ELSIF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = _role) THEN
+        PERFORM respool.fail('invalid_setting', format('there is no role %L', _role),
+            'Have an administrator create it, or check its spelling and case.');
+    ELSIF _role = _owner THEN
+        PERFORM respool.fail('invalid_setting', format('role %I owns the schema', _role),
+            'It may always do everything. Name another role.');
+    END IF;
+    PERFORM respool.lock_grants();
+    PERFORM respool.set_grants(_role, ARRAY(
+        SELECT kind FROM respool.grants WHERE role = _role AND kind <> _kind
+        UNION ALL SELECT _kind WHERE _give));
+END
+$$;
+
+-- Public.
+CREATE OR REPLACE FUNCTION respool.grant(kind text, role text) RETURNS void LANGUAGE sql AS $$
+    SELECT respool.change_grant(kind, role, true)
+$$;
+
+-- Public.
+CREATE OR REPLACE FUNCTION respool.revoke(kind text, role text) RETURNS void LANGUAGE sql AS $$
+    SELECT respool.change_grant(kind, role, false)
+$$;
+
+-- The last step of every migration, which may have added tables and functions.
+CREATE OR REPLACE FUNCTION respool.renew_grants() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC',
+        (SELECT string_agg('respool.' || name, ', ') FROM respool.definers()));
+    PERFORM respool.lock_grants() WHERE EXISTS (SELECT FROM respool.grants);
+    PERFORM respool.set_grants(role, array_agg(kind)) FROM respool.grants GROUP BY role;
+END
+$$;

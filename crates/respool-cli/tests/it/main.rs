@@ -8,6 +8,7 @@ mod cutover;
 mod docs;
 mod doctor;
 mod embedded;
+mod examples;
 mod failures;
 mod ground;
 mod monitor;

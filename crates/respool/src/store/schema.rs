@@ -35,16 +35,17 @@ macro_rules! functions {
 /// The current definition of every function. Each migration installs them all anew.
 const FUNCTIONS: &str = functions! {
     base: fail lookup run values;
-    log: append drain fetch head idempotency locate measure produce rate read record segments
+    log: append drain fetch head idempotency locate measure produce rate read record records segments
         share_of undrained write_chunks;
     streams: configure_stream delete_stream register_stream stream_status;
     groups: configure_group dead_letters delete_group external gaps group_status lag_curve place
         register_group;
     members: claim commit leases poison pulse;
+    batches: choose lease verdicts;
     moves: apply_move capture history stop;
     cutover: catch_up publish status transfer uses window;
     standby: export import policies promote recover replica roles set_aside windows;
-    upkeep: merge_history prune retention upkeep_lease vitals;
+    upkeep: merge_history pass prune retention upkeep_lease vitals;
     grants: doors grant;
 };
 

@@ -22,7 +22,7 @@ CREATE OR REPLACE FUNCTION respool.definers() RETURNS TABLE (name text, kinds te
            ('undrained_streams', '{producer, consumer, operator}'),
            ('drain_step', '{producer, consumer, operator}'),
            ('make_segment', '{operator}'), ('drop_segments', '{operator}'), ('convert_all', '{operator}'),
-           ('fence_progress', '{}')
+           ('fence_progress', '{}'), ('settle_batch', '{}')
 $$;
 
 -- By name, since the schema may hold tables of the application too.

@@ -51,7 +51,15 @@ BEGIN
 END
 $$;
 
--- The same for a chunk that should hold `_count` messages, with an error that names it if not.
+CREATE OR REPLACE FUNCTION respool.fail_chunk(_stream text, _first_id bigint, _format integer)
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('damaged',
+        format('the chunk at id %s of stream "%s" %s', _first_id, _stream,
+            CASE _format WHEN 1 THEN 'is damaged' ELSE 'has format ' || _format END),
+        'If a newer respool wrote it, upgrade; otherwise restore it from a backup.')
+$$;
+
+-- `unpack` for a chunk that should hold `_count` messages, with an error that names it if not.
 CREATE OR REPLACE FUNCTION respool.unpack_chunk(
     _stream text, _first_id bigint, _format integer, _count integer, _body bytea)
 RETURNS TABLE (n integer, key text, idempotency_key text, headers json, payload bytea)
@@ -68,10 +76,49 @@ BEGIN
         END;
     END IF;
     IF _found IS DISTINCT FROM _count THEN
-        PERFORM respool.fail('damaged',
-            format('the chunk at id %s of stream "%s" %s', _first_id, _stream,
-                CASE _format WHEN 1 THEN 'is damaged' ELSE 'has format ' || _format END),
-            'If a newer respool wrote it, upgrade; otherwise restore it from a backup.');
+        PERFORM respool.fail_chunk(_stream, _first_id, _format);
     END IF;
+END
+$$;
+
+-- The length of a text part that is stored at `_at`; NULL if there is none.
+CREATE OR REPLACE FUNCTION respool.part_length(_bytes bytea, _at integer)
+RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT nullif(get_byte(_bytes, _at) << 8 | get_byte(_bytes, _at + 1), 65535)
+$$;
+
+CREATE OR REPLACE FUNCTION respool.key_of(_record bytea) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
+    SELECT substr(_record, 11, respool.part_length(_record, 0))
+$$;
+
+-- The messages at `_places` (from 1, rising) of a chunk's body, as they are stored. It steps over
+-- the others, which is several times quicker than unpacking them.
+CREATE OR REPLACE FUNCTION respool.pick(
+    _stream text, _first_id bigint, _format integer, _body bytea, _places integer[])
+RETURNS TABLE (n integer, record bytea) LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    _bytes bytea := _body || '';
+    _start integer;
+    _end integer := 0;
+    _reached integer := 0;
+BEGIN
+    FOREACH n IN ARRAY _places LOOP
+        FOR _step IN _reached + 1..n LOOP
+            _start := _end;
+            _end := _start + 10 + coalesce(respool.part_length(_bytes, _start), 0)
+                + coalesce(respool.part_length(_bytes, _start + 2), 0)
+                + coalesce(respool.part_length(_bytes, _start + 4), 0)
+                + get_byte(_bytes, _start + 6) * 16777216 + (get_byte(_bytes, _start + 7) << 16)
+                + (get_byte(_bytes, _start + 8) << 8) + get_byte(_bytes, _start + 9);
+        END LOOP;
+        IF _format <> 1 OR _end > length(_bytes) THEN
+            RAISE data_exception;
+        END IF;
+        _reached := n;
+        record := substr(_bytes, _start + 1, _end - _start);
+        RETURN NEXT;
+    END LOOP;
+EXCEPTION WHEN data_exception THEN
+    PERFORM respool.fail_chunk(_stream, _first_id, _format);
 END
 $$;

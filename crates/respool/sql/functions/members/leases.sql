@@ -28,7 +28,8 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE respool.groups SET generation = generation + 1 WHERE id = _group_id;
 $$;
 
--- Evicts expired members and lifts a lapsed stop.
+-- Evicts expired members and lifts a lapsed stop. It also lets go for a member that consumes from
+-- SQL and is between two batches, so that no move or rebalance waits for its next call.
 CREATE OR REPLACE FUNCTION respool.reap(_group respool.groups)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -37,6 +38,11 @@ DECLARE
         SELECT id FROM respool.members WHERE group_id = _group.id AND expires_at < clock_timestamp()
         FOR UPDATE SKIP LOCKED);
 BEGIN
+    PERFORM respool.hand_back(_group.id, m.id) FROM respool.members m
+    WHERE m.group_id = _group.id AND CASE
+        WHEN m.claim IS NOT NULL
+            AND (m.id = ANY (_expired) OR (m.claim ->> 'generation')::bigint <> _group.generation)
+        THEN NOT respool.is_open(respool.latest_batch(m.id)) END;
     IF cardinality(_expired) > 0 THEN
         PERFORM respool.note_deaths(_group, _expired);
         PERFORM respool.evict(_group.id, _expired);

@@ -19,6 +19,10 @@ BEGIN
         LIMIT 10000 FOR UPDATE SKIP LOCKED));
     DELETE FROM respool.voided_requests WHERE at < now() - interval '1 day';
 
+    DELETE FROM respool.verdicts WHERE ctid = ANY (ARRAY(
+        SELECT v.ctid FROM respool.verdicts v WHERE NOT EXISTS (SELECT FROM respool.batches WHERE id = v.batch)
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+
     -- Dead and discarded rows stay: they are the record of what never succeeded.
     DELETE FROM respool.deliveries WHERE ctid = ANY (ARRAY(
         SELECT d.ctid FROM respool.deliveries d

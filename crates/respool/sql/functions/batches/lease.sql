@@ -1,0 +1,181 @@
+-- Consuming from SQL: leasing a batch. The caller is a member like any other, but with no memory,
+-- so its claim is kept in `members` and its batch in `batches`. It renews and lets go only when it
+-- calls, and `respool.reap` takes its shares between two batches.
+
+-- The same name is the same member, so a restart waits for no lease.
+CREATE OR REPLACE FUNCTION respool.member_named(_group_id integer, _name text)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF (octet_length(_name) BETWEEN 1 AND 256) IS NOT TRUE THEN
+        PERFORM respool.fail('invalid_name', 'a member''s name has 1 to 256 bytes',
+            'Give each consumer of the group a name of its own.');
+    END IF;
+    RETURN hashtextextended(_name COLLATE "C", _group_id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.latest_batch(_member_id bigint)
+RETURNS respool.batches LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
+BEGIN
+    RETURN (SELECT b FROM respool.batches b WHERE member_id = _member_id ORDER BY seq DESC LIMIT 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.is_open(_batch respool.batches)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT _batch.id IS NOT NULL AND NOT respool.has_landed(_batch.group_id, _batch.shares)
+$$;
+
+-- The member's claim, renewed, or made anew if it no longer holds. Needs the group's lock.
+CREATE OR REPLACE FUNCTION respool.keep_claim(
+    _log respool.streams, _group respool.groups, _member text, _limit integer)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _id bigint := respool.member_named(_group.id, _member);
+    _previous respool.batches := respool.latest_batch(_id);
+    _claim jsonb := (SELECT claim FROM respool.members WHERE id = _id);
+BEGIN
+    -- A quarter to spare gives every batch a whole lease without an update for each.
+    UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(lease_ms) * 1.25
+    WHERE id = _id AND expires_at < clock_timestamp() + respool.millis(lease_ms);
+    PERFORM respool.reap(_group);
+
+    IF respool.is_open(_previous) THEN
+        -- It was rolled back, or its process died. The new claim fences a commit still on its way.
+        PERFORM respool.note_deaths(_group, ARRAY[_id]);
+    ELSIF (_claim ->> 'generation')::bigint = (SELECT generation FROM respool.groups WHERE id = _group.id)
+        AND (_claim ->> 'in_flight')::integer >= _limit
+        AND NOT EXISTS (
+            SELECT FROM respool.leases WHERE group_id = _group.id AND CASE
+                WHEN member_id IS NULL THEN _claim -> 'wanted' @> to_jsonb(share)
+                -- A claim records what retention has taken.
+                WHEN member_id = _id AND _log.drop_past_committed
+                THEN respool.position_of(group_id, share) <= _log.expired_ids[share + 1] END)
+    THEN
+        RETURN _claim;
+    END IF;
+
+    DELETE FROM respool.batches WHERE id = _previous.id;
+    _claim := respool.claim(_log.name, _group.name, _id, _member, NULL, clock_timestamp(), 0, 0, _limit)
+        || jsonb_build_object('in_flight', _limit);
+    UPDATE respool.members SET claim = _claim WHERE id = _id;
+    RETURN _claim;
+END
+$$;
+
+-- Stores the member's next batch, if it has any work. `_settled` says that none of it was to run,
+-- so that it is committed already. Locks the group, then leases.
+CREATE OR REPLACE FUNCTION respool.next_batch(
+    _stream text, _group text, _member text, _limit integer, OUT _id uuid, OUT _settled boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+    _log respool.streams := respool.find_stream(_stream);
+    _claim jsonb := respool.keep_claim(_log, _found, _member, _limit);
+    _member_id bigint := respool.member_named(_found.id, _member);
+    _batch respool.batches := respool.latest_batch(_member_id);
+    _hunting boolean := EXISTS (
+        SELECT FROM respool.leases WHERE group_id = _found.id AND member_id = _member_id AND takeovers >= 2);
+    -- Its part of the rate limit, in messages a second.
+    _rate float8 := (_claim -> 'config' ->> 'rate_limit')::float8
+        * jsonb_array_length(_claim -> 'leases') / (_claim ->> 'share_count')::integer;
+    _now timestamptz := clock_timestamp();
+    _choice record;
+BEGIN
+    _settled := false;
+    _batch.paced_until := greatest(_batch.paced_until, _now - interval '1 second');
+    IF _claim -> 'leases' = '[]' OR (_rate IS NOT NULL AND _batch.paced_until > _now) THEN
+        RETURN;
+    END IF;
+    _limit := least(_limit, floor(extract(epoch FROM _now - _batch.paced_until) * _rate) + 1);
+    _choice := respool.choose(_log, _found, _claim, CASE WHEN _hunting THEN 1 ELSE _limit END);
+    IF cardinality(_choice._items) = 0 THEN
+        PERFORM respool.step(_found.id, _member_id, NULL, NULL, true) WHERE _hunting;
+        RETURN;
+    END IF;
+
+    DELETE FROM respool.batches WHERE id = _batch.id;
+    _batch.id := gen_random_uuid();
+    _batch.member_id := _member_id;
+    _batch.group_id := _found.id;
+    _batch.seq := coalesce(_batch.seq, 0) + 1;
+    _batch.items := _choice._items;
+    _batch.hunted := CASE WHEN _hunting THEN coalesce(_batch.hunted, 0) + 1 ELSE 0 END;
+    _batch.paced_until := _batch.paced_until
+        + (SELECT count(*) FROM unnest(_batch.items) WHERE step = 'run') / _rate * interval '1 second';
+    _batch.shares := (
+        SELECT jsonb_agg(jsonb_build_object(
+            'share', share, 'epoch', epoch, 'token', token, 'seq', _batch.seq,
+            'era', _claim -> 'era', 'position', respool.position_of(group_id, share)) ORDER BY share)
+        FROM respool.leases WHERE group_id = _found.id AND share IN (SELECT share FROM unnest(_batch.items)));
+    INSERT INTO respool.batches SELECT (_batch).*;
+    INSERT INTO respool.verdicts (batch, id, error, give_up)
+    SELECT _batch.id, key::bigint, format('a cut-over could not convert message %s: %s', key, value), true
+    FROM jsonb_each_text(_choice._unconverted);
+    PERFORM respool.hunt(_batch) WHERE _hunting;
+
+    _id := _batch.id;
+    _settled := NOT EXISTS (SELECT FROM respool.fates(_batch) WHERE fate = 'run');
+    INSERT INTO respool.verdicts (batch) SELECT _id WHERE _settled;
+END
+$$;
+
+-- Says which message is about to run alone. If that has been lost with a lone batch before, it
+-- fails instead. One attempt and not a dead letter, since a rollback need not be its fault.
+CREATE OR REPLACE FUNCTION respool.hunt(_batch respool.batches) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _item respool.item := (SELECT i FROM unnest(_batch.items) i WHERE step = 'run');
+BEGIN
+    INSERT INTO respool.verdicts (batch, id, error)
+    SELECT _batch.id, _item.id, 'a batch of this message alone was never committed' FROM respool.leases
+    WHERE group_id = _batch.group_id AND share = _item.share AND suspect = _item.id AND deaths > 0;
+    IF FOUND OR _batch.hunted % 1000 = 0 THEN
+        PERFORM respool.step(_batch.group_id, _batch.member_id, NULL, NULL, true);
+    ELSE
+        PERFORM respool.step(_batch.group_id, _batch.member_id, _item.share, _item.id, false);
+    END IF;
+END
+$$;
+
+-- Public. It commits before it answers, so the caller holds no lock while it works on the batch.
+CREATE OR REPLACE PROCEDURE respool.lease_batch(
+    stream text, "group" text, member text, max_messages integer DEFAULT 100, INOUT batch uuid DEFAULT NULL)
+LANGUAGE plpgsql AS $$
+DECLARE
+    _next jsonb;
+BEGIN
+    IF NOT respool.may('consumer') THEN
+        PERFORM respool.fail_grant('consumer');
+    ELSIF (max_messages BETWEEN 1 AND 1000) IS NOT TRUE THEN
+        PERFORM respool.fail('invalid_setting', 'a batch has 1 to 1,000 messages', 'Ask for that many.');
+    END IF;
+    CALL respool.offer_upkeep();
+    CALL respool.drain(coalesce(stream, ''));
+    LOOP
+        CALL respool.begin_own_transaction();
+        _next := respool.invoke('next_batch', jsonb_build_object(
+            'stream', stream, 'group', "group", 'member', member, 'limit', max_messages));
+        EXIT WHEN _next -> '_settled' = 'false';
+    END LOOP;
+    COMMIT;
+    batch := _next ->> '_id';
+END
+$$;
+
+-- Locks the group, then leases.
+CREATE OR REPLACE FUNCTION respool.dismiss(_stream text, _group text, _member text)
+RETURNS void LANGUAGE sql AS $$
+    SELECT respool.leave(g.id, m.id, NOT respool.is_open(respool.latest_batch(m.id)))
+    FROM respool.lock_group(_stream, _group) g
+    JOIN respool.members m ON m.id = respool.member_named(g.id, _member)
+$$;
+
+-- Public.
+CREATE OR REPLACE PROCEDURE respool.leave_group(stream text, "group" text, member text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL respool.begin_own_transaction();
+    PERFORM respool.invoke('dismiss', jsonb_build_object('stream', stream, 'group', "group", 'member', member));
+    COMMIT;
+END
+$$;

@@ -1,0 +1,209 @@
+-- Consuming from SQL: what the caller does in its own transaction. That only reads, and inserts
+-- verdicts. All that takes a lock runs at COMMIT, so nobody waits for a caller that freezes.
+
+CREATE OR REPLACE FUNCTION respool.open_batch(_id uuid)
+RETURNS respool.batches LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    _batch respool.batches;
+BEGIN
+    IF NOT respool.may('consumer') THEN
+        PERFORM respool.fail_grant('consumer');
+    ELSIF _id IS NULL THEN
+        PERFORM respool.fail('invalid_setting', 'the batch is NULL, so there was nothing to lease',
+            'Wait a moment, and call lease_batch again.');
+    END IF;
+    SELECT * INTO _batch FROM respool.batches WHERE id = _id;
+    IF NOT respool.is_open(_batch) THEN
+        PERFORM respool.fail('lease_lost', format('batch %s is committed already, or has lost its lease', _id),
+            'Roll back, and lease the next batch.');
+    END IF;
+    RETURN _batch;
+END
+$$;
+
+-- What becomes of each item if the batch is committed now: its `step`, unless it is 'retrying' or
+-- 'dead', or a failure before it holds it back. Then it waits or, on a strict share, is 'left'.
+CREATE OR REPLACE FUNCTION respool.fates(_batch respool.batches)
+RETURNS TABLE (item respool.item, fate text, attempts integer, error text, due_in_ms bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    _config jsonb := (SELECT claim -> 'config' FROM respool.members WHERE id = _batch.member_id);
+    _is_strict boolean := _config ->> 'ordering' = 'strict';
+BEGIN
+    RETURN QUERY
+    WITH judged AS (
+        SELECT i, v.error, v.delay, i.attempts + (v.id IS NOT NULL AND v.delay IS NULL)::integer AS attempts,
+               CASE WHEN v.id IS NULL THEN i.step
+                    WHEN v.give_up OR (v.delay IS NULL AND i.attempts + 1 >= (_config ->> 'max_attempts')::integer)
+                    THEN 'dead' ELSE 'retrying' END AS fate
+        FROM unnest(_batch.items) i LEFT JOIN (
+            SELECT DISTINCT ON (v.id) v.* FROM respool.verdicts v WHERE v.batch = _batch.id) v
+            ON v.id = i.id AND i.step = 'run'
+    ), ordered AS (
+        SELECT *, (j.i).lane IS NOT NULL
+            AND bool_or(j.fate = 'retrying' OR (j.fate = 'dead' AND _is_strict)) OVER (
+                PARTITION BY (j.i).lane ORDER BY (j.i).id
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) IS TRUE AS is_held
+        FROM judged j
+    )
+    SELECT o.i,
+           CASE WHEN NOT is_held THEN o.fate WHEN _is_strict THEN 'left'
+                WHEN (o.i).has_row OR o.fate = 'pass' THEN 'pass' ELSE 'wait' END,
+           CASE WHEN is_held THEN (o.i).attempts ELSE o.attempts END,
+           CASE WHEN NOT is_held THEN o.error END,
+           -- As `GroupConfig::retry_delay`.
+           CASE WHEN o.fate = 'retrying' AND NOT is_held THEN coalesce(
+               extract(epoch FROM o.delay) * 1000,
+               least((_config ->> 'backoff_ms')::float8 * 2 ^ least(o.attempts - 1, 64),
+                     (_config ->> 'max_backoff_ms')::float8) * (0.5 + random() / 2))::bigint END
+    FROM ordered o;
+END
+$$;
+
+-- The stored form of some items of a batch. A delivery row stands in for the log.
+CREATE OR REPLACE FUNCTION respool.item_records(_batch respool.batches, _items respool.item[])
+RETURNS TABLE (id bigint, "time" timestamptz, record bytea) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT d.* FROM unnest(_items) i, LATERAL (
+        SELECT d.id, d.time, d.record FROM respool.deliveries d
+        WHERE d.group_id = _batch.group_id AND d.id = i.id OFFSET 0) d
+    WHERE i.has_row
+    UNION ALL
+    SELECT r.id, r.time, r.record
+    FROM (SELECT array_agg(i.id) AS ids, array_agg(i.share) AS shares FROM unnest(_items) i
+          WHERE NOT i.has_row HAVING count(*) > 0) wanted,
+         respool.groups g, respool.stream_by_id(g.stream_id) s, respool.records(s, ids, wanted.shares, NULL) r
+    WHERE g.id = _batch.group_id;
+END
+$$;
+
+-- Public.
+CREATE OR REPLACE FUNCTION respool.batch_messages(batch uuid)
+RETURNS TABLE (
+    id bigint, share integer, key text, "time" timestamptz, payload json, payload_bytes bytea,
+    headers json, idempotency_key text, attempt integer, repeat boolean, effects boolean)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    _batch respool.batches := respool.open_batch(batch);
+    _items respool.item[] := ARRAY(SELECT item FROM respool.fates(_batch) WHERE fate = 'run');
+    _found integer;
+BEGIN
+    RETURN QUERY
+    SELECT i.id, i.share, m.key, r.time, respool.json_or_null(m.payload), m.payload, m.headers,
+           m.idempotency_key, i.attempts + 1, i.repeat, i.effects
+    FROM unnest(_items) i JOIN respool.item_records(_batch, _items) r ON r.id = i.id, respool.unpack(r.record) m
+    ORDER BY i.id;
+    -- A commit would count as handled whatever is missing here.
+    GET DIAGNOSTICS _found = ROW_COUNT;
+    IF _found <> cardinality(_items) THEN
+        PERFORM respool.fail('damaged', format('batch %s lacks some of its messages', batch),
+            'Roll back, and lease the next batch.');
+    END IF;
+END
+$$;
+
+-- Public. Returns the later messages of the batch that must now wait for this one.
+CREATE OR REPLACE FUNCTION respool.fail_message(
+    batch uuid, id bigint, error text DEFAULT NULL, give_up boolean DEFAULT false, delay interval DEFAULT NULL)
+RETURNS bigint[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    _batch respool.batches := respool.open_batch(batch);
+    _item respool.item := (SELECT i FROM unnest(_batch.items) i WHERE i.id = fail_message.id AND i.step = 'run');
+BEGIN
+    IF _item.id IS NULL THEN
+        PERFORM respool.fail('invalid_setting', format('batch %s has no message %s', batch, id),
+            'Give an id from batch_messages.');
+    ELSIF (error IS NULL) = (delay IS NULL) OR (give_up AND error IS NULL)
+        OR delay NOT BETWEEN '0' AND '100 years'
+    THEN
+        PERFORM respool.fail('invalid_setting', 'a message needs either an error, or a delay of up to 100 years',
+            'Pass the error, with give_up => true if no retry can help; or only delay => ''5 minutes''.');
+    END IF;
+    INSERT INTO respool.verdicts
+    SELECT batch, id, CASE WHEN octet_length(error) > 4096 THEN left(error, 1024) ELSE error END,
+           give_up IS TRUE, delay
+    WHERE NOT EXISTS (SELECT FROM respool.verdicts v WHERE v.batch = _batch.id AND v.id = _item.id);
+
+    _batch.items := ARRAY(
+        SELECT i FROM unnest(_batch.items) i WHERE i.lane = _item.lane AND i.id >= _item.id AND i.step = 'run');
+    RETURN ARRAY(
+        SELECT (item).id FROM respool.fates(_batch) WHERE fate IN ('wait', 'pass', 'left') ORDER BY 1);
+END
+$$;
+
+-- Public.
+CREATE OR REPLACE FUNCTION respool.commit_batch(batch uuid)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM respool.open_batch(batch);
+    INSERT INTO respool.verdicts (batch) VALUES (batch);
+END
+$$;
+
+-- Turns a batch and its verdicts into an ordinary member's commit, as src/consume/ledger.rs would.
+-- Locks leases, then deliveries. Definer rights, since a consumer may write neither.
+CREATE OR REPLACE FUNCTION respool.settle_batch() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    _batch respool.batches := respool.open_batch(NEW.batch);
+    _shares jsonb;
+    _rows jsonb;
+BEGIN
+    -- `commit_progress` takes a second commit for a resend. Here it has done the work twice.
+    PERFORM pg_advisory_xact_lock((_batch.shares -> 0 ->> 'token')::bigint);
+    PERFORM respool.open_batch(NEW.batch);
+
+    WITH fates AS MATERIALIZED (
+        SELECT (f.item).*, f.item, f.fate, f.attempts AS failures, f.error, f.due_in_ms
+        FROM respool.fates(_batch) f WHERE f.fate <> 'left'
+    ), spans AS (
+        -- The ids before a message are other shares'. Taking them in keeps the ranges few.
+        SELECT f.*, fate = 'run' AS is_done, int8range(
+            least(id, greatest(p.position, lag(id) OVER (PARTITION BY share ORDER BY id) + 1)),
+            id + (fate = 'run')::integer) AS ids
+        FROM fates f JOIN jsonb_populate_recordset(NULL::respool.progress, _batch.shares) p USING (share)
+    ), totals AS (
+        SELECT share, max(id) + 1 AS reach, range_agg(ids) AS handled,
+               coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS muted,
+               min(id) FILTER (WHERE step = 'run') AS lowest, count(*) FILTER (WHERE is_done) AS count,
+               count(*) FILTER (WHERE is_done AND repeat) AS repeats,
+               array_agg(id) FILTER (WHERE is_done AND has_row) AS settled
+        FROM spans GROUP BY share
+    ), unsettled AS (
+        SELECT * FROM fates WHERE fate IN ('wait', 'retrying', 'dead')
+    )
+    SELECT (SELECT jsonb_agg(before || to_jsonb(t) || jsonb_build_object(
+                'position', greatest((before ->> 'position')::bigint, reach)) ORDER BY share)
+            FROM jsonb_array_elements(_batch.shares) before JOIN totals t ON share = (before ->> 'share')::integer),
+           (SELECT coalesce(jsonb_agg(jsonb_build_object(
+                'id', id, 'share', share, 'state', CASE fate WHEN 'wait' THEN 'waiting' ELSE fate END,
+                'attempts', failures, 'errors', array_remove(ARRAY[error], NULL), 'due_in_ms', due_in_ms,
+                'time', time, 'record', encode(record, 'hex'))), '[]')
+            FROM unsettled LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unsettled)) USING (id))
+    INTO _shares, _rows;
+
+    -- No mark: a database that has lost the messages has lost the batch too.
+    PERFORM respool.commit_progress(_batch.group_id, name, _shares, _rows, '{}')
+    FROM coalesce((SELECT name FROM respool.members WHERE id = _batch.member_id), '') name;
+    PERFORM respool.forget_verdicts(NEW.batch);
+    RETURN NULL;
+END
+$$;
+
+-- The planner takes the table for tiny, however many dead rows it has.
+CREATE OR REPLACE FUNCTION respool.forget_verdicts(_batch uuid)
+RETURNS void LANGUAGE sql SET enable_seqscan = off AS $$
+    DELETE FROM respool.verdicts WHERE batch = _batch
+$$;
+
+-- As for the fence: there is no OR REPLACE.
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'respool.verdicts'::regclass AND tgname = 'settle') THEN
+        CREATE CONSTRAINT TRIGGER settle AFTER INSERT ON respool.verdicts
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id IS NULL)
+        EXECUTE FUNCTION respool.settle_batch();
+    END IF;
+END
+$$;

@@ -2,6 +2,10 @@
 
 mod actor;
 mod bench;
+mod check;
+mod faults;
+mod ledger;
+mod sql;
 
 use std::process::ExitCode;
 
@@ -12,10 +16,12 @@ type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Resu
 #[derive(Debug, Parser)]
 #[command(about)]
 enum Command {
-    /// Runs one member, and notes all that it does in a ledger outside the database.
+    /// Plays one role, and notes all that it does in a ledger outside the database.
     Actor(actor::Options),
     /// Measures on servers of its own, and prints medians with their spread.
     Bench(bench::Options),
+    /// Strikes processes, servers and connections at random, and checks every promise.
+    Faults(faults::Options),
 }
 
 #[tokio::main]
@@ -23,6 +29,7 @@ async fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Actor(options) => actor::run(options).await,
         Command::Bench(options) => bench::run(options).await,
+        Command::Faults(options) => faults::run(options).await,
     };
     if let Err(error) = result {
         eprintln!("error: {error}");

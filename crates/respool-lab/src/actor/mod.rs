@@ -1,132 +1,160 @@
-//! A member as a process of its own, to be killed, frozen and moved from outside.
+//! Producers, members, mirrors and operators as processes of their own, to be killed and frozen.
 //!
-//! It ends cleanly when its standard input closes, so it does not outlive whoever started it.
+//! An actor ends cleanly when its standard input closes, so it does not outlive whoever started it.
 
-mod balances;
-mod ledger;
+mod connections;
+mod member;
+mod mover;
+mod producer;
+mod step;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, raise};
-use respool::{Batch, Client, Delivery, Failure, Raw};
-use tokio::sync::oneshot;
+use respool::{Client, Code, ErrorKind, Group};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use self::balances::Balances;
-use self::ledger::{Event, Ledger};
+use self::connections::Connections;
 use crate::Result;
+use crate::ledger::{Event, Ledger};
+
+/// How long an actor waits after an error.
+const BREATH: Duration = Duration::from_millis(100);
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    stream: String,
-    group: String,
     /// The database.
     #[arg(long, env = "RESPOOL_URL", hide_env_values = true)]
     url: String,
-    /// Its name in the group and in the ledger.
+    /// The database to which streams fail over.
+    #[arg(long, env = "RESPOOL_STANDBY_URL", hide_env_values = true)]
+    standby_url: Option<String>,
+    /// Its name in a group and in the ledger.
     #[arg(long)]
     name: String,
-    /// The file to which it appends. Actors that share one are in one order there.
+    /// The file to which it appends.
     #[arg(long, value_name = "FILE")]
     ledger: PathBuf,
-    /// How many handler calls run at once.
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    concurrency: usize,
-    /// Handle up to N messages a call.
-    #[arg(long, value_name = "N")]
-    batch: Option<usize>,
-    /// Add each payload to its key's row of `balances (account, total)`, exactly once.
-    #[arg(long, requires = "batch")]
-    balances: bool,
-    /// How long each call takes.
-    #[arg(long, value_name = "MS", default_value_t = 0)]
-    work_ms: u64,
-    /// Send itself SIGKILL while it handles this message.
-    #[arg(long, value_name = "ID")]
-    die_on: Option<u64>,
-    /// Send itself SIGSTOP while it handles this message.
-    #[arg(long, value_name = "ID")]
-    freeze_on: Option<u64>,
-    /// Give up on this message.
-    #[arg(long, value_name = "ID")]
-    give_up_on: Option<u64>,
-    /// End once the group has nothing left to do.
-    #[arg(long)]
-    until_idle: bool,
+    /// Decides its random choices.
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(subcommand)]
+    role: Role,
 }
 
+#[derive(Debug, clap::Subcommand)]
+enum Role {
+    /// Produces numbers at a steady pace.
+    Produce(producer::Options),
+    /// Is a member of a group, on whichever stream of a cut-over that lives.
+    Consume(member::Options),
+    /// Rewinds, skips and undoes at random.
+    Move(mover::Options),
+    /// Copies a stream from the database to the standby.
+    Mirror { stream: String },
+    /// Takes one step of a cut-over or a failover, and ends.
+    #[command(flatten)]
+    Step(step::Step),
+}
+
+/// What every role has.
 struct Actor {
+    name: String,
+    /// The database's, then the standby's.
+    urls: Vec<String>,
+    client: Client,
+    connections: Connections,
     ledger: Ledger,
-    balances: Option<Balances>,
-    options: Options,
+    end: CancellationToken,
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
-    let client = Client::connect(&options.url).await?;
-    let group = client.stream::<Raw>(&options.stream).group(&options.group);
-    let actor = &Actor {
-        ledger: Ledger::open(&options.ledger, &options.name)?,
-        balances: options.balances.then(|| Balances::new(&options.url)),
-        options,
+    let Options { url, standby_url, name, ledger, seed, role } = options;
+    let end = input_closed();
+    let mut builder = Client::builder().upkeep_every(UPKEEP_EVERY);
+    if let Some(url) = &standby_url {
+        builder = builder.standby(url);
+    }
+    let actor = Actor {
+        ledger: Ledger::open(&ledger, &name)?,
+        client: builder.connect(&url).await?,
+        urls: [url].into_iter().chain(standby_url).collect(),
+        connections: Connections::default(),
+        name,
+        end,
     };
 
-    let Options { name, batch, concurrency, until_idle, .. } = &actor.options;
-    let member = match *batch {
-        Some(size) => {
-            group.consume_batches(size, async |batch| actor.handle(&batch, Some(&batch)).await)
-        }
-        None => group.consume(async |delivery| actor.handle(&[delivery], None).await),
-    };
-    let member = member.name(name).concurrency(*concurrency).until(input_closed());
-    if *until_idle { member.until_idle() } else { member }.await?;
+    let rng = fastrand::Rng::with_seed(seed);
+    match role {
+        Role::Produce(options) => producer::run(&actor, &options, rng).await,
+        Role::Consume(options) => member::run(&actor, &options).await?,
+        Role::Move(options) => mover::run(&actor, &options, rng).await,
+        Role::Mirror { stream } => actor.mirror(&stream).await,
+        Role::Step(step) => step.take(&actor).await?,
+    }
     Ok(())
 }
 
 impl Actor {
-    async fn handle(
-        &self,
-        deliveries: &[Delivery<Raw>],
-        batch: Option<&Batch<Raw>>,
-    ) -> Result<(), Failure> {
-        self.ledger.note(Event::Started, deliveries);
-        let outcome = self.work(deliveries, batch).await;
-        let event = if outcome.is_ok() { Event::Succeeded } else { Event::Failed };
-        self.ledger.note(event, deliveries);
-        outcome
+    /// Waits a little after an error, and notes it unless a fault or a race can explain it.
+    async fn shrug(&self, error: respool::Error) {
+        eprintln!("{}: {}: {}", self.name, error.code(), error.cause());
+        let is_excused = match error.kind() {
+            ErrorKind::TryAgain | ErrorKind::OutcomeUnknown | ErrorKind::Refused => true,
+            _ => error.code() == Code::NotReadBack,
+        };
+        if !is_excused {
+            let error = format!("{}: {}", error.code(), error.cause());
+            self.ledger.note([Event::Surprised { error }]);
+        }
+        sleep(BREATH).await;
     }
 
-    async fn work(
-        &self,
-        deliveries: &[Delivery<Raw>],
-        batch: Option<&Batch<Raw>>,
-    ) -> Result<(), Failure> {
-        let Options { die_on, freeze_on, give_up_on, work_ms, .. } = self.options;
-        let holds = |id| deliveries.iter().any(|delivery| Some(delivery.id().get()) == id);
-        if holds(die_on) {
-            raise(Signal::SIGKILL)?;
+    /// The group on `stream`, or on its replacement if a cut-over has taken the group there.
+    /// Also returns the name of that stream.
+    async fn find_group(&self, stream: &str, group: &str) -> respool::Result<(String, Group<u64>)> {
+        let status = self.client.stream::<u64>(stream).group(group).status().await?;
+        let stream = status.lives_in.unwrap_or(status.stream);
+        let group = self.client.stream(&stream).group(group);
+        Ok((stream, group))
+    }
+
+    /// A client that knows only the Nth database.
+    async fn client_of(&self, n: usize) -> respool::Result<Client> {
+        Client::builder().upkeep_every(None).connect(self.urls.get(n).map_or("", |url| url)).await
+    }
+
+    /// A plain connection to the database of the latest promotion.
+    async fn connection(&self) -> Result<connections::Lent<'_>, tokio_postgres::Error> {
+        let database = self.client.database();
+        let url = self.urls.iter().find(|url| url.contains(&database)).unwrap_or(&self.urls[0]);
+        self.connections.to(url).await
+    }
+
+    async fn mirror(&self, stream: &str) {
+        let copy = async || {
+            let (primary, standby) = (self.client_of(0).await?, self.client_of(1).await?);
+            let mirror = primary.mirror(&standby).streams([stream]).every(BREATH * 3);
+            mirror.until(self.end.cancelled()).await
+        };
+        while let Err(error) = copy().await {
+            self.shrug(error).await;
+            if self.end.is_cancelled() {
+                return;
+            }
         }
-        if holds(freeze_on) {
-            raise(Signal::SIGSTOP)?;
-        }
-        if holds(give_up_on) {
-            return Err(Failure::give_up("told to give up on this message"));
-        }
-        if let Some((balances, batch)) = self.balances.as_ref().zip(batch) {
-            balances.add(batch).await?;
-        }
-        if work_ms > 0 {
-            tokio::time::sleep(Duration::from_millis(work_ms)).await;
-        }
-        Ok(())
     }
 }
 
 /// A thread of its own, since the runtime's shutdown would wait for a read that it had started.
-fn input_closed() -> impl Future + Send {
-    let (closed, signal) = oneshot::channel::<()>();
+fn input_closed() -> CancellationToken {
+    let closed = CancellationToken::new();
+    let guard = closed.clone().drop_guard();
     std::thread::spawn(move || {
         std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
-        drop(closed);
+        drop(guard);
     });
-    signal
+    closed
 }

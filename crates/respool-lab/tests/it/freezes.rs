@@ -35,7 +35,7 @@ async fn a_late_success_is_refused_and_no_buffered_message_starts() {
 
 #[tokio::test]
 async fn a_late_failure_is_refused_and_no_buffered_message_starts() {
-    freeze_and_thaw("--give-up-on 1", Event::Failed).await;
+    freeze_and_thaw("--give-up-on 1", Event::GaveUp).await;
 }
 
 #[tokio::test]

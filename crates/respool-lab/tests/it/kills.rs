@@ -1,6 +1,6 @@
 //! SIGKILL loses nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 
 use respool::{DeadFilter, GroupConfig};
@@ -56,15 +56,13 @@ async fn a_message_that_kills_its_process_ends_dead_and_the_rest_of_its_batch_co
 }
 
 #[tokio::test]
-async fn a_transactional_handler_gives_exact_totals_after_50_kills() {
+async fn a_transactional_handler_takes_effect_exactly_once_through_50_kills() {
     let stage = Stage::new(GroupConfig::default().lease(SHORT_LEASE).backoff(SHORT_LEASE)).await;
     let sql = stage.sql().await;
-    sql.batch_execute("CREATE TABLE balances (account text PRIMARY KEY, total bigint NOT NULL)")
-        .await
-        .unwrap();
+    sql.batch_execute("CREATE TABLE effects (payload bigint, repeat boolean)").await.unwrap();
 
     // The work comes after the commit, so that kills strike on both sides of it.
-    let actor = |n: usize| stage.actor(&format!("a{n}"), "--batch 10 --balances --work-ms 5");
+    let actor = |n: usize| stage.actor(&format!("a{n}"), "--batch 10 --transactional --work-ms 5");
     let (mut actors, mut rng) = (Vec::from_iter((0..2).map(actor)), fastrand::Rng::with_seed(50));
     stage
         .under_traffic(3, async {
@@ -79,10 +77,7 @@ async fn a_transactional_handler_gives_exact_totals_after_50_kills() {
         .await;
     stage.verify().await;
 
-    let mut expected = BTreeMap::<String, i64>::new();
-    for n in 1..=stage.produced() {
-        *expected.entry((n % KEYS).to_string()).or_default() += n.cast_signed();
-    }
-    let rows = sql.query("SELECT account, total FROM balances", &[]).await.unwrap();
-    assert_eq!(BTreeMap::from_iter(rows.iter().map(|row| (row.get(0), row.get(1)))), expected);
+    let rows = sql.query("SELECT payload FROM effects ORDER BY payload", &[]).await.unwrap();
+    let effects = Vec::from_iter(rows.iter().map(|row| row.get::<_, i64>(0).unsigned_abs()));
+    assert_eq!(effects, Vec::from_iter(1..=stage.produced()));
 }

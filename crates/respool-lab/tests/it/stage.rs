@@ -21,11 +21,12 @@ const DEADLINE: Duration = Duration::from_secs(120);
 static SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Event {
     Started,
     Succeeded,
     Failed,
+    GaveUp,
 }
 
 #[derive(Debug, Deserialize)]
@@ -97,8 +98,9 @@ impl Stage {
     /// `options` are the actor's, with spaces between.
     pub(crate) fn actor(&self, name: &str, options: &str) -> Actor {
         let mut command = Command::new(env!("CARGO_BIN_EXE_respool-lab"));
-        command.args(["actor", "orders", "indexer", "--url", &self.url, "--name", name]);
-        command.arg("--ledger").arg(self.ledger.path()).args(options.split_whitespace());
+        command.args(["actor", "--url", &self.url, "--name", name, "--ledger"]);
+        command.arg(self.ledger.path()).args(["consume", "orders", "indexer"]);
+        command.args(options.split_whitespace());
         Actor { name: name.to_owned(), process: command.stdin(Stdio::piped()).spawn().unwrap() }
     }
 

@@ -177,6 +177,8 @@ codes! {
         "Let it catch up with `respool group verify --wait`, and resolve its dead letters.";
     ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.",
         "Compare `respool group show` with `respool history`, and find what else writes them.";
+    NotReadBack = "not_read_back", Failed, "The move is applied, but the database went out of reach before it was read back.",
+        "Once it is back, `respool watch` says whether the group went on from there.";
     Database = "database", Failed, "PostgreSQL reported an error of its own.",
         "Read its message and the server's log; `respool doctor` checks the server's settings.";
 }

@@ -191,7 +191,7 @@ impl Apply {
             || async { Ok((other.observe(&home).await?, other.history(name, Some(id), 1).await?)) };
         let (observed, mut records) = patiently(PATIENCE, read).await.map_err(|error| {
             let cause = format!("move {id} is applied, but cannot be read back: {}", error.cause());
-            Error::new(Code::ReadBackFailed, cause, "See `respool history` and `respool watch`.")
+            Error::new(Code::NotReadBack, cause, "See `respool history` and `respool watch`.")
         })?;
 
         let status = observed.status;

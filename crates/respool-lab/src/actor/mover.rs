@@ -1,0 +1,84 @@
+//! An operator who never stops moving groups.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use respool::{Effects, Group, GroupStatus, MoveKind, Plan, Position, Propose};
+use tokio::time::sleep;
+
+use super::Actor;
+use crate::ledger::Event;
+
+/// Shorter than some freezes, so that some moves fail and some fence.
+const WAIT: Duration = Duration::from_millis(700);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Options {
+    stream: String,
+    #[arg(required = true)]
+    groups: Vec<String>,
+}
+
+pub(super) async fn run(actor: &Actor, options: &Options, mut rng: Rng) {
+    while !actor.end.is_cancelled() {
+        let group = &options.groups[rng.usize(..options.groups.len())];
+        if let Err(error) = move_once(actor, &options.stream, group, &mut rng).await {
+            actor.shrug(error).await;
+        }
+        sleep(Duration::from_millis(rng.u64(100..700))).await;
+    }
+}
+
+async fn move_once(actor: &Actor, stream: &str, group: &str, rng: &mut Rng) -> respool::Result<()> {
+    let (stream, group) = actor.find_group(stream, group).await?;
+    let status = group.status().await?;
+    let latest = group.history(1).await?.pop();
+    // Until then the group's place has ids ahead of its positions, which no record shows.
+    let has_settled_in = latest.as_ref().is_none_or(|latest| {
+        latest.kind != MoveKind::Cutover
+            || status.oldest_unread_time.is_none_or(|oldest| oldest > latest.time)
+    });
+    if !has_settled_in {
+        return Ok(());
+    }
+    let undoable = [MoveKind::Rewind, MoveKind::Skip, MoveKind::Undo];
+    let mut proposal = match latest.filter(|latest| undoable.contains(&latest.kind)) {
+        Some(latest) if rng.u8(..4) == 0 => group.undo(latest.id),
+        _ => propose(&group, &status, rng),
+    };
+    if status.config.effects == Effects::OneWay {
+        proposal = proposal.suppress_effects();
+    }
+    apply(actor, &stream, group.name(), proposal.await?, rng.bool()).await
+}
+
+fn propose(group: &Group<u64>, status: &GroupStatus, rng: &mut Rng) -> Propose {
+    let a_moment_ago = Timestamp::now() - Duration::from_millis(rng.u64(..800));
+    let proposal = match rng.u8(..6) {
+        0 => group.rewind(Position::AsOf(a_moment_ago)),
+        1 => group.rewind(Position::AtTime(a_moment_ago)),
+        2 | 3 => group.rewind(Position::Back(rng.u64(1..100))),
+        4 => group.skip(Position::Forward(rng.u64(1..20))),
+        _ => group.skip(Position::Head),
+    };
+    match rng.u8(..4) {
+        0 => proposal.shares(rng.choose_multiple(status.shares.iter().map(|on| on.share), 2)),
+        _ => proposal,
+    }
+}
+
+/// Applies a plan, and notes the record that it is given.
+pub(super) async fn apply(
+    actor: &Actor,
+    stream: &str,
+    group: &str,
+    plan: Plan,
+    fence: bool,
+) -> respool::Result<()> {
+    let apply = plan.apply().wait(WAIT);
+    let applied = if fence { apply.fence() } else { apply }.await?;
+    let record = Box::new(applied.record().clone());
+    actor.ledger.note([Event::Moved { stream: stream.into(), group: group.into(), record }]);
+    Ok(())
+}

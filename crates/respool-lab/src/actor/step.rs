@@ -1,0 +1,73 @@
+//! The steps of a cut-over and of a failover. Each is tried until it is done, by as many
+//! processes as it takes.
+
+use std::time::Duration;
+
+use respool::{Place, StreamConfig};
+
+use super::{Actor, mover};
+use crate::Result;
+
+const WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Step {
+    /// Makes a stream like OLD but for its shares, and opens a window to it, with a backfill.
+    Open { old: String, new: String, shares: u16 },
+    /// Moves a group to the new stream.
+    CutOver { old: String, group: String },
+    /// Returns a group to the old stream.
+    CutBack { old: String, group: String },
+    /// Closes the window.
+    Close { old: String },
+    /// Fails over from the database to the standby, both of which run.
+    HandOver,
+    /// Promotes the standby, as the database is lost.
+    Promote,
+    /// Brings to the standby what only the database had.
+    Recover,
+}
+
+impl Step {
+    pub(super) async fn take(&self, actor: &Actor) -> Result<()> {
+        while let Err(error) = self.attempt(actor).await {
+            if actor.end.is_cancelled() {
+                return Err(error.into());
+            }
+            actor.shrug(error).await;
+        }
+        Ok(())
+    }
+
+    async fn attempt(&self, actor: &Actor) -> respool::Result<()> {
+        let stream = |name: &str| actor.client.stream::<u64>(name);
+        match self {
+            Self::Open { old, new, shares } => {
+                let config: StreamConfig = stream(old).config().await?;
+                stream(new).register(config.shares(*shares)).await?;
+                stream(old).cutover().open(new).backfill().await?;
+            }
+            Self::CutOver { old, group } | Self::CutBack { old, group } => {
+                let (lives_on, _) = actor.find_group(old, group).await?;
+                let cutover = stream(old).cutover();
+                let proposal = match (self, lives_on == *old) {
+                    (Self::CutOver { .. }, true) => cutover.move_group(group, Place::Exact),
+                    (Self::CutBack { .. }, false) => cutover.move_back(group, Place::Exact),
+                    _ => return Ok(()),
+                };
+                mover::apply(actor, &lives_on, group, proposal.await?, true).await?;
+            }
+            Self::Close { old } => stream(old).cutover().close().force().wait(WAIT).await?,
+            Self::HandOver => {
+                let (primary, standby) = (actor.client_of(0).await?, actor.client_of(1).await?);
+                standby.planned_failover(&primary).await?.apply().wait(WAIT).await?;
+            }
+            Self::Promote => drop(actor.client_of(1).await?.failover().await?.apply().await?),
+            Self::Recover => {
+                let (lost, promoted) = (actor.client_of(0).await?, actor.client_of(1).await?);
+                promoted.reconcile(Some(&lost)).await?.recover().await?;
+            }
+        }
+        Ok(())
+    }
+}

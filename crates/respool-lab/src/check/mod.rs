@@ -1,0 +1,159 @@
+//! The checker: holds what processes noted against what the databases have on record.
+//!
+//! It is pure, and shares no logic with the library: it computes shares, places and counts in
+//! its own plain way, with sets of single ids.
+
+mod effects;
+mod group;
+mod log;
+mod place;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use jiff::Timestamp;
+use respool::{GroupReconciled, Move};
+use serde::Serialize;
+
+use self::log::Log;
+use crate::ledger::{Entry, Event};
+
+#[derive(Debug, Default)]
+pub(crate) struct Evidence {
+    pub(crate) ledger: Vec<Entry>,
+    pub(crate) streams: Vec<StreamRecord>,
+    /// The rows that the transactional group has committed, in either database.
+    pub(crate) effects: Vec<Effect>,
+}
+
+/// A stream together with its replacement, if it has one. The two have the same ids.
+#[derive(Debug, Default)]
+pub(crate) struct StreamRecord {
+    pub(crate) name: String,
+    /// The share count of each of the two.
+    pub(crate) shares: BTreeMap<String, u16>,
+    pub(crate) head: u64,
+    /// The ids and payloads that can still be read.
+    pub(crate) retained: Vec<(u64, u64)>,
+    /// All of them have caught up.
+    pub(crate) groups: Vec<GroupRecord>,
+    pub(crate) failover: Option<Failover>,
+}
+
+#[derive(Debug)]
+pub(crate) struct GroupRecord {
+    pub(crate) name: String,
+    pub(crate) style: Style,
+    /// Its history on both streams, oldest first.
+    pub(crate) moves: Vec<Recorded>,
+    pub(crate) dead: BTreeSet<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Recorded {
+    pub(crate) stream: String,
+    pub(crate) record: Move,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    Plain,
+    /// Every rewind suppresses its effects.
+    OneWay,
+    Transactional,
+    /// It has delivery rows, which no record lists, so its counts can only be bounded.
+    Flaky,
+}
+
+/// An unplanned failover, reconciled and recovered. No move follows it.
+#[derive(Debug)]
+pub(crate) struct Failover {
+    pub(crate) at: Timestamp,
+    pub(crate) fork_id: u64,
+    pub(crate) copied_at: Timestamp,
+    pub(crate) stranded_count: u64,
+    /// Payloads.
+    pub(crate) stranded: BTreeSet<u64>,
+    pub(crate) groups: BTreeMap<String, GroupReconciled>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Effect {
+    pub(crate) payload: u64,
+    pub(crate) repeat: bool,
+    /// It was committed on the promoted side of the unplanned failover.
+    pub(crate) after_failover: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Promise {
+    /// Nothing acknowledged is missing, outside a recorded skip or gap.
+    NothingLost,
+    /// Nothing appears that was rolled back or refused, and nothing is stored twice.
+    NothingInvented,
+    KeyOrder,
+    /// A move that was applied is on record, and what it rewound arrives again.
+    MovesStand,
+    /// Recorded counts, and the flags that handlers see, match the ledgers.
+    TrueCounts,
+    /// Transactional effects happen once, and suppressed ones not again.
+    EffectsOnce,
+    /// Work goes on after every fault, with no error that a fault does not explain.
+    Recovery,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Violation {
+    pub(crate) promise: Promise,
+    pub(crate) detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.promise, self.detail)
+    }
+}
+
+/// How much there was to check, so that a run in which nothing happened does not look clean.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Tally(pub(crate) BTreeMap<String, u64>);
+
+struct Findings<'a> {
+    violations: Vec<Violation>,
+    tally: &'a mut Tally,
+}
+
+impl Findings<'_> {
+    fn broken(&mut self, promise: Promise, detail: impl fmt::Display) {
+        self.violations.push(Violation { promise, detail: detail.to_string() });
+    }
+
+    fn count(&mut self, what: &str, count: u64) {
+        *self.tally.0.entry(what.to_owned()).or_default() += count;
+    }
+}
+
+/// Every violation, ordered by promise.
+pub(crate) fn all(evidence: &Evidence, tally: &mut Tally) -> Vec<Violation> {
+    let mut findings = Findings { violations: Vec::new(), tally };
+    for Entry { actor, event, .. } in &evidence.ledger {
+        if let Event::Surprised { error } = event {
+            findings.broken(Promise::Recovery, format!("{actor}: {error}"));
+        }
+    }
+    for stream in &evidence.streams {
+        let log = Log::rebuild(&evidence.ledger, stream, &mut findings);
+        log.check(&mut findings);
+        for group in &stream.groups {
+            let commits = group::check(&evidence.ledger, &log, group, &mut findings);
+            if group.style == Style::Transactional {
+                effects::check(&evidence.effects, &log, group, &commits, &mut findings);
+            }
+        }
+    }
+    findings.violations.sort_by_key(|violation| violation.promise);
+    findings.violations
+}

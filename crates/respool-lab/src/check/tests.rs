@@ -1,0 +1,152 @@
+//! Each rule of the checker, on a small true story with one lie in it.
+
+use jiff::Timestamp;
+use respool::Move;
+use serde_json::json;
+
+use super::Promise::*;
+use super::*;
+use crate::ledger::Call;
+
+/// The line at which the group is rewound to id 2. Line N happens at second N.
+const REWOUND: usize = 14;
+
+fn second(n: usize) -> Timestamp {
+    Timestamp::from_second(n as i64).unwrap()
+}
+
+/// Message N has the payload 100 + N.
+fn call(id: u64, repeat: bool) -> Call {
+    Call { group: "g".into(), id, share: 0, payload: 100 + id, repeat, effects: true }
+}
+
+fn rewind() -> Move {
+    let shares = json!([{ "share": 0, "from": 4, "to": 2, "skip": 0 }]);
+    let record = json!({
+        "id": 1, "kind": "rewind", "time": second(REWOUND), "actor": "", "repeat": 2, "repeated": 2,
+        "shares": shares,
+    });
+    serde_json::from_value(record).unwrap()
+}
+
+/// Three messages of one key are handled, a fourth is rolled back, and two are rewound.
+fn story() -> Evidence {
+    let offer = |payload| Event::Offered { stream: "s".into(), payload, key: "k".into() };
+    let acknowledge = |payload| Event::Acknowledged { payload, id: None };
+    let handle =
+        |id, repeat| [Event::Started(call(id, repeat)), Event::Succeeded(call(id, repeat))];
+
+    let mut events = Vec::from_iter((101..=103).flat_map(|n| [offer(n), acknowledge(n)]));
+    events.extend([offer(104), Event::NotStored { payload: 104 }]);
+    events.extend((1..=3).flat_map(|id| handle(id, false)));
+    events.push(Event::Moved { stream: "s".into(), group: "g".into(), record: rewind().into() });
+    events.extend((2..=3).flat_map(|id| handle(id, true)));
+    let entry = |(line, event)| Entry { actor: String::new(), at: second(line), event };
+
+    let group = GroupRecord {
+        name: "g".into(),
+        style: Style::Transactional,
+        moves: vec![Recorded { stream: "s".into(), record: rewind() }],
+        dead: BTreeSet::new(),
+    };
+    let effect = |(payload, repeat)| Effect { payload, repeat, after_failover: false };
+    Evidence {
+        ledger: events.into_iter().enumerate().map(entry).collect(),
+        streams: vec![StreamRecord {
+            name: "s".into(),
+            shares: [("s".into(), 1)].into(),
+            head: 4,
+            groups: vec![group],
+            ..StreamRecord::default()
+        }],
+        effects: [(101, false), (102, false), (103, false), (102, true), (103, true)]
+            .map(effect)
+            .into(),
+    }
+}
+
+fn broken_by(lie: impl FnOnce(&mut Evidence)) -> Vec<Promise> {
+    let mut evidence = story();
+    lie(&mut evidence);
+    let mut promises =
+        Vec::from_iter(all(&evidence, &mut Tally::default()).iter().map(|v| v.promise));
+    promises.dedup();
+    promises
+}
+
+fn group(evidence: &mut Evidence) -> &mut GroupRecord {
+    &mut evidence.streams[0].groups[0]
+}
+
+fn swap_events(evidence: &mut Evidence, a: usize, b: usize) {
+    let [a, b] = evidence.ledger.get_disjoint_mut([a, b]).unwrap();
+    std::mem::swap(&mut a.event, &mut b.event);
+}
+
+#[test]
+fn the_true_story_breaks_nothing() {
+    assert_eq!(broken_by(|_| {}), []);
+    assert_eq!(broken_by(|story| group(story).style = Style::Flaky), []);
+}
+
+#[test]
+fn an_acknowledged_message_that_is_not_in_the_log_is_lost() {
+    let lie = |story: &mut Evidence| {
+        story.ledger[7].event = Event::Acknowledged { payload: 104, id: None };
+    };
+    assert_eq!(broken_by(lie), [NothingLost]);
+}
+
+#[test]
+fn a_message_that_a_position_passed_unhandled_is_lost() {
+    assert_eq!(broken_by(|story| drop(story.ledger.remove(9))), [NothingLost]);
+    let flaky = |story: &mut Evidence| {
+        group(story).style = Style::Flaky;
+        story.ledger.remove(9);
+    };
+    assert_eq!(broken_by(flaky), [NothingLost, TrueCounts]);
+}
+
+#[test]
+fn a_rolled_back_message_or_a_second_copy_is_invented() {
+    for payload in [104, 101] {
+        let lie = |story: &mut Evidence| {
+            story.streams[0].retained.push((4, payload));
+            story.streams[0].head = 5;
+        };
+        assert!(broken_by(lie).contains(&NothingInvented));
+    }
+}
+
+#[test]
+fn key_order_is_checked_in_the_log_in_first_deliveries_and_in_a_replay() {
+    let in_the_log = |story: &mut Evidence| [(0, 2), (1, 3)].map(|(a, b)| swap_events(story, a, b));
+    assert_eq!(broken_by(|story| _ = in_the_log(story)), [KeyOrder]);
+    let first_deliveries = |story: &mut Evidence| {
+        group(story).style = Style::Flaky;
+        swap_events(story, 9, 11);
+    };
+    assert_eq!(broken_by(first_deliveries), [KeyOrder]);
+    assert_eq!(broken_by(|story| swap_events(story, REWOUND + 2, REWOUND + 4)), [KeyOrder]);
+}
+
+#[test]
+fn a_move_that_is_overwritten_or_forgotten_is_found() {
+    assert_eq!(broken_by(|story| story.ledger.truncate(REWOUND + 1)), [MovesStand]);
+    assert!(broken_by(|story| group(story).moves.clear()).contains(&MovesStand));
+}
+
+#[test]
+fn a_wrong_count_or_flag_is_found() {
+    assert_eq!(broken_by(|story| group(story).moves[0].record.repeated = 1), [TrueCounts]);
+    assert!(broken_by(|story| group(story).moves[0].record.impact.skip = 1).contains(&TrueCounts));
+    let unflagged = Event::Succeeded(call(2, false));
+    assert_eq!(broken_by(|story| story.ledger[REWOUND + 2].event = unflagged), [TrueCounts]);
+}
+
+#[test]
+fn an_effect_too_many_or_too_few_is_found() {
+    assert_eq!(broken_by(|story| story.effects[3].repeat = false), [EffectsOnce]);
+    assert_eq!(broken_by(|story| _ = story.effects.pop()), [EffectsOnce]);
+    assert_eq!(broken_by(|story| group(story).style = Style::OneWay), [EffectsOnce]);
+}

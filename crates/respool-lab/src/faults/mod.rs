@@ -1,0 +1,132 @@
+//! The fault run: real processes against real servers, struck on a seeded schedule.
+//!
+//! A seed fixes the script and the random choices, but not the timing, so a round that fails
+//! keeps its ledger, its logs and the records that the checker saw.
+
+mod cast;
+mod fault;
+mod gather;
+mod ground;
+mod plant;
+mod proxy;
+mod round;
+mod script;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use self::fault::Fault;
+use self::plant::Plant;
+use self::round::Round;
+use crate::Result;
+use crate::check::{self, Promise, Tally, Violation};
+
+/// How many violations of one promise a round prints.
+const SHOWN: usize = 3;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// How many rounds to run, each with the next seed and servers of its own.
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    rounds: u64,
+    /// The first round's seed.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// The least number of faults in a round. More strike while its script is unfinished.
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    faults: u64,
+    /// Strike only with these faults.
+    #[arg(long, value_name = "FAULT", value_delimiter = ',')]
+    only: Vec<Fault>,
+    /// Leave out the cut-over and the failovers.
+    #[arg(long)]
+    moves_only: bool,
+    /// Break the schema in these ways first, to see the checker notice.
+    #[arg(long, value_name = "BUG", value_delimiter = ',')]
+    plant: Vec<Plant>,
+    /// Print one JSON document.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Report {
+    rounds: u64,
+    faults: BTreeMap<Fault, u64>,
+    checked: Tally,
+    violations: Vec<Violation>,
+    /// The folders of the rounds that had any.
+    kept: Vec<PathBuf>,
+}
+
+pub(crate) async fn run(options: Options) -> Result<()> {
+    let mut report = Report { rounds: options.rounds, ..Report::default() };
+    for seed in (options.seed..).take(options.rounds as usize) {
+        let folder =
+            tempfile::Builder::new().prefix(&format!("respool-faults-{seed}-")).tempdir()?;
+        let violations = play(&options, seed, folder.path(), &mut report).await?;
+        let struck: u64 = report.faults.values().sum();
+        eprintln!("seed {seed}: {} violations; {struck} faults so far", violations.len());
+        for same in violations.chunk_by(|a, b| a.promise == b.promise) {
+            same.iter().take(SHOWN).for_each(|violation| eprintln!("  {violation}"));
+        }
+        if !violations.is_empty() {
+            eprintln!("  The evidence is in {}.", folder.path().display());
+            report.kept.push(folder.keep());
+        }
+        report.violations.extend(violations);
+    }
+
+    if options.json {
+        println!("{}", serde_json::to_string_pretty(&report)?);
+    } else {
+        print(&report);
+    }
+    match report.violations.len() {
+        0 => Ok(()),
+        count => Err(format!("the checker found {count} violations").into()),
+    }
+}
+
+async fn play(
+    options: &Options,
+    seed: u64,
+    folder: &Path,
+    report: &mut Report,
+) -> Result<Vec<Violation>> {
+    let mut round = Round::prepare(options, seed, folder).await?;
+    let played = async {
+        round.play().await?;
+        round.settle().await?;
+        round.evidence(folder).await
+    };
+    let played = played.await;
+    for (&fault, count) in &round.faults {
+        *report.faults.entry(fault).or_default() += count;
+    }
+    let violations = match played {
+        Ok(evidence) => {
+            let records = format!("{:#?}\n", evidence.streams);
+            std::fs::write(folder.join("records.txt"), records)?;
+            check::all(&evidence, &mut report.checked)
+        }
+        Err(error) => vec![Violation { promise: Promise::Recovery, detail: error.to_string() }],
+    };
+    if !violations.is_empty() {
+        round.dump(folder)?;
+    }
+    Ok(violations)
+}
+
+fn print(report: &Report) {
+    println!("{:>9}  faults in {} rounds", report.faults.values().sum::<u64>(), report.rounds);
+    for (fault, count) in &report.faults {
+        println!("{count:>9}    {}", serde_json::json!(fault).as_str().unwrap_or_default());
+    }
+    for (what, count) in &report.checked.0 {
+        println!("{count:>9}  {what}");
+    }
+    println!("{:>9}  violations", report.violations.len());
+}

@@ -22,6 +22,12 @@ enum Command {
     Bench(bench::Options),
     /// Strikes processes, servers and connections at random, and checks every promise.
     Faults(faults::Options),
+    /// The member whose memory the benchmark measures.
+    #[command(hide = true)]
+    SlowMember {
+        #[arg(long, env = "RESPOOL_URL", hide_env_values = true)]
+        url: String,
+    },
 }
 
 #[tokio::main]
@@ -30,6 +36,7 @@ async fn main() -> ExitCode {
         Command::Actor(options) => actor::run(options).await,
         Command::Bench(options) => bench::run(options).await,
         Command::Faults(options) => faults::run(options).await,
+        Command::SlowMember { url } => bench::run_slow_member(&url).await,
     };
     if let Err(error) = result {
         eprintln!("error: {error}");

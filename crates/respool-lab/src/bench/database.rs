@@ -2,42 +2,65 @@
 
 use std::time::Instant;
 
-use respool::Client;
+use respool::{Client, Group, GroupConfig, Stream, StreamConfig};
 use respool_embedded::Server;
-use tokio_postgres::NoTls;
 use tokio_postgres::types::PgLsn;
 
-use crate::Result;
+use super::orders::Order;
+use super::usage;
+use crate::{Result, sql};
 
-pub(super) struct Database<'a> {
+pub(crate) const STREAM: &str = "orders";
+pub(crate) const GROUP: &str = "indexer";
+
+pub(crate) struct Database<'a> {
     server: &'a Server,
-    url: String,
-    pub(super) sql: tokio_postgres::Client,
+    pub(crate) url: String,
+    pub(crate) sql: tokio_postgres::Client,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Cost {
-    pub(super) seconds: f64,
-    pub(super) wal_bytes: f64,
+pub(crate) struct Cost {
+    pub(crate) seconds: f64,
+    pub(crate) server_cpu_seconds: f64,
+    pub(crate) wal_bytes: f64,
 }
 
 impl<'a> Database<'a> {
-    pub(super) async fn create(server: &'a Server) -> Result<Self> {
+    pub(crate) async fn create(server: &'a Server) -> Result<Self> {
         let url = server.create_database()?;
-        Ok(Self { server, sql: connect(&url).await?, url })
+        Ok(Self { server, sql: sql::connect(&url).await?, url })
     }
 
-    pub(super) async fn client(&self) -> Result<Client> {
+    pub(crate) async fn client(&self) -> Result<Client> {
         Ok(Client::connect(&self.url).await?)
     }
 
+    pub(crate) async fn connect(&self) -> Result<tokio_postgres::Client> {
+        Ok(sql::connect(&self.url).await?)
+    }
+
+    /// The stream and its group, with default settings, each time on a new client.
+    pub(crate) async fn register(&self) -> Result<(Stream<Order>, Group<Order>)> {
+        let stream = self.client().await?.stream(STREAM);
+        stream.register(StreamConfig::default()).await?;
+        let group = stream.group(GROUP);
+        group.register(GroupConfig::default()).await?;
+        Ok((stream, group))
+    }
+
     /// Begins with a checkpoint, so that nobody pays for the writes of whoever came before.
-    pub(super) async fn cost_of(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
+    pub(crate) async fn cost_of(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
         self.sql.batch_execute("CHECKPOINT").await?;
-        let (wal, began) = (self.wal_position().await?, Instant::now());
+        let pid = self.server.pid().ok_or("the server has stopped")?;
+        let (wal, cpu) = (self.wal_position().await?, usage::cpu_seconds(pid)?);
+        let began = Instant::now();
         work.await?;
-        let seconds = began.elapsed().as_secs_f64();
-        Ok(Cost { seconds, wal_bytes: (self.wal_position().await? - wal) as f64 })
+        Ok(Cost {
+            seconds: began.elapsed().as_secs_f64(),
+            server_cpu_seconds: usage::cpu_seconds(pid)? - cpu,
+            wal_bytes: (self.wal_position().await? - wal) as f64,
+        })
     }
 
     async fn wal_position(&self) -> Result<u64> {
@@ -45,17 +68,18 @@ impl<'a> Database<'a> {
         Ok(row.get::<_, PgLsn>(0).into())
     }
 
+    /// Fails unless the query, which counts, gives `expected`.
+    pub(crate) async fn expect_count(&self, query: &str, expected: usize) -> Result<()> {
+        match self.sql.query_one(query, &[]).await?.get::<_, i64>(0) {
+            found if found as usize == expected => Ok(()),
+            found => Err(format!("{expected} messages were sent and {found} are stored").into()),
+        }
+    }
+
     /// Left in place, its vacuum would count against the next contender.
-    pub(super) async fn remove(self) -> Result<()> {
+    pub(crate) async fn remove(self) -> Result<()> {
         let command = "SELECT format('DROP DATABASE %I WITH (FORCE)', current_database())";
         let command: String = self.sql.query_one(command, &[]).await?.get(0);
-        Ok(connect(&self.server.url()).await?.batch_execute(&command).await?)
+        Ok(sql::connect(&self.server.url()).await?.batch_execute(&command).await?)
     }
-}
-
-async fn connect(url: &str) -> Result<tokio_postgres::Client> {
-    let (client, io) = tokio_postgres::connect(url, NoTls).await?;
-    // It ends with the client, whose calls report its errors.
-    tokio::spawn(io);
-    Ok(client)
 }

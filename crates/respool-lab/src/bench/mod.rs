@@ -1,87 +1,108 @@
-//! The benchmark: each workload on durable servers of its own, through the public API with its
-//! default settings.
+//! The benchmark: respool and its peers in turn, on a durable server of their own. respool runs
+//! through its public API with its default settings.
 //!
 //! Contenders take turns within a run and ratios are taken within a run, so that a machine whose
 //! speed drifts does not favour one. A figure counts only once every message has been seen again.
 
-mod bare_copy;
+mod chart;
+mod contenders;
 mod database;
-mod mirror;
 mod orders;
 mod report;
-mod rewind;
-mod throughput;
+mod timing;
+mod usage;
+mod workloads;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 use respool_embedded::Server;
 
-use self::database::Database;
+use self::contenders::Peers;
 use self::report::Report;
+use self::workloads::Workload;
+pub(crate) use self::workloads::backlog::run_slow_member;
 use crate::Result;
 
 /// Messages in one commit, for every contender.
 const BATCH: usize = 1000;
+
+/// The same for every contender. Commits stay durable.
+const SETTINGS: [(&str, &str); 3] =
+    [("shared_buffers", "2GB"), ("max_wal_size", "8GB"), ("max_connections", "200")];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// The workloads to run [default: all]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
-    /// Messages for each contender in each run
-    #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = value_parser!(u64).range(1..=20_000_000))]
-    messages: u64,
-    /// Runs of each workload
+    /// Runs of each workload that is not a long one
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
-    /// Handled messages that a rewind goes back over
-    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
-    history: u64,
+    /// Multiplies every count of messages and every duration. Only 1 gives the published figures
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = parse_scale)]
+    scale: f64,
+    /// Leave out these peers
+    #[arg(long, value_name = "PEER", value_delimiter = ',')]
+    without: Vec<contenders::Peer>,
+    /// pgmq's SQL [default: that of its crate, if cargo has downloaded it]
+    #[arg(long, value_name = "FILE")]
+    pgmq_sql: Option<PathBuf>,
+    /// Also draw the rates of `flow` as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Workload {
-    /// Produce and then consume, beside COPY into a bare table
-    Throughput,
-    /// A mirror to a second server, beside one producer
-    Mirror,
-    /// The preview of a rewind
-    Rewind,
+fn parse_scale(text: &str) -> Result<f64, &'static str> {
+    let scale = text.parse().ok().filter(|scale| (0.0001..=10.0).contains(scale));
+    scale.ok_or("a number from 0.0001 to 10 is needed")
+}
+
+/// What every workload is given.
+struct Bench {
+    server: Server,
+    peers: Peers,
+    runs: u16,
+    scale: f64,
+}
+
+impl Bench {
+    fn count(&self, full: usize) -> usize {
+        ((full as f64 * self.scale) as usize).max(1)
+    }
+
+    fn time(&self, full: Duration) -> Duration {
+        full.mul_f64(self.scale)
+    }
+}
+
+fn start_server() -> Result<Server> {
+    let builder =
+        SETTINGS.iter().fold(Server::builder(), |b, (name, value)| b.setting(name, value));
+    Ok(builder.start()?)
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
-    let Options { workloads, messages, runs, history, json } = options;
-    let is_chosen = |workload| workloads.is_empty() || workloads.contains(&workload);
-    let server = Server::temporary()?;
-    let orders: Vec<_> = orders::generate(messages).collect();
-    let mut report = Report::new(server.version(), &orders, runs, history)?;
+    let Options { workloads, runs, scale, without, pgmq_sql, chart, json } = options;
+    let server = start_server()?;
+    let peers = Peers::find(&server, pgmq_sql, &without).await?;
+    peers.missing.iter().for_each(|missing| eprintln!("missing: {missing}"));
+    let bench = Bench { server, peers, runs, scale };
 
-    if is_chosen(Workload::Throughput) {
-        for run in 0..runs {
-            eprintln!("throughput: run {} of {runs}", run + 1);
-            report.add("throughput", throughput::measure(&server, &orders, run).await?);
-        }
-    }
-    if is_chosen(Workload::Mirror) {
-        let second = Server::temporary()?;
-        for run in 0..runs {
-            eprintln!("mirror: run {} of {runs}", run + 1);
-            report.add("mirror", mirror::measure(&server, &second, &orders).await?);
-        }
-    }
-    if is_chosen(Workload::Rewind) {
-        eprintln!("rewind: handling {history} messages");
-        let database = Database::create(&server).await?;
-        let group = rewind::prepare(&database, history).await?;
-        for _ in 0..runs {
-            report.add("rewind", rewind::measure(&group, history).await?);
-        }
+    let mut report = Report::new(&bench)?;
+    let chosen = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
+    for workload in chosen {
+        workload.run(&bench, &mut report).await?;
     }
 
+    if let Some(path) = chart {
+        std::fs::write(path, chart::draw(&report))?;
+    }
     let text = if json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
     Ok(writeln!(io::stdout(), "{text}")?)
 }

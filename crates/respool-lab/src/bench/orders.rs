@@ -1,9 +1,12 @@
 //! The messages that every contender gets, and the check that they all arrived.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use respool::{Client, Delivery, Draft, Group, GroupConfig, Stream, StreamConfig};
+use fastrand::Rng;
+use respool::{Delivery, Draft, Group, Stream};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use super::BATCH;
 use crate::Result;
@@ -11,94 +14,157 @@ use crate::Result;
 const CITIES: [&str; 8] =
     ["Lisbon", "Kraków", "Osaka", "Nairobi", "São Paulo", "Leeds", "Pune", "Québec"];
 const STATES: [&str; 4] = ["placed", "paid", "packed", "refunded"];
+const WORDS: [&str; 16] = [
+    "oak", "steel", "linen", "travel", "kitchen", "garden", "compact", "folding", "lamp", "kettle",
+    "shelf", "towel", "basket", "mirror", "stool", "clock",
+];
 
-/// About 200 bytes as JSON. Its names repeat and its values vary, as in real events.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Order {
-    number: u64,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Shape {
+    /// About 200 bytes. Names repeat and values vary, as in real events.
+    Small,
+    /// The same with order lines, about 1 kB.
+    Large,
+    /// About 200 bytes, most of them random letters, which lz4 cannot shorten.
+    Incompressible,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Order {
+    /// Its place among those sent, from 0.
+    pub(crate) number: usize,
     /// The key.
-    pub(super) customer: String,
+    pub(crate) customer: String,
     session: String,
+    /// In a test of latency, when it was sent.
+    pub(crate) at: u64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     state: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     city: String,
-    cents: u32,
-    at_ms: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     items: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lines: Vec<Line>,
 }
 
-/// The same `count` orders every time.
-pub(super) fn generate(count: u64) -> impl Iterator<Item = Order> {
-    let mut random = fastrand::Rng::with_seed(1);
-    (1..=count).map(move |number| Order {
-        number,
-        customer: format!("customer-{}", random.u32(..100_000)),
-        session: format!("{:032x}", random.u128(..)),
-        state: STATES[random.usize(..STATES.len())].to_owned(),
-        city: CITIES[random.usize(..CITIES.len())].to_owned(),
-        cents: random.u32(100..100_000),
-        at_ms: 1_772_529_240_000 + number * 7 + random.u64(..7),
-        items: (0..random.u8(1..=8)).map(|_| random.u32(..1_000_000)).collect(),
-    })
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Line {
+    sku: String,
+    title: String,
+    quantity: u8,
+    cents: u32,
 }
 
-/// The size of all of them as JSON.
-pub(super) fn bytes(orders: &[Order]) -> Result<usize> {
-    orders.iter().map(|order| Ok(serde_json::to_vec(order)?.len())).sum()
+impl Order {
+    pub(crate) fn draft(&self) -> Draft<'_, Self> {
+        Draft::new(self).key(&self.customer)
+    }
+
+    pub(crate) fn sent_now(&self) -> Self {
+        Self { at: super::timing::now_micros(), ..self.clone() }
+    }
+
+    pub(crate) fn json(&self) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec(self)?)
+    }
 }
 
-/// The stream and its one group, with default settings.
-pub(super) async fn register(client: &Client) -> Result<(Stream<Order>, Group<Order>)> {
-    let stream = client.stream("orders");
-    stream.register(StreamConfig::default()).await?;
-    let group = stream.group("indexer");
-    group.register(GroupConfig::default()).await?;
-    Ok((stream, group))
+/// The same orders every time.
+pub(crate) fn generate(shape: Shape, count: usize) -> Arc<[Order]> {
+    let mut rng = Rng::with_seed(1);
+    let order = |number| {
+        let customer = format!("customer-{}", rng.u32(..100_000));
+        let at = 1_772_529_240_000 + number as u64 * 7 + rng.u64(..7);
+        if shape == Shape::Incompressible {
+            let session = (0..125).map(|_| rng.alphanumeric()).collect();
+            return Order { number, customer, at, session, ..Order::default() };
+        }
+        let lines = if shape == Shape::Large { rng.u8(7..=13) } else { 0 };
+        Order {
+            number,
+            customer,
+            at,
+            session: format!("{:032x}", rng.u128(..)),
+            state: STATES[rng.usize(..STATES.len())].to_owned(),
+            city: CITIES[rng.usize(..CITIES.len())].to_owned(),
+            items: (0..rng.u8(2..=12)).map(|_| rng.u32(..1_000_000)).collect(),
+            lines: (0..lines).map(|_| line(&mut rng)).collect(),
+        }
+    };
+    (0..count).map(order).collect()
+}
+
+fn line(rng: &mut Rng) -> Line {
+    Line {
+        sku: format!("SKU-{:08}", rng.u32(..100_000_000)),
+        title: [(); 3].map(|()| WORDS[rng.usize(..WORDS.len())]).join(" "),
+        quantity: rng.u8(1..10),
+        cents: rng.u32(100..100_000),
+    }
+}
+
+pub(crate) fn mean_bytes(orders: &[Order]) -> Result<f64> {
+    let total = orders.iter().map(|order| Ok(order.json()?.len())).sum::<Result<usize>>()?;
+    Ok(total as f64 / orders.len() as f64)
 }
 
 /// One producer that waits for each batch before it encodes the next.
-pub(super) async fn produce(stream: &Stream<Order>, orders: &[Order]) -> Result<()> {
+pub(crate) async fn produce(stream: &Stream<Order>, orders: &[Order]) -> Result<()> {
     for batch in orders.chunks(BATCH) {
-        let drafts = batch.iter().map(|order| Draft::new(order).key(&order.customer));
-        stream.produce_batch(drafts).await?;
+        stream.produce_batch(batch.iter().map(Order::draft)).await?;
     }
     Ok(())
 }
 
-/// One member, one message a handler call. Fails unless it gets exactly `orders`.
-pub(super) async fn consume(group: &Group<Order>, orders: &[Order]) -> Result<()> {
-    let arrivals = Arrivals::expect(orders);
+/// One member, one message a handler call, until all have arrived and are committed.
+pub(crate) async fn consume(group: &Group<Order>, arrivals: &Arrivals) -> Result<()> {
     let handler = |order: Delivery<Order>| {
         arrivals.note(&order);
         async { Ok(()) }
     };
-    group.consume(handler).until_idle().await?;
-    arrivals.check()
+    group.consume(handler).until(arrivals.complete.cancelled()).await?;
+    Ok(())
 }
 
-/// Compares what arrives with what was sent, in order.
-pub(super) struct Arrivals<'a> {
-    sent: &'a [Order],
+/// Compares what arrives with what was sent.
+pub(crate) struct Arrivals {
+    sent: Arc<[Order]>,
+    seen: Box<[AtomicBool]>,
     arrived: AtomicUsize,
     wrong: AtomicUsize,
+    /// As many have arrived as were sent.
+    pub(crate) complete: CancellationToken,
 }
 
-impl<'a> Arrivals<'a> {
-    pub(super) fn expect(sent: &'a [Order]) -> Self {
-        Self { sent, arrived: 0.into(), wrong: 0.into() }
+impl Arrivals {
+    pub(crate) fn expect(sent: &Arc<[Order]>) -> Self {
+        let (arrived, wrong, complete) = Default::default();
+        let seen = sent.iter().map(|_| AtomicBool::new(false)).collect();
+        Self { sent: Arc::clone(sent), seen, arrived, wrong, complete }
     }
 
-    pub(super) fn note(&self, order: &Order) {
-        if self.sent.get(self.arrived.fetch_add(1, Relaxed)) != Some(order) {
+    pub(crate) fn note(&self, order: &Order) {
+        if self.sent.get(order.number) != Some(order) || self.seen[order.number].swap(true, Relaxed)
+        {
             self.wrong.fetch_add(1, Relaxed);
+        }
+        if self.arrived.fetch_add(1, Relaxed) + 1 == self.sent.len() {
+            self.complete.cancel();
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn note_json(&self, json: &[u8]) -> Result<()> {
+        self.note(&serde_json::from_slice(json)?);
+        Ok(())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
         let (sent, arrived) = (self.sent.len(), self.arrived.load(Relaxed));
         match self.wrong.load(Relaxed) {
             0 if arrived == sent => Ok(()),
             wrong => Err(format!(
-                "{sent} messages were sent and {arrived} arrived, {wrong} changed or out of place"
+                "{sent} messages were sent and {arrived} arrived, {wrong} changed or repeated"
             )
             .into()),
         }
@@ -110,16 +176,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lost_repeated_or_reordered_message_fails_the_run() {
-        let sent: Vec<_> = generate(3).collect();
-        let passes = |places: &[usize]| {
+    fn a_lost_repeated_or_changed_message_fails_the_run() {
+        let sent = generate(Shape::Small, 3);
+        let passes = |orders: &[&Order]| {
             let arrivals = Arrivals::expect(&sent);
-            places.iter().for_each(|&place| arrivals.note(&sent[place]));
+            orders.iter().for_each(|order| arrivals.note(order));
             arrivals.check().is_ok()
         };
-        assert!(passes(&[0, 1, 2]));
-        for places in [&[0, 1][..], &[0, 1, 2, 2], &[0, 2, 1], &[0, 0, 2]] {
-            assert!(!passes(places), "{places:?}");
+        let ([a, b, c], changed) =
+            ([0, 1, 2].map(|n| &sent[n]), Order { at: 0, ..sent[2].clone() });
+        assert!(passes(&[a, b, c]));
+        for orders in [&[a, b][..], &[a, b, c, c], &[a, a, c], &[a, b, &changed]] {
+            assert!(!passes(orders), "{orders:?}");
+        }
+    }
+
+    #[test]
+    fn the_shapes_have_their_stated_sizes() {
+        for (shape, bytes) in
+            [(Shape::Small, 200.0), (Shape::Large, 1000.0), (Shape::Incompressible, 200.0)]
+        {
+            let mean = mean_bytes(&generate(shape, 1000)).unwrap();
+            assert!((mean / bytes - 1.0).abs() < 0.05, "{shape:?} has {mean} bytes");
         }
     }
 }

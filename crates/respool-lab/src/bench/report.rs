@@ -4,20 +4,20 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::BATCH;
-use super::orders::{self, Order};
+use super::Bench;
 use crate::Result;
 
-/// One figure of one run, with its name.
-pub(super) type Sample = (&'static str, Unit, f64);
-
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(into = "&str")]
 pub(super) enum Unit {
     PerSecond,
     Bytes,
+    Micros,
     Ms,
     Ratio,
+    Percent,
+    Megabytes,
+    Connections,
 }
 
 impl From<Unit> for &str {
@@ -25,8 +25,12 @@ impl From<Unit> for &str {
         match unit {
             Unit::PerSecond => "messages/s",
             Unit::Bytes => "bytes/message",
+            Unit::Micros => "µs/message",
             Unit::Ms => "ms",
             Unit::Ratio => "ratio",
+            Unit::Percent => "% of a core",
+            Unit::Megabytes => "MB",
+            Unit::Connections => "connections",
         }
     }
 }
@@ -34,11 +38,19 @@ impl From<Unit> for &str {
 impl Unit {
     fn show(self, value: f64) -> String {
         match self {
-            Self::PerSecond | Self::Bytes => format!("{value:.0}"),
-            Self::Ms => format!("{value:.1}"),
-            Self::Ratio => format!("{value:.2}"),
+            Self::PerSecond | Self::Bytes | Self::Megabytes | Self::Connections => {
+                format!("{value:.0}")
+            }
+            Self::Micros | Self::Ms | Self::Ratio | Self::Percent => format!("{value:.2}"),
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Target {
+    AtLeast(f64),
+    AtMost(f64),
 }
 
 #[derive(Debug, Serialize)]
@@ -46,35 +58,49 @@ pub(super) struct Report {
     build: &'static str,
     cores: usize,
     postgres: String,
-    messages: usize,
-    mean_payload_bytes: usize,
-    batch: usize,
-    history: u64,
     runs: u16,
-    figures: Vec<Figure>,
+    scale: f64,
+    missing: Vec<String>,
+    pub(super) figures: Vec<Figure>,
+    /// The workload to which figures are being added.
+    #[serde(skip)]
+    pub(super) workload: String,
 }
 
 #[derive(Debug, Serialize)]
-struct Figure {
-    workload: &'static str,
-    name: &'static str,
-    unit: Unit,
+pub(super) struct Figure {
+    pub(super) workload: String,
+    pub(super) name: String,
+    pub(super) unit: Unit,
     #[serde(flatten)]
-    spread: Spread,
+    pub(super) spread: Spread,
     /// In the order of the runs.
     samples: Vec<f64>,
+    target: Option<Target>,
+    /// Whether the median meets the target.
+    holds: Option<bool>,
+}
+
+impl Figure {
+    pub(super) fn target(&mut self, target: Target) {
+        self.target = Some(target);
+        self.holds = Some(match target {
+            Target::AtLeast(least) => self.spread.median >= least,
+            Target::AtMost(most) => self.spread.median <= most,
+        });
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-struct Spread {
-    median: f64,
-    min: f64,
-    max: f64,
+pub(super) struct Spread {
+    pub(super) median: f64,
+    pub(super) min: f64,
+    pub(super) max: f64,
 }
 
 impl Spread {
     /// Of one sample or more.
-    fn of(samples: &[f64]) -> Self {
+    pub(super) fn of(samples: &[f64]) -> Self {
         let mut sorted = samples.to_vec();
         sorted.sort_by(f64::total_cmp);
         let last = sorted.len() - 1;
@@ -84,50 +110,61 @@ impl Spread {
 }
 
 impl Report {
-    pub(super) fn new(postgres: &str, orders: &[Order], runs: u16, history: u64) -> Result<Self> {
+    pub(super) fn new(bench: &Bench) -> Result<Self> {
         Ok(Self {
             build: if cfg!(debug_assertions) { "debug" } else { "release" },
             cores: std::thread::available_parallelism()?.get(),
-            postgres: postgres.to_owned(),
-            messages: orders.len(),
-            mean_payload_bytes: orders::bytes(orders)? / orders.len(),
-            batch: BATCH,
-            history,
-            runs,
+            postgres: bench.server.version().to_owned(),
+            runs: bench.runs,
+            scale: bench.scale,
+            missing: bench.peers.missing.clone(),
             figures: Vec::new(),
+            workload: String::new(),
         })
     }
 
-    pub(super) fn add(&mut self, workload: &'static str, run: Vec<Sample>) {
-        for (name, unit, value) in run {
-            match self.figures.iter_mut().find(|it| (it.workload, it.name) == (workload, name)) {
-                Some(figure) => {
-                    figure.samples.push(value);
-                    figure.spread = Spread::of(&figure.samples);
-                }
-                None => {
-                    let (spread, samples) = (Spread::of(&[value]), vec![value]);
-                    self.figures.push(Figure { workload, name, unit, spread, samples });
-                }
-            }
-        }
+    /// Adds one run's sample to the figure of that name.
+    pub(super) fn add(&mut self, name: impl Into<String>, unit: Unit, value: f64) -> &mut Figure {
+        let (workload, name) = (self.workload.clone(), name.into());
+        let known = self.figures.iter().position(|it| it.workload == workload && it.name == name);
+        let n = known.unwrap_or_else(|| {
+            let (spread, (samples, target, holds)) = (Spread::of(&[value]), Default::default());
+            self.figures.push(Figure { workload, name, unit, spread, samples, target, holds });
+            self.figures.len() - 1
+        });
+        let figure = &mut self.figures[n];
+        figure.samples.push(value);
+        figure.spread = Spread::of(&figure.samples);
+        figure
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { build, cores, postgres, messages, batch, history, runs, .. } = self;
-        writeln!(f, "PostgreSQL {postgres}, {cores} cores, {build} build, {runs} runs")?;
-        let bytes = self.mean_payload_bytes;
-        writeln!(f, "{messages} messages of {bytes} bytes, batches of {batch}, history {history}")?;
-        let mut row = |[workload, name, median, min, max, unit]: [&str; 6]| {
-            write!(f, "\n{workload:12}{name:26}{median:>9}{min:>9}{max:>9}  {unit}")
+        let Self { build, cores, postgres, runs, scale, .. } = self;
+        writeln!(
+            f,
+            "PostgreSQL {postgres}, {cores} cores, {build} build, {runs} runs, scale {scale}"
+        )?;
+        self.missing.iter().try_for_each(|missing| writeln!(f, "Missing: {missing}"))?;
+        let mut row = |[workload, name, median, min, max, unit, target]: [&str; 7]| {
+            let row =
+                format!("{workload:21}{name:42}{median:>9}{min:>9}{max:>9}  {unit:15}{target}");
+            write!(f, "\n{}", row.trim_end())
         };
-        row(["WORKLOAD", "FIGURE", "MEDIAN", "MIN", "MAX", "UNIT"])?;
-        self.figures.iter().try_for_each(|Figure { workload, name, unit, spread, .. }| {
-            let [median, min, max] = [spread.median, spread.min, spread.max].map(|n| unit.show(n));
-            row([workload, name, &median, &min, &max, (*unit).into()])
-        })
+        row(["WORKLOAD", "FIGURE", "MEDIAN", "MIN", "MAX", "UNIT", "TARGET"])?;
+        self.figures.iter().try_for_each(
+            |Figure { workload, name, unit, spread, target, holds, .. }| {
+                let [median, min, max] =
+                    [spread.median, spread.min, spread.max].map(|n| unit.show(n));
+                let verdict = if *holds == Some(true) { "holds" } else { "MISSED" };
+                let target = target.map_or_else(String::new, |target| match target {
+                    Target::AtLeast(least) => format!("≥ {}: {verdict}", unit.show(least)),
+                    Target::AtMost(most) => format!("≤ {}: {verdict}", unit.show(most)),
+                });
+                row([workload, name, &median, &min, &max, (*unit).into(), &target])
+            },
+        )
     }
 }
 

@@ -1,0 +1,101 @@
+//! What is measured, each with its targets.
+
+pub(super) mod backlog;
+mod flow;
+mod idle;
+mod latency;
+mod mirror;
+mod pinned;
+mod replay;
+mod singles;
+
+use clap::ValueEnum;
+use tokio::task::JoinSet;
+
+use super::Bench;
+use super::orders::Shape;
+use super::report::Report;
+use crate::Result;
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Workload {
+    /// Produce and consume at once, 200 bytes, beside every peer
+    Flow,
+    /// The same at 1 kB
+    FlowLarge,
+    /// The same with payloads that do not compress
+    FlowIncompressible,
+    /// Read history, one message a handler call, beside PgQ
+    Replay,
+    /// 256 tasks, one message a call, beside plain INSERTs
+    Tasks,
+    /// 32 connections, one message a transaction, beside plain INSERTs
+    Connections,
+    /// From a produce call to its handler, beside INSERT, NOTIFY and SELECT
+    Latency,
+    /// From an SQL producer's commit to its handler, on a quiet stream
+    SqlLatency,
+    /// A mirror to a second server, beside one producer
+    Mirror,
+    /// 200 idle streams, each with a live group (long)
+    Idle,
+    /// Ten times the history and the lag, and a slow member's memory (long)
+    Backlog,
+    /// Ten minutes with the vacuum horizon pinned (long)
+    Pinned,
+}
+
+impl Workload {
+    pub(super) async fn run(self, bench: &Bench, report: &mut Report) -> Result<()> {
+        let name = self.to_possible_value().map(|value| value.get_name().to_owned());
+        report.workload = name.unwrap_or_default();
+        let is_long = matches!(self, Self::SqlLatency | Self::Idle | Self::Backlog | Self::Pinned);
+        let runs = if is_long { 1 } else { usize::from(bench.runs) };
+        for run in 0..runs {
+            eprintln!("{}: run {} of {runs}", report.workload, run + 1);
+            match self {
+                Self::Flow => flow::measure(bench, Shape::Small, run, report).await,
+                Self::FlowLarge => flow::measure(bench, Shape::Large, run, report).await,
+                Self::FlowIncompressible => {
+                    flow::measure(bench, Shape::Incompressible, run, report).await
+                }
+                Self::Replay => replay::measure(bench, run, report).await,
+                Self::Tasks => singles::measure_tasks(bench, run, report).await,
+                Self::Connections => singles::measure_connections(bench, run, report).await,
+                Self::Latency => latency::measure(bench, run, report).await,
+                Self::SqlLatency => latency::measure_sql(bench, report).await,
+                Self::Mirror => mirror::measure(bench, report).await,
+                Self::Idle => idle::measure(bench, report).await,
+                Self::Backlog => backlog::measure(bench, report).await,
+                Self::Pinned => pinned::measure(bench, report).await,
+            }?;
+        }
+        Ok(())
+    }
+}
+
+/// Measures each contender, beginning with another in each run. Results are in the given order.
+async fn in_turn<C: Copy, R>(
+    contenders: &[C],
+    run: usize,
+    measure: impl AsyncFn(C) -> Result<R>,
+) -> Result<Vec<R>> {
+    let first = run % contenders.len();
+    let mut results = Vec::new();
+    for &contender in contenders[first..].iter().chain(&contenders[..first]) {
+        results.push(measure(contender).await?);
+    }
+    results.rotate_right(first);
+    Ok(results)
+}
+
+/// Runs each in a task of its own, and ends all at the first error.
+async fn in_parallel(
+    jobs: impl IntoIterator<Item: Future<Output = Result<()>> + Send + 'static>,
+) -> Result<()> {
+    let mut tasks = JoinSet::from_iter(jobs);
+    while let Some(result) = tasks.join_next().await {
+        result??;
+    }
+    Ok(())
+}

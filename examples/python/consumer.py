@@ -9,11 +9,13 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
 import psycopg
+from psycopg.errors import DeadlockDetected, SerializationFailure
 from psycopg.rows import class_row
 
 IDLE_SECONDS = 0.2
@@ -49,7 +51,9 @@ def work_on(db: psycopg.Connection, batch: UUID) -> list[Message]:
                 with db.transaction():  # a savepoint, so that a failure undoes only its own work
                     handle(db, message)
                 handled.append(message)
-            except (KeyError, TypeError, psycopg.DataError, psycopg.IntegrityError) as error:
+            except psycopg.OperationalError:
+                raise  # a conflict or a lost connection is not this message's fault
+            except Exception as error:  # noqa: BLE001 (it is recorded with the message)
                 failure = (batch, message.id, repr(error))
                 for (ids,) in db.execute("SELECT respool.fail_message(%s, %s, %s)", failure):
                     held_back.update(ids)
@@ -57,10 +61,16 @@ def work_on(db: psycopg.Connection, batch: UUID) -> list[Message]:
     return handled
 
 
+def finish(db: psycopg.Connection, batch: UUID) -> list[Message]:
+    """Runs the same batch again after a conflict, since a new lease would count it as lost."""
+    while True:
+        with suppress(SerializationFailure, DeadlockDetected):
+            return work_on(db, batch)
+
+
 def is_passing(error: psycopg.Error) -> bool:
-    """A lost lease, a conflict or a busy group. Nothing was committed, so just go on."""
-    lost_lease = error.diag.message_detail == "lease_lost"
-    return lost_lease or error.sqlstate in ("40001", "40P01", "55P03")
+    """A lost lease or a busy group. Nothing was committed, so just go on."""
+    return error.diag.message_detail == "lease_lost" or error.sqlstate == "55P03"
 
 
 def consume(db: psycopg.Connection, member: list[str], stop: threading.Event) -> None:
@@ -70,7 +80,7 @@ def consume(db: psycopg.Connection, member: list[str], stop: threading.Event) ->
             if batch is None:
                 stop.wait(IDLE_SECONDS)
                 continue
-            for message in work_on(db, batch):
+            for message in finish(db, batch):
                 print(json.dumps({"id": message.id, "repeat": message.repeat}), flush=True)
         except psycopg.Error as error:
             if not is_passing(error):

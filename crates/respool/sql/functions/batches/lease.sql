@@ -74,8 +74,9 @@ DECLARE
     _claim jsonb := respool.keep_claim(_log, _found, _member, _limit);
     _member_id bigint := respool.member_named(_found.id, _member);
     _batch respool.batches := respool.latest_batch(_member_id);
-    _hunting boolean := EXISTS (
-        SELECT FROM respool.leases WHERE group_id = _found.id AND member_id = _member_id AND takeovers >= 2);
+    _takeovers integer := (
+        SELECT max(takeovers) FROM respool.leases WHERE group_id = _found.id AND member_id = _member_id);
+    _hunting boolean := _takeovers >= 2;
     -- Its part of the rate limit, in messages a second.
     _rate float8 := (_claim -> 'config' ->> 'rate_limit')::float8
         * jsonb_array_length(_claim -> 'leases') / (_claim ->> 'share_count')::integer;
@@ -98,9 +99,10 @@ BEGIN
     _batch.id := gen_random_uuid();
     _batch.member_id := _member_id;
     _batch.group_id := _found.id;
-    _batch.seq := coalesce(_batch.seq, 0) + 1;
+    -- Not from 1 with each claim: `latest_batch` would have to pass the dead rows of the last one.
+    _batch.seq := coalesce(_batch.seq + 1, extract(epoch FROM _now) * 1000000);
     _batch.items := _choice._items;
-    _batch.hunted := CASE WHEN _hunting THEN coalesce(_batch.hunted, 0) + 1 ELSE 0 END;
+    _batch.hunted := greatest(_takeovers - 1, 0);
     _batch.paced_until := _batch.paced_until
         + (SELECT count(*) FROM unnest(_batch.items) WHERE step = 'run') / _rate * interval '1 second';
     _batch.shares := (
@@ -129,9 +131,12 @@ BEGIN
     INSERT INTO respool.verdicts (batch, id, error)
     SELECT _batch.id, _item.id, 'a batch of this message alone was never committed' FROM respool.leases
     WHERE group_id = _batch.group_id AND share = _item.share AND suspect = _item.id AND deaths > 0;
-    IF FOUND OR _batch.hunted % 1000 = 0 THEN
+    IF FOUND OR _batch.hunted >= 1000 THEN
         PERFORM respool.step(_batch.group_id, _batch.member_id, NULL, NULL, true);
     ELSE
+        -- The steps are counted on the leases, or a member that leaves after each would never end.
+        UPDATE respool.leases SET takeovers = takeovers + 1
+        WHERE group_id = _batch.group_id AND member_id = _batch.member_id AND takeovers >= 2;
         PERFORM respool.step(_batch.group_id, _batch.member_id, _item.share, _item.id, false);
     END IF;
 END
@@ -164,10 +169,16 @@ $$;
 
 -- Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.dismiss(_stream text, _group text, _member text)
-RETURNS void LANGUAGE sql AS $$
-    SELECT respool.leave(g.id, m.id, NOT respool.is_open(respool.latest_batch(m.id)))
-    FROM respool.lock_group(_stream, _group) g
-    JOIN respool.members m ON m.id = respool.member_named(g.id, _member)
+RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+    _id bigint := respool.member_named(_found.id, _member);
+    _is_open boolean := respool.is_open(respool.latest_batch(_id));
+BEGIN
+    -- Or a consumer that leaves as it crashes would meet the same message for ever.
+    PERFORM respool.note_deaths(_found, ARRAY[_id]) WHERE _is_open;
+    PERFORM respool.leave(_found.id, id, NOT _is_open) FROM respool.members WHERE id = _id;
+END
 $$;
 
 -- Public.

@@ -137,6 +137,8 @@ CREATE OR REPLACE FUNCTION respool.commit_batch(batch uuid)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM respool.open_batch(batch);
+    -- A caller that has made its constraints immediate would hold the leases from here on.
+    SET CONSTRAINTS respool.settle DEFERRED;
     INSERT INTO respool.verdicts (batch) VALUES (batch);
 END
 $$;

@@ -71,7 +71,7 @@ async fn a_member_of_the_library_goes_on_with_what_failed_in_sql() {
     let batch = member.begin(39).await;
     member.fail(&batch, 1, "'later'").await;
     member.commit(&batch).await;
-    run(&member.sql, &format!("CALL respool.leave_group({})", member.names)).await;
+    member.leave().await;
     scene.wake().await;
     let rest = consume_all(&scene.group).await;
     assert_eq!((payloads(&rest), rest[0].attempt()), (vec![1, 33, 40], 2));
@@ -92,6 +92,32 @@ async fn a_message_whose_batches_are_never_committed_is_found_and_ends_dead_alon
     assert_eq!(scene.counts().await, [0, 0, 0, 1]);
     produce(&scene.orders, 13..=20).await;
     assert_eq!(member.handle(20).await.len(), 8);
+}
+
+#[tokio::test]
+async fn such_a_message_is_found_too_if_the_member_leaves_after_each_batch() {
+    let scene = Scene::new(5, GroupConfig::default().max_attempts(1)).await;
+    let member = scene.member("one").await;
+    for _ in 0..10 {
+        let Some(batch) = member.lease(20).await else { break };
+        if !numbers(&member.messages(&batch).await).contains(&3) {
+            member.commit(&batch).await;
+        }
+        member.leave().await;
+    }
+    assert_eq!(scene.counts().await, [0, 0, 0, 1]);
+}
+
+#[tokio::test]
+async fn the_search_for_one_ends_even_if_the_member_leaves_after_each_batch() {
+    let scene = Scene::with(StreamConfig::default().shares(1), 20, patient()).await;
+    let member = scene.member("one").await;
+    // As if all but two of its steps were done.
+    run(&scene.db.sql().await, "UPDATE respool.leases SET takeovers = 1000").await;
+    for size in [1, 1, 18] {
+        assert_eq!(member.handle(20).await.len(), size);
+        member.leave().await;
+    }
 }
 
 #[tokio::test]

@@ -36,6 +36,7 @@ async fn a_frozen_transaction_holds_up_no_producer_takeover_or_move_and_then_can
     let freeze = async |member: &Member, level: &str| {
         let batch = member.lease(5).await.unwrap();
         run(&member.sql, &format!("BEGIN ISOLATION LEVEL {level}")).await;
+        run(&member.sql, "SET CONSTRAINTS ALL IMMEDIATE").await;
         member.fail(&batch, member.messages(&batch).await[0].number, "'late'").await;
         run(&member.sql, &format!("SELECT respool.commit_batch('{batch}')")).await;
     };
@@ -51,6 +52,45 @@ async fn a_frozen_transaction_holds_up_no_producer_takeover_or_move_and_then_can
     assert_eq!(soon(plan.apply().wait(AT_ONCE).fence()).await.unwrap().record().impact.repeat, 3);
     other.refused("COMMIT", "40001").await;
     assert_eq!(numbers(&frozen.rest().await), all(1..=10));
+}
+
+#[tokio::test]
+async fn a_batch_outlives_a_savepoint_and_a_serialization_failure() {
+    let scene = Scene::new(9, GroupConfig::default()).await;
+    let (member, rival) = (scene.member("one").await, scene.db.sql().await);
+    run(&rival, "CREATE TABLE skew (n integer); GRANT ALL ON skew TO PUBLIC").await;
+    let skew = "BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO skew SELECT count(*) FROM skew";
+    let batch = member.lease(5).await.unwrap();
+    run(&member.sql, &format!("{skew}; SELECT respool.commit_batch('{batch}')")).await;
+    run(&rival, &format!("{skew}; COMMIT")).await;
+    member.refused("COMMIT", "40001").await;
+
+    run(&member.sql, "BEGIN; SAVEPOINT undone").await;
+    member.fail(&batch, 1, "'undone'").await;
+    run(&member.sql, &format!("SELECT respool.commit_batch('{batch}'); ROLLBACK TO undone")).await;
+    assert_eq!(numbers(&member.messages(&batch).await), all(1..=5));
+    member.commit(&batch).await;
+    assert_eq!(scene.counts().await, [4, 0, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_pinned_horizon_does_not_make_it_walk_over_an_earlier_claims_batches() {
+    let scene = Scene::new(22, GroupConfig::default()).await;
+    let (member, pin, admin) =
+        (scene.member("one").await, scene.db.sql().await, scene.db.sql().await);
+    run(&pin, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    for _ in 0..20 {
+        member.handle(1).await;
+    }
+    member.leave().await;
+    member.handle(1).await;
+
+    let read =
+        "SELECT pg_stat_get_xact_tuples_returned('respool.batches_member_id_seq_key'::regclass)";
+    run(&admin, "BEGIN; SET LOCAL enable_seqscan = off").await;
+    let before = number(&admin, read).await;
+    run(&admin, "SELECT respool.latest_batch(id) FROM respool.members").await;
+    assert_eq!(number(&admin, read).await - before, 1);
 }
 
 #[tokio::test]

@@ -133,9 +133,17 @@ impl Member {
         run(&self.sql, &format!("SELECT respool.commit_batch('{batch}'); COMMIT")).await;
     }
 
+    async fn leave(&self) {
+        run(&self.sql, &format!("CALL respool.leave_group({})", self.names)).await;
+    }
+
     async fn refused(&self, statements: &str, code: &str) -> DbError {
         let error = refusal(&self.sql, statements).await;
-        assert_eq!(error.detail().unwrap_or(error.code().code()), code, "{statements}: {error}");
+        let found = match error.code().code() {
+            "RS000" => error.detail().unwrap(),
+            state => state,
+        };
+        assert_eq!(found, code, "{statements}: {error}");
         run(&self.sql, "ROLLBACK").await;
         error
     }

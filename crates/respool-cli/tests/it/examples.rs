@@ -1,4 +1,4 @@
-//! The consumers in `examples/` are run as they stand.
+//! The consumers in `examples/`, and the SQL in the docs, are run as they stand.
 
 use std::collections::BTreeSet;
 
@@ -77,7 +77,7 @@ fn the_python_consumer_holds_a_key_back_until_its_bad_message_is_dead() {
     let shell = shop(0);
     shell.ok("respool group set orders totals --max-attempts 2 --backoff 1ms");
     // The first and the last have the same customer.
-    order(&shell, [json!("many")].into_iter().chain((2..=24).map(Value::from)));
+    order(&shell, [json!({ "many": true })].into_iter().chain((2..=24).map(Value::from)));
     let mut consumer = python(&shell);
     assert_eq!(arrivals(&mut consumer, 22)[0], Vec::from_iter(2..=23));
     assert_eq!(arrivals(&mut consumer, 1)[0], [24]);
@@ -101,4 +101,30 @@ fn the_psql_consumer_adds_each_order_once_across_a_rewind() {
     assert_eq!(shell.json("respool history orders totals")[0]["repeated"], 40);
     let group = shell.json("respool group show orders totals");
     assert_eq!((&group["unread"], &group["dead"]), (&json!(0), &json!(1)));
+}
+
+/// Runs a page's `sql` blocks in one session, and returns what they print.
+fn run_blocks(shell: &Shell, page: &str) -> String {
+    let blocks = page.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    shell.write("page.sql", blocks.collect::<String>());
+    let psql = SERVER.command("psql");
+    let psql = psql.get_program().display();
+    shell.ok(&format!("'{psql}' -XAtq -v ON_ERROR_STOP=on -d '{}' -f page.sql", shell.url))
+}
+
+#[test]
+fn the_page_on_sql_works() {
+    let shell = shop(0);
+    let (page, _) = include_str!("../../../../docs/sql.md").split_once("## Errors").unwrap();
+    let printed = run_blocks(&shell, page);
+    assert!(printed.contains("\n2|2|c-4|") && printed.ends_with("\n5190\n6\n"), "{printed}");
+}
+
+#[test]
+fn the_page_on_consuming_from_sql_works() {
+    let shell = shop(250);
+    run_blocks(&shell, include_str!("../../../../docs/sql-consumers.md"));
+    assert_eq!(psql(&shell, &["-c", "SELECT count(*), sum(cents) FROM sales"]), "250|31375\n");
+    let group = shell.json("respool group show orders totals");
+    assert_eq!((&group["unread"], &group["members"]), (&json!(0), &json!([])));
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 
 use super::code::Code;
 use super::error::{Error, Result};
@@ -90,14 +90,17 @@ fn parse_time(text: &str) -> Result<Timestamp> {
         let time = span.trim().parse().ok().and_then(since);
         return time.ok_or_else(|| invalid(text, "is not a length of time", next_step));
     }
-    if let Ok(time) =
-        text.parse::<Timestamp>().or_else(|_| text.parse::<ZonedDateTime>().map(Into::into))
-    {
+    if let Ok(time) = text.parse() {
         return Ok(time);
     }
-    if let Some((local, zone)) = text.rsplit_once(' ')
+    let bracketed = text.strip_suffix(']').and_then(|text| text.rsplit_once('['));
+    if let Some((local, zone)) = bracketed.or_else(|| text.rsplit_once(' '))
         && let Ok(clock) = local.parse::<DateTime>()
     {
+        // Reading a clock drops whatever offset or zone came with it.
+        if local.contains('[') || local.parse::<Timestamp>().is_ok() {
+            return Err(invalid(text, "has two time zones", "Keep one offset or one zone."));
+        }
         if let Ok(zone) = TimeZone::get(zone) {
             return zone.to_ambiguous_timestamp(clock).unambiguous().map_err(|_| {
                 let next_step = "Give the offset in place of the zone, as in 02:30+01:00.";
@@ -173,6 +176,9 @@ mod tests {
             ("2026-03-03 09:14", "2026-03-03T09:14:00Z"),
             ("2026-03-03", "2026-03-03T00:00:00Z"),
             ("2026-10-25 02:30 Europe/Paris", "offset"),
+            ("2026-10-25T02:30[Europe/Paris]", "offset"),
+            ("2026-03-03T09:14+05:00 Europe/Paris", "one zone"),
+            ("2026-03-03T09:14[Asia/Tokyo] UTC", "one zone"),
             ("2 months ago", "weeks"),
             ("id:0", "earliest"),
             ("id:9223372036854775808", "id:101"),
@@ -192,6 +198,42 @@ mod tests {
         ) {
             if let Ok(position) = text.parse::<Position>() {
                 prop_assert_eq!(position.to_string().parse::<Position>()?, position);
+            }
+        }
+
+        #[test]
+        fn a_time_is_read_in_any_offset(second in 0..4_000_000_000_i64, hours in -12..=14_i64) {
+            let time = Timestamp::from_second(second)?;
+            let clock = Timestamp::from_second(second + hours * 3600)?.to_string().replace('Z', "");
+            for text in [format!("{clock}{hours:+03}:00"), format!("{clock} {hours:+03}")] {
+                prop_assert_eq!(text.parse::<Position>()?, Position::AtTime(time));
+            }
+        }
+
+        #[test]
+        fn a_mistyped_position_is_read_or_refused_with_advice(
+            sound in prop::sample::select(&[
+                "id:101",
+                "back:9223372036854775807",
+                "as-of:1h 30m ago",
+                "999999w ago",
+                "9999-12-30T23:59:59.999999999-01:00",
+                "2026-03-03 09:14 Europe/Paris",
+                "2026-03-03T09:14[Europe/Paris]",
+            ][..]),
+            at in any::<prop::sample::Index>(),
+            dropped in 0..3_usize,
+            typed in "[-+:. 09TZ\\[\\]é\\x00\\x1b]{0,3}",
+        ) {
+            let (before, after) = sound.split_at(at.index(sound.len() + 1));
+            let text = format!("{before}{typed}{}", after.get(dropped..).unwrap_or_default());
+            match text.parse::<Position>() {
+                Ok(position) => prop_assert_eq!(position.to_string().parse::<Position>()?, position),
+                Err(error) => {
+                    prop_assert_eq!(error.code(), Code::InvalidPosition);
+                    prop_assert!(error.cause().starts_with('"') && error.next_step().ends_with('.'));
+                    prop_assert!(!error.to_string().contains(char::is_control));
+                }
             }
         }
     }

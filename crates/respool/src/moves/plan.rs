@@ -18,6 +18,7 @@ use crate::model::names::GroupName;
 use crate::model::payload::Raw;
 use crate::model::planner::{Facts, Request};
 use crate::model::preview::Preview;
+use crate::model::text::storable;
 use crate::runtime::Scan;
 use crate::store::Store;
 
@@ -206,7 +207,10 @@ impl Plan {
 fn read_file(saved: &str) -> Result<File> {
     let invalid =
         |cause: String| Error::new(Code::InvalidPlan, cause, "Plan the move and save it again.");
-    let unreadable = |error| invalid(format!("this is not a saved plan: {error}"));
+    // The parser quotes a value of the wrong type, however long it is.
+    let unreadable = |error: serde_json::Error| {
+        invalid(format!("this is not a saved plan: {}", storable(&error.to_string(), 200)))
+    };
     let json: serde_json::Value =
         serde_json::from_str(saved.trim_start_matches('\u{feff}')).map_err(unreadable)?;
     if let Some(format) = json["respool_plan"].as_u64().filter(|&n| n != u64::from(FILE_FORMAT)) {
@@ -217,6 +221,12 @@ fn read_file(saved: &str) -> Result<File> {
     let file = File::deserialize(&json).map_err(unreadable)?;
     if file.checksum != checksum(&serde_json::json!([json["preview"], json["binding"]])) {
         return Err(invalid("the plan has been edited since it was saved".to_owned()));
+    }
+    let Request { targets, undoes, .. } = &file.binding.request;
+    if targets.iter().flatten().any(|target| target.get() == 0)
+        || undoes.is_some_and(|id| i64::try_from(id.get()).is_err())
+    {
+        return Err(invalid("the plan names a message or a move that cannot exist".to_owned()));
     }
     Ok(file)
 }

@@ -68,30 +68,37 @@ pub(super) fn flatten<T>(
 
 /// Adds the messages of one row of `respool.fetch` to `messages`.
 pub(super) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
-    let row = Some(row);
-    let (share, first_id, format): (i32, i64, i32) =
-        (column(row, 0)?, column(row, 1)?, column(row, 2)?);
-    let offsets: Vec<i32> = column(row, 3)?;
-    let (time, times): (Timestamp, Option<Vec<Timestamp>>) = (column(row, 4)?, column(row, 5)?);
-    let mut body = Bytes::copy_from_slice(column(row, 6)?);
-
+    let (first_id, format): (i64, i32) = (column(Some(row), 1)?, column(Some(row), 2)?);
     let damaged = |fault: &str| {
         Error::damaged(format!("the chunk at id {first_id} of stream \"{stream}\" {fault}"))
     };
     if format != FORMAT {
         return Err(damaged(&format!("has format {format}")));
     }
+    unpack_format_1(row, first_id, messages).ok_or_else(|| damaged("is damaged"))
+}
+
+/// `None` if a column cannot be read, or the columns do not agree with each other.
+fn unpack_format_1(row: &Row, first_id: i64, messages: &mut Vec<Envelope>) -> Option<()> {
+    let share = Share::new(row.try_get::<_, i32>(0).ok()?.try_into().ok()?);
+    let offsets: Vec<i32> = row.try_get(3).ok()?;
+    let time: Timestamp = row.try_get(4).ok()?;
+    let times: Option<Vec<Timestamp>> = row.try_get(5).ok()?;
+    let mut body = Bytes::copy_from_slice(row.try_get(6).ok()?);
+
+    // A reader would take an id that does not rise for one that it has had, and drop the message.
+    let ids_rise = offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| a < b);
+    if !ids_rise || times.as_ref().is_some_and(|times| times.len() != offsets.len()) {
+        return None;
+    }
     messages.reserve(offsets.len());
     for (n, offset) in offsets.into_iter().enumerate() {
-        let mut read = || {
-            Some(Envelope {
-                id: MessageId::new(first_id.checked_add(offset.into())?.try_into().ok()?),
-                share: Share::new(share.try_into().ok()?),
-                time: times.as_ref().map_or(Some(&time), |times| times.get(n)).copied()?,
-                record: Record::split_from(&mut body)?,
-            })
-        };
-        messages.push(read().ok_or_else(|| damaged("is damaged"))?);
+        messages.push(Envelope {
+            id: MessageId::new(first_id.checked_add(offset.into())?.try_into().ok()?),
+            share,
+            time: times.as_ref().map_or(time, |times| times[n]),
+            record: Record::split_from(&mut body)?,
+        });
     }
-    if body.is_empty() { Ok(()) } else { Err(damaged("is longer than its messages")) }
+    body.is_empty().then_some(())
 }

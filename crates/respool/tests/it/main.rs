@@ -8,5 +8,6 @@ mod ground;
 mod log;
 mod members;
 mod moves;
+mod samples;
 mod standby;
 mod support;

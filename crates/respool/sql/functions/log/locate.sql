@@ -27,13 +27,18 @@ DECLARE
     _low bigint := _stream.floor;
     _high bigint := (respool.head_of(_stream.id)).next_id;
     _middle bigint;
+    _middle_time timestamptz;
 BEGIN
     IF respool.time_of(_stream, _low) >= _time THEN
         RETURN _low;
     END IF;
     WHILE _low < _high LOOP
         _middle := (_low + _high) / 2;
-        IF respool.time_of(_stream, _middle) >= _time THEN
+        _middle_time := respool.time_of(_stream, _middle);
+        IF _middle_time IS NULL THEN
+            -- Taking it for an early one would pass over everything before it.
+            PERFORM respool.fail_lost(_stream, _middle);
+        ELSIF _middle_time >= _time THEN
             _high := _middle;
         ELSE
             _low := _middle + 1;

@@ -10,31 +10,84 @@ RETURNS bigint[] LANGUAGE sql STABLE AS $$
     FROM generate_series(0, _stream.shares - 1) share
 $$;
 
+-- The instant for a time as the command line writes it; NULL if it is none.
+CREATE OR REPLACE FUNCTION respool.parse_time(_text text)
+RETURNS timestamptz LANGUAGE plpgsql STABLE SET TimeZone = 'UTC' AS $$
+DECLARE
+    _clock constant text := '^([0-9]{4}-[0-9][0-9]-[0-9][0-9][T ][0-9][0-9]:[0-9][0-9][:.0-9]*) ?';
+    -- With a digit, PostgreSQL would take a mistyped name for a POSIX rule.
+    _named text[] := regexp_match(_text, _clock || '([[:alpha:]]+/[-/_[:alpha:]]+|Etc/GMT[-+][0-9]{1,2})$');
+    _time timestamptz;
+BEGIN
+    IF _text ~ '^([0-9]+ ?[a-z]+ ?)+ ago$' THEN
+        -- Months and years have no fixed length. Days do, in UTC.
+        RETURN CASE WHEN date_trunc('month', _text::interval) = '0' THEN statement_timestamp() + _text::interval END;
+    ELSIF _text ~ (_clock || '(Z|UTC|[-+][0-9][:0-9]*)$') THEN
+        RETURN _text::timestamptz;
+    END IF;
+    _time := _named[1]::timestamp AT TIME ZONE _named[2];
+    IF _time IS NOT NULL AND ARRAY[0] <> ARRAY(
+        SELECT shift FROM generate_series(-120, 120, 30) shift
+        WHERE (_time + shift * interval '1 minute') AT TIME ZONE _named[2] = _named[1]::timestamp)
+    THEN
+        PERFORM respool.fail('invalid_position',
+            format('%L occurs twice or never, as the clocks change', _text),
+            'Give the offset in place of the zone, as in 02:30+01:00.');
+    END IF;
+    RETURN _time;
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;
+END
+$$;
+
 -- The id for a position as the command line writes it.
 CREATE OR REPLACE FUNCTION respool.parse_position(_stream respool.streams, _text text)
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _head bigint := (respool.head_of(_stream.id)).next_id;
+    _number numeric;
+    _time timestamptz;
 BEGIN
-    CASE
-    WHEN _text = 'earliest' THEN
+    _text := btrim(_text, E' \t\r\n');
+    _number := substring(_text FROM '^(?:id|back):([0-9]{1,19})$');
+    IF _text = 'earliest' THEN
         RETURN _stream.floor;
-    WHEN _text = 'head' THEN
+    ELSIF _text = 'head' THEN
         RETURN _head;
-    WHEN _text ~ '^id:[0-9]{1,18}$' THEN
-        RETURN respool.locate(_stream.name, substr(_text, 4)::bigint);
-    WHEN _text ~ '^back:[0-9]{1,18}$' THEN
-        RETURN respool.locate(_stream.name, greatest(_head - substr(_text, 6)::bigint, 1));
-    WHEN _text ~ '^([0-9]+ ?[a-z]+ ?)+ ago$' THEN
-        RETURN respool.locate(_stream.name, NULL, statement_timestamp() + _text::interval);
-    WHEN _text ~ '^[0-9]{4}-[0-9][0-9]-[0-9][0-9][T ][0-9][0-9]:[0-9][0-9][:.0-9]* ?(Z|UTC|[-+][0-9][:0-9]*|[[:alpha:]]+/[-+/_[:alnum:]]+)$' THEN
-        RETURN respool.locate(_stream.name, NULL, _text::timestamptz);
-    ELSE
-        RAISE data_exception;
-    END CASE;
-EXCEPTION WHEN data_exception THEN
-    PERFORM respool.fail('invalid_position', format('%L is not a position', _text),
-        'Write earliest, head, id:101, back:500, 10m ago, or a time with its zone.');
+    ELSIF _number <= 9223372036854775807 THEN
+        RETURN respool.locate(_stream.name,
+            CASE WHEN _text LIKE 'id:%' THEN _number ELSE greatest(_head - _number, 1) END::bigint);
+    END IF;
+    _time := CASE WHEN length(_text) <= 80 THEN respool.parse_time(_text) END;
+    IF _time IS NULL THEN
+        PERFORM respool.fail('invalid_position', format('%L is not a position', left(_text, 80)),
+            'Write earliest, head, id:101, back:500, 10m ago, or a time with its zone.');
+    END IF;
+    RETURN respool.locate(_stream.name, NULL, _time);
+END
+$$;
+
+-- Fails unless a fetch holds each id once, from its highest cursor up to `_horizon`. A chunk with
+-- a damaged share or last id is not fetched at all, so only the gap shows it.
+CREATE OR REPLACE FUNCTION respool.check_dense(
+    _stream respool.streams, _cursors bigint[], _budget integer, _horizon bigint)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _from bigint := (SELECT max(cursor) FROM unnest(_cursors) cursor);
+    _lost bigint;
+BEGIN
+    WITH fetched AS (
+        SELECT id
+        FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL),
+             LATERAL (SELECT first_id + unnest(offsets)) ids (id)
+        WHERE id >= _from AND id < _horizon
+        UNION ALL SELECT greatest(_from, _horizon))
+    SELECT min(least(id, due)) INTO _lost
+    FROM (SELECT id, _from - 1 + row_number() OVER (ORDER BY id) AS due FROM fetched) ranked
+    WHERE id <> due;
+    IF _lost IS NOT NULL THEN
+        PERFORM respool.fail_lost(_stream, _lost);
+    END IF;
 END
 $$;
 
@@ -71,6 +124,9 @@ BEGIN
         FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _reach IS NOT NULL;
         -- Chunks overlap in ids, so the first ones may all begin before the cursor.
         WHILE _horizon <= _from LOOP
+            IF _budget = 1 << 30 THEN
+                PERFORM respool.fail_lost(_stream, _from);
+            END IF;
             _budget := least(_budget::bigint * 4, 1 << 30);
             SELECT _reach::json ->> 'horizon' INTO _horizon
             FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _reach IS NOT NULL;
@@ -82,11 +138,12 @@ BEGIN
         FROM (SELECT c.first_id + c.offsets[u.n] AS id, c.share,
                      coalesce(c.times[u.n], c.first_time) AS time, u.*
               FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) c,
-                   respool.unpack_chunk(
-                       stream, c.first_id, c.format, cardinality(c.offsets), c.body) u) m
+                   respool.unpack_chunk(stream, c.first_id, c.format, cardinality(respool.checked_offsets(
+                       stream, c.first_id, NULL, c.format, c.offsets, c.first_time, c.times)), c.body) u) m
         WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon
         ORDER BY m.id LIMIT max_messages;
         GET DIAGNOSTICS _returned = ROW_COUNT;
+        PERFORM respool.check_dense(_stream, _cursors, _budget, _horizon);
         max_messages := max_messages - _returned;
         _from := _horizon;
     END LOOP;

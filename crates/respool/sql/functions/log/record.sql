@@ -59,6 +59,73 @@ RETURNS void LANGUAGE sql STABLE AS $$
         'If a newer respool wrote it, upgrade; otherwise restore it from a backup.')
 $$;
 
+-- For a retained message that readers do not find exactly once. It searches a whole segment.
+CREATE OR REPLACE FUNCTION respool.fail_lost(_stream respool.streams, _id bigint)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _table text := respool.segment_holding(_stream.id, _id);
+    _first_id bigint;
+BEGIN
+    IF _table IS NOT NULL THEN
+        EXECUTE format(
+            'SELECT first_id FROM %s,
+                 LATERAL (SELECT last_id - first_id IS DISTINCT FROM offsets[cardinality(offsets)]) l (is_odd)
+             WHERE first_id <= $1 AND (is_odd OR first_id = $1 OR $1 - first_id = ANY (offsets))
+             ORDER BY is_odd DESC, first_id DESC LIMIT 1', _table)
+        INTO _first_id USING _id;
+    END IF;
+    IF _first_id IS NOT NULL THEN
+        PERFORM respool.fail_chunk(_stream.name, _first_id, 1);
+    END IF;
+    PERFORM respool.fail('damaged',
+        format('the chunk that held id %s of stream "%s" is damaged or gone', _id, _stream.name),
+        'Restore it from a backup.');
+END
+$$;
+
+-- Names the first chunk, from the segment of `_from` on, that does not fit its share's counts.
+CREATE OR REPLACE FUNCTION respool.fail_uncounted(_stream respool.streams, _from bigint)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _segment record;
+BEGIN
+    FOR _segment IN SELECT * FROM respool.segments_of(_stream.id) WHERE end_id > _from ORDER BY first_id LOOP
+        EXECUTE format(
+            'SELECT respool.fail_chunk($1, first_id, format) FROM (
+                 SELECT first_id, format FROM (
+                     SELECT first_id, format, last_id = first_id + offsets[cardinality(offsets)]
+                         AND preceding = lag(preceding + cardinality(offsets), 1, $2[share + 1])
+                             OVER (PARTITION BY share ORDER BY first_id) AS fits
+                     FROM %s) c
+                 WHERE fits IS NOT TRUE ORDER BY first_id LIMIT 1) odd', respool.segment_table(_segment.id))
+        USING _stream.name, _segment.counts;
+    END LOOP;
+    PERFORM respool.fail('damaged',
+        format('a chunk at or after id %s of stream "%s" is damaged or gone', _from, _stream.name),
+        'Restore it from a backup.');
+END
+$$;
+
+-- A chunk's offsets, with an error that names it unless they rise from 0, end at `_last_id` (NULL
+-- if that is not at hand) and have a time each.
+CREATE OR REPLACE FUNCTION respool.checked_offsets(
+    _stream text, _first_id bigint, _last_id bigint, _format integer, _offsets integer[],
+    _time timestamptz, _times timestamptz[])
+RETURNS integer[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    -- The last row of a fetch has no chunk.
+    IF _first_id IS NOT NULL AND (_offsets[1] = 0 AND isfinite(_time)
+        AND coalesce(_last_id = _first_id + _offsets[cardinality(_offsets)], true)
+        AND _offsets = ARRAY(SELECT DISTINCT n FROM unnest(_offsets) n WHERE n >= 0 ORDER BY n)
+        AND (_times IS NULL OR cardinality(_times) = cardinality(_offsets)
+             AND '-infinity' < ALL (_times) AND 'infinity' > ALL (_times))) IS NOT TRUE
+    THEN
+        PERFORM respool.fail_chunk(_stream, _first_id, _format);
+    END IF;
+    RETURN _offsets;
+END
+$$;
+
 -- `unpack` for a chunk that should hold `_count` messages, with an error that names it if not.
 CREATE OR REPLACE FUNCTION respool.unpack_chunk(
     _stream text, _first_id bigint, _format integer, _count integer, _body bytea)
@@ -101,6 +168,8 @@ DECLARE
     _start integer;
     _end integer := 0;
     _reached integer := 0;
+    _at integer;
+    _text text;
 BEGIN
     FOREACH n IN ARRAY _places LOOP
         FOR _step IN _reached + 1..n LOOP
@@ -116,6 +185,13 @@ BEGIN
         END IF;
         _reached := n;
         record := substr(_bytes, _start + 1, _end - _start);
+        -- Whoever unpacks the record later no longer knows which chunk to name.
+        _at := 11;
+        FOR _part IN 0..2 LOOP
+            _text := convert_from(substr(record, _at, respool.part_length(record, 2 * _part)), 'UTF8');
+            _at := _at + coalesce(respool.part_length(record, 2 * _part), 0);
+        END LOOP;
+        _text := _text::json;
         RETURN NEXT;
     END LOOP;
 EXCEPTION WHEN data_exception THEN

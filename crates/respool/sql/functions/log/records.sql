@@ -1,5 +1,31 @@
 -- Reading single messages without unpacking the rest of their chunks.
 
+-- Fails unless each share's chunks, from its start up to `_last`, follow on by their running
+-- counts. The index passes over a chunk whose share or last id is damaged; the counts do not.
+CREATE OR REPLACE FUNCTION respool.check_counts(
+    _stream respool.streams, _segment bigint, _counts bigint[], _end_counts bigint[],
+    _shares integer[], _starts bigint[], _last bigint)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    EXECUTE format(
+        'SELECT respool.fail_uncounted($1, start) FROM unnest($4, $5) AS given (share, start), LATERAL (
+             SELECT preceding, lag(next, 1, $2[given.share + 1]) OVER (ORDER BY last_id) AS due FROM (
+                 (SELECT last_id, NULL::bigint AS preceding,
+                         CASE WHEN last_id = first_id + offsets[cardinality(offsets)]
+                              THEN preceding + cardinality(offsets) ELSE -1 END AS next
+                  FROM %1$s c WHERE c.share = given.share AND last_id < start ORDER BY last_id DESC LIMIT 1)
+                 UNION ALL
+                 SELECT last_id, preceding, preceding + cardinality(offsets)
+                 FROM %1$s c WHERE c.share = given.share AND last_id BETWEEN start AND $6
+                 UNION ALL
+                 SELECT NULL, coalesce((
+                     SELECT preceding FROM %1$s c WHERE c.share = given.share AND last_id >= start AND last_id > $6
+                     ORDER BY last_id LIMIT 1), $3[given.share + 1]), NULL) chunks) steps
+         WHERE start IS NOT NULL AND preceding <> due', respool.segment_table(_segment))
+    USING _stream, _counts, _end_counts, _shares, _starts, _last;
+END
+$$;
+
 -- The lowest `_limit` ids of `_shares`, each from its start up to its end (NULL for none), and the
 -- share of each. Reads no body.
 CREATE OR REPLACE FUNCTION respool.upcoming(
@@ -7,10 +33,11 @@ CREATE OR REPLACE FUNCTION respool.upcoming(
     OUT _ids bigint[], OUT _id_shares integer[])
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    _segment bigint;
+    _stream respool.streams := respool.stream_by_id(_stream_id);
+    _segment record;
 BEGIN
     FOR _segment IN
-        SELECT id FROM respool.segments_of(_stream_id)
+        SELECT * FROM respool.segments_of(_stream_id)
         WHERE EXISTS (SELECT FROM unnest(_shares, _starts) AS given (share, start)
                       WHERE start < end_id AND end_counts[share + 1] > counts[share + 1])
         ORDER BY first_id
@@ -18,13 +45,17 @@ BEGIN
         EXECUTE format(
             'SELECT $5 || array_agg(id), $6 || array_agg(share) FROM (
                  SELECT id, share FROM unnest($1, $2, $3) AS given (share, start, stop), LATERAL (
-                     SELECT id FROM (SELECT first_id + unnest(offsets) AS id FROM (
-                         SELECT first_id, offsets FROM %s c WHERE c.share = given.share AND last_id >= start
+                     SELECT id FROM (SELECT first_id + unnest(respool.checked_offsets(
+                         $7, first_id, last_id, format, offsets, time, times)) AS id FROM (
+                         SELECT first_id, last_id, format, offsets, time, times
+                         FROM %s c WHERE c.share = given.share AND last_id >= start
                          ORDER BY last_id LIMIT $4) c) ids
                      WHERE id >= start LIMIT $4) next
-                 WHERE coalesce(id < stop, true) ORDER BY id LIMIT $4) lowest', respool.segment_table(_segment))
+                 WHERE coalesce(id < stop, true) ORDER BY id LIMIT $4) lowest', respool.segment_table(_segment.id))
         INTO _ids, _id_shares
-        USING _shares, _starts, _ends, _limit - coalesce(cardinality(_ids), 0), _ids, _id_shares;
+        USING _shares, _starts, _ends, _limit - coalesce(cardinality(_ids), 0), _ids, _id_shares, _stream.name;
+        PERFORM respool.check_counts(_stream, _segment.id, _segment.counts, _segment.end_counts,
+            _shares, _starts, coalesce(_ids[cardinality(_ids)], 0));
         EXIT WHEN cardinality(_ids) = _limit;
     END LOOP;
 END

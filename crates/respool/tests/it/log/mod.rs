@@ -2,11 +2,13 @@
 
 mod backups;
 mod browsing;
+mod damage;
 mod drain;
 mod grants;
 mod idempotency;
 mod lost_connections;
 mod payloads;
+mod positions;
 mod producing;
 mod proxy;
 mod queues;

@@ -9,6 +9,7 @@ mod external;
 mod faults;
 mod fixture;
 mod model;
+mod plan_files;
 mod procedure;
 mod random;
 mod relay;

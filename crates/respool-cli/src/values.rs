@@ -82,7 +82,53 @@ where
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
+    use crate::input::FieldPath;
+    use crate::output;
+
+    #[test]
+    fn a_printed_duration_reads_back() {
+        for seed in 0..1000 {
+            let rng = &mut Rng::with_seed(seed);
+            let length = Duration::from_millis(rng.u64(..) >> rng.u32(22..64));
+            assert_eq!(duration(&output::duration(length)), Ok(length));
+        }
+    }
+
+    #[test]
+    fn a_size_is_exact_or_refused_as_too_large() {
+        let units = [("", 1), ("kB", 1000), (" MiB", 1 << 20), ("tb", 10_u64.pow(12))];
+        for seed in 0..1000 {
+            let rng = &mut Rng::with_seed(seed);
+            let (count, (unit, bytes)) = (rng.u64(..) >> rng.u32(..64), rng.choice(units).unwrap());
+            assert_eq!(size(&format!("{count}{unit}")).ok(), count.checked_mul(bytes));
+        }
+    }
+
+    #[test]
+    fn any_text_is_a_value_or_gets_an_example() {
+        let pieces: Vec<_> =
+            "0|7|4294967296|99999999999999999999|.|,|-|+| |:|\\|d|h|ms|w|y|P|T|KiB|/s|ago|none|é|\0"
+                .split('|')
+                .collect();
+        for seed in 0..5000 {
+            let rng = &mut Rng::with_seed(seed);
+            let text: String = (0..rng.u8(..6)).map(|_| *rng.choice(&pieces).unwrap()).collect();
+            let refusals = [
+                duration_limit(&text).err(),
+                size_limit(&text).err(),
+                rate_limit(&text).err(),
+                time(&text).err(),
+            ];
+            assert!(refusals.iter().flatten().all(|advice| advice.contains("as in")), "{text}");
+            match text.parse::<FieldPath>() {
+                Ok(path) => assert_eq!(path.to_string(), text),
+                Err(error) => assert!(error.next_step.contains("as in"), "{text}"),
+            }
+        }
+    }
 
     #[test]
     fn durations_need_a_unit_of_fixed_length() {

@@ -1,4 +1,5 @@
-//! The one error of this module. Text from the input enters it only through [`quote`].
+//! The one error of this module. Text from the input enters it only through [`quote`] and
+//! [`excerpt`].
 
 use std::{fmt, io};
 
@@ -62,9 +63,13 @@ impl std::error::Error for InputError {}
 
 /// A short excerpt that is safe to print on a terminal.
 pub(super) fn quote(text: &str) -> String {
-    const SHOWN: usize = 48;
-    let more = if text.chars().nth(SHOWN).is_some() { "..." } else { "" };
-    format!("`{}{more}`", escape(text.chars().take(SHOWN)))
+    format!("`{}`", excerpt(text, 48))
+}
+
+/// The first `shown` characters, safe to print. For a parser's message, which may quote its input.
+pub(super) fn excerpt(text: &str, shown: usize) -> String {
+    let more = if text.chars().nth(shown).is_some() { "..." } else { "" };
+    escape(text.chars().take(shown)) + more
 }
 
 fn escape(text: impl Iterator<Item = char>) -> String {

@@ -7,11 +7,10 @@ use respool::{FindBy, Policy, PolicyEntry, Restart};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::error::{ErrorKind, InputError, quote};
-use super::text::read_text;
+use super::error::{ErrorKind, InputError, excerpt, quote};
+use super::text::{Lines, read_text};
 use crate::{output, values};
 
-const MAX_BYTES: u64 = 16 << 20;
 const NEXT_STEP: &str = "Write it as `respool policy export` does.";
 
 #[derive(Serialize, Deserialize)]
@@ -51,11 +50,9 @@ pub(crate) fn write_policies(entries: &[PolicyEntry]) -> io::Result<String> {
 }
 
 pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputError> {
-    let text = read_text(read, MAX_BYTES)?.replace("\r\n", "\n").replace('\r', "\n");
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &read_text(read, "a policy file")?;
     let fault = |kind, cause: String, offset: usize| {
-        let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        InputError::new(kind, cause, NEXT_STEP).at(line as u64)
+        InputError::new(kind, cause, NEXT_STEP).at(Lines::new(text.as_bytes()).at(offset))
     };
     let file: File<Spanned<Row<Spanned<String>>>> = toml::from_str(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
@@ -64,7 +61,7 @@ pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputEr
             Some(odd) if !odd.is_ascii() && !odd.is_alphanumeric() => {
                 format!("U+{:04X} is no plain space or quote", u32::from(odd))
             }
-            _ => error.message().to_owned(),
+            _ => excerpt(error.message(), 200),
         };
         fault(ErrorKind::Syntax, cause, offset)
     })?;
@@ -96,4 +93,61 @@ pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputEr
         Ok(PolicyEntry::new(&row.stream, row.group.as_deref(), policy))
     };
     rows.into_iter().map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use fastrand::Rng;
+
+    use super::super::testing::{Trickle, as_saved, damage};
+    use super::*;
+
+    fn sample(rng: &mut Rng) -> Vec<PolicyEntry> {
+        let entry = |n| {
+            let restarts = [Restart::Early, Restart::Newest, Restart::SuppressEffects];
+            let owners = ["shop", "Zoë \"ops\" \\", "it's\r\n#2", "a\nb", "\u{1b}[2J"];
+            let policy = Policy::new(rng.choice(restarts).unwrap(), rng.choice(owners).unwrap())
+                .margin(Duration::from_millis(rng.u64(..) >> rng.u32(24..64)))
+                .allowance(rng.bool().then(|| Duration::from_secs(rng.u64(..1_000_000))))
+                .by(if rng.bool() { FindBy::Map } else { FindBy::Time });
+            PolicyEntry::new(&format!("orders.{n}"), rng.bool().then_some("mailer"), policy)
+        };
+        (0..3).map(entry).collect()
+    }
+
+    #[test]
+    fn what_is_written_reads_back_however_saved() {
+        for seed in 0..100 {
+            let rng = &mut Rng::with_seed(seed);
+            let entries = sample(rng);
+            let file = rng.choice(as_saved(&write_policies(&entries).unwrap())).unwrap();
+            assert_eq!(read_policies(Trickle(&file, rng.fork())).unwrap(), entries, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_keeps_every_policy_or_is_refused_by_line() {
+        for seed in 0..500 {
+            let rng = &mut Rng::with_seed(seed);
+            let mut file = write_policies(&sample(rng)).unwrap().into_bytes();
+            damage(&mut file, rng);
+            match read_policies(&file[..]) {
+                Ok(entries) => assert_eq!(entries.len(), 3, "seed {seed}"),
+                Err(error) => {
+                    assert!(!error.to_string().contains(char::is_control), "seed {seed}");
+                    let is_whole_file = error.kind == ErrorKind::Format;
+                    assert!(error.line.is_some() || is_whole_file, "seed {seed}: {error}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_error_quotes_little_of_the_file_and_no_control_code() {
+        let file = format!("\"\\u001b{}\" = 1", "x".repeat(5000));
+        let error = read_policies(file.as_bytes()).unwrap_err().to_string();
+        assert!(error.len() < 300 && !error.contains(char::is_control), "{error}");
+    }
 }

@@ -11,6 +11,7 @@ mod embedded;
 mod examples;
 mod failures;
 mod ground;
+mod limits;
 mod monitor;
 mod moves;
 mod policies;

@@ -13,8 +13,6 @@ use crate::context::{Context, GroupArgs, open};
 use crate::fault::{self, Fault, Result};
 use crate::input;
 
-const MAX_PLAN_BYTES: u64 = 16 << 20;
-
 #[derive(Debug, clap::Args)]
 pub(crate) struct ToArgs {
     #[command(flatten)]
@@ -163,7 +161,7 @@ impl UndoArgs {
 
 impl ApplyArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let saved = input::read_text(open(&self.file)?, MAX_PLAN_BYTES)?;
+        let saved = input::read_text(open(&self.file)?, "a saved plan")?;
         let plan = context.client().await?.load_plan(&saved).await?;
         self.procedure.run(context, plan).await
     }

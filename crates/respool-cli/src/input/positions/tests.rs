@@ -1,5 +1,6 @@
 use fastrand::Rng;
 
+use super::super::error::ErrorKind;
 use super::super::testing::{Trickle, as_saved, damage};
 use super::number::{Notation, Problem, whole_number};
 use super::*;

@@ -6,7 +6,9 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use respool::{Batch, Code, Consumed, Failure, Group, GroupConfig, Position, Printable, Raw};
+use respool::{
+    Batch, Code, Consumed, Failure, Group, GroupConfig, GroupStatus, Position, Printable, Raw,
+};
 
 use crate::context::{self, Context, GroupArgs};
 use crate::fault::Result;
@@ -61,8 +63,7 @@ impl Args {
         let stream = context.stream(&self.name.stream).await?;
         let group = stream.group(&self.name.group);
         super::cutover::warn_if_closed(&stream).await?;
-        self.join(context, &group, start).await?;
-        if let Some(other) = group.status().await?.lives_in {
+        if let Some(other) = self.join(context, &group, start).await?.lives_in {
             output::note(format_args!(
                 "The group reads {other}; it comes here only with a cut-over."
             ));
@@ -93,7 +94,12 @@ impl Args {
     }
 
     /// Makes sure that the group exists, and that the user means to take its messages.
-    async fn join(&self, context: &Context, group: &Group<Raw>, start: Option<Position>) -> Result {
+    async fn join(
+        &self,
+        context: &Context,
+        group: &Group<Raw>,
+        start: Option<Position>,
+    ) -> Result<GroupStatus> {
         let name = Printable(group.name());
         let confirm = |situation: std::fmt::Arguments<'_>, question| -> Result {
             if context.yes || !context::is_at_terminal() {
@@ -116,6 +122,7 @@ impl Args {
                         start.unwrap_or(Position::Earliest)
                     ));
                 }
+                Ok(group.status().await?)
             }
             status => {
                 let status = status?;
@@ -145,9 +152,9 @@ impl Args {
                         "Group {name} now gives a message up after {attempts} attempts."
                     ));
                 }
+                Ok(status)
             }
         }
-        Ok(())
     }
 }
 

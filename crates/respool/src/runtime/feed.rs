@@ -14,7 +14,7 @@ use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Mark, MessageId};
 use crate::model::message::Envelope;
-use crate::store::Store;
+use crate::store::{Reach, Store};
 
 const PAGE_BYTES: i32 = 2 << 20;
 /// How long a feed that does not follow waits for a database that is out of reach.
@@ -48,7 +48,8 @@ impl Feed {
         wake_ups: Option<watch::Receiver<()>>,
     ) -> Self {
         let (sender, pages) = mpsc::channel(1);
-        let fetcher = Fetcher { store, stream, mark, cursors, early: Vec::new(), wake_ups };
+        let (previous, early) = (None, Vec::new());
+        let fetcher = Fetcher { store, stream, mark, cursors, previous, early, wake_ups };
         let task = tokio::spawn(async move {
             if let Err(error) = fetcher.run(&sender).await {
                 sender.send(Err(error)).await.ok();
@@ -68,6 +69,7 @@ struct Fetcher {
     stream: Arc<str>,
     mark: Mark,
     cursors: Vec<Option<MessageId>>,
+    previous: Option<Reach>,
     /// Fetched, but past the horizon: other shares may still hold lower ids.
     early: Vec<Envelope>,
     wake_ups: Option<watch::Receiver<()>>,
@@ -102,7 +104,8 @@ impl Fetcher {
 
     /// The next page, and whether the inbox holds more.
     async fn fetch(&mut self, patience: Option<Duration>) -> Result<(Page, bool)> {
-        let fetch = || self.store.fetch(&self.stream, self.mark, &self.cursors, PAGE_BYTES);
+        let Self { store, stream, mark, cursors, previous, .. } = &*self;
+        let fetch = || store.fetch(stream, *mark, cursors, previous.as_ref(), PAGE_BYTES);
         let fetched = patiently(patience, fetch).await?;
         let reach = fetched.reach;
         if reach.overtaken {
@@ -128,16 +131,8 @@ impl Fetcher {
         self.early = messages.split_off(messages.partition_point(|m| m.id < reach.horizon));
         self.mark = reach.mark;
 
-        let at_head = reach.horizon == reach.head;
-        Ok((
-            Page {
-                messages,
-                horizon: reach.horizon,
-                at_head,
-                in_window: reach.in_window,
-                mark: reach.mark,
-            },
-            reach.undrained,
-        ))
+        let Reach { horizon, head, in_window, mark, undrained, .. } = reach;
+        self.previous = Some(reach);
+        Ok((Page { messages, horizon, at_head: horizon == head, in_window, mark }, undrained))
     }
 }

@@ -67,30 +67,6 @@ BEGIN
 END
 $$;
 
--- Fails unless a fetch holds each id once, from its highest cursor up to `_horizon`. A chunk with
--- a damaged share or last id is not fetched at all, so only the gap shows it.
-CREATE OR REPLACE FUNCTION respool.check_dense(
-    _stream respool.streams, _cursors bigint[], _budget integer, _horizon bigint)
-RETURNS void LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    _from bigint := (SELECT max(cursor) FROM unnest(_cursors) cursor);
-    _lost bigint;
-BEGIN
-    WITH fetched AS (
-        SELECT id
-        FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL),
-             LATERAL (SELECT first_id + unnest(offsets)) ids (id)
-        WHERE id >= _from AND id < _horizon
-        UNION ALL SELECT greatest(_from, _horizon))
-    SELECT min(least(id, due)) INTO _lost
-    FROM (SELECT id, _from - 1 + row_number() OVER (ORDER BY id) AS due FROM fetched) ranked
-    WHERE id <> due;
-    IF _lost IS NOT NULL THEN
-        PERFORM respool.fail_lost(_stream, _lost);
-    END IF;
-END
-$$;
-
 -- Public.
 CREATE OR REPLACE FUNCTION respool.read(
     stream text, start text DEFAULT 'earliest', max_messages bigint DEFAULT NULL)
@@ -143,7 +119,6 @@ BEGIN
         WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon
         ORDER BY m.id LIMIT max_messages;
         GET DIAGNOSTICS _returned = ROW_COUNT;
-        PERFORM respool.check_dense(_stream, _cursors, _budget, _horizon);
         max_messages := max_messages - _returned;
         _from := _horizon;
     END LOOP;

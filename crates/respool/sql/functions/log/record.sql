@@ -83,25 +83,30 @@ BEGIN
 END
 $$;
 
--- Names the first chunk, from the segment of `_from` on, that does not fit its share's counts.
+-- Names the first chunk, from the segment of `_from` on, that does not fit its share's counts: it
+-- is damaged, or the one before it is gone.
 CREATE OR REPLACE FUNCTION respool.fail_uncounted(_stream respool.streams, _from bigint)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _segment record;
+    _odd bigint;
 BEGIN
     FOR _segment IN SELECT * FROM respool.segments_of(_stream.id) WHERE end_id > _from ORDER BY first_id LOOP
         EXECUTE format(
-            'SELECT respool.fail_chunk($1, first_id, format) FROM (
-                 SELECT first_id, format FROM (
-                     SELECT first_id, format, last_id = first_id + offsets[cardinality(offsets)]
-                         AND preceding = lag(preceding + cardinality(offsets), 1, $2[share + 1])
+            'SELECT first_id FROM (
+                     SELECT first_id, last_id = first_id + offsets[cardinality(offsets)]
+                         AND preceding = lag(preceding + cardinality(offsets), 1, $1[share + 1])
                              OVER (PARTITION BY share ORDER BY first_id) AS fits
                      FROM %s) c
-                 WHERE fits IS NOT TRUE ORDER BY first_id LIMIT 1) odd', respool.segment_table(_segment.id))
-        USING _stream.name, _segment.counts;
+                 WHERE fits IS NOT TRUE ORDER BY first_id LIMIT 1', respool.segment_table(_segment.id))
+        INTO _odd USING _segment.counts;
+        EXIT WHEN _odd IS NOT NULL;
     END LOOP;
     PERFORM respool.fail('damaged',
-        format('a chunk at or after id %s of stream "%s" is damaged or gone', _from, _stream.name),
+        CASE WHEN _odd IS NULL
+             THEN format('a chunk at or after id %s of stream "%s" is damaged or gone', _from, _stream.name)
+             ELSE format('the chunk at id %s of stream "%s" is damaged, or follows one that is damaged or gone',
+                         _odd, _stream.name) END,
         'Restore it from a backup.');
 END
 $$;

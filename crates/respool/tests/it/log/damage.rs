@@ -87,10 +87,11 @@ async fn columns_that_disagree_stop_readers_and_members() {
 }
 
 #[tokio::test]
-async fn a_chunk_that_its_index_hides_is_no_silent_gap_in_sql() {
+async fn a_chunk_that_its_index_hides_is_no_silent_gap() {
     let scene = Scene::new().await;
     for change in ["share = 1", "share = -1", "last_id = 0", "offsets = '{0,1,3}'"] {
         scene.damage(change).await;
+        assert!(scene.read().await.unwrap_err().cause().starts_with(NAMED), "{change}");
         scene.is_named_by("SELECT respool.read('orders', 'id:4')", change).await;
         scene.is_named_by(PICK, change).await;
     }
@@ -100,8 +101,10 @@ async fn a_chunk_that_its_index_hides_is_no_silent_gap_in_sql() {
     scene.is_named_by(&format!("SELECT respool.read('orders', '{time}')"), "by time").await;
 
     run(&scene.sql, "DELETE FROM respool.segment_1 WHERE first_id = 4").await;
-    let error = refusal(&scene.sql, "SELECT respool.read('orders')").await;
-    assert!(error.message().contains("held id 4"), "{error}");
+    let error = scene.read().await.unwrap_err();
+    assert!(error.cause().starts_with("the chunk at id 7"), "{error}");
+    run(&scene.sql, "DELETE FROM respool.segment_1 WHERE first_id = 7").await;
+    assert_eq!(scene.read().await.unwrap_err().code(), Code::Damaged);
 }
 
 /// Chunks have no checksum of their own, so a change inside a payload or a key passes.

@@ -11,3 +11,4 @@ mod moves;
 mod samples;
 mod standby;
 mod support;
+mod upgrades;

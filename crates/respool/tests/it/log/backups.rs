@@ -9,7 +9,9 @@ use tokio_postgres::Client as Sql;
 use super::tools::{
     AT_ONCE, blobs, ids, noise, number, produce_in_sql, read_all, run, segment_tables, until_due,
 };
-use crate::support::{Db, SERVER, consume_all, eventually, indexer, payloads, produce, soon};
+use crate::support::{
+    Db, SERVER, consume_all, eventually, files, indexer, payloads, produce, soon,
+};
 
 const COUNTER: &str = "SELECT pg_current_xact_id()::text::bigint";
 
@@ -19,13 +21,7 @@ async fn raise_counter(sql: &Sql, to: u64) {
 }
 
 async fn restore(server: &Server, dump: &[u8]) -> Db {
-    let (url, file) = (server.create_database().unwrap(), tempfile::NamedTempFile::new().unwrap());
-    std::fs::write(&file, dump).unwrap();
-    let mut psql = server.command("psql");
-    psql.args(["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1", "--dbname", &url]);
-    let output = psql.arg("--file").arg(file.path()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Db::at(url).await
+    Db::at(files::restore(server, dump)).await
 }
 
 #[tokio::test]

@@ -13,6 +13,16 @@ pub(crate) fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
+/// Loads a dump into a new database, and returns its URL.
+pub(crate) fn restore(server: &Server, dump: &[u8]) -> String {
+    let (url, file) = (server.create_database().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&file, dump).unwrap();
+    let mut psql = server.command("psql");
+    psql.args(["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1", "--dbname", &url]);
+    succeed(psql.arg("--file").arg(file.path()));
+    url
+}
+
 /// Gives `path`, and all in it, to the user that `server` runs as.
 pub(crate) fn hand_over(path: &Path, server: &Server) -> io::Result<()> {
     let owner = server.cluster_dir().metadata()?;

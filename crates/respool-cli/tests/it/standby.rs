@@ -222,17 +222,17 @@ fn a_planned_failover_and_a_failback_repeat_and_skip_nothing() {
 }
 
 #[test]
-fn the_documented_grants_are_enough_for_a_failover_and_a_failback() {
-    let page = include_str!("../../../../docs/sql.md");
-    let grants: String = page.lines().filter(|line| line.ends_with(" TO service;")).collect();
+fn the_operator_grant_is_enough_for_a_failover_and_a_failback() {
     let mut shell = Shell::new();
     let standby = SECOND.create_database().unwrap();
     for (name, server, url) in
         [("PRIMARY", &SERVER, shell.url.clone()), ("STANDBY", &SECOND, standby)]
     {
         shell.ok(&format!("respool migrate --url '{url}'"));
-        let script = format!("CREATE ROLE service LOGIN; {grants}");
-        assert!(server.command("psql").args(["-Xqc", &script, &url]).status().unwrap().success());
+        let script = "CREATE ROLE service LOGIN; SELECT respool.grant('operator', 'service')";
+        assert!(
+            server.command("psql").args(["-Xqc", script, &url]).output().unwrap().status.success()
+        );
         shell.variables.push((name, url.replace("user=postgres", "user=service")));
     }
     shell.url = shell.variables[0].1.clone();

@@ -63,6 +63,8 @@ CREATE TABLE respool.heads (
     duplicates  bigint NOT NULL,
     -- The producer's name for the append, by which it asks after a lost connection.
     request     bigint,
+    -- The same for the producers whose rows it took from the inbox.
+    queued      bigint[],
     -- Every inbox row visible in `hint` is drained. It holds only on `hint_server`.
     hint        pg_snapshot,
     hint_server text,
@@ -120,7 +122,9 @@ CREATE TABLE respool.inbox (
     headers         text,
     payload         bytea NOT NULL,
     -- Who produced it; kept only while its stream is in a window.
-    writer          text
+    writer          text,
+    -- As in `heads`, for a producer that avoids the stream lock.
+    request         bigint
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 CREATE INDEX ON respool.inbox (stream_id, xid);
 
@@ -191,6 +195,7 @@ CREATE TABLE respool.leases (
     passed      int8multirange NOT NULL DEFAULT '{}',
     -- The hunt for a message that kills its process: how often a holder died with `stuck_at` as
     -- its oldest message, the one message now running alone, and how often that has proved fatal.
+    -- A member that consumes from SQL also counts the steps of its hunt in `takeovers`.
     takeovers   integer NOT NULL DEFAULT 0,
     stuck_at    bigint,
     running     bigint,

@@ -79,6 +79,8 @@ pub(super) struct Worker<'m, 'h> {
     mark: Mark,
     pace: Option<Pace>,
     running: FuturesUnordered<BoxFuture<'m, Finished>>,
+    /// A call that returned without waiting. The next one starts only once this is taken in.
+    returned: Option<Finished>,
     /// That of the running batch.
     ticket: Option<Arc<Ticket>>,
     commit: Option<BoxFuture<'m, Result<()>>>,
@@ -118,6 +120,7 @@ impl<'m, 'h> Worker<'m, 'h> {
             mark: *mark,
             pace: config.rate_limit.map(|rate| Pace::new(f64::from(rate.max(1)) * part)),
             running: FuturesUnordered::new(),
+            returned: None,
             ticket: None,
             commit: None,
             next_commit: Instant::now(),
@@ -155,10 +158,16 @@ impl<'m, 'h> Worker<'m, 'h> {
         let burst_ends = now + BURST;
         while now < burst_ends {
             let start_at = self.start_calls(now).await;
-            let Some(Some(finished)) = poll_immediate(self.running.next()).await else {
-                return start_at;
+            let waited = match self.running.is_empty() {
+                true => None,
+                false => poll_immediate(self.running.next()).await.flatten(),
             };
-            self.finish(finished).await;
+            if waited.is_none() && self.returned.is_none() {
+                return start_at;
+            }
+            for finished in [self.returned.take(), waited].into_iter().flatten() {
+                self.finish(finished).await;
+            }
             now = Instant::now();
         }
         tokio::task::yield_now().await;
@@ -169,7 +178,10 @@ impl<'m, 'h> Worker<'m, 'h> {
         if self.grace_ends.is_none() && self.tenure.end.is_cancelled() {
             self.grace_ends = Some(now + GRACE);
         }
-        while self.running.len() < self.shift.calls_at_once() && self.may_start(now) {
+        while self.returned.is_none()
+            && self.running.len() < self.shift.calls_at_once()
+            && self.may_start(now)
+        {
             match self.choose(now) {
                 Ok((jobs, is_probe)) => self.start(jobs, is_probe).await,
                 Err(later) => return later.filter(|_| self.grace_ends.is_none()),
@@ -259,7 +271,7 @@ impl<'m, 'h> Worker<'m, 'h> {
         let (member, seat) = (self.member, &self.tenure.seat);
         let is_timed = self.timed_left > 0 || matches!(self.shift, Shift::Batches(_));
         self.timed_left = self.timed_left.saturating_sub(1);
-        self.running.push(Box::pin(async move {
+        let mut call = Box::pin(async move {
             let began = is_timed.then(Instant::now);
             // The calls before this one may have held the task up for any length of time.
             let outcome = match seat.holds_now() {
@@ -273,7 +285,15 @@ impl<'m, 'h> Worker<'m, 'h> {
                 member.meters.handler_duration.record(began.elapsed());
             }
             Finished { jobs, outcome, was_probe }
-        }));
+        });
+        self.returned = poll_immediate(&mut call).await;
+        if self.returned.is_none() {
+            self.running.push(call);
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.at_head && self.desk.backlog.is_empty() && self.running.is_empty()
     }
 
     /// Keeps the feed, the tenure and the member in step with the desk.
@@ -287,7 +307,7 @@ impl<'m, 'h> Worker<'m, 'h> {
                 Feed::start(store.clone(), Arc::clone(&name.stream), self.mark, cursors, wake_ups)
             });
         }
-        let is_idle = self.at_head && self.desk.backlog.is_empty() && self.running.is_empty();
+        let is_idle = self.is_idle();
         if is_idle && self.shift == Shift::Hunt && !self.desk.has_ready() {
             self.hunt_left = 0;
         }

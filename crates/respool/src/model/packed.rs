@@ -13,6 +13,9 @@ use super::record::{self, Layout};
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const MAX_BATCH_BYTES: usize = 128 << 20;
+/// Room for a typical message, which spares its buffer the first few times that it would grow.
+const RESERVED_BYTES: usize = 320;
+const MAX_RESERVED_MESSAGES: usize = 4096;
 
 /// A message that has not been produced yet, for
 /// [`Stream::produce_batch`](crate::Stream::produce_batch).
@@ -82,7 +85,7 @@ impl<'a, T> From<&'a T> for Draft<'a, T> {
 }
 
 /// Records back to back, in the order in which they get their ids.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Packed {
     bytes: Vec<u8>,
     entries: Vec<(Range<usize>, Option<KeyHash>)>,
@@ -106,7 +109,13 @@ impl Packed {
     pub(crate) fn of<'a, T: Encode + 'a>(
         drafts: impl IntoIterator<Item = Draft<'a, T>>,
     ) -> Result<Self> {
-        let mut packed = Self::default();
+        let drafts = drafts.into_iter();
+        let expected = drafts.size_hint().0.min(MAX_RESERVED_MESSAGES);
+        let mut packed = Self {
+            bytes: Vec::with_capacity(expected * RESERVED_BYTES),
+            entries: Vec::with_capacity(expected),
+            largest_payload: 0,
+        };
         for draft in drafts {
             let headers = draft.checked_headers()?;
             let texts =

@@ -64,8 +64,20 @@ impl<'a> Layout<'a> {
         str::from_utf8(&self.bytes[self.texts[n].clone()?]).ok()
     }
 
+    pub(crate) fn key(&self) -> Option<&'a str> {
+        self.text(0)
+    }
+
     pub(crate) fn idempotency_key(&self) -> Option<&'a str> {
         self.text(1)
+    }
+
+    pub(crate) fn headers(&self) -> Option<&'a str> {
+        self.text(2)
+    }
+
+    pub(crate) fn payload(&self) -> &'a [u8] {
+        &self.bytes[self.payload.clone()]
     }
 }
 
@@ -82,24 +94,20 @@ impl Record {
         (0..3).all(is_text).then(|| Self(body.split_to(end)))
     }
 
-    fn text(&self, n: usize) -> Option<&str> {
-        Layout::of(&self.0)?.text(n)
-    }
-
     pub(crate) fn key(&self) -> Option<&str> {
-        self.text(0)
+        Layout::of(&self.0)?.key()
     }
 
     pub(crate) fn idempotency_key(&self) -> Option<&str> {
-        self.text(1)
+        Layout::of(&self.0)?.idempotency_key()
     }
 
     pub(crate) fn headers(&self) -> Option<&str> {
-        self.text(2)
+        Layout::of(&self.0)?.headers()
     }
 
     pub(crate) fn payload(&self) -> &[u8] {
-        Layout::of(&self.0).map_or(&[], |layout| &self.0[layout.payload])
+        Layout::of(&self.0).map_or(&[], |layout| layout.payload())
     }
 
     pub(crate) fn bytes(&self) -> &Bytes {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::Receipt;
+use super::crowding::Crowding;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{MessageId, Share, unique_token};
@@ -19,6 +20,17 @@ use crate::store::{Append, AppendError, Appended, Store, StoredStream};
 const SETTLE_WITHIN: Duration = Duration::from_secs(60);
 /// How often an append that surely did not happen is sent again.
 const RESENDS: u32 = 3;
+
+/// More messages than this pay for their turn at the stream lock.
+const MOST_FOR_THE_INBOX: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Commit {
+    /// With whatever other callers produce at the time.
+    Shared,
+    /// Alone, and with consecutive ids.
+    Own,
+}
 
 enum Attempt {
     Answered(Appended),
@@ -33,6 +45,7 @@ pub(super) struct Appender {
     settings: Mutex<Arc<StoredStream>>,
     /// Picks the share for messages with no key.
     turn: AtomicUsize,
+    crowding: Mutex<Crowding>,
     meters: ProducerMeters,
 }
 
@@ -41,13 +54,14 @@ impl Appender {
         let settings = Mutex::new(Arc::new(store.find_stream(&stream).await?));
         // Short-lived producers would otherwise all begin with share 0.
         let turn = AtomicUsize::new(unique_token() as u16 as usize);
-        Ok(Self { meters: ProducerMeters::of(&stream), store, stream, settings, turn })
+        let (meters, crowding) = (ProducerMeters::of(&stream), Mutex::default());
+        Ok(Self { store, stream, settings, turn, crowding, meters })
     }
 
     /// Appends all `parts` in one commit, and returns a receipt for each.
-    pub(super) async fn append(&self, parts: &[&Packed]) -> Result<Vec<Receipt>> {
+    pub(super) async fn append(&self, parts: &[&Packed], commit: Commit) -> Result<Vec<Receipt>> {
         let (meters, began) = (&self.meters, Instant::now());
-        let result = self.store_all(parts).await;
+        let result = self.store_all(parts, commit).await;
         meters.duration.record(began.elapsed());
         let receipts = result.inspect_err(|_| meters.failures.increment(1))?;
         meters.produced.increment(receipts.iter().map(|receipt| receipt.produced).sum());
@@ -55,7 +69,7 @@ impl Appender {
         Ok(receipts)
     }
 
-    async fn store_all(&self, parts: &[&Packed]) -> Result<Vec<Receipt>> {
+    async fn store_all(&self, parts: &[&Packed], commit: Commit) -> Result<Vec<Receipt>> {
         let mut receipts = vec![Receipt::default(); parts.len()];
         let mut entries: Vec<(usize, Entry<'_>)> = (parts.iter().enumerate())
             .flat_map(|(part, packed)| packed.entries().map(move |entry| (part, entry)))
@@ -68,7 +82,7 @@ impl Appender {
         let mut resends = 0;
         let first_id = loop {
             let settings = self.settings_that_admit(parts).await?;
-            match self.send(&settings, &entries, total - entries.len()).await {
+            match self.send(&settings, &entries, total - entries.len(), commit).await {
                 Ok(Attempt::Answered(Appended::From(first_id))) => break first_id,
                 Ok(Attempt::Answered(Appended::Duplicates(places))) => {
                     let mut place = 0..;
@@ -133,6 +147,7 @@ impl Appender {
         settings: &StoredStream,
         entries: &[(usize, Entry<'_>)],
         dropped: usize,
+        commit: Commit,
     ) -> Result<Attempt> {
         let keys: Vec<_> = entries.iter().map(|(_, entry)| entry.idempotency_key()).collect();
         let append = Append {
@@ -144,7 +159,19 @@ impl Appender {
             dropped,
         };
         let sent = Instant::now();
-        let lost = match self.store.append(&append).await {
+        let needs_lock = commit == Commit::Own
+            || entries.len() > MOST_FOR_THE_INBOX
+            || dropped > 0
+            || keys.iter().any(Option::is_some);
+        let answer = if needs_lock || !lock(&self.crowding).is_crowded(sent) {
+            self.store.append(&append).await.map(|(appended, wait)| {
+                lock(&self.crowding).note_wait(wait, Instant::now());
+                appended
+            })
+        } else {
+            self.store.enqueue(&append).await
+        };
+        let lost = match answer {
             Ok(appended) => return Ok(Attempt::Answered(appended)),
             Err(AppendError { error, may_have_committed: false }) => return Err(error),
             Err(AppendError { error, .. }) => error,

@@ -1,6 +1,7 @@
 //! Lets concurrent produces to one stream share a commit.
 //!
-//! Nothing waits for a timer: a batch is whatever arrived while the last one was on its way.
+//! Nothing waits for a timer: a batch is whatever arrived while the last one was on its way, and
+//! whatever keeps arriving once that is answered.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Receipt;
-use super::appender::Appender;
+use super::appender::{Appender, Commit};
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::packed::Packed;
@@ -35,7 +36,7 @@ impl Producer {
 
     /// Appends in a commit of its own.
     pub(super) async fn append(&self, packed: &Packed) -> Result<Receipt> {
-        Ok(self.appender.append(&[packed]).await?.pop().unwrap_or_default())
+        Ok(self.appender.append(&[packed], Commit::Own).await?.pop().unwrap_or_default())
     }
 
     /// Appends in a commit shared with other callers.
@@ -54,17 +55,26 @@ impl Producer {
 }
 
 async fn serve(appender: Arc<Appender>, mut queue: mpsc::Receiver<Request>) {
+    let mut answered = 0;
     while let Some(first) = queue.recv().await {
         let mut bytes = first.0.bytes().len();
         let mut batch = vec![first];
-        while batch.len() < MAX_MESSAGES
-            && bytes < MAX_BYTES
-            && let Ok(next) = queue.try_recv()
-        {
-            bytes += next.0.bytes().len();
-            batch.push(next);
+        let mut may_wait = true;
+        while batch.len() < MAX_MESSAGES && bytes < MAX_BYTES {
+            if let Ok(next) = queue.try_recv() {
+                bytes += next.0.bytes().len();
+                batch.push(next);
+                may_wait = true;
+            } else if batch.len() < answered && std::mem::take(&mut may_wait) {
+                // Callers that have just been answered are about to return. Leaving with the first
+                // of them would split them into two batches for good.
+                tokio::task::yield_now().await;
+            } else {
+                break;
+            }
         }
 
+        answered = batch.len();
         append_together(&appender, batch).await;
     }
 }
@@ -72,7 +82,7 @@ async fn serve(appender: Arc<Appender>, mut queue: mpsc::Receiver<Request>) {
 async fn append_together(appender: &Appender, mut batch: Vec<Request>) {
     let receipts = loop {
         let parts: Vec<_> = batch.iter().map(|(packed, _)| &**packed).collect();
-        match appender.append(&parts).await {
+        match appender.append(&parts, Commit::Shared).await {
             Err(error) if error.code() == Code::TooLarge => {}
             receipts => break receipts,
         }

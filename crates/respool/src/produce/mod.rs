@@ -5,6 +5,7 @@
 
 mod appender;
 mod batcher;
+mod crowding;
 mod producers;
 
 use std::borrow::Cow;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use self::producers::Commit;
+use self::appender::Commit;
 pub(crate) use self::producers::Producers;
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
@@ -30,6 +31,8 @@ pub struct Receipt {
     /// How many were dropped, as their idempotency key had been seen.
     pub duplicates: u64,
     /// The id of the first stored message, if that is known yet. The others follow it.
+    ///
+    /// While many processes produce to one stream, a single message gets its id a moment later.
     pub first_id: Option<MessageId>,
 }
 

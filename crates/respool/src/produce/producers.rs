@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Receipt;
-use super::appender::Appender;
+use super::appender::{Appender, Commit};
 use super::batcher::Producer;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
@@ -20,13 +20,6 @@ const HANDOVER_WAIT: Duration = Duration::from_secs(30);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// How long an old primary has to answer once its successor is known.
 const LAST_ANSWER: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Commit {
-    /// With whatever other callers produce at the time.
-    Shared,
-    Own,
-}
 
 /// By the index of the database, and the stream's name.
 type ByStream = HashMap<(usize, Arc<str>), Arc<Producer>>;

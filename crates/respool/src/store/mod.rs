@@ -31,7 +31,7 @@ use tokio_postgres::types::{ToSql, Type};
 pub(crate) use self::cutover::{Destination, Opening, Transfer, TransferShare};
 use self::endpoint::Endpoint;
 pub(crate) use self::failover::{GroupSite, Site};
-pub(crate) use self::log::{Append, AppendError, Appended};
+pub(crate) use self::log::{Append, AppendError, Appended, Reach};
 pub(crate) use self::members::{
     Claim, Commit, DeliveryRow, Identity, Lease, Memory, OpenRow, Progress, RowState,
 };

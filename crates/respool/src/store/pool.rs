@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use deadpool::managed::{self, Metrics, PoolError, RecycleError, RecycleResult};
+use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{Client, Row};
 use tokio_util::task::AbortOnDropHandle;
@@ -38,7 +38,9 @@ pub(super) struct Pool(managed::Pool<Dialer>);
 impl Pool {
     pub(super) fn new(endpoint: Arc<Endpoint>, size: usize) -> Result<Self> {
         let dialer = Dialer { endpoint, generation: AtomicU64::new(0) };
-        let pool = managed::Pool::builder(dialer).max_size(size).build();
+        // The session that was used last has its plans and its pages at hand.
+        let pool =
+            managed::Pool::builder(dialer).max_size(size).queue_mode(QueueMode::Lifo).build();
         pool.map(Self).map_err(|error| errors::lost_connection(&error))
     }
 

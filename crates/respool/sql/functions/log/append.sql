@@ -8,7 +8,7 @@ CREATE OR REPLACE PROCEDURE respool.append(
     _name text, _revision text, _request bigint,
     _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
     _keys text[], _dropped integer,
-    OUT _first_id bigint, OUT _duplicates integer[])
+    OUT _first_id bigint, OUT _duplicates integer[], OUT _waited_seconds float8)
 LANGUAGE plpgsql AS $$
 DECLARE
     _step record;
@@ -24,6 +24,7 @@ BEGIN
     END LOOP;
     _first_id := _step._first_id;
     _duplicates := _step._duplicates;
+    _waited_seconds := _step._waited_seconds;
     COMMIT;
     PERFORM respool.announce(_step._stream_id);
 END
@@ -35,14 +36,16 @@ CREATE OR REPLACE FUNCTION respool.append_step(
     _name text, _revision text, _request bigint,
     _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
     _keys text[], _dropped integer,
-    OUT _stream_id integer, OUT _first_id bigint, OUT _duplicates integer[])
+    OUT _stream_id integer, OUT _first_id bigint, OUT _duplicates integer[], OUT _waited_seconds float8)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    _time timestamptz := clock_timestamp();
     _stream respool.streams := respool.lock_stream(_name);
-    _drained record := respool.drain_piece(_stream);
+    _drained record;
     _head respool.heads;
-    _time timestamptz;
 BEGIN
+    _waited_seconds := date_part('epoch', clock_timestamp() - _time);
+    _drained := respool.drain_piece(_stream);
     IF NOT _drained._complete THEN
         RETURN;
     END IF;
@@ -57,8 +60,7 @@ BEGIN
         PERFORM respool.note_use(_stream.id, 'write', respool.who(), clock_timestamp());
     END IF;
     IF _stream.revision::text <> _revision THEN
-        PERFORM respool.fail('stream_changed',
-            format('the settings of stream "%s" have changed', _name), 'Produce again.');
+        PERFORM respool.fail_changed(_name);
     END IF;
     IF EXISTS (SELECT FROM respool.voided_requests
                WHERE stream_id = _stream.id AND request = _request) THEN
@@ -89,19 +91,55 @@ BEGIN
 END
 $$;
 
--- After a lost connection: the first id of the append named `_request`, or NULL if it did not
--- happen, in which case it now never will. The stream lock waits out an append still running.
+CREATE OR REPLACE FUNCTION respool.fail_changed(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('stream_changed',
+        format('the settings of stream "%s" have changed', _stream), 'Produce again.')
+$$;
+
+-- What a producer does in place of `append` while the stream lock is crowded. It holds no more than
+-- a caller's transaction does, so it needs no procedure around it.
+CREATE OR REPLACE FUNCTION respool.enqueue(
+    _name text, _revision text, _request bigint, _keys text[], _headers text[], _payloads bytea[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stream respool.streams := respool.enter_inbox(_name);
+BEGIN
+    IF _stream.revision::text <> _revision THEN
+        PERFORM respool.fail_changed(_name);
+    END IF;
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = local;
+    END IF;
+    FOR _n IN 1..cardinality(_payloads) LOOP
+        INSERT INTO respool.inbox (stream_id, key, headers, payload, writer, request)
+        VALUES (_stream.id, _keys[_n], _headers[_n], _payloads[_n],
+                CASE WHEN _stream.twin_id IS NOT NULL THEN respool.who() END, _request);
+    END LOOP;
+END
+$$;
+
+-- After a lost connection: the first id of the append named `_request`, or 0 if it has none to
+-- tell, or NULL if it did not happen. Then it never will: the stream lock waits out an append still
+-- running, and a drain drops what is enqueued late.
 CREATE OR REPLACE FUNCTION respool.settle_append(_stream text, _request bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     _stream_id integer := (respool.lock_stream(_stream)).id;
     _first_id bigint;
 BEGIN
-    SELECT CASE WHEN (respool.window_of(_stream_id)).mode = 'queue' THEN 0 ELSE coalesce(mark_id, 0) END
+    -- Asked again, it must give the same answer, even if the rows have arrived since.
+    IF EXISTS (SELECT FROM respool.voided_requests WHERE stream_id = _stream_id AND request = _request) THEN
+        RETURN NULL;
+    END IF;
+    SELECT CASE WHEN request = _request AND (respool.window_of(_stream_id)).mode IS DISTINCT FROM 'queue'
+                THEN coalesce(mark_id, 0) ELSE 0 END
     INTO _first_id FROM respool.heads
-    WHERE stream_id = _stream_id AND request = _request;
+    WHERE stream_id = _stream_id AND (request = _request OR _request = ANY (queued));
     IF NOT FOUND THEN
-        INSERT INTO respool.voided_requests VALUES (_stream_id, _request) ON CONFLICT DO NOTHING;
+        SELECT 0 INTO _first_id FROM respool.inbox WHERE stream_id = _stream_id AND request = _request;
+    END IF;
+    IF NOT FOUND THEN
+        INSERT INTO respool.voided_requests VALUES (_stream_id, _request);
     END IF;
     RETURN _first_id;
 END

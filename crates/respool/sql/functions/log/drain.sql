@@ -15,7 +15,7 @@ BEGIN
                        convert_to(headers, 'UTF8'), payload))::respool.placed
         FROM unnest(_rows) WITH ORDINALITY
         WHERE ordinality NOT IN (SELECT unnest(_duplicates))
-        WINDOW by_seq AS (ORDER BY ordinality)));
+        WINDOW by_seq AS (ORDER BY ordinality ROWS UNBOUNDED PRECEDING)));
 END
 $$;
 
@@ -25,8 +25,11 @@ CREATE OR REPLACE FUNCTION respool.append_rows(
     OUT _saved respool.heads, OUT _duplicates integer[])
 LANGUAGE plpgsql AS $$
 DECLARE
-    _keys text[] := ARRAY(SELECT idempotency_key FROM unnest(_rows));
+    _keys text[];
+    _queued bigint[];
 BEGIN
+    SELECT array_agg(idempotency_key), array_agg(request) FILTER (WHERE request IS NOT NULL)
+    INTO _keys, _queued FROM unnest(_rows);
     _duplicates := '{}';
     IF cardinality(array_remove(_keys, NULL)) > 0 THEN
         _duplicates := respool.find_duplicates(_stream, _keys);
@@ -37,7 +40,7 @@ BEGIN
         _head := respool.publish(
             _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
     END IF;
-    _saved := respool.save_head(_head, NULL);
+    _saved := respool.save_head(_head, NULL, _queued);
 END
 $$;
 
@@ -52,21 +55,40 @@ $$;
 -- `_head` carries a new hint only if nothing was left; it is saved if any row was taken.
 CREATE OR REPLACE FUNCTION respool.drain_piece(
     _stream respool.streams, OUT _head respool.heads, OUT _complete boolean)
-LANGUAGE plpgsql
-SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     _snapshot pg_snapshot := (SELECT pg_current_snapshot());
-    _most integer := respool.rows_in_piece();
-    _hint pg_snapshot;
-    _places tid[];
-    _rows respool.inbox[];
-    _stored record;
+    _server text := respool.server_identity();
+    _taken record;
 BEGIN
     _head := respool.head_of(_stream.id);
-    IF _head.hint_server IS DISTINCT FROM respool.server_identity() THEN
+    IF _head.hint_server IS DISTINCT FROM _server THEN
         PERFORM respool.note_fork(_stream, false);
     END IF;
-    _hint := respool.trusted_hint(_head);
+    IF respool.has_undrained(_head, _stream.twin_id) THEN
+        SELECT * INTO _taken FROM respool.take_rows(_stream, _head, _snapshot);
+        _head := _taken._saved;
+        _complete := _taken._complete;
+    ELSE
+        _head.hint := _snapshot;
+        _head.hint_server := _server;
+        _complete := true;
+    END IF;
+END
+$$;
+
+-- The part of `drain_piece` that most appends are spared.
+CREATE OR REPLACE FUNCTION respool.take_rows(
+    _stream respool.streams, _head respool.heads, _snapshot pg_snapshot,
+    OUT _saved respool.heads, OUT _complete boolean)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off
+SET work_mem = '64MB' AS $$
+DECLARE
+    _most integer := respool.rows_in_piece();
+    _hint pg_snapshot := respool.trusted_hint(_head);
+    _places tid[];
+    _rows respool.inbox[];
+BEGIN
     SELECT array_agg(place) FILTER (WHERE fits), coalesce(bool_and(fits), true)
     INTO _places, _complete
     FROM (SELECT place, row_number() OVER by_seq <= _most
@@ -75,31 +97,30 @@ BEGIN
                 UNION ALL
                 SELECT * FROM respool.undrained(_stream.twin_id, _hint) WHERE _stream.twin_id IS NOT NULL
                 ORDER BY seq LIMIT _most + 1) oldest
-          WINDOW by_seq AS (ORDER BY seq)) measured;
+          WINDOW by_seq AS (ORDER BY seq ROWS UNBOUNDED PRECEDING)) measured;
     IF _complete THEN
         _head.hint := _snapshot;
         _head.hint_server := respool.server_identity();
     END IF;
-    IF _places IS NULL THEN
-        RETURN;
-    END IF;
-
-    WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_places) RETURNING i, seq)
-    SELECT array_agg(i ORDER BY seq) INTO _rows FROM taken;
+    WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_places) RETURNING i, seq, request)
+    SELECT coalesce(array_agg(i ORDER BY seq), '{}') INTO _rows FROM taken
+    WHERE request IS NULL OR request NOT IN (
+        SELECT request FROM respool.voided_requests WHERE stream_id IN (_stream.id, _stream.twin_id));
     IF _stream.twin_id IS NULL THEN
-        _stored := respool.append_rows(_stream, _head, _rows);
-        _head := _stored._saved;
+        _saved := (respool.append_rows(_stream, _head, _rows))._saved;
     ELSE
         PERFORM respool.append_rows_of_pair(_stream, _head, _rows);
-        _head := respool.head_of(_stream.id);
+        _saved := respool.head_of(_stream.id);
     END IF;
 END
 $$;
 
 -- A notifying commit takes a lock for the whole cluster, so this gets a transaction of its own.
-CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE sql AS $$
-    SELECT pg_notify('respool', woken::text) FROM respool.streams, unnest(ARRAY[id, twin_id]) woken
-    WHERE id = _stream_id AND woken IS NOT NULL
+CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('respool', id::text), pg_notify('respool', coalesce(twin_id, id)::text)
+    FROM respool.streams WHERE id = _stream_id;
+END
 $$;
 
 -- The streams, or the one, whose inbox holds committed rows. Definer rights, as for `append_step`.
@@ -112,7 +133,7 @@ BEGIN
     RETURN ARRAY(
         SELECT name FROM respool.streams
         WHERE CASE WHEN _stream IS NULL OR name = _stream
-                   THEN respool.has_undrained(respool.head_of(id)) END);
+                   THEN respool.has_undrained(respool.head_of(id), twin_id) END);
 END
 $$;
 

@@ -10,11 +10,13 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.save_head(_head respool.heads, _request bigint)
+CREATE OR REPLACE FUNCTION respool.save_head(
+    _head respool.heads, _request bigint, _queued bigint[] DEFAULT NULL)
 RETURNS respool.heads LANGUAGE plpgsql AS $$
 BEGIN
     _head.seq := _head.seq + 1;
     _head.request := _request;
+    _head.queued := _queued;
     _head.at := clock_timestamp();
     INSERT INTO respool.heads SELECT (_head).*;
     RETURN _head;

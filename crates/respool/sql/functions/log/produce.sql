@@ -55,11 +55,22 @@ RETURNS void LANGUAGE sql AS $$
         stream, convert_to(payload::text, 'UTF8'), key, headers, idempotency_key)
 $$;
 
--- The library's way in: messages as `respool.pack` writes them, in order.
-CREATE OR REPLACE FUNCTION respool.produce_records(_stream text, _records bytea)
+-- The library's way in: messages as `respool.pack` writes them, in order. It has checked all but
+-- the stream's own limit.
+CREATE OR REPLACE FUNCTION respool.produce_records(_name text, _records bytea)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stream respool.streams := respool.enter_inbox(_name);
+    _writer text := CASE WHEN _stream.twin_id IS NOT NULL THEN respool.who() END;
+    _message record;
 BEGIN
-    PERFORM respool.produce_bytes(_stream, payload, key, nullif(headers::jsonb, '{}'), idempotency_key)
-    FROM respool.unpack(_records);
+    FOR _message IN SELECT * FROM respool.unpack(_records) LOOP
+        IF length(_message.payload) > _stream.max_message_bytes THEN
+            PERFORM respool.check_size('payload', length(_message.payload), _stream.max_message_bytes);
+        END IF;
+        INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, payload, writer)
+        VALUES (_stream.id, _message.key, _message.idempotency_key,
+                nullif(_message.headers::text, '{}'), _message.payload, _writer);
+    END LOOP;
 END
 $$;

@@ -31,14 +31,17 @@ RETURNS TABLE (place tid, seq bigint, bytes integer) LANGUAGE sql STABLE AS $$
         FROM respool.inbox i WHERE i.stream_id = _stream_id AND i.xid = was_open.xid OFFSET 0) i
 $$;
 
-CREATE OR REPLACE FUNCTION respool.has_undrained(_head respool.heads)
+-- One hint holds for both streams of a window.
+CREATE OR REPLACE FUNCTION respool.has_undrained(_head respool.heads, _twin_id integer)
 RETURNS boolean LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     _hint pg_snapshot := respool.trusted_hint(_head);
 BEGIN
-    RETURN EXISTS (SELECT FROM respool.undrained(_head.stream_id, _hint)) OR EXISTS (
-        SELECT FROM respool.streams s, LATERAL (SELECT FROM respool.undrained(s.twin_id, _hint) LIMIT 1) found
-        WHERE s.id = _head.stream_id AND s.twin_id IS NOT NULL);
+    PERFORM FROM respool.undrained(_head.stream_id, _hint) LIMIT 1;
+    IF NOT FOUND AND _twin_id IS NOT NULL THEN
+        PERFORM FROM respool.undrained(_twin_id, _hint) LIMIT 1;
+    END IF;
+    RETURN FOUND;
 END
 $$;

@@ -7,21 +7,17 @@ DECLARE
     _counts bigint[] := _head.counts;
     _preceding bigint[];
     _n integer := 0;
-    _chunk record;
+    _chunk respool.chunks;
 BEGIN
     _head.mark_id := _head.next_id;
     _head.mark_token := respool.new_token();
-    FOR _chunk IN
-        SELECT share, cardinality(offsets) AS count, length(body) AS bytes,
-               coalesce(times[cardinality(times)], time) AS last_time
-        FROM unnest(_chunks)
-    LOOP
+    FOREACH _chunk IN ARRAY _chunks LOOP
         _n := _n + 1;
         _preceding[_n] := _counts[_chunk.share + 1];
-        _counts[_chunk.share + 1] := _preceding[_n] + _chunk.count;
-        _head.next_id := _head.next_id + _chunk.count;
-        _head.bytes := _head.bytes + _chunk.bytes;
-        _head.last_time := greatest(_head.last_time, _chunk.last_time);
+        _counts[_chunk.share + 1] := _preceding[_n] + cardinality(_chunk.offsets);
+        _head.next_id := _head.next_id + cardinality(_chunk.offsets);
+        _head.bytes := _head.bytes + length(_chunk.body);
+        _head.last_time := greatest(_head.last_time, _chunk.time, _chunk.times[cardinality(_chunk.times)]);
     END LOOP;
     _head.counts := _counts;
 
@@ -51,16 +47,17 @@ BEGIN
     RETURN ARRAY(
         WITH cut AS (
             -- 64 bytes at least for each message bounds a chunk's count as well as its size.
-            SELECT *, (sum(greatest(length(record), 64)) OVER (PARTITION BY share ORDER BY n) - 1)
-                / (256 << 10) AS piece
+            SELECT *, (sum(greatest(length(record), 64)) OVER by_share - 1) / (256 << 10) AS piece
             FROM unnest(_messages)
+            WINDOW by_share AS (PARTITION BY share ORDER BY n ROWS UNBOUNDED PRECEDING)
         ), pieces AS (
-            SELECT *, min(n) OVER (PARTITION BY share, piece) AS first_n FROM cut
+            SELECT share, min(n) AS first_n, max(n) AS last_n, min(time) AS time, array_agg(n) AS ns,
+                   CASE WHEN min(time) < max(time) THEN array_agg(time ORDER BY n) END AS times,
+                   string_agg(record, '' ORDER BY n) AS body
+            FROM cut GROUP BY share, piece
         )
-        SELECT ROW(first_n, max(n), NULL, NULL, min(time), share, NULL,
-                   array_agg(n - first_n ORDER BY n),
-                   CASE WHEN min(time) < max(time) THEN array_agg(time ORDER BY n) END,
-                   string_agg(record, '' ORDER BY n))::respool.chunks
-        FROM pieces GROUP BY share, first_n ORDER BY first_n);
+        SELECT ROW(first_n, last_n, NULL, NULL, time, share, NULL,
+                   ARRAY(SELECT n - first_n FROM unnest(ns) n ORDER BY n), times, body)::respool.chunks
+        FROM pieces ORDER BY first_n);
 END
 $$;

@@ -24,17 +24,22 @@ $$;
 -- Runs at COMMIT, so that a caller's open transaction holds no lock that anybody needs.
 -- Definer rights, since by then a consumer has left its door.
 CREATE OR REPLACE FUNCTION respool.fence_progress()
-RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    _id bigint;
 BEGIN
     PERFORM respool.fence(NEW.group_id, NEW.share, NEW.epoch, NEW.token);
-    IF NEW.settled IS NOT NULL THEN
-        -- A row that only waited has no history worth keeping.
-        DELETE FROM respool.deliveries
-        WHERE group_id = NEW.group_id AND id = ANY (NEW.settled) AND history = '[]';
+    -- One by one: a plan for all at once, made while the table was small, reads the whole group.
+    FOREACH _id IN ARRAY coalesce(NEW.settled, '{}') LOOP
         UPDATE respool.deliveries
         SET state = 'succeeded', record = NULL, due_at = NULL, changed_at = clock_timestamp()
-        WHERE group_id = NEW.group_id AND id = ANY (NEW.settled);
-    END IF;
+        WHERE group_id = NEW.group_id AND id = _id AND history <> '[]';
+        IF NOT FOUND THEN
+            -- A row that only waited has no history worth keeping.
+            DELETE FROM respool.deliveries WHERE group_id = NEW.group_id AND id = _id;
+        END IF;
+    END LOOP;
     RETURN NULL;
 END
 $$;
@@ -98,7 +103,8 @@ $$;
 -- It has the search path of `fetch`, for the same reason.
 CREATE OR REPLACE FUNCTION respool.commit_progress(
     _group_id integer, _member text, _shares jsonb, _rows jsonb, _mark jsonb)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
 BEGIN

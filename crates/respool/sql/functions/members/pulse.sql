@@ -1,7 +1,8 @@
 -- One poll for all that a client waits on. Takes no lock. While no transaction has ended since
 -- the snapshot `_seen`, nothing can have changed, and the answer is NULL.
 CREATE OR REPLACE FUNCTION respool.pulse(_stream_ids integer[], _member_ids bigint[], _seen text)
-RETURNS text LANGUAGE plpgsql STABLE SET jit = off AS $$
+RETURNS text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF pg_current_snapshot()::text = _seen THEN
         RETURN NULL;
@@ -10,9 +11,14 @@ BEGIN
         'snapshot', pg_current_snapshot()::text,
         'read_only', current_setting('transaction_read_only')::boolean,
         'streams', ARRAY(
-            SELECT json_build_object('id', id, 'head', h.next_id, 'token', h.mark_token,
-                                     'undrained', respool.has_undrained(h))
-            FROM unnest(_stream_ids) id, respool.head_of(id) h),
+            -- As `head_of` and `has_undrained`, whose calls would cost more than their lookups.
+            SELECT json_build_object('id', id, 'head', next_id, 'token', mark_token, 'undrained',
+                EXISTS (SELECT FROM respool.undrained(id, hint))
+                OR (twin_id IS NOT NULL AND EXISTS (SELECT FROM respool.undrained(twin_id, hint))))
+            FROM unnest(_stream_ids) id LEFT JOIN LATERAL (
+                SELECT next_id, mark_token, respool.trusted_hint(h) AS hint,
+                       (SELECT twin_id FROM respool.streams s WHERE s.id = stream_id)
+                FROM respool.heads h WHERE stream_id = id ORDER BY seq DESC LIMIT 1) head ON true),
         'members', ARRAY(
             SELECT json_build_object(
                 'id', m.id, 'generation', g.generation,

@@ -76,7 +76,7 @@ BEGIN
     UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _log.twin_id AND term = _twin_term;
     _rows := ARRAY(
         SELECT ROW(n, NULL, clock_timestamp(), _log.id, key, idempotency_key,
-                   nullif(headers::text, '{}'), payload, NULL)::respool.inbox
+                   nullif(headers::text, '{}'), payload, NULL, NULL)::respool.inbox
         FROM respool.unpack(decode(_records, 'hex')) ORDER BY n);
     _stored := respool.append_rows(_log, _head, _rows);
 

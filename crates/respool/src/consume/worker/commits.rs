@@ -12,8 +12,8 @@ use crate::model::error::{Error, Result};
 use crate::model::ids::unique_token;
 use crate::store::{Commit, DeliveryRow, Progress};
 
-/// The least time between commits, unless a share is running out of room.
-const COMMIT_EVERY: Duration = Duration::from_millis(25);
+/// The least time between commits, unless a share is running out of room or the member is done.
+const COMMIT_EVERY: Duration = Duration::from_millis(100);
 
 impl Worker<'_, '_> {
     pub(super) fn has_news(&self) -> bool {
@@ -29,7 +29,9 @@ impl Worker<'_, '_> {
         if self.commit.is_some() || !self.has_news() {
             return None;
         }
+        let is_done = self.member.options.until_idle && self.is_idle();
         if Instant::now() < self.next_commit
+            && !is_done
             && !self.desk.holdings().any(Holding::needs_commit_soon)
         {
             return Some(self.next_commit);

@@ -2,6 +2,7 @@
 
 mod backups;
 mod browsing;
+mod crowds;
 mod damage;
 mod drain;
 mod grants;

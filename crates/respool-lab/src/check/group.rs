@@ -146,7 +146,9 @@ impl<'a> Trial<'a> {
 
         let never = |id: &&u64| self.endings_of(**id).next().is_none();
         let never = self.log.payloads.keys().filter(never).count() as u64;
-        let impacts = self.group.moves.iter().map(|recorded| &recorded.record.impact);
+        // What a recovery brings was stranded, not skipped.
+        let records = self.group.moves.iter().map(|recorded| &recorded.record);
+        let impacts = records.filter(|it| it.kind != MoveKind::Recovery).map(|it| &it.impact);
         let (skipped, recovered) =
             impacts.fold((0, 0), |sums, impact| (sums.0 + impact.skip, sums.1 + impact.recovered));
         if never + recovered > skipped {

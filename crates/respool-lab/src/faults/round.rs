@@ -68,7 +68,9 @@ impl<'a> Round<'a> {
                 cast.add(Kind::Member, format!("consume {ORDERS} {member}"), both);
             }
         }
-        cast.add(Kind::Mover, format!("move {ORDERS} {INDEXER} {MAILER} {ACCOUNTS}"), both);
+        for _ in 0..2 {
+            cast.add(Kind::Mover, format!("move {ORDERS} {INDEXER} {MAILER} {ACCOUNTS}"), both);
+        }
         cast.add(Kind::Mirror, format!("mirror {ORDERS}"), both);
         cast.add(Kind::Mirror, format!("mirror {ORDERS}"), &[second, first]);
         cast.add(Kind::Producer, format!("produce {TICKS} batches"), &[first]);

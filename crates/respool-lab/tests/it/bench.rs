@@ -4,34 +4,39 @@ use std::process::Command;
 
 use serde_json::Value;
 
-fn bench(arguments: &str) -> String {
+/// Its standard output and error.
+fn bench(arguments: &str) -> [String; 2] {
     let mut command = Command::new(env!("CARGO_BIN_EXE_respool-lab"));
     let output = command.arg("bench").args(arguments.split(' ')).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let texts = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{}", texts[1]);
+    texts
 }
 
 #[test]
-fn every_workload_reports_a_sample_for_each_run() {
-    let report = bench("--messages 2500 --history 1501 --runs 2 --json");
+#[ignore = "needs PgQ and pgmq's crate: see .ci/run"]
+fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
+    let [report, _] = bench("--scale 0.005 --runs 1 --without redis,nats --json");
     let report: Value = serde_json::from_str(&report).unwrap();
-    assert!((190..=210).contains(&report["mean_payload_bytes"].as_u64().unwrap()), "{report}");
+    assert_eq!(report["missing"], serde_json::json!([]));
 
-    let mut workloads = Vec::new();
+    let mut judged = Vec::new();
     for figure in report["figures"].as_array().unwrap() {
-        assert_eq!(figure["samples"].as_array().unwrap().len(), 2, "{figure}");
-        let spread = ["min", "median", "max"].map(|name| figure[name].as_f64().unwrap());
-        assert!(spread[0] > 0.0 && spread.is_sorted(), "{figure}");
-        workloads.push(figure["workload"].as_str().unwrap());
+        if figure["holds"].is_boolean() {
+            judged.push(figure["workload"].as_str().unwrap());
+        }
     }
-    workloads.dedup();
-    assert_eq!(workloads, ["throughput", "mirror", "rewind"]);
+    judged.dedup();
+    let workloads =
+        "flow flow-large replay tasks connections latency sql-latency idle backlog pinned";
+    assert_eq!(judged.join(" "), workloads);
 }
 
 #[test]
-fn one_workload_runs_alone_and_prints_a_table() {
-    let table = bench("rewind --messages 1 --history 1 --runs 1");
-    let (_, rows) = table.split_once("UNIT\n").unwrap();
-    assert_eq!(rows.lines().filter(|row| row.starts_with("rewind")).count(), 2, "{table}");
-    assert_eq!(rows.lines().count(), 2, "{table}");
+fn a_workload_prints_a_table_and_a_missing_peer_is_named() {
+    let [table, notes] = bench("flow --scale 0.003 --runs 2 --without pgq,pgmq,redis");
+    let (_, rows) = table.split_once("TARGET\n").unwrap();
+    assert!(rows.lines().all(|row| row.starts_with("flow ")), "{table}");
+    assert!(rows.contains("respool / bare blobs") && !rows.contains("PgQ"), "{table}");
+    assert_ne!(rows.contains("NATS"), notes.contains("missing: NATS"), "{table}{notes}");
 }

@@ -1,5 +1,6 @@
 //! respool and its peers, each behind the same two verbs and on its fastest documented path.
 
+pub(crate) mod bare_blobs;
 pub(crate) mod bare_copy;
 #[cfg(feature = "brokers")]
 pub(crate) mod brokers;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{in_parallel, in_turn};
 use crate::Result;
+use crate::bench::contenders::bare_blobs::BareBlobs;
 use crate::bench::contenders::bare_copy::BareCopy;
 #[cfg(feature = "brokers")]
 use crate::bench::contenders::brokers::{Nats, Redis};
@@ -22,6 +23,7 @@ enum Entrant {
     Pgq(Way),
     Pgmq,
     BareCopy,
+    BareBlobs,
     #[cfg(feature = "brokers")]
     Redis,
     #[cfg(feature = "brokers")]
@@ -35,6 +37,7 @@ const ENTRANTS: &[(Entrant, &str, Option<Peer>)] = &[
     (Entrant::Pgq(Way::InsertEvent), "PgQ by insert_event", Some(Peer::Pgq)),
     (Entrant::Pgmq, "pgmq", Some(Peer::Pgmq)),
     (Entrant::BareCopy, "bare COPY (no consumer)", None),
+    (Entrant::BareBlobs, "bare blobs", None),
     #[cfg(feature = "brokers")]
     (Entrant::Redis, "Redis (appendfsync always)", Some(Peer::Redis)),
     #[cfg(feature = "brokers")]
@@ -72,7 +75,7 @@ pub(super) async fn measure(
     }
 
     for (&(entrant, name, _), cost) in entrants.iter().zip(&costs) {
-        if !matches!(entrant, Entrant::Ours | Entrant::Pgq(Way::Copy)) {
+        if !matches!(entrant, Entrant::Ours | Entrant::Pgq(Way::Copy) | Entrant::BareBlobs) {
             continue;
         }
         report.add(
@@ -85,7 +88,7 @@ pub(super) async fn measure(
             ("server CPU", ours.server_cpu_seconds / cost.server_cpu_seconds, 1.0 / 3.0),
             ("WAL", ours.wal_bytes / cost.wal_bytes, 0.5),
         ];
-        for (what, part, most) in parts.into_iter().filter(|_| entrant != Entrant::Ours) {
+        for (what, part, most) in parts.into_iter().filter(|_| entrant == Entrant::Pgq(Way::Copy)) {
             let ratio = report.add(format!("{what}, respool / {name}"), Unit::Ratio, part);
             if shape == Shape::Small {
                 ratio.target(Target::AtMost(most));
@@ -103,6 +106,7 @@ async fn cost_of(bench: &Bench, entrant: Entrant, orders: &Arc<[Order]>) -> Resu
         Entrant::Pgmq => {
             flow(&database, Pgmq::open(&database, &bench.peers.pgmq_sql).await?, orders).await?
         }
+        Entrant::BareBlobs => flow(&database, BareBlobs::open(&database).await?, orders).await?,
         Entrant::BareCopy => {
             let table = Arc::new(BareCopy::open(&database).await?);
             let cost = database.cost_of(produce(&table, orders)).await?;

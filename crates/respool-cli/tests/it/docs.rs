@@ -93,6 +93,19 @@ fn the_failover_runbook_works() {
 }
 
 #[test]
+fn the_tuning_page_moves_one_stream_to_another_server() {
+    let shell = pair_on(&crate::support::SERVER, 5);
+    shell.ok("respool stream create clicks && echo 7 | respool produce clicks");
+    shell.ok("respool group create clicks counter");
+    for command in lines_of_blocks(include_str!("../../../../docs/tuning.md")) {
+        shell.ok(command);
+    }
+    assert_eq!(shell.ok("respool consume clicks counter --until-idle --url \"$STANDBY\""), "7\n");
+    shell.ok("echo 6 | respool produce orders --url \"$PRIMARY\"");
+    shell.exits(2, "respool read clicks --url \"$PRIMARY\"");
+}
+
+#[test]
 fn the_cutover_runbook_works() {
     let shell = Shell::with_orders(50);
     shell.ok("respool consume orders billing --max 20");

@@ -163,15 +163,7 @@ impl Appender {
             || entries.len() > MOST_FOR_THE_INBOX
             || dropped > 0
             || keys.iter().any(Option::is_some);
-        let answer = if needs_lock || !lock(&self.crowding).is_crowded(sent) {
-            self.store.append(&append).await.map(|(appended, wait)| {
-                lock(&self.crowding).note_wait(wait, Instant::now());
-                appended
-            })
-        } else {
-            self.store.enqueue(&append).await
-        };
-        let lost = match answer {
+        let lost = match self.submit(&append, needs_lock).await {
             Ok(appended) => return Ok(Attempt::Answered(appended)),
             Err(AppendError { error, may_have_committed: false }) => return Err(error),
             Err(AppendError { error, .. }) => error,
@@ -188,6 +180,20 @@ impl Appender {
                 "Produce it again; with idempotency keys, a repeat is dropped.",
             )),
         }
+    }
+
+    /// Takes the way through the inbox if that is open and the lock is crowded.
+    async fn submit(&self, append: &Append<'_>, needs_lock: bool) -> Result<Appended, AppendError> {
+        if !needs_lock && lock(&self.crowding).is_crowded(Instant::now()) {
+            match self.store.enqueue(append).await {
+                // Under a strict default isolation, a seal shows here only as a conflict.
+                Err(failure) if !failure.may_have_committed && failure.error.is_transient() => {}
+                answer => return answer,
+            }
+        }
+        let (appended, wait) = self.store.append(append).await?;
+        lock(&self.crowding).note_wait(wait, Instant::now());
+        Ok(appended)
     }
 
     fn assign_shares<'a>(

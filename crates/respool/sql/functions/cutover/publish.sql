@@ -197,6 +197,11 @@ BEGIN
         PERFORM respool.append_rows(respool.stream_by_id(_run.stream_id), _own, _run.rows);
     END LOOP;
     FOR _own IN SELECT h.* FROM unnest(ARRAY[_stream.id, _stream.twin_id]) id, respool.head_of(id) h LOOP
+        -- A run of both streams' rows has left its requests with only one of them.
+        UPDATE respool.heads SET queued = given.requests
+        FROM (SELECT array_agg(request) AS requests FROM unnest(_rows)
+              WHERE stream_id = _own.stream_id AND request IS NOT NULL HAVING count(*) > 0) given
+        WHERE stream_id = _own.stream_id AND seq = _own.seq;
         -- Keyless messages take shares in turn by `seq`, so a needless head would skip one.
         CONTINUE WHEN (_own.hint::text, _own.hint_server) IS NOT DISTINCT FROM (_head.hint::text, _head.hint_server);
         _own.hint := _head.hint;

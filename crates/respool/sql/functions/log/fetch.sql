@@ -48,6 +48,11 @@ BEGIN
     IF _mark_token IS DISTINCT FROM _head.mark_token THEN
         PERFORM respool.check_mark(_head, _mark_id, _mark_token);
     END IF;
+    IF _from < _stream.floor THEN
+        -- The chunks that it would count its way through may be gone.
+        _from := NULL;
+        _counts := NULL;
+    END IF;
     IF _from IS NULL OR _stream.floor > 1 THEN
         SELECT coalesce(_from, min(cursor)), coalesce(bool_or(cursor <= expired), false)
         INTO _lowest, _overtaken FROM unnest(_cursors, _stream.expired_ids) AS given (cursor, expired);

@@ -109,12 +109,16 @@ async fn a_request_is_known_after_it_has_been_drained() {
     let db = Db::new().await;
     let orders = db.orders(StreamConfig::default()).await;
     let sql = db.sql().await;
-    let enqueue = "SELECT respool.enqueue('orders', revision::text, 7, '{NULL}', '{NULL}', '{1}')
+    db.client.stream::<u64>("twin").register(StreamConfig::default()).await.unwrap();
+    // In a window, one append takes the rows of both streams.
+    soon(orders.cutover().open("twin")).await.unwrap();
+    let enqueue = "SELECT respool.enqueue(name, revision::text, id, '{NULL}', '{NULL}', '{1}')
                    FROM respool.streams";
     run(&sql, enqueue).await;
+    let known = "SELECT count(respool.settle_append(name, id)) FROM respool.streams";
     for _ in 0..2 {
-        assert_eq!(number(&sql, "SELECT respool.settle_append('orders', 7)").await, 0);
-        assert_eq!(numbers(&orders).await, [1]);
+        assert_eq!(number(&sql, known).await, 2);
+        assert_eq!(numbers(&orders).await, [1, 1]);
     }
 }
 

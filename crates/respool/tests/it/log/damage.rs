@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use respool::{Code, Delivery, GroupConfig, Position, Raw, Stream, StreamConfig};
 use tokio_postgres::Client as Sql;
 
-use super::tools::{refusal, run};
+use super::tools::{AT_ONCE, number, refusal, run, until_due};
 use crate::samples::samples;
 use crate::support::{Db, id, indexer, produce, soon};
 
@@ -105,6 +105,20 @@ async fn a_chunk_that_its_index_hides_is_no_silent_gap() {
     assert!(error.cause().starts_with("the chunk at id 7"), "{error}");
     run(&scene.sql, "DELETE FROM respool.segment_1 WHERE first_id = 7").await;
     assert_eq!(scene.read().await.unwrap_err().code(), Code::Damaged);
+}
+
+#[tokio::test]
+async fn what_expires_between_two_fetches_is_no_damage() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default().shares(1).retention(AT_ONCE)).await;
+    produce(&orders, 1..=3).await;
+    until_due(&db).await;
+    assert_eq!(db.client.upkeep().await.unwrap().expired, 3);
+    produce(&orders, 4..=6).await;
+    // A reader whose cursor is at 4, and which had counted its way only as far as id 1.
+    let fetch =
+        "SELECT sum(first_id)::bigint FROM respool.fetch(1, '{4}', 999, NULL, NULL, 1, '{0}')";
+    assert_eq!(number(&db.sql().await, fetch).await, 4);
 }
 
 /// Chunks have no checksum of their own, so a change inside a payload or a key passes.

@@ -15,7 +15,11 @@ pub(super) enum Plant {
 impl Plant {
     pub(super) fn sql(self) -> &'static str {
         match self {
-            Self::NoFence => "ALTER TABLE respool.progress DISABLE TRIGGER fence",
+            Self::NoFence => {
+                "CREATE OR REPLACE FUNCTION respool.fence(
+                     _group_id integer, _share integer, _epoch bigint, _token bigint)
+                 RETURNS void LANGUAGE sql AS ''"
+            }
             Self::LossyInbox => {
                 "CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
                  CREATE TRIGGER lose BEFORE INSERT ON respool.inbox

@@ -50,7 +50,7 @@ pub(super) async fn run(actor: &Actor, options: &Options, rng: Rng) {
         next = payloads.end;
         actor.ledger.note(payloads.clone().map(|payload| Event::Offered {
             stream: options.stream.clone(),
-            key: key_of(payload),
+            key: options.way.key_of(payload),
             payload,
         }));
         match options.way {
@@ -65,8 +65,12 @@ pub(super) async fn run(actor: &Actor, options: &Options, rng: Rng) {
     }
 }
 
-fn key_of(payload: u64) -> String {
-    format!("key-{}", payload % KEYS)
+impl Way {
+    /// Neighbours share a key, except among singles, which are concurrent and so have no order.
+    fn key_of(self, payload: u64) -> String {
+        let neighbours = if matches!(self, Self::Singles) { 1 } else { 2 };
+        format!("key-{}", payload / neighbours % KEYS)
+    }
 }
 
 impl Producer<'_> {
@@ -101,7 +105,7 @@ impl Producer<'_> {
 
     async fn send_singles(&mut self, payloads: Range<u64>) {
         let send = async |payload| {
-            match self.stream.produce(&payload).key(key_of(payload)).await {
+            match self.stream.produce(&payload).key(Way::Singles.key_of(payload)).await {
                 Ok(receipt) => self.acknowledge(payload..payload + 1, Some(receipt)),
                 Err(error) => {
                     if error.kind() != ErrorKind::OutcomeUnknown {
@@ -121,7 +125,8 @@ impl Producer<'_> {
     async fn send_batch(&mut self, payloads: Range<u64>) {
         let numbers = Vec::from_iter(payloads.clone());
         while !self.actor.end.is_cancelled() {
-            let draft = |n| Draft::new(n).key(key_of(*n)).idempotency_key(u64::to_string(n));
+            let draft =
+                |n| Draft::new(n).key(Way::Batches.key_of(*n)).idempotency_key(u64::to_string(n));
             match self.stream.produce_batch(numbers.iter().map(draft)).await {
                 Ok(receipt) => return self.acknowledge(payloads, Some(receipt)),
                 Err(error) => self.recover_from(error).await,
@@ -145,7 +150,7 @@ impl Producer<'_> {
         let mut connection = self.actor.connection().await?;
         let mut transaction = connection.transaction().await?;
         for payload in payloads {
-            let key = key_of(payload);
+            let key = Way::Transactions.key_of(payload);
             if self.rng.bool() {
                 self.stream.produce(&payload).key(key).within(&mut transaction).await?;
             } else {

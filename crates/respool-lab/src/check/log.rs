@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::{Findings, Promise, StreamRecord};
@@ -13,6 +14,8 @@ use crate::ledger::{Entry, Event};
 struct Offer<'a> {
     key: &'a str,
     offered: usize,
+    /// The same for messages that were sent together.
+    sending: (&'a str, Timestamp),
     acknowledged: Option<usize>,
     is_disowned: bool,
 }
@@ -36,8 +39,9 @@ impl<'a> Log<'a> {
         for (line, entry) in ledger.iter().enumerate() {
             match &entry.event {
                 Event::Offered { stream: name, payload, key } if *name == stream.name => {
+                    let (offered, sending) = (line, (&*entry.actor, entry.at));
                     let offer =
-                        Offer { key, offered: line, acknowledged: None, is_disowned: false };
+                        Offer { key, offered, sending, acknowledged: None, is_disowned: false };
                     offers.insert(*payload, offer);
                 }
                 Event::Acknowledged { payload, id } => {
@@ -132,10 +136,16 @@ impl<'a> Log<'a> {
     fn check_order(&self, findings: &mut Findings<'_>) {
         let stranded = self.stream.failover.as_ref().map(|failover| &failover.stranded);
         let mut latest: HashMap<&str, (u64, usize)> = HashMap::new();
+        let mut sent_together = HashMap::new();
         for (&id, payload) in &self.payloads {
             let Some(offer) = self.offers.get(payload) else { continue };
             if stranded.is_some_and(|stranded| stranded.contains(payload)) {
                 continue;
+            }
+            if sent_together.insert((offer.key, offer.sending), offer.offered) > Some(offer.offered)
+            {
+                let detail = format!("id {id} of {} was sent before a lower one", self.stream.name);
+                findings.broken(Promise::KeyOrder, detail);
             }
             let (earlier_id, offered) = latest.entry(offer.key).or_insert((id, offer.offered));
             if offer.acknowledged.is_some_and(|acknowledged| acknowledged < *offered) {

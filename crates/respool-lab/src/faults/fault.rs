@@ -14,7 +14,8 @@ use super::proxy::Mishap;
 use crate::Result;
 
 /// Requests that change something, by a word that only they contain.
-const WRITES: [&str; 12] = [
+const WRITES: [&str; 13] = [
+    "respool.enqueue",
     "respool.append",
     "respool.append",
     "commit_progress",

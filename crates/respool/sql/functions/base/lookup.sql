@@ -53,12 +53,20 @@ DECLARE
 BEGIN
     SELECT * INTO _found FROM respool.groups WHERE stream_id = _stream_id AND name = _group;
     IF NOT FOUND THEN
+        -- A client may still ask an old primary, whose groups go when it becomes a standby.
+        PERFORM respool.fail_unbrought(_group) FROM respool.standbys JOIN respool.streams ON id = stream_id
+        WHERE id = _stream_id AND role = 'standby' AND copied_at IS NULL;
         PERFORM respool.fail('unknown_group',
             format('stream "%s" has no group "%s"', _stream, _group),
             'See `respool group list`, or create it with `respool group create`.');
     END IF;
     RETURN _found;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.fail_unbrought(_group text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('unavailable', format('the mirror has not brought group "%s" yet', _group),
+        'Wait for it, or create the group on the primary.')
 $$;
 
 CREATE OR REPLACE FUNCTION respool.lock_group(_stream text, _group text)

@@ -46,8 +46,7 @@ DECLARE
     _claim jsonb;
 BEGIN
     IF _log.role = 'standby' AND NOT _group = ANY (respool.group_names(_stream)) THEN
-        PERFORM respool.fail('unavailable', format('the mirror has not brought group "%s" yet', _group),
-            'Wait for it, or create the group on the primary.');
+        PERFORM respool.fail_unbrought(_group);
     END IF;
     _found := respool.lock_group(_stream, _group);
     _lease_ms := _found.settings ->> 'lease_ms';

@@ -5,6 +5,7 @@ use respool_embedded::Server;
 
 use super::fixture::{Pair, apply, refused, stored};
 use crate::log::roles::granted;
+use crate::log::tools::run;
 use crate::support::{eventually, produce, soon};
 
 async fn next(reader: &mut Reader<u64>) -> (u64, u64) {
@@ -44,6 +45,24 @@ async fn a_producer_keeps_away_from_an_outdated_primary_that_it_may_not_fence() 
     let service = Client::builder().standby(&new.url).connect(&old.url).await.unwrap();
     produce(&service.stream("orders"), [1]).await;
     assert_eq!((stored(&pair.orders).await, stored(&pair.copy).await), (vec![], vec![1]));
+}
+
+#[tokio::test]
+async fn an_old_primary_that_is_becoming_a_standby_does_not_deny_its_groups() {
+    let pair = Pair::new().await;
+    let group = pair.indexer().await;
+    pair.mirror().await;
+    apply(pair.planned()).await;
+    // The mirror back gets as far as dropping the group, and cannot make it anew.
+    let (sql, back) = (pair.primary.sql().await, pair.reversed());
+    run(&sql, "ALTER TABLE respool.groups ADD CONSTRAINT halt CHECK (id = 1)").await;
+    back.try_mirror().await.unwrap_err();
+    refused(group.status().await, Code::Unavailable);
+
+    run(&sql, "ALTER TABLE respool.groups DROP CONSTRAINT halt").await;
+    back.mirror().await;
+    assert_eq!(group.status().await.unwrap().role, Role::Standby);
+    refused(back.copy.group("misspelt").status().await, Code::UnknownGroup);
 }
 
 #[tokio::test]

@@ -33,17 +33,19 @@ pub(super) async fn run(actor: &Actor, options: &Options, mut rng: Rng) {
 async fn move_once(actor: &Actor, stream: &str, group: &str, rng: &mut Rng) -> respool::Result<()> {
     let (stream, group) = actor.find_group(stream, group).await?;
     let status = group.status().await?;
-    let latest = group.history(1).await?.pop();
     // Until then the group's place has ids ahead of its positions, which no record shows.
-    let has_settled_in = latest.as_ref().is_none_or(|latest| {
-        latest.kind != MoveKind::Cutover
-            || status.oldest_unread_time.is_none_or(|oldest| oldest > latest.time)
+    // A failover carries them along, and there are three at most.
+    let recent = group.history(4).await?;
+    let arrival = recent.iter().find(|record| record.kind != MoveKind::Failover);
+    let has_settled_in = arrival.is_none_or(|arrival| {
+        arrival.kind != MoveKind::Cutover
+            || status.oldest_unread_time.is_none_or(|oldest| oldest > arrival.time)
     });
     if !has_settled_in {
         return Ok(());
     }
     let undoable = [MoveKind::Rewind, MoveKind::Skip, MoveKind::Undo];
-    let mut proposal = match latest.filter(|latest| undoable.contains(&latest.kind)) {
+    let mut proposal = match recent.first().filter(|latest| undoable.contains(&latest.kind)) {
         Some(latest) if rng.u8(..4) == 0 => group.undo(latest.id),
         _ => propose(&group, &status, rng),
     };

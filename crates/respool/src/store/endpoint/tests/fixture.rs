@@ -130,6 +130,10 @@ impl Fixture {
     pub(super) async fn check(&self, settings: &str, expected: Outcome) {
         assert_eq!(self.outcome(settings).await, expected, "{settings}");
 
+        // That libpq ignores HOME, and the addresses in a certificate.
+        if self.server.version().starts_with("14") {
+            return;
+        }
         let mut psql = self.server.command("psql");
         psql.env_clear().env("HOME", self.home.path());
         let output = psql.args(["-XAtwc", IS_ENCRYPTED, &self.string(settings)]).output().unwrap();

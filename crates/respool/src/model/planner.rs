@@ -194,6 +194,10 @@ fn plan_share(
     let passed_before = place.passed.within(&IdSet::span(from, group.head));
     let passed = match (target, &place.earlier_passed) {
         (Some(_), Some(earlier)) => earlier.clone(),
+        // A restart may repeat, but what was skipped ahead of the position stays skipped.
+        (Some(_), None) if request.kind == MoveKind::Failover => {
+            passed_before.without(&place.handled)
+        }
         (Some(target), None) if request.kind != MoveKind::Skip => {
             passed_before.within(&IdSet::span(to, target))
         }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use respool::{
-    Code, GroupConfig, Place, PolicyEntry, Restart, Role, Stream, StreamConfig, WindowState,
+    Code, GroupConfig, Place, PolicyEntry, Position, Restart, Role, Share, Stream, StreamConfig,
+    WindowState,
 };
 
 use super::fixture::{
@@ -50,6 +51,25 @@ async fn open_mirrored(pair: &Pair) {
     pair.orders.cutover().open(NEW).backfill().await.unwrap();
     pair.mirror().await;
     pair.mirror().await;
+}
+
+#[tokio::test]
+async fn a_failover_does_not_bring_back_what_was_skipped_before_a_cut_over() {
+    let pair = Pair::with(StreamConfig::default().shares(4)).await;
+    // Each new share takes messages of every old one.
+    new_in(&pair.primary).register(StreamConfig::default().shares(3)).await.unwrap();
+    produce(&pair.orders, 1..=100).await;
+    let mailer = pair.group("mailer", one_way(), exact(Restart::Early)).await;
+    open_mirrored(&pair).await;
+    let skip = mailer.skip(Position::Head).shares([Share::new(0)]).await.unwrap();
+    let skipped = skip.apply().await.unwrap().record().impact.skip;
+    assert!(skipped > 0);
+    cross(&pair.orders, "mailer").await;
+    pair.mirror().await;
+
+    let report = apply(pair.unplanned()).await;
+    assert_eq!(report.groups.iter().map(|group| group.plan.impact.recovered).sum::<u64>(), 0);
+    assert_eq!(arrivals(&new_in(&pair.standby), "mailer").await.len() as u64, 100 - skipped);
 }
 
 #[tokio::test]

@@ -112,6 +112,14 @@ impl Place<'_> {
         let ends = shares.iter().flat_map(|share| [share.from.get(), share.to.get()]);
         let span = ends.clone().min().unwrap_or(0)..ends.max().unwrap_or(0);
         let mut counts = Counts::default();
+        // An early restart also repeats what a cut-over had brought along as handled.
+        if recorded.record.kind == MoveKind::Failover && self.follows_lost_primary(recorded) {
+            for (id, share) in self.on_shares(self.handled.range(span.start..).copied(), recorded) {
+                if id >= share.from.get() {
+                    self.due.entry(id).or_insert(Some(recorded.record.time));
+                }
+            }
+        }
         for (id, share) in self.on_shares(span, recorded) {
             let is_new = u64::from(!self.handled.contains(&id));
             if (share.to.get()..share.from.get()).contains(&id) {
@@ -123,6 +131,14 @@ impl Place<'_> {
         }
         counts.repeat = self.handled.iter().filter(|id| self.due.contains_key(id)).count() as u64;
         counts
+    }
+
+    fn follows_lost_primary(&self, recorded: &Recorded) -> bool {
+        self.log
+            .stream
+            .failover
+            .as_ref()
+            .is_some_and(|failover| recorded.record.time >= failover.at)
     }
 
     fn check_counts(&self, recorded: &Recorded, really: &Counts, findings: &mut Findings<'_>) {
@@ -137,7 +153,12 @@ impl Place<'_> {
                 let span =
                     |id| impact.shares.iter().any(|s| (s.from.get()..s.to.get()).contains(&id));
                 let unseen = self.log.unseen().filter(|&id| span(id)).count() as u64;
-                (really.skip..=really.skip + unseen).contains(&said.skip)
+                // A standby's gap also counts what it takes from a replay.
+                let replayed = match self.follows_lost_primary(recorded) {
+                    true => self.handled.iter().filter(|&&id| span(id)).count() as u64,
+                    false => 0,
+                };
+                (really.skip..=really.skip + unseen + replayed).contains(&said.skip)
             }
             // A move that changes nothing counts nothing.
             _ => said == *really || (stands_still && said == Counts::default()),

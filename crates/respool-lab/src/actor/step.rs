@@ -62,10 +62,7 @@ impl Step {
                 let (primary, standby) = (actor.client_of(0).await?, actor.client_of(1).await?);
                 standby.planned_failover(&primary).await?.apply().wait(WAIT).await?;
             }
-            Self::Promote => {
-                // A group may have been rewound into what only the primary still retained.
-                actor.client_of(1).await?.failover().accept_gap().await?.apply().await?;
-            }
+            Self::Promote => drop(actor.client_of(1).await?.failover().await?.apply().await?),
             Self::Recover => {
                 let (lost, promoted) = (actor.client_of(0).await?, actor.client_of(1).await?);
                 promoted.reconcile(Some(&lost)).await?.recover().await?;

@@ -153,12 +153,7 @@ impl Place<'_> {
                 let span =
                     |id| impact.shares.iter().any(|s| (s.from.get()..s.to.get()).contains(&id));
                 let unseen = self.log.unseen().filter(|&id| span(id)).count() as u64;
-                // A standby's gap also counts what it takes from a replay.
-                let replayed = match self.follows_lost_primary(recorded) {
-                    true => self.handled.iter().filter(|&&id| span(id)).count() as u64,
-                    false => 0,
-                };
-                (really.skip..=really.skip + unseen + replayed).contains(&said.skip)
+                (really.skip..=really.skip + unseen).contains(&said.skip)
             }
             // A move that changes nothing counts nothing.
             _ => said == *really || (stands_still && said == Counts::default()),

@@ -361,6 +361,7 @@ CREATE TABLE respool.standbys (
     -- The latest of those that left every place whole.
     whole_seq       bigint NOT NULL DEFAULT 0,
     primary_head    bigint,
+    primary_floor   bigint,
     -- When the latest whole copy was taken, by the primary's clock and by this one.
     copied_at       timestamptz,
     synced_at       timestamptz,

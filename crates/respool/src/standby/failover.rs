@@ -132,10 +132,7 @@ impl Failover {
                 if landing.gap > 0
                     && landing.policy.as_ref().is_none_or(|p| p.restart != Restart::Newest)
                 {
-                    gaps.push(format!(
-                        "group {} of {stream} would miss {} messages",
-                        group.group, landing.gap
-                    ));
+                    gaps.push(landing::describe_gap(&site.stream, group));
                 }
                 report.groups.push(landing);
             }
@@ -151,11 +148,8 @@ impl Failover {
                 "Decide with `respool policy set`, or leave a stream out with --except. \
                  A group with one-way effects needs a policy of its own.",
             ))
-        } else if !gaps.is_empty() && !self.accept_gap {
-            let cause = format!("the standby lacks what is needed: {}", gaps.join("; "));
-            Some(Error::new(Code::GapNotAccepted, cause, "Add --accept-gap to go on without it."))
         } else {
-            None
+            landing::refuse_gaps(&gaps).filter(|_| !self.accept_gap)
         };
         Ok(FailoverPlan { failover: self, report, refusal })
     }
@@ -267,12 +261,14 @@ impl ApplyFailover {
         let FailoverPlan { failover, mut report, refusal } = failover.streams(names).await?;
         refusal.map_or(Ok(()), Err)?;
 
-        let Failover { store, kind, primary, .. } = &failover;
+        let Failover { store, kind, primary, accept_gap, .. } = &failover;
         report.groups.clear();
         for entry in &mut report.streams {
             manner.report(Step::Turning(format!("stream \"{}\"", entry.stream)));
             match primary {
-                Some(primary) => handover::run(primary, store, &entry.stream, &manner).await?,
+                Some(primary) => {
+                    handover::run(primary, store, &entry.stream, *accept_gap, &manner).await?
+                }
                 None => store.promote(&entry.stream, *kind, None).await?,
             }
             manner.report(Step::Promoted);

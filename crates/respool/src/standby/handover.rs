@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::landing::{describe_gap, refuse_gaps};
 use super::link::{Link, check_pair};
 use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, Role, StreamCopy};
@@ -37,6 +38,7 @@ pub(super) async fn run(
     primary: &Store,
     standby: &Store,
     stream: &str,
+    accept_gap: bool,
     manner: &Manner,
 ) -> Result<()> {
     let handover = unique_token();
@@ -46,6 +48,13 @@ pub(super) async fn run(
         let streams: Vec<_> = std::iter::once(stream).chain(twin.as_deref()).collect();
         let handing_over = async {
             seal_and_drain(primary, standby, &streams, manner).await?;
+            // The last copy may have brought a rewind that the drill could not know of.
+            for stream in streams.iter().filter(|_| !accept_gap) {
+                let groups = standby.failover_site(stream, FailoverKind::Planned).await?.groups;
+                let gaps = groups.iter().filter(|group| group.gap > 0);
+                let gaps = Vec::from_iter(gaps.map(|group| describe_gap(stream, group)));
+                refuse_gaps(&gaps).map_or(Ok(()), Err)?;
+            }
             standby.promote(stream, FailoverKind::Planned, Some(handover)).await
         };
         if let Err(error) = handing_over.await {

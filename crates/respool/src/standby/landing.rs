@@ -22,6 +22,17 @@ pub(super) fn needs_policy(site: &Site, fork: &Fork) -> bool {
     site.kind != StreamKind::Queue && fork.kind != FailoverKind::Planned
 }
 
+pub(super) fn describe_gap(stream: &str, group: &GroupSite) -> String {
+    format!("group {} of {stream} would miss {} messages", group.group, group.gap)
+}
+
+/// The refusal for these gaps, if there are any.
+pub(super) fn refuse_gaps(gaps: &[String]) -> Option<Error> {
+    let cause = format!("the standby lacks what is needed: {}", gaps.join("; "));
+    (!gaps.is_empty())
+        .then(|| Error::new(Code::GapNotAccepted, cause, "Add --accept-gap to go on without it."))
+}
+
 pub(super) async fn plan(
     store: &Store,
     site: &Site,

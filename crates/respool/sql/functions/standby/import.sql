@@ -198,7 +198,8 @@ BEGIN
     WHERE uid::text IN (_places #>> '{cutover,window,old_uid}', _places #>> '{cutover,window,new_uid}')
     ORDER BY id FOR NO KEY UPDATE;
     _log := respool.lock_standby(_stream, _source.uid, _source.term);
-    UPDATE respool.standbys SET seq = seq + 1, primary_head = (_places ->> 'head')::bigint
+    UPDATE respool.standbys
+    SET seq = seq + 1, primary_head = (_places ->> 'head')::bigint, primary_floor = _source.floor
     WHERE stream_id = _log.id AND seq = _seq;
     IF NOT FOUND THEN
         RETURN false;

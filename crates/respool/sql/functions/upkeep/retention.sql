@@ -67,6 +67,11 @@ BEGIN
              FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)),
             (respool.head_of(_stream.id)).next_id));
     END IF;
+    -- A group can be rewound to whatever the primary retains, and must find that here too.
+    IF _stream.role = 'standby' AND NOT _stream.own_retention THEN
+        _floor := least(_floor, coalesce(
+            (SELECT primary_floor FROM respool.standbys WHERE stream_id = _stream.id), _stream.floor));
+    END IF;
     IF _floor > _stream.floor THEN
         _floor := least(_floor, (SELECT min(id) FROM respool.retention_holds(_stream)));
     END IF;

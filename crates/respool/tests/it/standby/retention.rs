@@ -1,12 +1,15 @@
 //! Retention on either side never makes a silent gap.
 
+use std::time::Duration;
+
 use respool::{Code, GroupConfig, MoveKind, Restart, StreamConfig};
 
 use super::fixture::{
     AT_ONCE, Pair, apply, expire_to, handle, landing, numbers, policy, reaches, refused, stored,
     try_apply,
 };
-use crate::support::{eventually, produce};
+use crate::log::tools::until_due;
+use crate::support::{eventually, id, produce};
 
 fn fleeting() -> StreamConfig {
     StreamConfig::default().retention(AT_ONCE)
@@ -103,6 +106,24 @@ async fn a_standby_that_is_made_afresh_holds_retention_from_its_new_start() {
     assert_eq!(tokio::join!(pair.mirror(), script).0, 10);
 }
 
+#[tokio::test]
+async fn a_standby_keeps_what_the_primary_can_still_be_rewound_to() {
+    let pair = Pair::with(fleeting().undo_window(Duration::ZERO)).await;
+    let group = pair.indexer().await;
+    produce(&pair.orders, 1..=10).await;
+    handle(&group, 10).await;
+    pair.mirror().await;
+    until_due(&pair.standby).await;
+    assert_eq!(pair.standby.client.upkeep().await.unwrap().expired, 0);
+
+    group.rewind(id(6)).await.unwrap().apply().await.unwrap();
+    expire_to(&pair.primary, 6).await;
+    pair.mirror().await;
+    expire_to(&pair.standby, 6).await;
+    apply(pair.planned()).await;
+    assert_eq!(pair.arrivals("indexer").await, numbers(6..=10));
+}
+
 /// The standby has dropped 1 to 50 and holds 51 to 60. The group has handled `handled` of them.
 async fn with_short_retention(handled: u64) -> Pair {
     let pair = Pair::new().await;
@@ -143,6 +164,18 @@ async fn a_real_gap_has_to_be_accepted_and_is_counted_exactly() {
     assert_eq!((history[1].kind, history[1].impact.skip), (MoveKind::Gap, 30));
     assert_eq!(pair.arrivals("indexer").await, numbers(51..=60));
     assert_eq!(pair.reconcile().await.report().groups[0].missed, 23);
+}
+
+#[tokio::test]
+async fn a_gap_that_only_the_last_copy_shows_calls_a_planned_failover_off() {
+    let pair = with_short_retention(55).await;
+    pair.orders.group("indexer").rewind(id(41)).await.unwrap().apply().await.unwrap();
+    let error = refused(try_apply(pair.planned()).await, Code::GapNotAccepted);
+    assert!(error.cause().contains("miss 10 messages"), "{error}");
+    produce(&pair.orders, [61]).await;
+
+    apply(pair.planned().accept_gap()).await;
+    assert_eq!(pair.arrivals("indexer").await, numbers(51..=61));
 }
 
 #[tokio::test]

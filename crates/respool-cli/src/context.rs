@@ -137,7 +137,7 @@ impl Context {
 
     /// Prints a result: as JSON, or as `text` renders it.
     pub(crate) fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result {
-        if self.json { output::json(value) } else { output::line(text(value)) }
+        Ok(if self.json { output::json(value) } else { output::line(text(value)) }?)
     }
 
     /// Shows a plan and says whether to apply it. `unapplied` is the JSON result if not.

@@ -1,5 +1,6 @@
 //! The `respool` command. It parses, asks and prints; all decisions are the library's.
 
+mod choices;
 mod commands;
 mod console;
 mod context;
@@ -8,11 +9,14 @@ mod input;
 mod interrupt;
 mod monitor;
 mod output;
+#[cfg(test)]
+mod reference;
 mod values;
+mod views;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
 use crate::commands::Command;
@@ -42,7 +46,7 @@ fn main() -> ExitCode {
         .init();
 
     let result = tokio::runtime::Runtime::new().map_err(Fault::from).and_then(|runtime| {
-        let result = runtime.block_on(command.run(&context));
+        let result = runtime.block_on(command.run(&context, Cli::command));
         // A thread may still be blocked on a pipe.
         runtime.shutdown_background();
         result

@@ -40,6 +40,23 @@ pub struct Builder {
     on_progress: Option<Arc<Report>>,
 }
 
+impl Server {
+    /// Starts a throwaway server. It is stopped and deleted on drop, or else when this process
+    /// ends in any way.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::start`].
+    pub fn temporary() -> Result<Self> {
+        Self::builder().start()
+    }
+
+    /// Begins the choices for a server, which is temporary unless given a [`Builder::data_dir`].
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
 impl Builder {
     /// Keeps the data in `dir`, and leaves the server running when the [`Server`] is dropped.
     ///

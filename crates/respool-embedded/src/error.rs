@@ -17,6 +17,7 @@ pub enum Error {
         "found no PostgreSQL {wanted}{notes}\n\
          Install it with `{install}`, or set RESPOOL_PG_BIN to the folder that holds `initdb`"
     )]
+    #[non_exhaustive]
     NotInstalled {
         /// The versions that would do.
         wanted: String,
@@ -31,6 +32,7 @@ pub enum Error {
         "cannot use the PostgreSQL in {dir}: {reason}. \
          Name the `bin` folder of PostgreSQL {wanted}, or name none to have one found"
     )]
+    #[non_exhaustive]
     Binaries {
         /// The folder that was named.
         dir: PathBuf,
@@ -42,6 +44,7 @@ pub enum Error {
 
     /// The folder holds somebody else's files. Nothing in it was touched.
     #[error("{dir} is not empty and is not a respool data folder. Choose a new or empty folder")]
+    #[non_exhaustive]
     ForeignFolder {
         /// The folder that was refused.
         dir: PathBuf,
@@ -49,6 +52,7 @@ pub enum Error {
 
     /// A folder cannot be used safely by this user.
     #[error("cannot use {dir}: {reason}")]
+    #[non_exhaustive]
     Access {
         /// The folder that was refused.
         dir: PathBuf,
@@ -58,10 +62,12 @@ pub enum Error {
 
     /// The environment lacks something: a home folder, or an unprivileged user for root.
     #[error("{0}")]
+    #[non_exhaustive]
     Environment(&'static str),
 
     /// A setting was refused before PostgreSQL saw it.
     #[error("cannot set `{name}`: {reason}")]
+    #[non_exhaustive]
     Setting {
         /// The setting's name.
         name: String,
@@ -71,6 +77,7 @@ pub enum Error {
 
     /// The server is already running, without something that the builder asks for.
     #[error("the server in {dir} is already running without {missing}. Stop it and start again")]
+    #[non_exhaustive]
     AlreadyRunning {
         /// The data folder.
         dir: PathBuf,
@@ -80,6 +87,7 @@ pub enum Error {
 
     /// One of PostgreSQL's programs failed.
     #[error("could not {action}. Correct what PostgreSQL reports and try again:\n{output}")]
+    #[non_exhaustive]
     Postgres {
         /// What was being done.
         action: &'static str,
@@ -89,6 +97,7 @@ pub enum Error {
 
     /// The server did not start or stop in time. It may still do so.
     #[error("the server did not {action} within {seconds} s. See {log} and try again")]
+    #[non_exhaustive]
     Timeout {
         /// What was being waited for.
         action: &'static str,
@@ -102,6 +111,7 @@ pub enum Error {
     #[error(
         "could not download {url}: {reason}. Try again, or set RESPOOL_PG_DOWNLOAD_URL to a mirror"
     )]
+    #[non_exhaustive]
     Download {
         /// The address that failed.
         url: String,
@@ -111,6 +121,7 @@ pub enum Error {
 
     /// The operating system refused an operation.
     #[error("could not {action} {path}: {cause}. Check the path, its permissions and free space")]
+    #[non_exhaustive]
     Io {
         /// What was being done.
         action: &'static str,

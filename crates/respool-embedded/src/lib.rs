@@ -35,6 +35,7 @@ mod watchdog;
 
 pub use builder::Builder;
 #[cfg(feature = "download")]
+#[doc(hidden)] // for this crate's tests
 pub use download::{DOWNLOAD_VERSION, download};
 pub use error::{Error, Result};
 pub use locations::default_data_dir;

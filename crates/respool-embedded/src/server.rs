@@ -8,7 +8,6 @@ use std::{env, fmt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::POSTGRES;
-use crate::builder::Builder;
 use crate::cluster::{Cluster, Shutdown};
 use crate::error::{Context, Error, Result};
 use crate::folder::{Folder, random_token};
@@ -30,21 +29,6 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts a throwaway server. It is stopped and deleted on drop, or else when this process
-    /// ends in any way.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Builder::start`].
-    pub fn temporary() -> Result<Self> {
-        Self::builder().start()
-    }
-
-    /// Begins the choices for a server, which is temporary unless given a [`Builder::data_dir`].
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     /// Attaches to the server in `data_dir` if it is running. Starts and creates nothing.
     ///
     /// # Errors

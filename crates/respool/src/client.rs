@@ -14,7 +14,7 @@ use crate::model::policy::PolicyEntry;
 use crate::moves::Plan;
 use crate::produce::Producers;
 use crate::runtime::Router;
-use crate::standby::{self, Failover, Mirror, Reconcile};
+use crate::standby::{Failover, Mirror, Reconcile};
 use crate::store::{Schema, Store};
 use crate::stream::Stream;
 use crate::upkeep::{self, UpkeepReport};
@@ -22,12 +22,9 @@ use crate::upkeep::{self, UpkeepReport};
 /// The way into one database. Make one for each process and clone it: clones share connections,
 /// and its background tasks end with the last of them.
 #[derive(Debug, Clone)]
-pub struct Client(Arc<Shared>);
-
-#[derive(Debug)]
-struct Shared {
+pub struct Client {
     router: Router,
-    producers: Producers,
+    producers: Arc<Producers>,
 }
 
 impl Client {
@@ -52,7 +49,7 @@ impl Client {
 
     /// The handle on the stream `name`, whose payloads are `T` as JSON, or [`Raw`](crate::Raw).
     pub fn stream<T>(&self, name: &str) -> Stream<T> {
-        Stream::new(self.clone(), name)
+        Stream::new(self.router.clone(), Arc::clone(&self.producers), name)
     }
 
     /// The names of all streams, in order.
@@ -93,7 +90,7 @@ impl Client {
 
     /// Copies this database's streams, with their groups' places, to `standby`.
     pub fn mirror<'a>(&self, standby: &Self) -> Mirror<'a> {
-        Mirror::new(self.router().first().clone(), standby.own_store())
+        Mirror::new(self.router.first().clone(), standby.own_store())
     }
 
     /// Plans to promote this database's standby streams, whose primary is lost.
@@ -112,12 +109,6 @@ impl Client {
         Failover::new(self.own_store(), FailoverKind::Replica, None)
     }
 
-    /// Lets `primary` take producers again after an interrupted planned failover, for the given
-    /// streams or, with none, for all. Returns their names, and fails if one is promoted already.
-    pub async fn abort_failover(&self, primary: &Self, streams: &[&str]) -> Result<Vec<String>> {
-        standby::call_off(&primary.own_store(), &self.own_store(), streams).await
-    }
-
     /// Compares this database, which a failover promoted, with its old primary. Without that, it
     /// gives the bounds.
     pub fn reconcile(&self, old_primary: Option<&Self>) -> Reconcile {
@@ -130,20 +121,12 @@ impl Client {
     }
 
     fn store(&self) -> &Store {
-        &self.router().latest().store
+        &self.router.latest().store
     }
 
     /// That of the URL that it was connected to, wherever the streams live.
     fn own_store(&self) -> Store {
-        self.router().first().store.clone()
-    }
-
-    pub(crate) fn router(&self) -> &Router {
-        &self.0.router
-    }
-
-    pub(crate) fn producers(&self) -> &Producers {
-        &self.0.producers
+        self.router.first().store.clone()
     }
 }
 
@@ -198,7 +181,7 @@ impl ClientBuilder {
         });
         let upkeep = upkeep.collect();
         let router = Router::new(stores, self.listen, upkeep).await?;
-        Ok(Client(Arc::new(Shared { producers: Producers::new(router.clone()), router })))
+        Ok(Client { producers: Arc::new(Producers::new(router.clone())), router })
     }
 
     /// Installs or upgrades the schema in one transaction, and returns its version. Any number of

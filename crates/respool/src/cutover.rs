@@ -13,7 +13,7 @@ use crate::model::error::{Error, Result};
 use crate::model::impact::MoveKind;
 use crate::model::millis;
 use crate::model::names::GroupName;
-use crate::model::window::{Place, WindowState, WindowStatus};
+use crate::model::window::{Placement, WindowState, WindowStatus};
 use crate::moves::{Manner, Propose, Step, Target};
 use crate::store::{Opening, Store};
 
@@ -22,6 +22,28 @@ const RECENT: Duration = Duration::from_secs(60);
 const QUIET: Duration = Duration::from_secs(7 * 86_400);
 
 /// The handle on the replacement of one stream by another. Making it touches no database.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = respool_embedded::Server::temporary()?;
+/// # let client = respool::Client::connect(&server.url()).await?;
+/// # let orders = client.stream::<u64>("orders");
+/// # orders.register(Default::default()).await?;
+/// # orders.produce_batch(&[4200, 990]).await?;
+/// # let indexer = orders.group("indexer");
+/// # indexer.register(Default::default()).await?;
+/// use respool::{Placement, StreamConfig};
+///
+/// let wider = client.stream::<u64>("orders-v2");
+/// wider.register(StreamConfig::default().shares(16)).await?;
+///
+/// let cutover = orders.cutover();
+/// cutover.open("orders-v2").backfill().await?;
+/// cutover.move_group("indexer", Placement::Exact).await?.apply().await?;
+/// cutover.close().await?;
+/// assert_eq!(wider.group("indexer").status().await?.unread, 2);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Cutover {
     store: Store,
@@ -50,16 +72,16 @@ impl Cutover {
     /// Plans to move a group to the new stream, with its settings and its whole place.
     ///
     /// Members that have started there get its shares, and those left here end with an error.
-    pub fn move_group(&self, group: &str, place: Place) -> Propose {
+    pub fn move_group(&self, group: &str, place: Placement) -> Propose {
         self.propose(group, place, false)
     }
 
     /// Plans to return a group to the old stream.
-    pub fn move_back(&self, group: &str, place: Place) -> Propose {
+    pub fn move_back(&self, group: &str, place: Placement) -> Propose {
         self.propose(group, place, true)
     }
 
-    fn propose(&self, group: &str, place: Place, is_back: bool) -> Propose {
+    fn propose(&self, group: &str, place: Placement, is_back: bool) -> Propose {
         let name = GroupName::new(&self.old, group);
         Propose::new(
             self.store.clone(),
@@ -92,27 +114,16 @@ impl Cutover {
     }
 
     /// Gives the old stream what it has missed since the close, and lets it take producers again.
-    /// It also takes back a close or an abort that was interrupted.
+    /// It also takes back a close or an abort that was interrupted, and can itself be run again.
     pub async fn reopen(&self) -> Result<()> {
         while self.store.reopen(&self.old).await? > 0 {}
         Ok(())
     }
 
-    /// Fails if [`retire`](Self::retire) would be refused now.
-    pub async fn check_retire(&self, accept_loss: bool) -> Result<()> {
-        self.check("retire", accept_loss, RECENT).await
-    }
-
     /// Deletes the old stream, after a quiet period with no readers. Its name stays behind, and
-    /// gives an error that names the new one. `accept_loss` gives up what only it holds.
-    pub async fn retire(&self, accept_loss: bool) -> Result<()> {
-        match self.store.retire(&self.old, accept_loss).await {
-            Err(error) if error.code() == Code::StreamReplaced => {} // by an earlier run
-            retired => retired?,
-        }
-        // Upkeep returns whatever space this leaves.
-        self.store.drop_segments().await.ok();
-        Ok(())
+    /// gives an error that names the new one.
+    pub fn retire(&self) -> Retire {
+        Retire { cutover: self.clone(), accept_loss: false }
     }
 
     async fn check(&self, step: &str, force: bool, recent: Duration) -> Result<()> {
@@ -125,6 +136,9 @@ impl Cutover {
 }
 
 /// A window about to open. Await it; with a backfill, that lasts until the history is copied.
+///
+/// If the future is dropped, the window may be open with its backfill unfinished. Opening it again
+/// resumes that.
 #[derive(Debug)]
 #[must_use = "nothing opens until this is awaited"]
 pub struct OpenWindow {
@@ -187,6 +201,9 @@ impl IntoFuture for OpenWindow {
 ///
 /// It is refused while groups or recent writers remain on the stream that is given up. It waits
 /// for transactions that have produced to that stream, or fails naming them, with nothing changed.
+///
+/// If the future is dropped, that stream may go on refusing producers. Run it again to finish, or
+/// take it back with [`Cutover::reopen`].
 #[derive(Debug)]
 #[must_use = "nothing changes until this is awaited"]
 pub struct EndWindow {
@@ -245,6 +262,48 @@ impl EndWindow {
 }
 
 impl IntoFuture for EndWindow {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+/// The deletion of a replaced stream, about to happen. Await it to carry it out.
+///
+/// If the future is dropped, the stream is untouched or wholly gone.
+#[derive(Debug)]
+#[must_use = "nothing is deleted until this is awaited"]
+pub struct Retire {
+    cutover: Cutover,
+    accept_loss: bool,
+}
+
+impl Retire {
+    /// Gives up the messages that only the old stream holds, and any that a failover stranded.
+    pub fn accept_loss(self) -> Self {
+        Self { accept_loss: true, ..self }
+    }
+
+    /// Fails if it would be refused now. Changes nothing.
+    pub async fn check(&self) -> Result<()> {
+        self.cutover.check("retire", self.accept_loss, RECENT).await
+    }
+
+    async fn run(self) -> Result<()> {
+        let Cutover { store, old } = &self.cutover;
+        match store.retire(old, self.accept_loss).await {
+            Err(error) if error.code() == Code::StreamReplaced => {} // by an earlier run
+            retired => retired?,
+        }
+        // Upkeep returns whatever space this leaves.
+        store.drop_segments().await.ok();
+        Ok(())
+    }
+}
+
+impl IntoFuture for Retire {
     type Output = Result<()>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 

@@ -62,7 +62,8 @@ impl DeadPlan {
         &self.preview
     }
 
-    /// Carries it out, and says on how many letters.
+    /// Carries it out, and says on how many letters. If the future is dropped, it has happened to
+    /// all of them or to none.
     pub async fn apply(self) -> Result<u64> {
         let Some(newest) = self.preview.newest else { return Ok(0) };
         let DeadLetters { store, name, filter } = self.letters;

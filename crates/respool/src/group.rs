@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::client::Client;
 use crate::consume::{self, Batch, Consume, Delivery, Failure};
 use crate::dead_letters::DeadLetters;
 use crate::model::code::Code;
@@ -22,6 +21,7 @@ use crate::model::payload::Decode;
 use crate::model::position::Position;
 use crate::model::status::{GroupStatus, Registered};
 use crate::moves::{self, Observation, Propose, Target};
+use crate::runtime::Router;
 use crate::store::Store;
 use crate::{read, settings};
 
@@ -30,18 +30,18 @@ const VERIFY_EVERY: Duration = Duration::from_millis(200);
 /// A named reader of a stream, with a stored position on every share. Making or cloning the
 /// handle touches no database.
 pub struct Group<T> {
-    client: Client,
+    router: Router,
     name: GroupName,
     payload: PhantomData<fn() -> T>,
 }
 
 impl<T> Group<T> {
-    pub(crate) fn new(client: Client, name: GroupName) -> Self {
-        Self { client, name, payload: PhantomData }
+    pub(crate) fn new(router: Router, name: GroupName) -> Self {
+        Self { router, name, payload: PhantomData }
     }
 
     fn store(&self) -> &Store {
-        &self.client.router().home(&self.name.stream).store
+        &self.router.home(&self.name.stream).store
     }
 
     /// Its name.
@@ -224,6 +224,36 @@ impl<T: Decode> Group<T> {
     /// Makes this process a member that gives `handler` one message at a time.
     ///
     /// `Ok(())` commits the message. An error, a panic or a timeout is a recorded [`Failure`].
+    ///
+    /// The handler is called many times, so it can borrow its state or clone it, but not give it
+    /// away: write `async |delivery| …`, with no `move`. It must end in `Ok(())` or a `Failure`,
+    /// which `?` makes of any error; so a function that returns another error is passed as
+    /// `async |delivery| Ok(handle(delivery).await?)`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = respool_embedded::Server::temporary()?;
+    /// # let client = respool::Client::connect(&server.url()).await?;
+    /// # let orders = client.stream::<u64>("orders");
+    /// # orders.register(Default::default()).await?;
+    /// # orders.produce_batch(&[4200, 990]).await?;
+    /// # let indexer = orders.group("indexer");
+    /// # indexer.register(Default::default()).await?;
+    /// use respool::{Delivery, Failure};
+    ///
+    /// let limit = 1000;
+    /// let consumed = indexer
+    ///     .consume(async |cents: Delivery<u64>| {
+    ///         if *cents.payload() > limit {
+    ///             return Err(Failure::give_up("too dear"));
+    ///         }
+    ///         Ok(())
+    ///     })
+    ///     .until_idle()
+    ///     .await?;
+    /// assert_eq!((consumed.handled, consumed.dead), (1, 1));
+    /// # Ok(()) }
+    /// ```
     pub fn consume<'a, H, F>(&self, handler: H) -> Consume<'a>
     where
         H: Fn(Delivery<T>) -> F + Send + Sync + 'a,
@@ -246,13 +276,13 @@ impl<T: Decode> Group<T> {
     }
 
     fn member<'a>(&self, handler: consume::Handler<'a>, batch_size: Option<usize>) -> Consume<'a> {
-        Consume::new(self.client.router().clone(), self.name.clone(), handler, batch_size)
+        Consume::new(self.router.clone(), self.name.clone(), handler, batch_size)
     }
 }
 
 impl<T> Clone for Group<T> {
     fn clone(&self) -> Self {
-        Self::new(self.client.clone(), self.name.clone())
+        Self::new(self.router.clone(), self.name.clone())
     }
 }
 

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::browse::Browse;
-use crate::client::Client;
 use crate::cutover::Cutover;
 use crate::group::Group;
 use crate::model::code::Code;
@@ -16,26 +15,45 @@ use crate::model::payload::Encode;
 use crate::model::position::Position;
 use crate::model::status::{Registered, StreamStatus};
 use crate::model::stream_config::StreamConfig;
-use crate::produce::{Produce, ProduceBatch};
+use crate::produce::{Produce, ProduceBatch, Producers};
 use crate::read::Read;
+use crate::runtime::Router;
 use crate::settings;
 use crate::store::Store;
 
 /// A named, ordered log of messages with payloads of type `T`. Making or cloning the handle
 /// touches no database.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = respool_embedded::Server::temporary()?;
+/// # let client = respool::Client::connect(&server.url()).await?;
+/// use respool::{Position, StreamConfig};
+///
+/// let clicks = client.stream::<String>("clicks");
+/// clicks.register(StreamConfig::default().shares(4)).await?;
+/// clicks.produce(&"/cart".to_owned()).key("c-17").await?;
+///
+/// let mut reader = clicks.read(Position::Earliest).await?;
+/// while let Some(click) = reader.next().await? {
+///     assert_eq!((click.key(), click.as_str()), (Some("c-17"), "/cart"));
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Stream<T> {
-    client: Client,
+    router: Router,
+    producers: Arc<Producers>,
     name: Arc<str>,
     payload: PhantomData<fn(T) -> T>,
 }
 
 impl<T> Stream<T> {
-    pub(crate) fn new(client: Client, name: &str) -> Self {
-        Self { client, name: name.into(), payload: PhantomData }
+    pub(crate) fn new(router: Router, producers: Arc<Producers>, name: &str) -> Self {
+        Self { router, producers, name: name.into(), payload: PhantomData }
     }
 
     fn store(&self) -> &Store {
-        &self.client.router().home(&self.name).store
+        &self.router.home(&self.name).store
     }
 
     /// Its name.
@@ -95,6 +113,11 @@ impl<T> Stream<T> {
         self.store().stream_status(&self.name).await
     }
 
+    /// The stream that a cut-over sends its producers to, once it refuses them.
+    pub async fn replaced_by(&self) -> Result<Option<String>> {
+        Ok(self.store().find_stream(&self.name).await?.replaced_by)
+    }
+
     /// Messages produced a second, over the last minute. `None` if retention has been quicker.
     pub async fn rate(&self) -> Result<Option<f64>> {
         self.store().stream_rate(&self.name).await
@@ -127,7 +150,7 @@ impl<T> Stream<T> {
 
     /// Reads from `position` without a group.
     pub fn read(&self, position: Position) -> Read<T> {
-        Read::new(self.client.router().clone(), Arc::clone(&self.name), position)
+        Read::new(self.router.clone(), Arc::clone(&self.name), position)
     }
 
     /// Looks at a bounded number of messages from `position` on, or searches them for a key.
@@ -138,7 +161,7 @@ impl<T> Stream<T> {
     /// The handle on its group `name`.
     pub fn group(&self, name: &str) -> Group<T> {
         Group::new(
-            self.client.clone(),
+            self.router.clone(),
             GroupName { stream: Arc::clone(&self.name), group: name.into() },
         )
     }
@@ -152,7 +175,7 @@ impl<T> Stream<T> {
 impl<T: Encode> Stream<T> {
     /// Produces one message. Once the await returns `Ok`, it is durable.
     pub fn produce<'a>(&'a self, payload: &'a T) -> Produce<'a, T> {
-        Produce::new(self.client.producers(), &self.name, payload)
+        Produce::new(&self.producers, &self.name, payload)
     }
 
     /// Produces payloads (`&T`) or [`Draft`]s in one commit, in order: at most 128 MiB.
@@ -163,13 +186,14 @@ impl<T: Encode> Stream<T> {
     where
         T: 'd,
     {
-        ProduceBatch::new(self.client.producers(), &self.name, messages.into_iter().map(Into::into))
+        ProduceBatch::new(&self.producers, &self.name, messages.into_iter().map(Into::into))
     }
 }
 
 impl<T> Clone for Stream<T> {
     fn clone(&self) -> Self {
-        Self { client: self.client.clone(), name: Arc::clone(&self.name), payload: PhantomData }
+        let (router, producers) = (self.router.clone(), Arc::clone(&self.producers));
+        Self { router, producers, name: Arc::clone(&self.name), payload: PhantomData }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::doctor::Tolerance;
+use crate::choices::Tolerance;
 use crate::console::{self, Databases, Settings};
 use crate::context::Context;
 use crate::fault::Result;

@@ -9,6 +9,7 @@ use crate::context::{Context, DryRun, GroupArgs};
 use crate::fault::{self, Fault, Result};
 use crate::output::{self, MessageJson, merged, message_fields, or_dash, table};
 use crate::values;
+use crate::views::group::last_error;
 
 const ERROR_CHARS_IN_LIST: usize = 60;
 
@@ -35,9 +36,6 @@ pub(crate) struct Selection {
     /// Only these ids [default: all]
     #[arg(value_name = "ID")]
     ids: Vec<u64>,
-    /// The same, as a flag
-    #[arg(long, value_delimiter = ',')]
-    id: Vec<u64>,
     /// Only those that died at or after this time
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     since: Option<Timestamp>,
@@ -71,7 +69,7 @@ impl Command {
         match self {
             Self::List(selection) => selection.print(context, list).await.map(drop),
             Self::Show(selection) => match selection.print(context, show).await? {
-                0 if selection.ids().next().is_some() => Err(Fault::new(
+                0 if !selection.ids.is_empty() => Err(Fault::new(
                     fault::UNKNOWN_DEAD_LETTER,
                     "no such message is a dead letter of this group",
                     "See `respool dead list`.",
@@ -85,13 +83,13 @@ impl Command {
 }
 
 impl Selection {
-    fn ids(&self) -> impl Iterator<Item = MessageId> {
-        self.ids.iter().chain(&self.id).copied().map(MessageId::new)
-    }
-
     fn filter(&self) -> DeadFilter {
         let all = DeadFilter::default();
-        let filter = if self.ids().next().is_some() { all.ids(self.ids()) } else { all };
+        let filter = if self.ids.is_empty() {
+            all
+        } else {
+            all.ids(self.ids.iter().copied().map(MessageId::new))
+        };
         let filter = self.since.into_iter().fold(filter, DeadFilter::since);
         let filter = self.until.into_iter().fold(filter, DeadFilter::until);
         self.error.iter().fold(filter, DeadFilter::error)
@@ -155,10 +153,6 @@ impl Resolve {
         let count = plan.apply().await?;
         context.print(&result(true, count), |_| format!("{done} {count} dead letters."))
     }
-}
-
-pub(crate) fn last_error(letter: &DeadLetter) -> &str {
-    letter.attempts.last().map_or("", |attempt| &attempt.error)
 }
 
 fn as_json(letter: &DeadLetter) -> LetterJson<'_> {

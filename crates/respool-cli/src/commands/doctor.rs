@@ -1,15 +1,13 @@
 //! `respool doctor`.
 
-use std::time::Duration;
-
 use clap::builder::PossibleValuesParser;
-use respool::{Checkup, Examine, Finding, FindingKind, Printable, Severity};
+use respool::{Checkup, Finding, FindingKind, Printable, Severity};
 use serde_json::json;
 
+use crate::choices::Tolerance;
 use crate::context::Context;
 use crate::fault::{self, Fault, Result};
 use crate::output::{label, merged};
-use crate::values;
 
 /// Name what needs attention, and the command that mends it
 ///
@@ -23,24 +21,6 @@ pub(crate) struct Args {
     ignore: Vec<String>,
     #[command(flatten)]
     tolerance: Tolerance,
-}
-
-/// The flags of every command that makes checkups.
-#[derive(Debug, Default, clap::Args)]
-pub(crate) struct Tolerance {
-    /// How long a group, a mirror, an inbox or the upkeep may stand still [default: 5m]
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    stalled_after: Option<Duration>,
-    /// How long a pause or a cut-over may last [default: 1d]
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    forgotten_after: Option<Duration>,
-}
-
-impl Tolerance {
-    pub(crate) fn over(&self, examine: Examine) -> Examine {
-        let examine = self.stalled_after.into_iter().fold(examine, Examine::stalled_after);
-        self.forgotten_after.into_iter().fold(examine, Examine::forgotten_after)
-    }
 }
 
 impl Args {
@@ -82,7 +62,7 @@ fn paragraph(finding: &Finding) -> String {
     };
     let lines = [
         format!("{}[{}]: {subject}", label(finding.severity), finding.kind),
-        format!("  {}", finding.problem),
+        format!("  {}", finding.cause),
         format!("  {}", finding.next_step),
     ];
     let lines =

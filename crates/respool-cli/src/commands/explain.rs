@@ -16,15 +16,15 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-struct Entry {
-    code: &'static str,
+pub(crate) struct Entry {
+    pub(crate) code: &'static str,
     /// `None` for a finding.
-    exit_code: Option<u8>,
-    meaning: &'static str,
-    remedy: &'static str,
+    pub(crate) exit_code: Option<u8>,
+    pub(crate) meaning: &'static str,
+    pub(crate) remedy: &'static str,
 }
 
-fn entries() -> impl Iterator<Item = Entry> {
+pub(crate) fn entries() -> impl Iterator<Item = Entry> {
     let of_library = (Code::ALL.iter())
         .map(|code| (code.as_str(), Some(Exit::of(code.kind())), code.meaning(), code.remedy()));
     let own =

@@ -1,10 +1,11 @@
 //! `respool history`.
 
-use respool::{Impact, Move};
+use respool::Move;
 
 use crate::context::{Context, GroupArgs};
 use crate::fault::Result;
 use crate::output::{or_dash, table};
+use crate::views::moves::{ids, kind};
 
 /// List a group's moves and gaps, newest first
 #[derive(Debug, clap::Args)]
@@ -24,14 +25,6 @@ impl Args {
             ["MOVE", "KIND", "TIME", "IDS", "REPEATED", "SKIP", "RECOVERED", "BY", "REASON"];
         context.print(&moves, |moves| table(header, moves.iter().map(row)))
     }
-}
-
-pub(crate) fn kind(record: &Move) -> String {
-    record.undoes.map_or_else(|| record.kind.to_string(), |undone| format!("undo of {undone}"))
-}
-
-pub(crate) fn ids(impact: &Impact) -> String {
-    or_dash(impact.first_id.zip(impact.last_id).map(|(first, last)| format!("{first} to {last}")))
 }
 
 fn row(record: &Move) -> [String; 9] {

@@ -34,7 +34,8 @@ impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
         let (primary, standby) =
             (context.named_database().await?, context.other_database(&self.to).await?);
-        let mirror = primary.mirror(&standby).streams(self.streams).every(self.every);
+        let mirror = primary.mirror(&standby).every(self.every);
+        let mirror = if self.streams.is_empty() { mirror } else { mirror.streams(self.streams) };
         let mirror = if self.once {
             mirror.once()
         } else {

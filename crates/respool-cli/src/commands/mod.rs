@@ -2,27 +2,27 @@
 
 mod console;
 mod consume;
-pub(crate) mod cutover;
-pub(crate) mod dead;
+mod cutover;
+mod dead;
 mod demo;
-pub(crate) mod doctor;
+mod doctor;
 mod embedded;
-mod explain;
-pub(crate) mod failover;
-pub(crate) mod group;
-pub(crate) mod history;
+pub(crate) mod explain;
+mod failover;
+mod group;
+mod history;
 mod migrate;
 mod mirror;
-pub(crate) mod moves;
-pub(crate) mod policy;
+mod moves;
+mod policy;
 mod produce;
 mod read;
 mod reconcile;
-pub(crate) mod stream;
+mod stream;
 mod upkeep;
-pub(crate) mod watch;
+mod watch;
 
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 
 use crate::context::Context;
 use crate::fault::Result;
@@ -90,7 +90,8 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, context: &Context) -> Result {
+    /// `definition` is that of the whole command line.
+    pub(crate) async fn run(self, context: &Context, definition: fn() -> clap::Command) -> Result {
         match self {
             Self::Demo(args) => args.run(context).await,
             Self::Console(args) => args.run(context).await,
@@ -119,8 +120,8 @@ impl Command {
             Self::Explain(args) => args.run(context),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::Cli::command(), "respool", &mut script);
-                output::line(String::from_utf8_lossy(&script))
+                clap_complete::generate(shell, &mut definition(), "respool", &mut script);
+                Ok(output::line(String::from_utf8_lossy(&script))?)
             }
         }
     }

@@ -9,8 +9,9 @@ use respool::{FindBy, Policy, PolicyEntry, Restart};
 use crate::context::{self, Context};
 use crate::fault::Result;
 use crate::input;
-use crate::output::{self, duration, label, or_dash, table};
+use crate::output;
 use crate::values::{self, choice};
+use crate::views::policy::list;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -107,30 +108,4 @@ impl Command {
         context.client().await?.set_policies(entries.clone()).await?;
         context.print(&entries, |entries| list(entries))
     }
-}
-
-/// A policy in one line.
-pub(crate) fn describe(policy: &Policy) -> String {
-    let mut text = label(policy.restart);
-    if policy.restart != Restart::Newest {
-        text += &format!(", margin {} by {}", duration(policy.margin), label(policy.by));
-    }
-    if let Some(allowance) = policy.allowance.filter(|_| policy.restart == Restart::SuppressEffects)
-    {
-        text += &format!(", allowance {}", duration(allowance));
-    }
-    text
-}
-
-fn list(entries: &[PolicyEntry]) -> String {
-    let row = |PolicyEntry { stream, group, policy, .. }: &PolicyEntry| {
-        let owner = policy.as_ref().map(|policy| &policy.owner);
-        [
-            stream.clone(),
-            or_dash(group.as_ref()),
-            or_dash(policy.as_ref().map(describe)),
-            or_dash(owner),
-        ]
-    };
-    table(["STREAM", "GROUP", "RESTART", "OWNER"], entries.iter().map(row))
 }

@@ -31,7 +31,7 @@ impl Args {
         let from: Position = self.from.parse()?;
         let until: Option<Position> = self.until.as_deref().map(str::parse).transpose()?;
         let stream = context.stream(&self.stream).await?;
-        super::cutover::warn_if_closed(&stream).await?;
+        warn_if_closed(&stream).await?;
         let read = until.into_iter().fold(stream.read(from), respool::Read::until);
         let mut reader = if self.follow { read.follow() } else { read }.await?;
 
@@ -55,4 +55,15 @@ impl Args {
         lines.write()?;
         unconverted.map_or(Ok(()), |error| Err(error.into()))
     }
+}
+
+/// Tells whoever reads a replaced stream that the newest messages are elsewhere.
+pub(super) async fn warn_if_closed(stream: &respool::Stream<respool::Raw>) -> Result {
+    if let Some(new) = stream.replaced_by().await? {
+        output::note(format_args!(
+            "Stream {} gets no more messages: {new} has replaced it.",
+            stream.name()
+        ));
+    }
+    Ok(())
 }

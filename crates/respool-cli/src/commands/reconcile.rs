@@ -2,16 +2,16 @@
 
 use std::fmt::Write;
 
-use respool::{
-    Client, GroupReconciled, List, Listed, Printable, Reconcile, ReconcileReport, Reconciliation,
-};
+use respool::{Client, ListedMessage, Printable, Reconcile, ReconcileList, Reconciliation};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::choices::Patience;
 use crate::context::{Context, DryRun};
 use crate::fault::Result;
-use crate::output::{self, MessageJson, merged, table};
+use crate::output::{self, MessageJson, merged};
 use crate::values::choice;
+use crate::views::reconcile::render;
 
 const KEYS_SHOWN: usize = 20;
 
@@ -34,9 +34,11 @@ pub(crate) struct Args {
     recover: bool,
     /// Print the messages behind one figure, as JSON Lines
     #[arg(long, value_name = "LIST", conflicts_with = "recover",
-          value_parser = choice::<List>(&["stranded", "repeated", "missed", "suppressed"]),
+          value_parser = choice::<ReconcileList>(&["stranded", "repeated", "missed", "suppressed"]),
           requires_if("stranded", "primary"))]
-    export: Option<List>,
+    export: Option<ReconcileList>,
+    #[command(flatten)]
+    patience: Patience,
     #[command(flatten)]
     dry_run: DryRun,
 }
@@ -57,23 +59,26 @@ impl Args {
             Some(url) => Some(context.other_database(url).await?),
             None => None,
         };
-        let reconcile = || new.reconcile(old.as_ref()).streams(&self.streams);
+        let reconcile = || match new.reconcile(old.as_ref()) {
+            all if self.streams.is_empty() => all,
+            all => all.streams(&self.streams),
+        };
         let found = reconcile().await?;
         match self.export {
             Some(list) => found.export(list, print_listed).await,
-            None if self.recover => recover(context, &self.dry_run, found, reconcile()).await,
+            None if self.recover => recover(context, &self, found, reconcile()).await,
             None => context.print(found.report(), render),
         }
     }
 }
 
-fn print_listed(Listed { stream, group, message, .. }: Listed<'_>) -> Result {
-    output::json_line(&ListedJson { stream, group, message: MessageJson::new(&message) })
+fn print_listed(ListedMessage { stream, group, message, .. }: ListedMessage<'_>) -> Result {
+    Ok(output::json_line(&ListedJson { stream, group, message: MessageJson::new(&message) })?)
 }
 
 async fn recover(
     context: &Context,
-    dry_run: &DryRun,
+    Args { patience, dry_run, .. }: &Args,
     found: Reconciliation,
     again: Reconcile,
 ) -> Result {
@@ -107,9 +112,10 @@ async fn recover(
     if !context.approve(dry_run, plan, &unapplied)? {
         return Ok(());
     }
-    let recovered = found.recover().await?;
+    let recover = found.recover().wait(patience.wait).on_step(output::step);
+    let recovered = if patience.fence { recover.fence() } else { recover }.await?;
     let after = again.await?;
-    let result = json!({ "applied": true, "overtaken_keys": overtaken, "recovered": recovered });
+    let result = json!({ "applied": true, "overtaken_keys": overtaken, "recovery": recovered });
     context.print(&merged(after.report(), &result), |_| {
         format!(
             "\nAppended {}, dropped {} duplicates, and delivered {} with effects on.\n\n{}",
@@ -119,33 +125,4 @@ async fn recover(
             render(after.report()),
         )
     })
-}
-
-pub(super) fn render(report: &ReconcileReport) -> String {
-    let known =
-        |count: Option<u64>| count.map_or_else(|| "unknown".to_owned(), |count| count.to_string());
-    let streams = report.streams.iter().map(|stream| {
-        let last_copy = output::or_dash(stream.fork.copied_at);
-        let fork = format!("id:{}", stream.fork.fork_id);
-        [stream.stream.clone(), fork, last_copy, known(stream.stranded), known(stream.unrecovered)]
-    });
-    let group = |group: &GroupReconciled| {
-        [
-            group.stream.clone(),
-            group.group.clone(),
-            group.repeated.to_string(),
-            group.missed.to_string(),
-            output::bounds(group.uncertain),
-            group.suppressed.to_string(),
-        ]
-    };
-    format!(
-        "Reconciling {}\n\n{}\n\n{}",
-        report.database,
-        table(["STREAM", "FORK", "LAST COPY", "STRANDED", "UNRECOVERED"], streams),
-        table(
-            ["STREAM", "GROUP", "REPEATED", "MISSED", "UNCERTAIN", "SUPPRESSED"],
-            report.groups.iter().map(group)
-        ),
-    )
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use respool::{ErrorKind, MirrorStatus, Raw, StreamConfig, StreamKind, StreamStatus};
+use respool::{ErrorKind, Raw, StreamConfig, StreamKind, StreamStatus};
 use serde_json::json;
 
 use crate::context::{Context, DryRun};
 use crate::fault::Result;
-use crate::output::{self, Fields, bytes, duration, label, merged, or_dash, table};
+use crate::output::{self, bytes, label, merged, table};
 use crate::values::{self, Limit};
+use crate::views::stream::{fields, retention};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -83,8 +84,8 @@ impl Settings {
         config.retention = self.retention.map_or(config.retention, |limit| limit.0);
         config.retention_bytes =
             self.retention_size.map_or(config.retention_bytes, |limit| limit.0);
-        config.drop_past_committed =
-            self.allow_drop_past_committed.unwrap_or(config.drop_past_committed);
+        config.allow_drop_past_committed =
+            self.allow_drop_past_committed.unwrap_or(config.allow_drop_past_committed);
         config.idempotency_window = self.idempotency_window.unwrap_or(config.idempotency_window);
         config.undo_window = self.undo_window.unwrap_or(config.undo_window);
         if let Some(size) = self.max_message_size {
@@ -182,62 +183,4 @@ fn list(streams: &[StreamStatus]) -> String {
 
 fn show(status: &StreamStatus) -> String {
     fields(status).with_each("group", &status.groups).to_string()
-}
-
-pub(crate) fn fields(status: &StreamStatus) -> Fields {
-    let config = &status.config;
-    let hold = status.held_back_by.as_ref().map(|hold| match (&hold.group, hold.undo_until) {
-        (Some(group), Some(time)) => {
-            format!("an undo for group {group}, at id {}, until {time:.0}", hold.id)
-        }
-        (Some(group), None) => format!("group {group}, which has not read id {}", hold.id),
-        (None, _) => format!(
-            "the mirror to {}, which has not copied id {}",
-            or_dash(hold.mirror.as_ref()),
-            hold.id
-        ),
-    });
-    let mirror = |end: &MirrorStatus| {
-        let seen = or_dash(end.last_seen.map(|time| format!("{time:.0}")));
-        format!("{}, {} messages behind, last seen {seen}", end.database, end.lag)
-    };
-    Fields::default()
-        .with("stream", &status.stream)
-        .with("kind", label(config.kind))
-        .with("role", format_args!("{}, term {}", label(status.role), status.term))
-        .with_each("moved to", &status.moved_to)
-        .with_each("cut-over with", &status.twin)
-        .with_each("replaced by", &status.replaced_by)
-        .with_each("mirrored to", status.mirrors.iter().map(mirror))
-        .with_each("mirrored from", status.mirrored_from.iter().map(mirror))
-        .with("shares", config.shares)
-        .with("messages", status.messages)
-        .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))
-        .with("head", format_args!("id:{}  {}", status.head, or_dash(status.last_time)))
-        .with("on disk", bytes(status.disk_bytes))
-        .with("retention", retention(config))
-        .with_each("held back by", hold)
-        .with(
-            "duplicates",
-            format_args!("{} (window {})", status.duplicates, duration(config.idempotency_window)),
-        )
-        .with("undo window", duration(config.undo_window))
-        .with("message limit", bytes(config.max_message_bytes as u64))
-}
-
-pub(crate) fn retention(config: &StreamConfig) -> String {
-    let limits: Vec<_> = config
-        .retention
-        .map(duration)
-        .into_iter()
-        .chain(config.retention_bytes.map(bytes))
-        .collect();
-    match config.kind {
-        _ if !limits.is_empty() && config.drop_past_committed => {
-            limits.join(" or ") + ", read or not"
-        }
-        StreamKind::Queue => "until settled".to_owned(),
-        _ if limits.is_empty() => "forever".to_owned(),
-        _ => limits.join(" or "),
-    }
 }

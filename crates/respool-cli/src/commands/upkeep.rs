@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::doctor::Tolerance;
+use crate::choices::Tolerance;
 
 use crate::context::Context;
 use crate::fault::Result;

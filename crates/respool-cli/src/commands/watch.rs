@@ -7,8 +7,9 @@ use respool::{Observation, Verdict};
 use serde_json::json;
 
 use crate::context::{Context, GroupArgs};
-use crate::fault::{self, Fault, Result};
+use crate::fault::Result;
 use crate::output::{self, merged};
+use crate::views::moves::verdict;
 use crate::{interrupt, values};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
@@ -94,35 +95,4 @@ fn is_decided(seen: &Observation) -> bool {
         Verdict::NotResumed => false,
         _ => true,
     }
-}
-
-pub(crate) fn verdict(seen: &Observation) -> Result<String> {
-    let Some(record) = &seen.latest_move else {
-        return Ok("The group has never been moved.".to_owned());
-    };
-    let shares: Vec<_> = seen.shares.iter().map(ToString::to_string).collect();
-    let (id, shares, status) = (record.id, shares.join(", "), &seen.status);
-    let (cause, next_step) = match seen.verdict {
-        Verdict::Resumed => {
-            let (repeated, repeat) = (record.repeated, record.impact.repeat);
-            return Ok(format!(
-                "The group resumed from move {id}: {repeated} of {repeat} repeats so far."
-            ));
-        }
-        Verdict::NotResumed => (
-            format!("nothing has been committed on shares {shares} since move {id}"),
-            match status {
-                _ if status.paused => "The group is paused: see `respool group resume`.",
-                _ if status.members.is_empty() => "Start its readers.",
-                _ => "See the members' logs, and `respool group show`.",
-            },
-        ),
-        _ => (
-            format!(
-                "move {id} was overwritten: shares {shares} did not go on from where it put them"
-            ),
-            "Stop whatever still held the old positions, and move the group again.",
-        ),
-    };
-    Err(Fault::new(fault::NOT_RESUMED, cause, next_step))
 }

@@ -98,7 +98,7 @@ fn entry(finding: &Finding, names_subject: bool) -> Markup {
             (badge(tone(finding), &label(finding.severity)))
             p {
                 strong {
-                    @if names_subject { span.subject { (subject) } " " } (prose(&finding.problem))
+                    @if names_subject { span.subject { (subject) } " " } (prose(&finding.cause))
                 }
             }
             p.aside { (prose(&finding.next_step)) }

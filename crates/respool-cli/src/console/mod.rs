@@ -28,7 +28,7 @@ use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
 use self::guard::Guard;
-use crate::commands::doctor::Tolerance;
+use crate::choices::Tolerance;
 use crate::context::Context;
 use crate::fault::Result;
 use crate::{monitor, output};
@@ -120,7 +120,11 @@ impl Bound {
         }
         let url = format!("http://{address}/?token={}", self.guard.token());
         output::note("The console runs until Ctrl-C. Whoever has this URL can use it:");
-        if context.json { output::json_line(&json!({ "url": url })) } else { output::line(url) }
+        Ok(if context.json {
+            output::json_line(&json!({ "url": url }))
+        } else {
+            output::line(url)
+        }?)
     }
 }
 

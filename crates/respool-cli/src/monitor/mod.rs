@@ -69,7 +69,7 @@ impl Monitor {
             .map_err(|_| format!("no answer within {LONGEST_CHECKUP:?}"))?
             .map_err(|error| error.to_string())?;
         match checkup.findings.iter().find(|found| found.kind == FindingKind::SchemaUnusable) {
-            Some(found) => Err(found.problem.clone()),
+            Some(found) => Err(found.cause.clone()),
             None => Ok(checkup),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use respool::{Checkup, GroupVitals, Role, Severity, StreamVitals};
+use respool::{Checkup, GroupVitals, Severity, StreamRole, StreamVitals};
 
 use super::exposition::{Exposition, Labels};
 
@@ -13,7 +13,7 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 const OF_STREAMS: [Metric<StreamVitals>; 4] = [
     ("respool_stream_messages_total", "Ids that the stream has given.", |s| s.head.get() - 1),
     ("respool_stream_primary", "1 if this copy takes producers.", |s| {
-        (s.role == Role::Primary).into()
+        (s.role == StreamRole::Primary).into()
     }),
     ("respool_stream_inbox_messages", "Committed messages that have no id yet.", |s| s.inbox),
     (
@@ -34,7 +34,7 @@ const OF_GROUPS: [Metric<GroupVitals>; 8] = [
     ("respool_group_dead_letters", "Dead letters that nobody has resolved.", |g| g.dead),
     ("respool_group_halted_shares", "Shares that stand still at a dead letter.", |g| g.halted),
     ("respool_group_lost_messages_total", "Messages that retention removed unread.", |g| g.lost),
-    ("respool_group_members", "Live members.", |g| g.members),
+    ("respool_group_members", "Live members.", |g| g.member_count),
     ("respool_group_paused", "1 if the group is paused.", |g| g.paused_since.is_some().into()),
 ];
 
@@ -75,10 +75,14 @@ fn streams(out: &mut Exposition, checkup: &Checkup) {
 /// On the primary alone, so that a group's copy on a standby is not counted or alerted on twice.
 fn groups(out: &mut Exposition, checkup: &Checkup) {
     let all = || {
-        checkup.streams.iter().filter(|stream| stream.role == Role::Primary).flat_map(|stream| {
-            let groups = stream.groups.iter();
-            groups.map(|group| (vec![("stream", &*stream.stream), ("group", &*group.group)], group))
-        })
+        checkup.streams.iter().filter(|stream| stream.role == StreamRole::Primary).flat_map(
+            |stream| {
+                let groups = stream.groups.iter();
+                groups.map(|group| {
+                    (vec![("stream", &*stream.stream), ("group", &*group.group)], group)
+                })
+            },
+        )
     };
     for (name, help, read) in OF_GROUPS {
         out.family(name, help, all().map(|(labels, group)| (labels, read(group))));
@@ -97,7 +101,7 @@ fn mirrors(out: &mut Exposition, checkup: &Checkup) {
         let mut peers: Vec<_> = stream
             .mirrors
             .iter()
-            .filter(|_| stream.role != Role::Standby)
+            .filter(|_| stream.role != StreamRole::Standby)
             .chain(&stream.mirrored_from)
             .collect();
         peers.sort_by_key(|peer| peer.last_seen);

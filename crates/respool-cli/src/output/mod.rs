@@ -13,23 +13,22 @@ use serde::Serialize;
 
 pub(crate) use self::messages::{Lines, MessageJson, message_fields};
 pub(crate) use self::text::{Fields, bounds, bytes, duration, label, or_dash, table};
-use crate::fault::Result;
 
-pub(crate) fn line(text: impl Display) -> Result {
-    Ok(writeln!(io::stdout(), "{text}")?)
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
 }
 
-pub(crate) fn json(value: &impl Serialize) -> Result {
-    line(terminal_safe_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?))
+pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
+    line(terminal_safe_json(&serde_json::to_string_pretty(value)?))
 }
 
-pub(crate) fn json_line(value: &impl Serialize) -> Result {
-    line(terminal_safe_json(&serde_json::to_string(value).map_err(io::Error::from)?))
+pub(crate) fn json_line(value: &impl Serialize) -> io::Result<()> {
+    line(terminal_safe_json(&serde_json::to_string(value)?))
 }
 
 pub(crate) fn step(step: Step) {
     match step {
-        Step::Turning(_) => note(step),
+        Step::Turning { .. } => note(step),
         _ => note(format_args!("- {step}")),
     }
 }

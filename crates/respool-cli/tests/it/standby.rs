@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::{SERVER, Shell, ids};
 
-static SECOND: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
+static SECOND: LazyLock<Server> = LazyLock::new(crate::support::shared_server);
 
 const MIRROR: &str = r#"respool mirror --to "$STANDBY""#;
 const FAILOVER: &str = r#"respool failover --url "$STANDBY""#;
@@ -191,7 +191,7 @@ fn what_a_lost_primary_cost_is_counted_listed_and_recovered() {
     let plan = shell.exits(3, &format!("{RECONCILE} --recover")).out;
     assert!(plan.contains("append 10 stranded") && plan.contains("already: 35"), "{plan}");
     let recover = format!("{RECONCILE} --recover --yes");
-    assert_eq!(shell.json(&recover)["recovered"]["appended"], 10);
+    assert_eq!(shell.json(&recover)["recovery"]["appended"], 10);
     assert_eq!(shell.json(&recover)["applied"], false);
     let rest = consume(&shell, "$STANDBY", "indexer");
     assert_eq!(numbers(&rest[1..]), Vec::from_iter(31..=40));

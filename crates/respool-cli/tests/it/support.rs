@@ -13,7 +13,12 @@ use tempfile::TempDir;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_respool");
 
-pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
+pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(shared_server);
+
+/// For many short-lived databases, which need no visits from autovacuum.
+pub(crate) fn shared_server() -> Server {
+    Server::builder().setting("autovacuum_naptime", "1d").start().unwrap()
+}
 
 pub(crate) struct Shell {
     pub(crate) url: String,

@@ -98,3 +98,20 @@ fn at_a_terminal_stored_text_is_escaped_and_consume_asks_first() {
     assert_eq!(shell.json("respool group list"), json!([]));
     assert!(shell.ok(&format!("echo y | {consume}")).contains("gone"));
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let shell = Shell::at(String::new());
+    let complete = |words: &str| {
+        let script = format!(
+            "source <(respool completions bash); COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _respool respool ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
+        );
+        shell.ok(&format!("bash -c '{script}'"))
+    };
+    assert_eq!(complete("respool rew"), "rewind\n");
+    assert_eq!(complete("respool cutover retire --acc"), "--accept-loss\n");
+    for other in ["zsh", "fish"] {
+        assert!(shell.ok(&format!("respool completions {other}")).contains("accept-loss"));
+    }
+}

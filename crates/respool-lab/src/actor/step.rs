@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use respool::{Place, StreamConfig};
+use respool::{Placement, StreamConfig};
 
 use super::{Actor, mover};
 use crate::Result;
@@ -51,8 +51,8 @@ impl Step {
                 let (lives_on, _) = actor.find_group(old, group).await?;
                 let cutover = stream(old).cutover();
                 let proposal = match (self, lives_on == *old) {
-                    (Self::CutOver { .. }, true) => cutover.move_group(group, Place::Exact),
-                    (Self::CutBack { .. }, false) => cutover.move_back(group, Place::Exact),
+                    (Self::CutOver { .. }, true) => cutover.move_group(group, Placement::Exact),
+                    (Self::CutBack { .. }, false) => cutover.move_back(group, Placement::Exact),
                     _ => return Ok(()),
                 };
                 mover::apply(actor, &lives_on, group, proposal.await?, true).await?;

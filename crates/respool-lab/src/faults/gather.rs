@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use respool::{Client, Code, DeadFilter, ErrorKind, List, Position, Stream};
+use respool::{Client, Code, DeadFilter, ErrorKind, Position, ReconcileList, Stream};
 use tokio::time::sleep;
 
 use super::cast::ledger_in;
@@ -120,7 +120,7 @@ async fn failover(promoted: &Client, lost: &Client) -> respool::Result<Option<Fa
     let Some(fork) = forks.max_by_key(|fork| fork.fork_id) else { return Ok(None) };
 
     let mut stranded = BTreeSet::new();
-    let list = reconciliation.export(List::Stranded, |listed| {
+    let list = reconciliation.export(ReconcileList::Stranded, |listed| {
         stranded.extend(serde_json::from_slice::<u64>(listed.message.payload()));
         Ok::<_, respool::Error>(())
     });

@@ -80,7 +80,7 @@ pub(super) async fn prepare() -> Result<[Site; 2]> {
     }
 
     let ticks = primary.client.stream::<u64>(TICKS);
-    ticks.register(config.retention(seconds(1)).drop_past_committed(true)).await?;
+    ticks.register(config.retention(seconds(1)).allow_drop_past_committed(true)).await?;
     ticks.group(TICKER).register(group).await?;
 
     let policy = |restart| Policy::new(restart, "the fault run").margin(seconds(1));

@@ -9,7 +9,7 @@ CREATE TABLE respool.streams (
     shares                integer NOT NULL CHECK (shares BETWEEN 1 AND 256),
     retention_ms          bigint CHECK (retention_ms > 0),
     retention_bytes       bigint CHECK (retention_bytes > 0),
-    drop_past_committed   boolean NOT NULL,
+    allow_drop_past_committed boolean NOT NULL,
     idempotency_window_ms bigint NOT NULL CHECK (idempotency_window_ms > 0),
     undo_window_ms        bigint NOT NULL CHECK (undo_window_ms >= 0),
     max_message_bytes     integer NOT NULL CHECK (max_message_bytes > 0),
@@ -163,7 +163,8 @@ CREATE TABLE respool.groups (
     -- In a cut-over: the other stream, if the group is live there and not here.
     lives_in        text,
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
-    UNIQUE (stream_id, name)
+    UNIQUE (stream_id, name),
+    CHECK (external IS NOT DISTINCT FROM settings -> 'external')
 );
 
 CREATE TABLE respool.members (
@@ -276,8 +277,6 @@ CREATE TABLE respool.batches (
     -- For each share with an item: the lease, and the position before the batch.
     shares      jsonb NOT NULL,
     items       respool.item[] NOT NULL,
-    -- How many batches in a row have been part of the hunt for a fatal message.
-    hunted      integer NOT NULL,
     -- How far the member has spent its part of a rate limit.
     paced_until timestamptz,
     UNIQUE (member_id, seq)
@@ -393,7 +392,6 @@ CREATE TABLE respool.forks (
     copied_at    timestamptz,
     stale_ms     bigint NOT NULL,
     "primary"    text,
-    server       text,
     timeline     text,
     -- The old primary's messages from `fork_id` up to here have been recovered.
     recovered_to bigint NOT NULL,
@@ -406,7 +404,6 @@ CREATE TABLE respool.forks (
 CREATE TABLE respool.set_asides (
     stream_id integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
     term      integer NOT NULL,
-    fork_id   bigint NOT NULL,
     report    jsonb NOT NULL,
     PRIMARY KEY (stream_id, term)
 );
@@ -471,3 +468,8 @@ CREATE TABLE respool.retired (
 
 -- A message on its way into a chunk: its place in the append from 0, its share, time and record.
 CREATE TYPE respool.placed AS (n bigint, share integer, time timestamptz, record bytea);
+
+-- Under a publication of all tables, PostgreSQL refuses to delete from one that has no key.
+ALTER TABLE respool.inbox REPLICA IDENTITY FULL;
+ALTER TABLE respool.verdicts REPLICA IDENTITY FULL;
+ALTER TABLE respool.uses REPLICA IDENTITY FULL;

@@ -47,6 +47,11 @@ impl<T> Delivery<T> {
     pub fn into_message(self) -> Message<T> {
         self.message
     }
+
+    /// The payload, without the rest.
+    pub fn into_payload(self) -> T {
+        self.message.into_payload()
+    }
 }
 
 impl<T> Deref for Delivery<T> {
@@ -70,6 +75,33 @@ impl<T> Batch<T> {
     ///
     /// If the member has lost its shares, the transaction's COMMIT fails. Whatever the handler
     /// then returns, the batch counts as handled if and only if the transaction committed.
+    ///
+    /// If this fails or is dropped, roll the transaction back.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = respool_embedded::Server::temporary()?;
+    /// # let client = respool::Client::connect(&server.url()).await?;
+    /// # let orders = client.stream::<u64>("orders");
+    /// # orders.register(Default::default()).await?;
+    /// # orders.produce_batch(&[4200, 990]).await?;
+    /// # let indexer = orders.group("indexer");
+    /// # indexer.register(Default::default()).await?;
+    /// let pool = sqlx::PgPool::connect(&server.url()).await?;
+    /// sqlx::query("CREATE TABLE seen (id bigint PRIMARY KEY)").execute(&pool).await?;
+    ///
+    /// let member = indexer.consume_batches(500, async |batch| {
+    ///     let mut tx = pool.begin().await?;
+    ///     for order in &batch {
+    ///         let id = i64::try_from(order.id().get())?;
+    ///         sqlx::query("INSERT INTO seen VALUES ($1)").bind(id).execute(&mut *tx).await?;
+    ///     }
+    ///     batch.commit_within(&mut tx).await?;
+    ///     Ok(tx.commit().await?)
+    /// });
+    /// assert_eq!(member.until_idle().await?.handled, 2);
+    /// # Ok(()) }
+    /// ```
     pub fn commit_within<X: Transaction>(
         &self,
         transaction: &mut X,

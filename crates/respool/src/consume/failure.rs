@@ -13,6 +13,7 @@ const MAX_ERROR_BYTES: usize = 4096;
 /// `?` turns any error into a failure that is retried with backoff, until the group's limit makes
 /// the message a dead letter. The constructors ask for something else.
 #[derive(Debug)]
+#[must_use = "the message counts as handled unless the handler returns this"]
 pub struct Failure(pub(super) Cause);
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ mod holding;
 mod lanes;
 mod ledger;
 mod member;
+mod tenures;
 mod throttle;
 mod worker;
 
@@ -33,7 +34,7 @@ use crate::model::names::GroupName;
 use crate::runtime::{Router, lock};
 
 /// What a member did before it ended.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Consumed {
     /// Messages that succeeded.
@@ -90,7 +91,7 @@ impl<'a> Consume<'a> {
                     }
                 })
                 .await;
-            consumed = *lock(&member.consumed);
+            consumed = lock(&member.consumed).clone();
             match result {
                 _ if has_moved => {}
                 Err(error) if error.code() == Code::StreamMoved && router.has_standby() => {

@@ -185,7 +185,7 @@ codes! {
 
 impl Code {
     /// The code with this text form.
-    pub fn from_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|code| code.as_str() == name)
     }
 }

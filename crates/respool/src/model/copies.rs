@@ -12,7 +12,7 @@ use super::millis;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum Role {
+pub enum StreamRole {
     /// It takes producers and members.
     Primary,
     /// A mirror feeds it. It can only be read.
@@ -23,7 +23,7 @@ pub enum Role {
     Former,
 }
 
-impl Role {
+impl StreamRole {
     /// No other copy is known to be ahead of it.
     pub(crate) fn leads(self) -> bool {
         matches!(self, Self::Primary | Self::Sealed)
@@ -94,7 +94,7 @@ pub struct MirrorStatus {
 pub(crate) struct StreamCopy {
     pub(crate) stream: String,
     pub(crate) uid: String,
-    pub(crate) role: Role,
+    pub(crate) role: StreamRole,
     pub(crate) term: u32,
     /// Changes with its settings, and whenever it is given a role.
     pub(crate) revision: String,

@@ -33,13 +33,13 @@ pub struct Attempt {
 }
 
 /// Selects the dead letters that meet every condition. The default selects all.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct DeadFilter {
-    ids: Option<Vec<MessageId>>,
-    since: Option<Timestamp>,
-    until: Option<Timestamp>,
-    error: Option<String>,
+    pub(crate) ids: Option<Vec<MessageId>>,
+    pub(crate) since: Option<Timestamp>,
+    pub(crate) until: Option<Timestamp>,
+    pub(crate) error: Option<String>,
 }
 
 impl DeadFilter {

@@ -41,7 +41,7 @@ pub enum Effects {
 #[non_exhaustive]
 pub struct GroupConfig {
     /// Where a new group begins; never used again. Default: the earliest message.
-    #[serde(skip)]
+    #[serde(skip_serializing)]
     pub start: Option<Position>,
     /// The table in which the application keeps the positions itself. Fixed at creation.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -202,7 +202,7 @@ pub struct ExternalTable {
     /// Picks this reader's rows, in a table that serves several.
     pub name_column: Option<String>,
     /// This reader's value in [`name_column`](Self::name_column).
-    pub name: Option<String>,
+    pub name_value: Option<String>,
 }
 
 impl ExternalTable {
@@ -214,7 +214,7 @@ impl ExternalTable {
             holds_last_handled: false,
             share_column: None,
             name_column: None,
-            name: None,
+            name_value: None,
         }
     }
 
@@ -228,8 +228,8 @@ impl ExternalTable {
         Self { share_column: Some(column.into()), ..self }
     }
 
-    /// Uses only the rows whose `column` holds `name`.
-    pub fn rows_named(self, column: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { name_column: Some(column.into()), name: Some(name.into()), ..self }
+    /// Uses only the rows whose `column` holds `value`.
+    pub fn rows_named(self, column: impl Into<String>, value: impl Into<String>) -> Self {
+        Self { name_column: Some(column.into()), name_value: Some(value.into()), ..self }
     }
 }

@@ -31,7 +31,8 @@ pub enum MoveKind {
     Failover,
     /// A reconcile brought back stranded messages, or effects that had been held back.
     Recovery,
-    /// A kind that only a newer version knows.
+    /// A kind that only a newer version knows. Match it with `_`.
+    #[doc(hidden)]
     #[serde(other)]
     Other,
 }

@@ -54,7 +54,7 @@ impl Envelope {
                 "It has the payload as it was produced; see `respool cutover status`.",
             ));
         }
-        match T::decode(self.record.payload(), self.record.bytes()) {
+        match T::decode_for_respool(self.record.payload(), self.record.bytes()) {
             Ok(payload) => Ok(Message { envelope: self, payload }),
             Err(error) => Err(Error::new(
                 Code::Undecodable,
@@ -65,7 +65,11 @@ impl Envelope {
     }
 }
 
-/// One message of a stream. It dereferences to its payload.
+/// One message of a stream.
+///
+/// It dereferences to its payload. Where both have a method of one name, such as `id`, reach the
+/// payload's through [`payload`](Self::payload). Later versions add only associated functions, so
+/// that they hide no more of the payload's.
 #[derive(Debug, Clone)]
 pub struct Message<T> {
     envelope: Envelope,
@@ -96,6 +100,11 @@ impl<T> Message<T> {
     /// The key by which a repeat of it is dropped, if it has one.
     pub fn idempotency_key(&self) -> Option<&str> {
         self.envelope.record.idempotency_key()
+    }
+
+    /// One of its headers.
+    pub fn header(&self, name: &str) -> Option<String> {
+        self.headers().remove(name)
     }
 
     /// Its headers, decoded anew at each call.

@@ -12,6 +12,7 @@ use super::record::{self, Layout};
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 16 << 10;
+const RESERVED_PREFIX: &str = "respool-";
 const MAX_BATCH_BYTES: usize = 128 << 20;
 /// Room for a typical message, which spares its buffer the first few times that it would grow.
 const RESERVED_BYTES: usize = 320;
@@ -46,7 +47,8 @@ impl<'a, T> Draft<'a, T> {
         self
     }
 
-    /// Sets a header. All of them together take at most 16 KiB as JSON.
+    /// Sets a header. All of them together take at most 16 KiB as JSON. Names that begin with
+    /// `respool-` are reserved.
     pub fn header(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) -> Self {
         self.headers.insert(name.into(), value.into());
         self
@@ -69,6 +71,12 @@ impl<'a, T> Draft<'a, T> {
         for (name, value) in &self.headers {
             check_text("name of a header", name)?;
             check_text("value of a header", value)?;
+            if name.starts_with(RESERVED_PREFIX) {
+                let cause =
+                    format!("the names of headers that begin with {RESERVED_PREFIX} are reserved");
+                let next_step = "Leave that header out, or give it another name.";
+                return Err(Error::new(Code::InvalidMessage, cause, next_step));
+            }
         }
         let json = serde_json::to_string(&self.headers).map_err(unencodable)?;
         // As `jsonb` prints them, with two more spaces each, so that SQL draws the same line.
@@ -121,8 +129,10 @@ impl Packed {
             let texts =
                 [draft.key.as_deref(), draft.idempotency_key.as_deref(), headers.as_deref()];
             let start = packed.bytes.len();
-            let payload = record::write(&mut packed.bytes, texts, |out| draft.payload.encode(out))
-                .map_err(unencodable)?;
+            let payload = record::write(&mut packed.bytes, texts, |out| {
+                draft.payload.encode_for_respool(out)
+            })
+            .map_err(unencodable)?;
             check_size("batch", packed.bytes.len(), MAX_BATCH_BYTES)?;
             packed.largest_payload = packed.largest_payload.max(payload);
             packed.entries.push((start..packed.bytes.len(), draft.key.as_deref().map(KeyHash::of)));

@@ -34,39 +34,40 @@ pub trait Decode: sealed::Decode {}
 impl<T: sealed::Encode> Encode for T {}
 impl<T: sealed::Decode> Decode for T {}
 
+// The methods' long names keep them out of the way of a payload's own.
 mod sealed {
     use super::{Bytes, DeserializeOwned, Raw, Serialize};
 
     pub trait Encode {
-        fn encode(&self, out: &mut Vec<u8>) -> serde_json::Result<()>;
+        fn encode_for_respool(&self, out: &mut Vec<u8>) -> serde_json::Result<()>;
     }
 
     pub trait Decode: Sized {
         /// `payload` lies within `owner`.
-        fn decode(payload: &[u8], owner: &Bytes) -> serde_json::Result<Self>;
+        fn decode_for_respool(payload: &[u8], owner: &Bytes) -> serde_json::Result<Self>;
     }
 
     impl<T: Serialize> Encode for T {
-        fn encode(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        fn encode_for_respool(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
             serde_json::to_writer(out, self)
         }
     }
 
     impl<T: DeserializeOwned> Decode for T {
-        fn decode(payload: &[u8], _: &Bytes) -> serde_json::Result<Self> {
+        fn decode_for_respool(payload: &[u8], _: &Bytes) -> serde_json::Result<Self> {
             serde_json::from_slice(payload)
         }
     }
 
     impl Encode for Raw {
-        fn encode(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        fn encode_for_respool(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
             out.extend_from_slice(self);
             Ok(())
         }
     }
 
     impl Decode for Raw {
-        fn decode(payload: &[u8], owner: &Bytes) -> serde_json::Result<Self> {
+        fn decode_for_respool(payload: &[u8], owner: &Bytes) -> serde_json::Result<Self> {
             Ok(Self(owner.slice_ref(payload)))
         }
     }

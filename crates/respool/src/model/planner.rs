@@ -19,7 +19,7 @@ use super::stream_config::StreamKind;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum Deliveries {
+pub enum DeliveryChoice {
     /// Their rows are closed and they run afresh. Their history is kept.
     #[default]
     Reset,
@@ -92,7 +92,7 @@ pub(crate) struct Request {
     /// One for each share; `None` leaves it alone.
     pub(crate) targets: Vec<Option<MessageId>>,
     pub(crate) effects: Option<EffectsChoice>,
-    pub(crate) deliveries: Deliveries,
+    pub(crate) deliveries: DeliveryChoice,
     pub(crate) undoes: Option<MoveId>,
     pub(crate) reason: Option<String>,
     /// For a failover: what the old primary may have handled, and each share's ids whose effects
@@ -179,8 +179,8 @@ fn plan_share(
 
     let rewound_rows = place.open.union(&settled).within(&IdSet::span(to, from));
     let (reset, kept) = match request.deliveries {
-        Deliveries::Reset => (rewound_rows, IdSet::default()),
-        Deliveries::Keep | Deliveries::Block => (IdSet::default(), rewound_rows),
+        DeliveryChoice::Reset => (rewound_rows, IdSet::default()),
+        DeliveryChoice::Keep | DeliveryChoice::Block => (IdSet::default(), rewound_rows),
     };
     let skipped = target.map(|target| skipped_rows(place, target, to, group, request.kind));
     let skipped = skipped.unwrap_or_default();

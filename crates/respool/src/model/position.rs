@@ -6,6 +6,7 @@ use std::str::FromStr;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::code::Code;
 use super::error::{Error, Result};
@@ -24,7 +25,7 @@ use super::text::storable;
 /// );
 /// # Ok::<(), respool::Error>(())
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Position {
     /// `earliest`: the oldest retained message.
@@ -124,6 +125,18 @@ fn parse_time(text: &str) -> Result<Timestamp> {
 fn invalid(text: &str, fault: &str, next_step: impl Into<String>) -> Error {
     let cause = format!("\"{}\" {fault}", storable(text, 80));
     Error::new(Code::InvalidPosition, cause, next_step.into())
+}
+
+impl Serialize for Position {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Position {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
 }
 
 impl fmt::Display for Position {

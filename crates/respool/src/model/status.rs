@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::copies::{MirrorStatus, Role};
+use super::copies::{MirrorStatus, StreamRole};
 use super::group_config::GroupConfig;
 use super::ids::{MessageId, Share};
 use super::stream_config::StreamConfig;
@@ -48,7 +48,7 @@ pub struct StreamStatus {
     /// What keeps retention from removing messages that are due.
     pub held_back_by: Option<RetentionHold>,
     /// What this copy of it is for.
-    pub role: Role,
+    pub role: StreamRole,
     /// How many failovers it has been through.
     pub term: u32,
     /// Where a sealed or former primary has gone.
@@ -108,7 +108,7 @@ pub struct GroupStatus {
     /// A move is under way.
     pub stopped: bool,
     /// What this copy of its stream is for. Members get shares only on the primary.
-    pub role: Role,
+    pub role: StreamRole,
     /// Its members wait until a failover has placed it.
     pub awaits_failover: bool,
     /// In a cut-over: the other stream, if the group is live there. Its figures here are then old.

@@ -25,6 +25,7 @@ pub enum StreamKind {
 
 /// A stream's settings. Each has a method of the same name that sets it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct StreamConfig {
     /// Fixed at creation. Default: a log.
@@ -37,7 +38,7 @@ pub struct StreamConfig {
     /// About how many bytes of messages are kept, before compression. Default: all.
     pub retention_bytes: Option<u64>,
     /// Lets retention remove what a group has not read, leaving a recorded gap. Default: no.
-    pub drop_past_committed: bool,
+    pub allow_drop_past_committed: bool,
     /// How long an idempotency key is remembered. Default: 24 hours.
     #[serde(rename = "idempotency_window_ms", with = "millis")]
     pub idempotency_window: Duration,
@@ -55,7 +56,7 @@ impl Default for StreamConfig {
             shares: 8,
             retention: None,
             retention_bytes: None,
-            drop_past_committed: false,
+            allow_drop_past_committed: false,
             idempotency_window: DAY,
             undo_window: DAY,
             max_message_bytes: 8 << 20,
@@ -88,10 +89,10 @@ impl StreamConfig {
         Self { retention_bytes: bytes.into(), ..self }
     }
 
-    /// Sets [`drop_past_committed`](#structfield.drop_past_committed).
+    /// Sets [`allow_drop_past_committed`](#structfield.allow_drop_past_committed).
     #[must_use]
-    pub fn drop_past_committed(self, drop_past_committed: bool) -> Self {
-        Self { drop_past_committed, ..self }
+    pub fn allow_drop_past_committed(self, allow: bool) -> Self {
+        Self { allow_drop_past_committed: allow, ..self }
     }
 
     /// Sets [`idempotency_window`](#structfield.idempotency_window).

@@ -37,7 +37,7 @@ pub enum WindowState {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum Place {
+pub enum Placement {
     /// Nothing repeats, nothing is skipped, and key order holds.
     #[default]
     Exact,
@@ -109,10 +109,10 @@ pub struct WindowGroup {
     pub reads: String,
     /// Messages that it has not reached.
     pub unread: u64,
-    /// Its live members.
-    pub members: u64,
-    /// Members that have started on the other stream, and wait for the move.
-    pub waiting_members: u64,
+    /// How many live members it has.
+    pub member_count: u64,
+    /// How many members have started on the other stream, and wait for the move.
+    pub waiting_count: u64,
     /// The application keeps its positions, so it cannot be moved.
     pub external: bool,
     /// It never read the old stream. If it is a renamed twin, work is done twice.
@@ -128,7 +128,7 @@ pub struct StreamUser {
     /// Their database role, `application_name` and address.
     pub who: String,
     /// When they last did, to within a few seconds.
-    pub last: Timestamp,
+    pub last_seen: Timestamp,
 }
 
 /// A message that a conversion rejected. Its copy keeps the payload as it was, and is a dead

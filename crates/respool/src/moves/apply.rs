@@ -24,6 +24,19 @@ use crate::store::Store;
 /// How long an external group's positions must stand still.
 const STILL_FOR: Duration = Duration::from_secs(1);
 
+impl Plan {
+    /// Stops the group, moves it, reads the move back and resumes it.
+    pub fn apply(self) -> Apply {
+        Apply {
+            plan: self,
+            manner: Manner::default(),
+            if_stopped: false,
+            stay_paused: false,
+            readers_stopped: false,
+        }
+    }
+}
+
 /// A plan about to be applied. Await it to move the group.
 ///
 /// If the future is dropped, the group is untouched or wholly moved, and resumes within about ten
@@ -39,16 +52,6 @@ pub struct Apply {
 }
 
 impl Apply {
-    pub(super) fn new(plan: Plan) -> Self {
-        Self {
-            plan,
-            manner: Manner::default(),
-            if_stopped: false,
-            stay_paused: false,
-            readers_stopped: false,
-        }
-    }
-
     pub(crate) fn in_manner(self, manner: Manner) -> Self {
         Self { manner, ..self }
     }

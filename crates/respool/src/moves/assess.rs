@@ -3,14 +3,14 @@
 
 use std::time::Duration;
 
-use super::plan::Binding;
-use super::transfer;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
 use crate::model::impact::{Impact, MoveKind, ShareImpact};
 use crate::model::names::GroupName;
-use crate::model::planner::{self, Affected, Change, Deliveries, EffectsChoice, Facts, Request};
+use crate::model::planner::{
+    self, Affected, Change, DeliveryChoice, EffectsChoice, Facts, Request,
+};
 use crate::model::ranges::IdSet;
 use crate::model::stream_config::StreamKind;
 use crate::store::{Store, Transfer};
@@ -26,21 +26,7 @@ pub(super) struct Assessment {
     pub(super) refusal: Option<Error>,
 }
 
-pub(super) async fn assess(
-    store: &Store,
-    name: &GroupName,
-    facts: &Facts,
-    binding: &Binding,
-) -> Result<Assessment> {
-    let mut assessment = within_stream(store, name, facts, &binding.request).await?;
-    if let Some(crossing) = &binding.crossing {
-        transfer::complete(store, name, (facts, &binding.request, crossing), &mut assessment)
-            .await?;
-    }
-    Ok(assessment)
-}
-
-async fn within_stream(
+pub(super) async fn within_stream(
     store: &Store,
     name: &GroupName,
     facts: &Facts,
@@ -142,7 +128,7 @@ fn refusal(
             format!("{name} has one-way effects, and {} messages would repeat", impact.repeat),
             "Add --suppress-effects or --allow-effects.",
         )
-    } else if request.deliveries == Deliveries::Block
+    } else if request.deliveries == DeliveryChoice::Block
         && let rows @ 1.. = impact.deliveries.kept + impact.deliveries.skipped
     {
         (

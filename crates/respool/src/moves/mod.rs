@@ -7,6 +7,7 @@
 
 mod apply;
 mod assess;
+mod binding;
 mod observe;
 mod plan;
 mod propose;

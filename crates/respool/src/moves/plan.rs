@@ -2,17 +2,14 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::apply::Apply;
-use super::assess::{Assessment, assess};
-use super::target::AsOf;
-use super::transfer::Crossing;
+use super::assess::{self, Assessment};
+use super::binding::Binding;
+use super::transfer;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
-use crate::model::ids::{Mark, MoveId};
 use crate::model::message::Message;
 use crate::model::names::GroupName;
 use crate::model::payload::Raw;
@@ -24,42 +21,28 @@ use crate::store::Store;
 
 const FILE_FORMAT: u32 = 1;
 
-/// What ties a plan to the group as it was previewed.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Binding {
-    pub(super) group_id: i32,
-    pub(super) group_created: Timestamp,
-    pub(super) era: MoveId,
-    pub(super) mark: Mark,
-    pub(super) request: Request,
-    pub(super) as_of: Option<AsOf>,
-    pub(super) crossing: Option<Crossing>,
-    /// The target in words, and what was noticed in finding it.
-    pub(super) target: String,
-    pub(super) notes: Vec<String>,
-}
-
-impl Binding {
-    pub(super) fn new(facts: &Facts, request: Request, target: String, notes: Vec<String>) -> Self {
-        let Facts { group_id, group_created, era, mark, .. } = *facts;
-        Self {
-            group_id,
-            group_created,
-            era,
-            mark,
-            request,
-            as_of: None,
-            crossing: None,
-            target,
-            notes,
-        }
-    }
-}
-
 /// A previewed move. It has changed nothing; printing it shows what applying it would do.
 ///
 /// It is bound to its preview: applying it is refused if another move came between, if its target
 /// has expired, if it would now skip more than it said, or if `as-of:` would now reach further back.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = respool_embedded::Server::temporary()?;
+/// # let client = respool::Client::connect(&server.url()).await?;
+/// # let orders = client.stream::<u64>("orders");
+/// # orders.register(Default::default()).await?;
+/// # orders.produce_batch(&[4200, 990]).await?;
+/// # let indexer = orders.group("indexer");
+/// # indexer.register(Default::default()).await?;
+/// let plan = indexer.skip(respool::Position::Head).reason("stale backlog").await?;
+/// assert_eq!(plan.preview().impact.skip, 2);
+/// let applied = plan.apply().await?;
+///
+/// let undone = applied.undo().await?.apply().await?;
+/// assert_eq!(undone.record().impact.recovered, 2);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "a plan changes nothing until it is applied"]
 pub struct Plan {
@@ -139,11 +122,6 @@ impl Plan {
         Ok(())
     }
 
-    /// Stops the group, moves it, reads the move back and resumes it.
-    pub fn apply(self) -> Apply {
-        Apply::new(self)
-    }
-
     /// The plan as JSON, to be reviewed and later given to
     /// [`Client::load_plan`](crate::Client::load_plan). It holds no password.
     pub fn save(&self) -> String {
@@ -202,6 +180,20 @@ impl Plan {
         }
         Ok((facts, assessment))
     }
+}
+
+async fn assess(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    binding: &Binding,
+) -> Result<Assessment> {
+    let mut assessment = assess::within_stream(store, name, facts, &binding.request).await?;
+    if let Some(crossing) = &binding.crossing {
+        transfer::complete(store, name, (facts, &binding.request, crossing), &mut assessment)
+            .await?;
+    }
+    Ok(assessment)
 }
 
 fn read_file(saved: &str) -> Result<File> {

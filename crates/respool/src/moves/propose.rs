@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::plan::{Binding, Plan};
+use super::binding::Binding;
+use super::plan::Plan;
 use super::target::{self, Target};
 use super::transfer;
 use crate::model::code::Code;
@@ -12,7 +13,7 @@ use crate::model::error::{Error, Result};
 use crate::model::ids::Share;
 use crate::model::impact::MoveKind;
 use crate::model::names::GroupName;
-use crate::model::planner::{Deliveries, EffectsChoice, Request};
+use crate::model::planner::{DeliveryChoice, EffectsChoice, Request};
 use crate::model::stream_config::StreamKind;
 use crate::model::text::storable;
 use crate::store::Store;
@@ -55,7 +56,7 @@ impl Propose {
     }
 
     /// What becomes of waiting, retrying and dead messages in a rewound span.
-    pub fn deliveries(mut self, deliveries: Deliveries) -> Self {
+    pub fn deliveries(mut self, deliveries: DeliveryChoice) -> Self {
         self.request.deliveries = deliveries;
         self
     }

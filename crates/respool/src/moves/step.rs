@@ -9,8 +9,14 @@ use crate::model::text::Printable;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Step {
-    /// The steps that follow concern this stream or group.
-    Turning(String),
+    /// The steps that follow concern this stream, or one of its groups.
+    #[non_exhaustive]
+    Turning {
+        /// The stream's name.
+        stream: String,
+        /// The group's name.
+        group: Option<String>,
+    },
     /// The members have been told to finish what is in hand, commit and let go.
     Stopping,
     /// These members still hold shares, or these transactions are still open.
@@ -40,7 +46,10 @@ pub enum Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Turning(subject) => write!(f, "{}:", Printable(subject)),
+            Self::Turning { stream, group: None } => write!(f, "stream \"{}\":", Printable(stream)),
+            Self::Turning { group: Some(group), .. } => {
+                write!(f, "group \"{}\":", Printable(group))
+            }
             Self::Stopping => write!(f, "stopping the members"),
             Self::WaitingFor(names) => write!(f, "waiting for {}", Printable(&names.join(", "))),
             Self::Fenced(names) => write!(f, "cut off {}", Printable(&names.join(", "))),

@@ -16,6 +16,8 @@ use crate::store::Store;
 /// How long a group stays stopped after the last sign of life from the operator.
 const STOP_LASTS: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(25);
+/// How often to ask again for a group that somebody else has stopped.
+const RETRY_EVERY: Duration = Duration::from_millis(250);
 /// How long a step waits for a database that is out of reach.
 pub(crate) const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
 
@@ -45,6 +47,16 @@ impl std::fmt::Debug for Manner {
 impl Manner {
     pub(crate) fn report(&self, step: Step) {
         (self.on_step)(step);
+    }
+
+    /// Whether to try again, after a pause, what has failed with `error` since `began`: a procedure
+    /// that died leaves its stop behind, which soon lapses.
+    pub(crate) async fn outlasts(&self, error: &Error, began: Instant) -> bool {
+        let may_lapse = error.code() == Code::MoveInProgress && began.elapsed() < self.wait;
+        if may_lapse {
+            sleep(RETRY_EVERY).await;
+        }
+        may_lapse
     }
 
     /// Asks until no member holds a share. `holders(true)` also cuts them off.
@@ -82,7 +94,7 @@ impl Manner {
                 "a transaction that has produced to \"{stream}\" is still open: {}",
                 late.join(", ")
             ),
-            "Give it longer with --wait, or end it with pg_terminate_backend.",
+            "Try again once it has ended, or end it with pg_terminate_backend.",
         ))
     }
 

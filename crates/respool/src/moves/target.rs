@@ -1,9 +1,8 @@
 //! Finding the id to which each share moves. This is all that sets the kinds of move apart.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::transfer::Crossing;
+use super::binding::{AsOf, Crossing};
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{MessageId, MoveId, Share};
@@ -11,7 +10,7 @@ use crate::model::impact::{Move, MoveKind};
 use crate::model::names::GroupName;
 use crate::model::planner::Facts;
 use crate::model::position::Position;
-use crate::model::window::Place;
+use crate::model::window::Placement;
 use crate::store::Store;
 
 /// Gaps and a start lie between planned moves, but never many in a row.
@@ -25,7 +24,7 @@ pub(crate) enum Target {
     Before(Option<MoveId>),
     /// In the other stream of the window that replaces the named one; `transfer` finds it.
     OtherStream {
-        place: Place,
+        place: Placement,
         is_back: bool,
     },
 }
@@ -39,26 +38,6 @@ pub(super) struct Found {
     pub(super) crossing: Option<Crossing>,
     pub(super) description: String,
     pub(super) notes: Vec<String>,
-}
-
-/// What can put an `as-of:` target out of date: a retry or a redrive of a message below it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct AsOf {
-    time: Timestamp,
-    /// Each share's newest such message.
-    rows: Vec<Option<MessageId>>,
-}
-
-impl AsOf {
-    /// One of those messages that has run since the preview, if any has.
-    pub(super) async fn missed(
-        &self,
-        store: &Store,
-        name: &GroupName,
-    ) -> Result<Option<MessageId>> {
-        let lowest = store.lowest_since(name, self.time).await?.into_iter().zip(&self.rows);
-        Ok(lowest.filter_map(|(id, &row)| id.filter(|&id| Some(id) <= row)).min())
-    }
 }
 
 /// Captures the group's place, and finds the target from there.

@@ -4,9 +4,9 @@
 //! both. Then the place that results is translated to the other stream's shares.
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
 
 use super::assess::Assessment;
+use super::binding::Crossing;
 use super::target::Found;
 use crate::model::code::Code;
 use crate::model::copies::Uncertain;
@@ -17,7 +17,7 @@ use crate::model::names::GroupName;
 use crate::model::planner::{Change, EffectsChoice, Facts, Request};
 use crate::model::ranges::IdSet;
 use crate::model::translate::Translation;
-use crate::model::window::{Place, WindowMode, WindowState};
+use crate::model::window::{Placement, WindowMode, WindowState};
 use crate::store::{Destination, Store, Transfer, TransferShare};
 
 /// How many ids are looked up at once.
@@ -26,15 +26,6 @@ const LOOKUP_IDS: u64 = 200_000;
 const MAX_RANGES: usize = 500_000;
 /// How far apart an application is taken to write the two copies of a message.
 const SLACK: SignedDuration = SignedDuration::from_secs(5);
-
-/// Where a cut-over takes a group.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Crossing {
-    pub(crate) stream: String,
-    place: Place,
-    /// In an unpaired window: the id there, which says nothing about ids here.
-    id: MessageId,
-}
 
 fn refused(cause: String, next_step: &'static str) -> Error {
     Error::new(Code::WindowRefused, cause, next_step)
@@ -51,7 +42,7 @@ pub(super) async fn find(
     store: &Store,
     name: &GroupName,
     facts: &Facts,
-    (to, place, is_back): (String, Place, bool),
+    (to, place, is_back): (String, Placement, bool),
 ) -> Result<Found> {
     let there = destination(store, &to).await?;
     if there.mode == WindowMode::Queue {
@@ -60,14 +51,14 @@ pub(super) async fn find(
     } else if facts.status.config.external.is_some() {
         let cause = format!("the application keeps the positions of {name}");
         return Err(refused(cause, "Point its reader at the other stream, and register it there."));
-    } else if there.mode == WindowMode::Unpaired && place == Place::Exact {
+    } else if there.mode == WindowMode::Unpaired && place == Placement::Exact {
         let cause =
             "the application writes both streams by itself, so no map says which messages match";
         return Err(refused(
             cause.to_owned(),
             "Choose --place earliest to repeat, or --place newest to skip.",
         ));
-    } else if there.state != WindowState::Open && (is_back || place != Place::Exact) {
+    } else if there.state != WindowState::Open && (is_back || place != Placement::Exact) {
         return Err(refused(
             "the window is not open".to_owned(),
             "Run `respool cutover reopen` first.",
@@ -82,17 +73,17 @@ pub(super) async fn find(
 
     let (head, is_paired) = (facts.status.head, there.mode == WindowMode::Paired);
     let target = match (place, there.first_time) {
-        (Place::Exact, _) => None,
-        (Place::Earliest, _) if is_paired => Some(there.floor.clamp(facts.floor, head)),
-        (Place::Earliest, Some(time)) => {
+        (Placement::Exact, _) => None,
+        (Placement::Earliest, _) if is_paired => Some(there.floor.clamp(facts.floor, head)),
+        (Placement::Earliest, Some(time)) => {
             Some(first_written_twice(store, &name.stream, time, there.start_id).await?.min(head))
         }
         _ => Some(head),
     };
     let words = match place {
-        Place::Exact => "the same place",
-        Place::Earliest => "the earliest message",
-        Place::Newest => "the head",
+        Placement::Exact => "the same place",
+        Placement::Earliest => "the earliest message",
+        Placement::Newest => "the head",
     };
     let mut found = Found {
         ids: vec![target; facts.shares.len()],
@@ -103,10 +94,10 @@ pub(super) async fn find(
         found.notes.push(format!(
             "There is no map. The counts go by time, and `uncertain` gives the bounds of the {} \
              if the two copies of a message lie within {SLACK:#}. Delivery rows stay behind.",
-            if place == Place::Earliest { "gap, or else of the overlap," } else { "gap" },
+            if place == Placement::Earliest { "gap, or else of the overlap," } else { "gap" },
         ));
     }
-    let id = if place == Place::Earliest { there.floor } else { there.head };
+    let id = if place == Placement::Earliest { there.floor } else { there.head };
     found.crossing = Some(Crossing { stream: to, place, id });
     Ok(found)
 }
@@ -179,7 +170,7 @@ pub(super) async fn complete(
             .await?
     } else {
         let bounds = bounds_by_time(store, name, facts, crossing, &there).await?;
-        let is_gap = crossing.place == Place::Earliest && assessment.impact.skip > 0;
+        let is_gap = crossing.place == Placement::Earliest && assessment.impact.skip > 0;
         assessment.impact.uncertain = Some(match there.first_time.unwrap_or(facts.status.time) {
             began if is_gap => gap_before(store, name, facts, began).await?,
             _ => bounds,
@@ -276,7 +267,7 @@ async fn bounds_by_time(
     let maybe_read = store.id_by_time(&crossing.stream, furthest + SLACK).await?.get();
     let (floor, target) = (there.floor.get(), crossing.id.get());
     Ok(match crossing.place {
-        Place::Earliest => Uncertain {
+        Placement::Earliest => Uncertain {
             min: surely_read.saturating_sub(floor),
             max: maybe_read.saturating_sub(floor),
         },
@@ -293,7 +284,7 @@ fn unpaired_refusal(
     crossing: &Crossing,
     bounds: Uncertain,
 ) -> Option<Error> {
-    let may_repeat = crossing.place == Place::Earliest && bounds.max > 0;
+    let may_repeat = crossing.place == Placement::Earliest && bounds.max > 0;
     let (code, cause) = match request.effects {
         Some(EffectsChoice::Suppress) => (
             Code::EffectsUnchecked,

@@ -96,6 +96,8 @@ async fn append_together(appender: &Appender, mut batch: Vec<Request>) {
         }
     };
     for (n, (_, answer)) in batch.into_iter().enumerate() {
-        answer.send(receipts.as_ref().map(|receipts| receipts[n]).map_err(Error::clone)).ok();
+        answer
+            .send(receipts.as_ref().map(|receipts| receipts[n].clone()).map_err(Error::clone))
+            .ok();
     }
 }

@@ -23,7 +23,7 @@ use crate::model::payload::Encode;
 use crate::store::Transaction;
 
 /// Proof that a produce is durable.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Receipt {
     /// How many messages were stored.
@@ -116,6 +116,8 @@ impl<'a> ProduceBatch<'a> {
     ///
     /// However long the transaction stays open, nobody waits for it. Ids are given after the
     /// commit, so there is no receipt; duplicates are dropped then, and counted by the stream.
+    ///
+    /// If this fails or is dropped, roll the transaction back.
     pub async fn within<X: Transaction>(self, transaction: &mut X) -> Result<()> {
         self.producers
             .store(self.stream)

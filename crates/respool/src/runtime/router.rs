@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Pulse;
 use crate::model::code::Code;
-use crate::model::copies::{Role, StreamCopy};
+use crate::model::copies::{StreamCopy, StreamRole};
 use crate::model::error::Result;
 use crate::store::Store;
 
@@ -39,7 +39,12 @@ struct Route {
 impl Route {
     fn told_by(copy: &StreamCopy, index: usize) -> Self {
         let index = if copy.role.leads() { index } else { 1 - index };
-        Self { index, uid: copy.uid.clone(), term: copy.term, is_over: copy.role == Role::Former }
+        Self {
+            index,
+            uid: copy.uid.clone(),
+            term: copy.term,
+            is_over: copy.role == StreamRole::Former,
+        }
     }
 
     /// Of two that disagree within one term, the first URL wins.
@@ -153,7 +158,10 @@ async fn survey(homes: &[Home], index: usize, routes: &Routes) -> Result<()> {
             && known.index != index
         {
             let (stream, successor) = (copy.stream.as_str(), &homes[known.index].store);
-            match store.step_aside((stream, &copy.uid), known.term, Role::Former, successor).await {
+            match store
+                .step_aside((stream, &copy.uid), known.term, StreamRole::Former, successor)
+                .await
+            {
                 Ok(()) => {
                     tracing::warn!(stream, database = store.label(), "fenced an outdated primary")
                 }

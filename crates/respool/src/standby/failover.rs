@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::report::{FailoverReport, GroupLanding, StreamFailover};
+use super::selection::Selection;
 use super::{handover, landing};
 use crate::model::code::Code;
-use crate::model::copies::{FailoverKind, Fork, Role, StreamCopy};
+use crate::model::copies::{FailoverKind, Fork, StreamCopy, StreamRole};
 use crate::model::error::{Error, Result};
 use crate::model::policy::Restart;
 use crate::model::stream_config::StreamKind;
@@ -21,6 +22,25 @@ const NO_PROMOTION: &str =
     "Nothing shows that a replica was promoted here. This is right only after a restore.";
 
 /// A failover about to be planned. Await it for the drill; that changes nothing.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = respool_embedded::Server::temporary()?;
+/// # let client = respool::Client::connect(&server.url()).await?;
+/// # let orders = client.stream::<u64>("orders");
+/// # orders.register(Default::default()).await?;
+/// # orders.produce_batch(&[4200, 990]).await?;
+/// # let indexer = orders.group("indexer");
+/// # indexer.register(Default::default()).await?;
+/// # let (primary, standby) = (client, respool::Client::connect(&server.create_database()?).await?);
+/// primary.mirror(&standby).once().await?;
+///
+/// let plan = standby.planned_failover(&primary).await?;
+/// assert!(plan.refusal().is_none());
+/// plan.apply().await?;
+/// assert_eq!(standby.stream::<u64>("orders").group("indexer").status().await?.unread, 2);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "nothing is planned until this is awaited"]
 pub struct Failover {
@@ -28,19 +48,26 @@ pub struct Failover {
     kind: FailoverKind,
     /// Set for a planned one.
     primary: Option<Store>,
-    streams: Vec<String>,
+    streams: Selection,
     except: Vec<String>,
     accept_gap: bool,
 }
 
 impl Failover {
     pub(crate) fn new(store: Store, kind: FailoverKind, primary: Option<Store>) -> Self {
-        Self { store, kind, primary, streams: Vec::new(), except: Vec::new(), accept_gap: false }
+        Self {
+            store,
+            kind,
+            primary,
+            streams: Selection::default(),
+            except: Vec::new(),
+            accept_gap: false,
+        }
     }
 
-    /// Takes only these streams. By default it takes all.
+    /// Takes only these streams, at least one. By default it takes all.
     pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { streams: names.into_iter().map(Into::into).collect(), ..self }
+        Self { streams: Selection::of(names), ..self }
     }
 
     /// Leaves these streams out.
@@ -53,8 +80,24 @@ impl Failover {
         Self { accept_gap: true, ..self }
     }
 
+    /// Calls an interrupted planned failover off, so that the primary takes producers again.
+    ///
+    /// Returns the streams that were sealed, and fails if one is promoted already. If it fails or
+    /// is dropped, it can be run again.
+    pub async fn abort(self) -> Result<Vec<String>> {
+        let Some(primary) = self.primary.filter(|_| self.except.is_empty()) else {
+            return Err(Error::new(
+                Code::InvalidSetting,
+                "only a planned failover can be called off, for all streams or for named ones",
+                "Begin with `planned_failover`, and leave `except` out.",
+            ));
+        };
+        handover::call_off(&primary, &self.store, self.streams.names()?).await
+    }
+
     async fn chosen(&self) -> Result<Vec<String>> {
-        for name in self.streams.iter().chain(&self.except) {
+        let named = self.streams.names()?;
+        for name in named.iter().chain(&self.except) {
             self.store.find_stream(name).await?;
         }
         let mut copies = self.store.copies(None).await?.copies;
@@ -72,12 +115,15 @@ impl Failover {
         let is_in = |names: &[String], copy: &StreamCopy| {
             names.iter().any(|name| *name == copy.stream || Some(name) == copy.twin.as_ref())
         };
-        copies.retain(|copy| self.streams.is_empty() || is_in(&self.streams, copy));
+        copies.retain(|copy| named.is_empty() || is_in(named, copy));
         let (fit, unfit): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| match self.kind {
-            FailoverKind::Replica => copy.role == Role::Primary,
-            _ => copy.role == Role::Standby || (copy.role == Role::Primary && copy.term > 0),
+            FailoverKind::Replica => copy.role == StreamRole::Primary,
+            _ => {
+                copy.role == StreamRole::Standby
+                    || (copy.role == StreamRole::Primary && copy.term > 0)
+            }
         });
-        if fit.is_empty() || (!self.streams.is_empty() && !unfit.is_empty()) {
+        if fit.is_empty() || (!named.is_empty() && !unfit.is_empty()) {
             let names: Vec<_> = unfit.iter().map(|copy| copy.stream.as_str()).collect();
             let names = if names.is_empty() { "any stream".to_owned() } else { names.join(", ") };
             return Err(Error::new(
@@ -193,6 +239,7 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
         policy: site.policy.clone(),
         fork: fork.clone(),
         notes,
+        shows_no_promotion: site.shows_no_promotion,
     }
 }
 
@@ -207,7 +254,7 @@ pub struct FailoverPlan {
 
 impl FailoverPlan {
     /// What it would do. If that names no stream, nothing is left to do.
-    pub fn report(&self) -> &FailoverReport {
+    pub fn preview(&self) -> &FailoverReport {
         &self.report
     }
 
@@ -216,7 +263,7 @@ impl FailoverPlan {
         self.refusal.as_ref()
     }
 
-    /// Promotes the streams of the report, and places their groups.
+    /// Promotes the streams of the preview, and places their groups.
     pub fn apply(self) -> ApplyFailover {
         ApplyFailover { plan: self, manner: Manner::default() }
     }
@@ -264,7 +311,7 @@ impl ApplyFailover {
         let Failover { store, kind, primary, accept_gap, .. } = &failover;
         report.groups.clear();
         for entry in &mut report.streams {
-            manner.report(Step::Turning(format!("stream \"{}\"", entry.stream)));
+            manner.report(Step::Turning { stream: entry.stream.clone(), group: None });
             match primary {
                 Some(primary) => {
                     handover::run(primary, store, &entry.stream, *accept_gap, &manner).await?
@@ -275,7 +322,7 @@ impl ApplyFailover {
 
             let mut site = store.failover_site(&entry.stream, *kind).await?;
             // The promotion has wiped the evidence, and a script sees only this report.
-            site.shows_no_promotion = entry.notes.iter().any(|note| note == NO_PROMOTION);
+            site.shows_no_promotion = entry.shows_no_promotion;
             let Some(fork) = &site.fork else { continue };
             let first_group = report.groups.len();
             for group in &site.groups {

@@ -3,27 +3,23 @@
 //! The promotion is the point of no return. Before it the seal can be taken back; after it, all
 //! that is left is to make the seal final.
 
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::landing::{describe_gap, refuse_gaps};
 use super::link::{Link, check_pair};
 use crate::model::code::Code;
-use crate::model::copies::{FailoverKind, Role, StreamCopy};
+use crate::model::copies::{FailoverKind, StreamCopy, StreamRole};
 use crate::model::error::{Error, Result};
 use crate::model::ids::unique_token;
 use crate::moves::{Manner, Step, Stop};
 use crate::store::Store;
 
-/// How often to ask again for a group that somebody else has stopped.
-pub(super) const RETRY_EVERY: Duration = Duration::from_millis(250);
-
 /// Fails unless `primary` can hand the stream over. Says whether it has, and is only sealed so far.
 pub(super) async fn check(primary: &Store, standby: &Store, stream: &str) -> Result<bool> {
     let (source, target) = (primary.copy_of(stream).await?, standby.copy_of(stream).await?);
-    if target.role == Role::Primary && target.uid == source.uid && target.term >= source.term {
-        return Ok(source.role == Role::Sealed && target.term > source.term);
+    if target.role == StreamRole::Primary && target.uid == source.uid && target.term >= source.term
+    {
+        return Ok(source.role == StreamRole::Sealed && target.term > source.term);
     }
     check_pair(&source, &target, standby)?;
     if source.twin != target.twin {
@@ -42,7 +38,7 @@ pub(super) async fn run(
     manner: &Manner,
 ) -> Result<()> {
     let handover = unique_token();
-    if standby.expect_handover(stream, handover).await? == Role::Standby {
+    if standby.expect_handover(stream, handover).await? == StreamRole::Standby {
         // In a window, whatever is produced to the twin lands here too.
         let twin = primary.copy_of(stream).await?.twin;
         let streams: Vec<_> = std::iter::once(stream).chain(twin.as_deref()).collect();
@@ -68,7 +64,7 @@ pub(super) async fn run(
         }
     }
     let promoted = standby.copy_of(stream).await?;
-    primary.step_aside((stream, &promoted.uid), promoted.term, Role::Former, standby).await
+    primary.step_aside((stream, &promoted.uid), promoted.term, StreamRole::Former, standby).await
 }
 
 async fn seal_and_drain(
@@ -118,15 +114,12 @@ async fn seal(
             Err(error) if error.code() != Code::StreamMoved => Err(error),
             _ => {
                 primary
-                    .step_aside((stream, &source.uid), source.term + 1, Role::Sealed, standby)
+                    .step_aside((stream, &source.uid), source.term + 1, StreamRole::Sealed, standby)
                     .await
             }
         };
         match sealed.and(stop.lift().await) {
-            // A failover that died has left a stop, which soon lapses.
-            Err(error) if error.code() == Code::MoveInProgress && began.elapsed() < manner.wait => {
-                sleep(RETRY_EVERY).await;
-            }
+            Err(error) if manner.outlasts(&error, began).await => {}
             sealed => return sealed,
         }
     }
@@ -151,10 +144,10 @@ async fn call_off_one(
 }
 
 /// Takes back the seal of the given streams, or of all, and names those that it has opened.
-pub(crate) async fn call_off(
+pub(super) async fn call_off(
     primary: &Store,
     standby: &Store,
-    streams: &[&str],
+    streams: &[String],
 ) -> Result<Vec<String>> {
     for stream in streams {
         primary.find_stream(stream).await?;
@@ -162,10 +155,8 @@ pub(crate) async fn call_off(
     let mut opened = Vec::new();
     for copy in primary.copies(None).await?.copies {
         let is_chosen = streams.is_empty()
-            || streams
-                .iter()
-                .any(|&name| name == copy.stream || Some(name) == copy.twin.as_deref());
-        if !is_chosen || copy.role != Role::Sealed {
+            || streams.iter().any(|name| *name == copy.stream || Some(name) == copy.twin.as_ref());
+        if !is_chosen || copy.role != StreamRole::Sealed {
             continue;
         }
         if !call_off_one(primary, standby, &copy.stream, None).await? {

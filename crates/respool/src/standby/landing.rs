@@ -1,10 +1,9 @@
 //! Finding where a policy puts one group. It reads only what the fork has fixed, so a failover
 //! that is run again finds the same place.
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::finder::Finder;
-use super::handover::RETRY_EVERY;
 use super::report::GroupLanding;
 use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, Fork, Uncertain};
@@ -12,7 +11,7 @@ use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
 use crate::model::impact::MoveKind;
 use crate::model::names::GroupName;
-use crate::model::planner::{Deliveries, EffectsChoice, Request};
+use crate::model::planner::{DeliveryChoice, EffectsChoice, Request};
 use crate::model::policy::{Policy, Restart};
 use crate::model::stream_config::StreamKind;
 use crate::moves::{Manner, Plan, Step};
@@ -62,7 +61,7 @@ pub(super) async fn plan(
     finder.copied = finder.retained(store.positions_at(&name, copied_at).await?).0;
     let mut request = Request {
         targets: vec![None; facts.shares.len()],
-        deliveries: Deliveries::Keep,
+        deliveries: DeliveryChoice::Keep,
         reason: policy.map(|policy| format!("the policy of {}", policy.owner)),
         uncertain: Some(Uncertain::default()),
         ..Request::new(MoveKind::Failover)
@@ -127,8 +126,7 @@ pub(super) async fn place(
     group: &GroupSite,
     manner: &Manner,
 ) -> Result<Option<GroupLanding>> {
-    manner.report(Step::Turning(format!("group \"{}\"", group.group)));
-    // A failover that died while it placed this group has left a stop, which soon lapses.
+    manner.report(Step::Turning { stream: site.stream.clone(), group: Some(group.group.clone()) });
     let began = Instant::now();
     loop {
         let (planned, mut landing) = plan(store, site, fork, group).await?;
@@ -142,9 +140,7 @@ pub(super) async fn place(
             ));
         }
         match planned.apply().in_manner(manner.clone()).await {
-            Err(error) if error.code() == Code::MoveInProgress && began.elapsed() < manner.wait => {
-                sleep(RETRY_EVERY).await;
-            }
+            Err(error) if manner.outlasts(&error, began).await => {}
             Err(error) if error.code() == Code::PlanStale => {
                 let waiting = store.failover_site(&site.stream, fork.kind).await?.groups;
                 let waits = waiting.iter().any(|other| other.group == group.group);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::model::code::Code;
-use crate::model::copies::{Fork, Role, StreamCopy};
+use crate::model::copies::{Fork, StreamCopy, StreamRole};
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Mark, MessageId};
 use crate::moves::Manner;
@@ -42,7 +42,9 @@ impl<'a> Link<'a> {
         let mut there = standby.copies(Some(stream)).await?;
         let source = primary.copy_of(stream).await?;
         let is_handed_over = |target: &StreamCopy| {
-            source.role == Role::Sealed && target.uid == source.uid && target.term > source.term
+            source.role == StreamRole::Sealed
+                && target.uid == source.uid
+                && target.term > source.term
         };
         if !source.role.leads() || there.copies.iter().any(is_handed_over) {
             return Ok(None);
@@ -192,7 +194,7 @@ pub(super) fn check_pair(source: &StreamCopy, target: &StreamCopy, standby: &Sto
             ),
             "Run `respool reconcile` there, and mirror the other way.",
         )
-    } else if target.term == source.term && target.role != Role::Standby {
+    } else if target.term == source.term && target.role != StreamRole::Standby {
         (
             Code::CopiesConflict,
             format!("stream \"{stream}\" is no standby in {there}"),
@@ -221,7 +223,7 @@ pub(super) async fn leave_behind(
         ));
     }
     if copy.term < fork.term {
-        old.step_aside((stream, uid), fork.term, Role::Former, successor).await?;
+        old.step_aside((stream, uid), fork.term, StreamRole::Former, successor).await?;
         let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
         manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
         for stream in copy.twin.iter().map(String::as_str).chain([stream]) {

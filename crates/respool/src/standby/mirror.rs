@@ -11,6 +11,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::link::Link;
+use super::selection::Selection;
 use crate::model::code::Code;
 use crate::model::error::{Error, Result};
 use crate::model::ids::MessageId;
@@ -43,7 +44,7 @@ pub struct Mirrored {
 pub struct Mirror<'a> {
     primary: Home,
     standby: Store,
-    streams: Vec<String>,
+    streams: Selection,
     every: Duration,
     once: bool,
     until: BoxFuture<'a, ()>,
@@ -52,12 +53,13 @@ pub struct Mirror<'a> {
 impl<'a> Mirror<'a> {
     pub(crate) fn new(primary: Home, standby: Store) -> Self {
         let (every, until) = (Duration::from_secs(1), Box::pin(std::future::pending()));
-        Self { primary, standby, streams: Vec::new(), every, once: false, until }
+        Self { primary, standby, streams: Selection::default(), every, once: false, until }
     }
 
-    /// Copies only these, and those that replace them. By default it follows all streams, future ones too.
+    /// Copies only these, at least one, and those that replace them. By default it follows all
+    /// streams, future ones too.
     pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { streams: names.into_iter().map(Into::into).collect(), ..self }
+        Self { streams: Selection::of(names), ..self }
     }
 
     /// How often groups' places are copied. Messages are copied as they come. Default: 1 second.
@@ -84,6 +86,7 @@ impl<'a> IntoFuture for Mirror<'a> {
         let Self { primary, standby, streams, every, once, until } = self;
         Box::pin(async move {
             millis::check("the time between copies", every, COPY_PAUSE)?;
+            let streams = streams.names()?.to_vec();
             let run = Run { primary, standby, streams, every, once, done: Mutex::default() };
             tokio::select! {
                 result = run.follow_all() => result?,

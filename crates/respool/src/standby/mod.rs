@@ -13,12 +13,12 @@ mod mirror;
 mod reconcile;
 mod recover;
 mod report;
+mod selection;
 
 pub use failover::{ApplyFailover, Failover, FailoverPlan};
-pub(crate) use handover::call_off;
 pub use mirror::{Mirror, Mirrored};
-pub use reconcile::{List, Listed, Reconcile, Reconciliation};
-pub use recover::Recovered;
+pub use reconcile::{ListedMessage, Reconcile, ReconcileList, Reconciliation};
+pub use recover::{Recover, Recovered};
 pub use report::{
     FailoverReport, GroupLanding, GroupReconciled, ReconcileReport, StreamFailover,
     StreamReconciled,

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 
 use super::link::leave_behind;
 use super::report::{GroupReconciled, ReconcileReport, StreamReconciled};
+use super::selection::Selection;
 use crate::model::code::Code;
 use crate::model::copies::Uncertain;
 use crate::model::error::{Error, Result};
@@ -21,27 +22,28 @@ use crate::runtime::Scan;
 use crate::store::{Aftermath, GroupAftermath, OldShare, SetAside, Store};
 
 /// A reconcile about to begin. Awaiting it fences the old primary and notes how many messages are
-/// stranded there. It changes nothing else.
+/// stranded there. It changes nothing else, and can be run again if it fails or is dropped.
 #[derive(Debug)]
 #[must_use = "nothing is compared until this is awaited"]
 pub struct Reconcile {
     store: Store,
     old: Option<Store>,
-    streams: Vec<String>,
+    streams: Selection,
 }
 
 impl Reconcile {
     pub(crate) fn new(store: Store, old: Option<Store>) -> Self {
-        Self { store, old, streams: Vec::new() }
+        Self { store, old, streams: Selection::default() }
     }
 
-    /// Takes only these streams. By default it takes all that have failed over.
+    /// Takes only these streams, at least one. By default it takes all that have failed over.
     pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { streams: names.into_iter().map(Into::into).collect(), ..self }
+        Self { streams: Selection::of(names), ..self }
     }
 
     async fn run(self) -> Result<Reconciliation> {
         let Self { store, old, streams } = self;
+        let streams = streams.names()?.to_vec();
         let no_failover = |what: &str| {
             let cause = format!("{} has not taken over {what}", store.label());
             Error::new(
@@ -110,7 +112,7 @@ impl IntoFuture for Reconcile {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum List {
+pub enum ReconcileList {
     /// Only the old primary had them.
     Stranded,
     /// A group handled them on both sides.
@@ -121,10 +123,10 @@ pub enum List {
     Suppressed,
 }
 
-/// One message of a [`List`]. A stranded one has the id that the old primary gave it.
+/// One message of a [`ReconcileList`]. A stranded one has the id that the old primary gave it.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Listed<'a> {
+pub struct ListedMessage<'a> {
     /// Its stream's name.
     pub stream: &'a str,
     /// The group's name, unless the list is that of stranded messages.
@@ -150,15 +152,16 @@ impl Reconciliation {
     /// Gives `each` the messages of a list, as far as they are retained, group by group.
     pub async fn export<E: From<Error>>(
         &self,
-        list: List,
-        mut each: impl FnMut(Listed<'_>) -> Result<(), E>,
+        list: ReconcileList,
+        mut each: impl FnMut(ListedMessage<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         for case in &self.cases {
             let stream = case.here.stream.as_str();
-            let groups = case.here.groups.iter().map(Some).filter(|_| list != List::Stranded);
-            for group in groups.chain((list == List::Stranded).then_some(None)) {
+            let groups =
+                case.here.groups.iter().map(Some).filter(|_| list != ReconcileList::Stranded);
+            for group in groups.chain((list == ReconcileList::Stranded).then_some(None)) {
                 let mut give = |envelope: Envelope| {
-                    each(Listed {
+                    each(ListedMessage {
                         stream,
                         group: group.map(|group| group.group.as_str()),
                         message: envelope.open_raw(),
@@ -217,26 +220,26 @@ impl Case {
         &self,
         message: &Envelope,
         group: Option<&GroupAftermath>,
-        list: List,
+        list: ReconcileList,
     ) -> bool {
         let is_recovered = message.id < self.here.fork.recovered_to;
         group.is_none_or(|group| match (list, self.has_handled_stranded(group, message)) {
-            (List::Repeated, true) => is_recovered,
-            (List::Missed, false) => !is_recovered,
+            (ReconcileList::Repeated, true) => is_recovered,
+            (ReconcileList::Missed, false) => !is_recovered,
             _ => false,
         })
     }
 
     /// The ids below the fork that are on a group's list, a set a share.
-    pub(super) fn ids(&self, group: &GroupAftermath, list: List) -> Vec<IdSet> {
+    pub(super) fn ids(&self, group: &GroupAftermath, list: ReconcileList) -> Vec<IdSet> {
         let common = IdSet::span(MessageId::new(0), self.here.fork.fork_id);
         let skipped = passed_over(&group.placed, group.shares.len());
         let shares = group.shares.iter().zip(self.handled_there(group)).zip(skipped);
         let ids = shares.map(|((share, handled), skipped)| match list {
-            List::Repeated => share.delivered.within(&handled),
-            List::Missed => skipped.without(&handled).without(&share.delivered),
-            List::Suppressed => share.held_back.without(&handled),
-            List::Stranded => IdSet::default(),
+            ReconcileList::Repeated => share.delivered.within(&handled),
+            ReconcileList::Missed => skipped.without(&handled).without(&share.delivered),
+            ReconcileList::Suppressed => share.held_back.without(&handled),
+            ReconcileList::Stranded => IdSet::default(),
         });
         ids.map(|ids| ids.within(&common)).collect()
     }
@@ -260,9 +263,9 @@ impl Case {
         let mut counted = GroupReconciled {
             stream: stream.clone(),
             group: group.group.clone(),
-            repeated: store.count(stream, self.ids(group, List::Repeated)).await?,
-            missed: store.count(stream, self.ids(group, List::Missed)).await?,
-            suppressed: store.count(stream, self.ids(group, List::Suppressed)).await?,
+            repeated: store.count(stream, self.ids(group, ReconcileList::Repeated)).await?,
+            missed: store.count(stream, self.ids(group, ReconcileList::Missed)).await?,
+            suppressed: store.count(stream, self.ids(group, ReconcileList::Suppressed)).await?,
             uncertain: group.placed.uncertain.unwrap_or_default(),
         };
         let (Some(old), Some(there), Some(shares)) =

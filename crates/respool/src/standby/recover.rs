@@ -5,15 +5,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
+use tokio::time::Instant;
 
-use super::reconcile::{Case, List, Reconciliation};
+use super::reconcile::{Case, ReconcileList, Reconciliation};
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
 use crate::model::names::GroupName;
 use crate::model::ranges::IdSet;
-use crate::moves::{Manner, Stop};
+use crate::moves::{Manner, Step, Stop};
 use crate::runtime::Scan;
 use crate::store::{Aftermath, Store};
 
@@ -21,7 +25,7 @@ use crate::store::{Aftermath, Store};
 const MAX_KEYS: usize = 100_000;
 
 /// What a recovery did.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Recovered {
     /// Stranded messages that were appended, with new ids.
@@ -68,44 +72,101 @@ impl Reconciliation {
     ///
     /// A group that had handled a stranded message sees it as a repeat, with effects off. Without
     /// the old primary nothing is appended, and effects that did happen there happen again.
-    /// If this fails or is dropped, reconciling and recovering again finishes it.
-    pub async fn recover(self) -> Result<Recovered> {
-        let mut recovered = Recovered::default();
-        let mut cases = self.cases;
-        while let Some(case) = cases.pop() {
-            let twin =
-                cases.iter().position(|other| case.here.twin.as_ref() == Some(&other.here.stream));
-            let mut pair: Vec<_> =
-                twin.map(|n| cases.remove(n)).into_iter().chain([case]).collect();
-            // From the stream that got more; or else from the old one if groups still need its form.
-            pair.sort_by_key(|case| {
-                Reverse((
-                    case.unrecovered(),
-                    case.here.is_old && !case.here.groups.is_empty(),
-                    !case.here.is_old,
-                ))
-            });
+    pub fn recover(self) -> Recover {
+        Recover { store: self.store, cases: self.cases, manner: Manner::default() }
+    }
+}
 
-            let mut stop = Stop::new(&self.store);
-            let mend = async {
-                for case in &mut pair {
-                    stop.begin_for_stream(&case.here.stream, &Manner::default()).await?;
-                    // The members have gone on since the report.
-                    if let Some(here) = self.store.aftermath(&case.here.stream).await? {
-                        case.here = here;
-                    }
-                    redeliver(&self.store, case, &stop, &mut recovered).await?;
+/// A recovery about to be carried out. Await it; each stream's groups are stopped meanwhile.
+///
+/// If it fails or is dropped, reconciling and recovering again finishes it.
+#[derive(Debug)]
+#[must_use = "nothing is recovered until this is awaited"]
+pub struct Recover {
+    store: Store,
+    cases: Vec<Case>,
+    manner: Manner,
+}
+
+impl Recover {
+    /// How long members have to let go. Default: 30 seconds.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.manner.wait = wait;
+        self
+    }
+
+    /// Cuts off members that do not let go in time. What they had in hand then repeats.
+    pub fn fence(mut self) -> Self {
+        self.manner.fence = true;
+        self
+    }
+
+    /// Reports each step as it happens.
+    pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
+        self.manner.on_step = Arc::new(report);
+        self
+    }
+
+    async fn run(mut self) -> Result<Recovered> {
+        let mut recovered = Recovered::default();
+        while let Some(mut pair) = self.next_pair() {
+            let began = Instant::now();
+            loop {
+                let mut stop = Stop::new(&self.store);
+                let mended = self.mend(&mut pair, &mut stop, &mut recovered).await;
+                match mended.and(stop.lift().await) {
+                    Err(error) if self.manner.outlasts(&error, began).await => {}
+                    mended => break mended?,
                 }
-                match &pair[0].old {
-                    Some(old) if !pair[0].here.is_frozen => {
-                        append(&self.store, old, &pair, &stop, &mut recovered).await
-                    }
-                    _ => Ok(()),
-                }
-            };
-            mend.await.and(stop.lift().await)?;
+            }
         }
         Ok(recovered)
+    }
+
+    /// A stream, with its twin if it is in a window. First comes the one that got more; or else
+    /// the old one, if groups still need its form.
+    fn next_pair(&mut self) -> Option<Vec<Case>> {
+        let case = self.cases.pop()?;
+        let is_twin = |other: &Case| case.here.twin.as_ref() == Some(&other.here.stream);
+        let twin = self.cases.iter().position(is_twin).map(|n| self.cases.remove(n));
+        let mut pair: Vec<_> = twin.into_iter().chain([case]).collect();
+        pair.sort_by_key(|case| {
+            let Aftermath { is_old, groups, .. } = &case.here;
+            Reverse((case.unrecovered(), *is_old && !groups.is_empty(), !is_old))
+        });
+        Some(pair)
+    }
+
+    async fn mend(
+        &self,
+        pair: &mut [Case],
+        stop: &mut Stop<'_>,
+        recovered: &mut Recovered,
+    ) -> Result<()> {
+        for case in &mut *pair {
+            self.manner.report(Step::Turning { stream: case.here.stream.clone(), group: None });
+            stop.begin_for_stream(&case.here.stream, &self.manner).await?;
+            // The members have gone on since the report.
+            if let Some(here) = self.store.aftermath(&case.here.stream).await? {
+                case.here = here;
+            }
+            redeliver(&self.store, case, stop, recovered).await?;
+        }
+        match &pair[0].old {
+            Some(old) if !pair[0].here.is_frozen => {
+                append(&self.store, old, pair, stop, recovered).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl IntoFuture for Recover {
+    type Output = Result<Recovered>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
     }
 }
 
@@ -118,7 +179,7 @@ async fn redeliver(
     let Aftermath { stream, fork, groups, .. } = &case.here;
     for group in groups {
         let name = GroupName::new(stream, &group.group);
-        let mut scan = Scan::new(store, stream, case.ids(group, List::Suppressed)).await?;
+        let mut scan = Scan::new(store, stream, case.ids(group, ReconcileList::Suppressed)).await?;
         while let Some((ids, messages)) = scan.next().await? {
             stop.extend(false).await?;
             if !messages.is_empty() {

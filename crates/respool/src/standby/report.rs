@@ -36,6 +36,8 @@ pub struct StreamFailover {
     pub fork: Fork,
     /// What else the operator should know.
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub(super) shows_no_promotion: bool,
 }
 
 /// Where a failover puts one group.

@@ -53,6 +53,15 @@ pub(super) fn misses_segment(state: &str, message: &str) -> bool {
     state == "42P01" && message.contains(".segment_")
 }
 
+#[cfg(feature = "sqlx")]
+pub(super) fn no_transaction() -> Error {
+    Error::new(
+        Code::InvalidSetting,
+        "the connection is in no transaction, so this would commit apart from your own work",
+        "Call `begin`, and pass the transaction.",
+    )
+}
+
 fn not_installed() -> Error {
     Error::new(
         Code::NotInstalled,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Store;
 use crate::model::code::Code;
-use crate::model::copies::{FailoverKind, Fork, Role, StreamCopy};
+use crate::model::copies::{FailoverKind, Fork, StreamCopy, StreamRole};
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
 use crate::model::millis;
@@ -77,7 +77,7 @@ impl Store {
         &self,
         (stream, uid): (&str, &str),
         term: u32,
-        role: Role,
+        role: StreamRole,
         successor: &Self,
     ) -> Result<()> {
         let moved_to = successor.label();
@@ -149,7 +149,7 @@ impl Store {
     }
 
     /// Lets only the planned failover `handover` promote a standby, and returns its role.
-    pub(crate) async fn expect_handover(&self, stream: &str, handover: i64) -> Result<Role> {
+    pub(crate) async fn expect_handover(&self, stream: &str, handover: i64) -> Result<StreamRole> {
         self.call("expect_handover", json!({ "stream": stream, "handover": handover })).await
     }
 

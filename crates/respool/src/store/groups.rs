@@ -24,6 +24,10 @@ pub(super) fn client_name() -> String {
     format!("{user}@{}", gethostname::gethostname().to_string_lossy())
 }
 
+fn conditions(DeadFilter { ids, since, until, error }: &DeadFilter) -> Value {
+    json!({ "ids": ids, "since": since, "until": until, "error": error })
+}
+
 impl Store {
     pub(crate) async fn register_group(
         &self,
@@ -102,7 +106,7 @@ impl Store {
             attempts: Vec<Attempt>,
         }
         let after = after.map_or(0, MessageId::get);
-        let arguments = json!({ "filter": filter, "after": after, "limit": limit });
+        let arguments = json!({ "filter": conditions(filter), "after": after, "limit": limit });
         let page: Vec<Stored> = self.call_on(name, "list_dead", arguments).await?;
         page.into_iter()
             .map(|Stored { envelope, died_at, attempts }| {
@@ -116,7 +120,7 @@ impl Store {
         name: &GroupName,
         filter: &DeadFilter,
     ) -> Result<DeadCount> {
-        self.call_on(name, "count_dead", json!({ "filter": filter })).await
+        self.call_on(name, "count_dead", json!({ "filter": conditions(filter) })).await
     }
 
     /// Redrives or discards dead letters, and says how many.
@@ -126,7 +130,8 @@ impl Store {
         filter: &DeadFilter,
         redrive: bool,
     ) -> Result<u64> {
-        let arguments = json!({ "filter": filter, "redrive": redrive, "client": client_name() });
+        let arguments =
+            json!({ "filter": conditions(filter), "redrive": redrive, "client": client_name() });
         self.call_on(name, "resolve_dead", arguments).await
     }
 }

@@ -152,6 +152,13 @@ COMMIT;\n"
     }
 }
 
+fn mismatch((version, oldest_client): (i32, i32)) -> Option<SchemaTrouble> {
+    if version < VERSION {
+        return Some(SchemaTrouble::Old);
+    }
+    (oldest_client > VERSION).then_some(SchemaTrouble::New)
+}
+
 impl Store {
     /// The schema's version and the oldest client that it serves, if it is installed.
     async fn installed(&self) -> Result<Option<(i32, i32)>> {
@@ -168,22 +175,16 @@ impl Store {
 
     /// What keeps this client from using the schema, if anything does.
     pub(crate) async fn schema_trouble(&self) -> Result<Option<SchemaTrouble>> {
-        Ok(match self.installed().await? {
-            None => Some(SchemaTrouble::Missing),
-            Some((version, _)) if version < VERSION => Some(SchemaTrouble::Old),
-            Some((_, oldest_client)) => (oldest_client > VERSION).then_some(SchemaTrouble::New),
-        })
+        Ok(self.installed().await?.map_or(Some(SchemaTrouble::Missing), mismatch))
     }
 
     /// The schema's version, if it is installed. Fails if it does not serve this client.
     pub(crate) async fn check_schema(&self) -> Result<Option<u32>> {
         let Some((version, oldest_client)) = self.installed().await? else { return Ok(None) };
-        let next_step = if version < VERSION {
-            "Run `respool migrate`."
-        } else if oldest_client > VERSION {
-            "Upgrade respool in this program."
-        } else {
-            return Ok(Some(version.unsigned_abs()));
+        let next_step = match mismatch((version, oldest_client)) {
+            None => return Ok(Some(version.unsigned_abs())),
+            Some(SchemaTrouble::Old) => "Run `respool migrate`.",
+            Some(_) => "Upgrade respool in this program.",
         };
         let cause = format!(
             "the schema has version {version} and serves clients from version {oldest_client} on; \

@@ -14,6 +14,7 @@ use crate::model::stream_config::StreamConfig;
 pub(crate) struct StoredStream {
     /// Changes with the settings.
     pub(crate) revision: String,
+    pub(crate) replaced_by: Option<String>,
     #[serde(flatten)]
     pub(crate) config: StreamConfig,
 }

@@ -6,12 +6,22 @@ use super::{Commit, Store, errors};
 use crate::model::error::Result;
 
 /// A caller's open transaction: `tokio_postgres::Transaction`, or with the `sqlx` feature
-/// `sqlx::Transaction<Postgres>` and the `sqlx::PgConnection` inside one.
+/// `sqlx::Transaction<Postgres>` and the `sqlx::PgConnection` inside one. A connection that is in
+/// none is refused.
 ///
 /// It must be on the same database as the [`Client`](crate::Client).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an open transaction that respool can join",
+    label = "pass `&mut tx`, where `tx` is a transaction of tokio-postgres 0.7 or sqlx 0.9",
+    note = "sqlx needs respool's feature `sqlx`; for a pool's wrapper, pass `&mut *tx`"
+)]
 pub trait Transaction: sealed::Execute + Send {}
 
-impl<T: sealed::Execute + Send> Transaction for T {}
+impl Transaction for tokio_postgres::Transaction<'_> {}
+#[cfg(feature = "sqlx")]
+impl Transaction for sqlx::Transaction<'_, sqlx::Postgres> {}
+#[cfg(feature = "sqlx")]
+impl Transaction for sqlx::PgConnection {}
 
 impl Store {
     pub(crate) async fn produce_within(
@@ -21,7 +31,7 @@ impl Store {
         records: &[u8],
     ) -> Result<()> {
         let sql = self.schema.qualify("SELECT respool.produce_records($1, $2)");
-        match transaction.execute(&sql, stream, records).await {
+        match transaction.execute_for_respool(&sql, stream, records).await {
             Ok(()) => Ok(()),
             Err(error) => Err(self.suggest(error, stream, "").await),
         }
@@ -35,7 +45,7 @@ impl Store {
         let sql = "SELECT respool.commit_within($1::integer, convert_from($2, 'UTF8')::jsonb)";
         let sql = self.schema.qualify(sql);
         let json = json!(commit).to_string();
-        transaction.execute(&sql, &commit.group_id.to_string(), json.as_bytes()).await
+        transaction.execute_for_respool(&sql, &commit.group_id.to_string(), json.as_bytes()).await
     }
 }
 
@@ -46,7 +56,7 @@ mod sealed {
 
     pub trait Execute {
         /// Runs `sql` with a `text` and a `bytea` parameter.
-        fn execute(
+        fn execute_for_respool(
             &mut self,
             sql: &str,
             text: &str,
@@ -55,7 +65,7 @@ mod sealed {
     }
 
     impl Execute for tokio_postgres::Transaction<'_> {
-        async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+        async fn execute_for_respool(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
             let done = self.query_typed(sql, &[(&text, Type::TEXT), (&bytes, Type::BYTEA)]).await;
             done.map(drop).map_err(|error| errors::driver(&error))
         }
@@ -63,7 +73,10 @@ mod sealed {
 
     #[cfg(feature = "sqlx")]
     impl Execute for sqlx::PgConnection {
-        async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+        async fn execute_for_respool(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+            if !sqlx::Connection::is_in_transaction(self) {
+                return Err(errors::no_transaction());
+            }
             // The statement is ours, with at most a checked schema name put into it.
             let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(text).bind(bytes);
             // Unnamed, since behind a pooler the next transaction may have another session.
@@ -86,8 +99,8 @@ mod sealed {
 
     #[cfg(feature = "sqlx")]
     impl Execute for sqlx::Transaction<'_, sqlx::Postgres> {
-        async fn execute(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
-            Execute::execute(&mut **self, sql, text, bytes).await
+        async fn execute_for_respool(&mut self, sql: &str, text: &str, bytes: &[u8]) -> Result<()> {
+            Execute::execute_for_respool(&mut **self, sql, text, bytes).await
         }
     }
 }

@@ -13,7 +13,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use respool::{
-    Client, DeadFilter, Delivery, Failure, GroupConfig, MoveKind, Place, Restart, StreamConfig,
+    Client, DeadFilter, Delivery, Failure, GroupConfig, MoveKind, Placement, Restart, StreamConfig,
 };
 
 use crate::log::tools::produce_in_sql;
@@ -135,7 +135,7 @@ async fn go_on(pair: Pair) {
     assert_eq!(undone.record().impact.recovered, 5);
 
     // The replay goes on through the window, the mirror and a failover.
-    let plan = orders.cutover().move_group("mailer", Place::Exact).await.unwrap();
+    let plan = orders.cutover().move_group("mailer", Placement::Exact).await.unwrap();
     soon(plan.apply()).await.unwrap();
     pair.mirror().await;
     assert!(apply(standby.client.planned_failover(&primary.client)).await.applied);

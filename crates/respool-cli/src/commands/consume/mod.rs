@@ -62,7 +62,7 @@ impl Args {
         let start = self.start.as_deref().map(str::parse).transpose()?;
         let stream = context.stream(&self.name.stream).await?;
         let group = stream.group(&self.name.group);
-        super::cutover::warn_if_closed(&stream).await?;
+        super::read::warn_if_closed(&stream).await?;
         if let Some(other) = self.join(context, &group, start).await?.lives_in {
             output::note(format_args!(
                 "The group reads {other}; it comes here only with a cut-over."

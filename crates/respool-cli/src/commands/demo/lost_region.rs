@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{Narrator, Order, place_orders};
-use crate::commands::{failover, reconcile};
 use crate::fault::Result;
+use crate::views::{failover, reconcile};
 
 const HANDLED_AT_COPY: u64 = 4000;
 const COPIED: u64 = 5000;

@@ -76,13 +76,13 @@ struct Narrator {
 
 impl Narrator {
     fn chapter(self, title: &str) -> Result {
-        if self.is_silent { Ok(()) } else { output::line(format_args!("\n== {title}\n")) }
+        if self.is_silent { Ok(()) } else { Ok(output::line(format_args!("\n== {title}\n"))?) }
     }
 
     fn say(self, text: impl Display) -> Result {
         let text = text.to_string();
         let mut lines = text.lines().filter(|_| !self.is_silent);
-        lines.try_for_each(|line| output::line(format!("   {line}").trim_end()))
+        Ok(lines.try_for_each(|line| output::line(format!("   {line}").trim_end()))?)
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use respool::{Client, Delivery, Group, GroupConfig, Place, StreamConfig};
+use respool::{Client, Delivery, Group, GroupConfig, Placement, StreamConfig};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{Narrator, Order, place_orders};
-use crate::commands::cutover::render;
 use crate::fault::Result;
+use crate::views;
 
 const BEFORE: u64 = 3000;
 const HANDLED_BEFORE: u64 = 2000;
@@ -40,9 +40,9 @@ pub(super) async fn tell(narrator: Narrator, url: &str) -> Result<Value> {
     place_orders(&old, BEFORE + 1..=BEFORE + 1000).await?;
     place_orders(&new, BEFORE + 1001..=ORDERS).await?;
     narrator.say("$ respool cutover open orders orders-v2 --backfill\n\n")?;
-    narrator.say(format_args!("{}\n\n", render::status(&old.cutover().status().await?)))?;
+    narrator.say(format_args!("{}\n\n", views::cutover::status(&old.cutover().status().await?)))?;
 
-    let applied = old.cutover().move_group("shipping", Place::Exact).await?.apply().await?;
+    let applied = old.cutover().move_group("shipping", Placement::Exact).await?.apply().await?;
     narrator.say(format_args!(
         "$ respool cutover move orders shipping\n\n{}\n\n",
         applied.record().impact

@@ -111,7 +111,7 @@ impl Shop {
         let stream = self.client.stream(name);
         let config =
             StreamConfig::default().shares(shares).retention(Duration::from_secs(6 * 3600));
-        stream.register(config.drop_past_committed(true)).await?;
+        stream.register(config.allow_drop_past_committed(true)).await?;
         Ok(stream)
     }
 

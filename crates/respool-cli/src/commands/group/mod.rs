@@ -1,6 +1,5 @@
 //! `respool group`.
 
-pub(crate) mod render;
 mod settings;
 
 use std::io;
@@ -15,6 +14,7 @@ use crate::fault::Result;
 use crate::input::{self, Positions, SharePosition};
 use crate::output::{self, merged};
 use crate::values;
+use crate::views;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -92,12 +92,12 @@ impl Command {
             }
             Self::List { stream } => list(context, stream).await,
             Self::Show(name) => {
-                context.print(&context.group(&name).await?.status().await?, render::show)
+                context.print(&context.group(&name).await?.status().await?, views::group::show)
             }
             Self::Set { name, settings } => {
                 let group = context.group(&name).await?;
                 group.configure(|config| settings.over(config)).await?;
-                context.print(&group.status().await?, render::show)
+                context.print(&group.status().await?, views::group::show)
             }
             Self::Pause(name) => {
                 context.group(&name).await?.pause().await?;
@@ -173,7 +173,7 @@ async fn list(context: &Context, stream: Option<String>) -> Result {
             groups.push(stream.group(&name).status().await?);
         }
     }
-    context.print(&groups, |groups| render::list(groups))
+    context.print(&groups, |groups| views::group::list(groups))
 }
 
 async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result {
@@ -181,8 +181,10 @@ async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result
     let group = client.stream::<Raw>(&name.stream).group(&name.group);
     let (status, database) = (group.status().await?, client.database());
     let result = |applied| merged(&status, &json!({ "applied": applied, "database": database }));
-    let plan =
-        format!("Plan: delete this group from {database}, for good\n{}", render::summary(&status));
+    let plan = format!(
+        "Plan: delete this group from {database}, for good\n{}",
+        views::group::summary(&status)
+    );
     if !context.approve(dry_run, plan, &result(false))? {
         return Ok(());
     }

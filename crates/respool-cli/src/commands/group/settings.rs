@@ -83,7 +83,7 @@ impl External {
         table.holds_last_handled = self.holds_last_handled;
         table.share_column.clone_from(&self.share_column);
         table.name_column.clone_from(&self.name_column);
-        table.name.clone_from(&self.name_value);
+        table.name_value.clone_from(&self.name_value);
         Some(table)
     }
 }

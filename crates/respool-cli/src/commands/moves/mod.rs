@@ -1,14 +1,13 @@
 //! `respool rewind`, `skip`, `move`, `undo` and `apply`: five ways to a plan.
 
-mod choices;
 mod procedure;
 
 use std::path::PathBuf;
 
 use respool::{Group, MessageId, MoveId, Plan, Position, Propose, Raw, Share};
 
-pub(crate) use self::choices::{ApplyChoices, PlanChoices};
 pub(crate) use self::procedure::Procedure;
+use crate::choices::PlanChoices;
 use crate::context::{Context, GroupArgs, open};
 use crate::fault::{self, Fault, Result};
 use crate::input;

@@ -5,7 +5,7 @@ use std::path::Path;
 use respool::{Plan, Printable};
 use serde_json::{Value, json};
 
-use super::ApplyChoices;
+use crate::choices::ApplyChoices;
 use crate::context::{Context, DryRun};
 use crate::fault::{Fault, Result};
 use crate::output::{self, merged};

@@ -5,13 +5,13 @@ use maud::{Markup, html};
 use respool::{Raw, WindowGroup, WindowMode, WindowState, WindowStatus};
 
 use super::GroupName;
-use super::moves::Wish;
-use crate::commands::cutover::render;
+use super::wish::Wish;
 use crate::console::frame::{Page, Section};
 use crate::console::widgets::{self, Tone, badge, card, count_cell, empty, notice, table, text};
 use crate::console::{Shared, links};
 use crate::fault::Result;
 use crate::output::label;
+use crate::views;
 
 pub(super) async fn show(State(console): Shared) -> Result<Page> {
     let mut windows = Vec::new();
@@ -44,7 +44,7 @@ fn window(status: &WindowStatus) -> Markup {
         @if !status.groups.is_empty() {
             (table("Groups", &["Group", "Reads", "#Unread", "#Members", "Note", ""], rows))
         }
-        (widgets::fields(&render::fields(status)))
+        (widgets::fields(&views::cutover::fields(status)))
     };
     let title = format!("{} → {}", status.old, status.new);
     card(&title, badge(Tone::Plain, &label(status.state)), body)
@@ -80,8 +80,8 @@ fn row(status: &WindowStatus, group: &WindowGroup) -> Markup {
             th scope="row" { a href=(links::group(&group.reads, &group.group)) { (group.group) } }
             td { (group.reads) }
             (count_cell(Tone::Plain, group.unread))
-            (count_cell(Tone::Plain, group.members))
-            td.fill.wrap { (render::note(group)) }
+            (count_cell(Tone::Plain, group.member_count))
+            td.fill.wrap { (views::cutover::note(group)) }
             td {
                 @if group.reads == status.old && status.mode == WindowMode::Paired {
                     a href=(Wish::cutover().link(&name)) aria-label={ "Move " (group.group) } {

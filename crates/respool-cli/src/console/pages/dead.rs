@@ -9,7 +9,6 @@ use respool::{DeadFilter, DeadLetter, DeadPlan, MessageId};
 use serde::{Deserialize, Serialize};
 
 use super::{GroupName, filled, group, messages};
-use crate::commands::dead::last_error;
 use crate::console::frame::Page;
 use crate::console::widgets::{
     self, Tone, card, clipped, counted, empty, notice, table, text, time,
@@ -17,6 +16,7 @@ use crate::console::widgets::{
 use crate::console::{Console, Shared, links};
 use crate::fault::{self, Fault, Result};
 use crate::output::{Fields, or_dash};
+use crate::views::group::last_error;
 
 const LETTERS_A_PAGE: usize = 25;
 const ATTEMPTS_SHOWN: usize = 20;

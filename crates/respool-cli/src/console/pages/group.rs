@@ -11,10 +11,7 @@ use respool::{
 use serde::Deserialize;
 
 use super::GroupName;
-use super::moves::Wish;
-use crate::commands::group::render;
-use crate::commands::{history, watch};
-
+use super::wish::Wish;
 use crate::console::frame::Page;
 use crate::console::widgets::{
     self, Tone, age, badge, card, count, count_cell, counted, empty, figure, notice, prose, rate,
@@ -23,6 +20,7 @@ use crate::console::widgets::{
 use crate::console::{Console, Shared, chart, findings, links};
 use crate::fault::Result;
 use crate::output::Fields;
+use crate::views;
 
 const MOVES_SHOWN: u32 = 50;
 const POINTS: u16 = 150;
@@ -68,7 +66,7 @@ pub(super) async fn show(
                 (card(
                     "Settings",
                     html! {},
-                    widgets::fields(&render::settings(Fields::default(), &status.config)),
+                    widgets::fields(&views::group::settings(Fields::default(), &status.config)),
                 ))
             }
         }
@@ -92,9 +90,9 @@ pub(super) async fn resume(
 /// The command line's word for it, unless that is "running" and the doctor knows better.
 pub(super) fn state(status: &GroupStatus, checkup: &Checkup) -> Markup {
     let tone = findings::worst(checkup, &status.stream, Some(&status.group));
-    match (render::state(status), findings::trouble(checkup, status)) {
-        (render::RUNNING, None) => badge(Tone::Good, render::RUNNING),
-        (render::RUNNING, Some(found)) => badge(tone, &found.kind.as_str().replace('_', " ")),
+    match (views::group::state(status), findings::trouble(checkup, status)) {
+        (views::group::RUNNING, None) => badge(Tone::Good, views::group::RUNNING),
+        (views::group::RUNNING, Some(found)) => badge(tone, &found.kind.as_str().replace('_', " ")),
         (word, _) => badge(tone, word),
     }
 }
@@ -144,11 +142,11 @@ fn outcome(name: &GroupName, seen: &Observation, applied: Option<MoveId>) -> Mar
     let Some(record) = seen.latest_move.as_ref().filter(|record| Some(record.id) == applied) else {
         return html! {};
     };
-    let (tone, verdict) = match watch::verdict(seen) {
+    let (tone, verdict) = match views::moves::verdict(seen) {
         Ok(verdict) => (Tone::Good, verdict),
         Err(fault) => (Tone::Warning, format!("{} {}", sentence(&fault.cause), fault.next_step)),
     };
-    let headline = format!("Move {} ({}) is applied.", record.id, history::kind(record));
+    let headline = format!("Move {} ({}) is applied.", record.id, views::moves::kind(record));
     notice(tone, &headline, html! { p { (prose(&verdict)) " " (undo(name, record)) } })
 }
 
@@ -211,9 +209,9 @@ fn moves_card(name: &GroupName, moves: &[Move]) -> Markup {
         @for record in moves {
             @let impact = &record.impact;
             tr {
-                th scope="row" { span.aside { "#" (record.id) } " " (history::kind(record)) }
+                th scope="row" { span.aside { "#" (record.id) } " " (views::moves::kind(record)) }
                 td { (time(record.time)) }
-                td { (history::ids(impact)) }
+                td { (views::moves::ids(impact)) }
                 td.number.zero[impact.repeat == 0] {
                     (count(record.repeated)) " of " (count(impact.repeat))
                 }

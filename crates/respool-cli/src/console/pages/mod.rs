@@ -9,6 +9,7 @@ mod overview;
 mod plan;
 mod standby;
 mod stream;
+mod wish;
 
 use std::sync::Arc;
 

@@ -2,106 +2,19 @@
 
 use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
-use respool::{Deliveries, Effects, GroupStatus, MoveId, Place, Plan, Position, Raw};
-use serde::{Deserialize, Serialize};
+use respool::{DeliveryChoice, Effects, GroupStatus, Position, Raw};
+use serde::Serialize;
 
-use super::{GroupName, filled, group, plan};
-use crate::commands::moves::PlanChoices;
+use super::wish::{EffectsChoice, Verb, Wish};
+use super::{GroupName, group, plan};
 use crate::console::frame::Page;
 use crate::console::widgets::{self, card, empty};
-use crate::console::{Console, Shared, links, picture};
-use crate::fault::{self, Fault, Result};
+use crate::console::{Shared, links, picture};
+use crate::fault::Result;
 use crate::output::label;
 
 const INVITATION: &str =
     "Pick a position to see what would repeat or be skipped. A preview changes nothing.";
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Verb {
-    #[default]
-    Rewind,
-    Skip,
-    Move,
-    Undo,
-    Cutover,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum EffectsChoice {
-    Suppress,
-    Allow,
-}
-
-/// What the form asks for.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Wish {
-    verb: Verb,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    to: String,
-    /// The move to undo.
-    id: Option<MoveId>,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    shares: String,
-    effects: Option<EffectsChoice>,
-    deliveries: Deliveries,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    reason: String,
-}
-
-impl Wish {
-    pub(super) fn rewind(to: Position) -> Self {
-        Self::default().aimed(Verb::Rewind, to)
-    }
-
-    pub(super) fn undo(id: MoveId) -> Self {
-        Self { verb: Verb::Undo, id: Some(id), ..Self::default() }
-    }
-
-    pub(super) fn cutover() -> Self {
-        Self { verb: Verb::Cutover, ..Self::default() }
-    }
-
-    pub(super) fn link(&self, name: &GroupName) -> String {
-        links::with(&links::moves(&name.stream, &name.group), self)
-    }
-
-    /// The same choices for another target.
-    fn aimed(&self, verb: Verb, to: impl ToString) -> Self {
-        Self { verb, to: to.to_string(), id: None, ..self.clone() }
-    }
-
-    fn choices(&self) -> Result<PlanChoices> {
-        let shares = self.shares.split([',', ' ']).filter_map(filled).map(str::parse);
-        let share = shares.collect::<Result<_, _>>().map_err(|_| {
-            let next_step = "Write them as in 0, 3, or leave the field empty for all.";
-            Fault::new(fault::BAD_USAGE, "the shares are not a list of numbers", next_step)
-        })?;
-        Ok(PlanChoices {
-            share,
-            suppress_effects: self.effects == Some(EffectsChoice::Suppress),
-            allow_effects: self.effects == Some(EffectsChoice::Allow),
-            deliveries: self.deliveries,
-            reason: filled(&self.reason).map(str::to_owned),
-        })
-    }
-
-    /// `None` until there is a target.
-    async fn plan(&self, console: &Console, name: &GroupName) -> Result<Option<Plan>> {
-        let (stream, group) = (console.client.stream::<Raw>(&name.stream), name.open(console));
-        let propose = match (self.verb, filled(&self.to)) {
-            (Verb::Undo, _) => group.undo(self.id),
-            (Verb::Cutover, _) => stream.cutover().move_group(&name.group, Place::Exact),
-            (_, None) => return Ok(None),
-            (Verb::Rewind, Some(to)) => group.rewind(to.parse()?),
-            (Verb::Skip, Some(to)) => group.skip(to.parse()?),
-            (Verb::Move, Some(to)) => group.move_to(to.parse()?),
-        };
-        self.choices()?.plan(propose).await.map(Some)
-    }
-}
 
 pub(super) async fn show(
     State(console): Shared,
@@ -149,9 +62,9 @@ fn form(name: &GroupName, wish: &Wish, status: &GroupStatus) -> Markup {
         (EffectsChoice::Allow, "Allow", "mails or charges happen again"),
     ];
     let deliveries = [
-        (Deliveries::Reset, "Reset", "they run afresh"),
-        (Deliveries::Keep, "Keep", "dead stays dead"),
-        (Deliveries::Block, "Block", "any refuses the move"),
+        (DeliveryChoice::Reset, "Reset", "they run afresh"),
+        (DeliveryChoice::Keep, "Keep", "dead stays dead"),
+        (DeliveryChoice::Block, "Block", "any refuses the move"),
     ];
     html! {
         // Were a browser to restore other choices, the form would not match the plan beside it.
@@ -164,7 +77,7 @@ fn form(name: &GroupName, wish: &Wish, status: &GroupStatus) -> Markup {
                 "Reason, for the record"
                 input name="reason" value=(wish.reason) maxlength="1000";
             }
-            details open[wish.deliveries != Deliveries::default() || !wish.shares.is_empty()] {
+            details open[wish.deliveries != DeliveryChoice::default() || !wish.shares.is_empty()] {
                 summary { "More choices" }
                 (radios(
                     "Retrying and dead messages in the span",

@@ -12,12 +12,12 @@ use respool::{
 use serde::{Deserialize, Serialize};
 
 use super::{GroupName, group};
-use crate::commands::stream::retention;
 use crate::console::frame::Page;
 use crate::console::widgets::{Tone, age, card, count_cell, counted, empty, rate, table};
 use crate::console::{Console, Shared, chart, findings, links};
 use crate::fault::Result;
 use crate::output::{bytes, label};
+use crate::views::stream::retention;
 
 const GROUPS_A_PAGE: usize = 25;
 const STREAMS_SHOWN: usize = 50;

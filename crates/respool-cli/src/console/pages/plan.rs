@@ -9,8 +9,7 @@ use respool::{Code, GroupStatus, Impact, MoveKind, Plan, Preview, StreamStatus};
 use serde::Deserialize;
 
 use super::{filled, group};
-use crate::commands::history;
-use crate::commands::moves::{ApplyChoices, PlanChoices};
+use crate::choices::{ApplyChoices, Patience, PlanChoices};
 use crate::console::picture::Axis;
 use crate::console::widgets::{
     self, Tone, card, count, count_cell, counted, figure, notice, seconds, table, text, utc,
@@ -19,6 +18,7 @@ use crate::console::{Console, Shared, links};
 use crate::fault::{self, Fault, Result};
 use crate::output::{Fields, bounds};
 use crate::values;
+use crate::views;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -36,12 +36,18 @@ pub(super) async fn apply(
     Form(form): Form<Confirmation>,
 ) -> Result<Redirect> {
     let Confirmation { plan, wait, fence, if_stopped, stay_paused, readers_stopped } = form;
-    let wait = values::duration(filled(&wait).unwrap_or(ApplyChoices::WAIT)).map_err(|advice| {
+    let wait = values::duration(filled(&wait).unwrap_or(Patience::WAIT)).map_err(|advice| {
         Fault::new(fault::BAD_USAGE, "the wait is not a length of time", widgets::sentence(&advice))
     })?;
     let plan = console.client.load_plan(&plan).await?;
     let Preview { stream, group, kind, .. } = plan.preview().clone();
-    let apply = ApplyChoices { wait, fence, if_stopped, stay_paused, readers_stopped }.apply(plan);
+    let apply = ApplyChoices {
+        patience: Patience { wait, fence },
+        if_stopped,
+        stay_paused,
+        readers_stopped,
+    }
+    .apply(plan);
     let applied =
         console.moves.spawn(apply.into_future()).await.map_err(std::io::Error::from)??;
     Ok(console.redirect(&match kind {
@@ -134,7 +140,7 @@ fn details(preview: &Preview, choices: &PlanChoices) -> Fields {
         off => Some(format!("off for {}", counted(off, "message"))),
     };
     Fields::default()
-        .with_each("ids", impact.first_id.map(|_| history::ids(impact)))
+        .with_each("ids", impact.first_id.map(|_| views::moves::ids(impact)))
         .with_each(
             "produced",
             times.map(|(first, last)| format!("{} to {}", utc(first), utc(last))),
@@ -174,7 +180,7 @@ fn confirm(plan: &Plan, status: &GroupStatus) -> Markup {
             details {
                 summary { "How to stop the group" }
                 label.field {
-                    "How long members have to finish" input name="wait" value=(ApplyChoices::WAIT);
+                    "How long members have to finish" input name="wait" value=(Patience::WAIT);
                 }
                 (option("fence", "Cut off members that have not let go by then"))
                 (option("if_stopped", "Refuse if the group has live members"))

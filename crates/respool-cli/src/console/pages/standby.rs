@@ -5,7 +5,6 @@ use axum::extract::State;
 use maud::{Markup, html};
 use respool::{Checkup, Client, Code, FailoverPlan, FindingKind, GroupLanding};
 
-use crate::commands::{failover, policy};
 use crate::console::frame::{Page, Section};
 use crate::console::widgets::{
     self, Tone, age, card, count_cell, counted, empty, notice, prose, table, text,
@@ -13,6 +12,7 @@ use crate::console::widgets::{
 use crate::console::{Console, Shared, findings, links};
 use crate::fault::Result;
 use crate::output::{bounds, or_dash};
+use crate::views::{failover, policy};
 
 const FINDINGS: [FindingKind; 5] = [
     FindingKind::MirrorStale,
@@ -55,14 +55,14 @@ async fn drill(console: &Console) -> Result<Option<FailoverPlan>> {
 
 async fn drill_on(client: &Client) -> Result<Option<FailoverPlan>> {
     match client.failover().await {
-        Ok(plan) => Ok(Some(plan).filter(|plan| !plan.report().streams.is_empty())),
+        Ok(plan) => Ok(Some(plan).filter(|plan| !plan.preview().streams.is_empty())),
         Err(error) if matches!(error.code(), Code::NotAStandby | Code::NotInstalled) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }
 
 fn readiness(plan: &FailoverPlan) -> Markup {
-    let report = plan.report();
+    let report = plan.preview();
     let notes = failover::notes(report);
     let streams = html! {
         @for stream in &report.streams {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use respool::Raw;
 
 use super::overview::{self, Selection};
-use crate::commands::stream::fields;
+use crate::views::stream::fields;
 
 use crate::console::frame::Page;
 use crate::console::widgets::{self, Tone, card, count, figure, rate};

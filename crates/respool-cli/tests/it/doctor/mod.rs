@@ -38,7 +38,7 @@ struct Found(Value);
 impl Found {
     #[track_caller]
     fn says(self, words: &str) -> Self {
-        assert!(self.0["problem"].as_str().unwrap().contains(words), "{:#}", self.0);
+        assert!(self.0["cause"].as_str().unwrap().contains(words), "{:#}", self.0);
         self
     }
 

@@ -49,7 +49,7 @@ BEGIN
             SELECT FROM respool.leases WHERE group_id = _group.id AND CASE
                 WHEN member_id IS NULL THEN _claim -> 'wanted' @> to_jsonb(share)
                 -- A claim records what retention has taken.
-                WHEN member_id = _id AND _log.drop_past_committed
+                WHEN member_id = _id AND _log.allow_drop_past_committed
                 THEN respool.position_of(group_id, share) <= _log.expired_ids[share + 1] END)
     THEN
         RETURN _claim;
@@ -102,7 +102,6 @@ BEGIN
     -- Not from 1 with each claim: `latest_batch` would have to pass the dead rows of the last one.
     _batch.seq := coalesce(_batch.seq + 1, extract(epoch FROM _now) * 1000000);
     _batch.items := _choice._items;
-    _batch.hunted := greatest(_takeovers - 1, 0);
     _batch.paced_until := _batch.paced_until
         + (SELECT count(*) FROM unnest(_batch.items) WHERE step = 'run') / _rate * interval '1 second';
     _batch.shares := (
@@ -114,7 +113,7 @@ BEGIN
     INSERT INTO respool.verdicts (batch, id, error, give_up)
     SELECT _batch.id, key::bigint, format('a cut-over could not convert message %s: %s', key, value), true
     FROM jsonb_each_text(_choice._unconverted);
-    PERFORM respool.hunt(_batch) WHERE _hunting;
+    PERFORM respool.hunt(_batch, _takeovers) WHERE _hunting;
 
     _id := _batch.id;
     _settled := NOT EXISTS (SELECT FROM respool.fates(_batch) WHERE fate = 'run');
@@ -124,14 +123,15 @@ $$;
 
 -- Says which message is about to run alone. If that has been lost with a lone batch before, it
 -- fails instead. One attempt and not a dead letter, since a rollback need not be its fault.
-CREATE OR REPLACE FUNCTION respool.hunt(_batch respool.batches) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION respool.hunt(_batch respool.batches, _takeovers integer)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _item respool.item := (SELECT i FROM unnest(_batch.items) i WHERE step = 'run');
 BEGIN
     INSERT INTO respool.verdicts (batch, id, error)
     SELECT _batch.id, _item.id, 'a batch of this message alone was never committed' FROM respool.leases
     WHERE group_id = _batch.group_id AND share = _item.share AND suspect = _item.id AND deaths > 0;
-    IF FOUND OR _batch.hunted >= 1000 THEN
+    IF FOUND OR _takeovers > 1000 THEN
         PERFORM respool.step(_batch.group_id, _batch.member_id, NULL, NULL, true);
     ELSE
         -- The steps are counted on the leases, or a member that leaves after each would never end.
@@ -142,7 +142,7 @@ BEGIN
 END
 $$;
 
--- Public. It commits before it answers, so the caller holds no lock while it works on the batch.
+-- It commits before it answers, so the caller holds no lock while it works on the batch.
 CREATE OR REPLACE PROCEDURE respool.lease_batch(
     stream text, "group" text, member text, max_messages integer DEFAULT 100, INOUT batch uuid DEFAULT NULL)
 LANGUAGE plpgsql AS $$
@@ -166,6 +166,7 @@ BEGIN
     batch := _next ->> '_id';
 END
 $$;
+COMMENT ON PROCEDURE respool.lease_batch IS 'Public. Leases a member''s next batch.';
 
 -- Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.dismiss(_stream text, _group text, _member text)
@@ -181,7 +182,6 @@ BEGIN
 END
 $$;
 
--- Public.
 CREATE OR REPLACE PROCEDURE respool.leave_group(stream text, "group" text, member text)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -190,3 +190,4 @@ BEGIN
     COMMIT;
 END
 $$;
+COMMENT ON PROCEDURE respool.leave_group IS 'Public. Hands a member''s shares back.';

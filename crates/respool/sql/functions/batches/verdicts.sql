@@ -78,11 +78,10 @@ BEGIN
 END
 $$;
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.batch_messages(batch uuid)
 RETURNS TABLE (
     id bigint, share integer, key text, "time" timestamptz, payload json, payload_bytes bytea,
-    headers json, idempotency_key text, attempt integer, repeat boolean, effects boolean)
+    headers jsonb, idempotency_key text, attempt integer, repeat boolean, effects boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     _batch respool.batches := respool.open_batch(batch);
@@ -90,8 +89,8 @@ DECLARE
     _found integer;
 BEGIN
     RETURN QUERY
-    SELECT i.id, i.share, m.key, r.time, respool.json_or_null(m.payload), m.payload, m.headers,
-           m.idempotency_key, i.attempts + 1, i.repeat, i.effects
+    SELECT i.id, i.share, m.key, r.time, respool.json_or_null(m.payload), m.payload,
+           m.headers::jsonb, m.idempotency_key, i.attempts + 1, i.repeat, i.effects
     FROM unnest(_items) i JOIN respool.item_records(_batch, _items) r ON r.id = i.id, respool.unpack(r.record) m
     ORDER BY i.id;
     -- A commit would count as handled whatever is missing here.
@@ -102,8 +101,9 @@ BEGIN
     END IF;
 END
 $$;
+COMMENT ON FUNCTION respool.batch_messages IS 'Public. The messages of a leased batch.';
 
--- Public. Returns the later messages of the batch that must now wait for this one.
+-- Returns the later messages of the batch that must now wait for this one.
 CREATE OR REPLACE FUNCTION respool.fail_message(
     batch uuid, id bigint, error text DEFAULT NULL, give_up boolean DEFAULT false, delay interval DEFAULT NULL)
 RETURNS bigint[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -131,8 +131,8 @@ BEGIN
         SELECT (item).id FROM respool.fates(_batch) WHERE fate IN ('wait', 'pass', 'left') ORDER BY 1);
 END
 $$;
+COMMENT ON FUNCTION respool.fail_message IS 'Public. Fails or delays one message of a batch.';
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.commit_batch(batch uuid)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -142,6 +142,7 @@ BEGIN
     INSERT INTO respool.verdicts (batch) VALUES (batch);
 END
 $$;
+COMMENT ON FUNCTION respool.commit_batch IS 'Public. Commits a batch with the caller''s transaction.';
 
 -- Turns a batch and its verdicts into an ordinary member's commit, as src/consume/ledger.rs would.
 -- Locks leases, then deliveries. Definer rights, since a consumer may write neither.

@@ -53,9 +53,9 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'groups', ARRAY(
             SELECT jsonb_build_object(
                 'group', g.name, 'reads', s.name, 'unread', status -> 'unread',
-                'members', jsonb_array_length(status -> 'members'), 'external', g.external IS NOT NULL,
-                'waiting_members', (SELECT count(*) FROM respool.members
-                                    WHERE group_id = twin.id AND twin.lives_in IS NOT NULL AND expires_at > now()),
+                'member_count', jsonb_array_length(status -> 'members'), 'external', g.external IS NOT NULL,
+                'waiting_count', (SELECT count(*) FROM respool.members
+                                  WHERE group_id = twin.id AND twin.lives_in IS NOT NULL AND expires_at > now()),
                 'only_on_new', s.id = n.id AND twin.id IS NULL AND w.mode <> 'queue',
                 'short_by', CASE WHEN s.id = o.id AND w.mode = 'paired' THEN (
                     SELECT sum((respool.measure(o.id, share,

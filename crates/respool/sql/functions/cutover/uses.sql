@@ -29,7 +29,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.latest_uses(_stream_id integer, _kind text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT to_jsonb(ARRAY(
-        SELECT jsonb_build_object('who', who, 'last', max(at)) FROM respool.uses
+        SELECT jsonb_build_object('who', who, 'last_seen', max(at)) FROM respool.uses
         WHERE stream_id = _stream_id AND kind = _kind GROUP BY who ORDER BY max(at) DESC LIMIT 100))
 $$;
 

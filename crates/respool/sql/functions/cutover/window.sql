@@ -238,6 +238,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.drop_window(_window respool.windows) RETURNS void LANGUAGE sql AS $$
     DELETE FROM respool.windows WHERE old_id = _window.old_id;
     DELETE FROM respool.uses WHERE stream_id IN (_window.old_id, _window.new_id);
+    DELETE FROM respool.rejects WHERE stream_id IN (_window.old_id, _window.new_id);
     UPDATE respool.streams SET twin_id = NULL WHERE id IN (_window.old_id, _window.new_id);
     -- Members that waited for a move now learn that none is coming.
     UPDATE respool.groups SET generation = generation + 1
@@ -254,6 +255,12 @@ RETURNS text LANGUAGE sql STABLE AS $$
             format('the quiet period lasts until %s, counted from the close or the last read', to_jsonb(quiet_until) #>> '{}')
         WHEN only_old > 0 AND NOT _accept_loss THEN
             format('%s messages are only in "%s"; --accept-loss gives them up', only_old, s.name)
+        -- A reconcile needs this stream's record of the fork.
+        WHEN NOT _accept_loss AND (
+            SELECT (recovered_to - fork_id >= stranded) IS NOT TRUE FROM respool.forks
+            WHERE stream_id = s.id AND kind <> 'planned' ORDER BY term DESC LIMIT 1)
+        THEN format('a failover may have stranded messages of "%s"; `respool reconcile --recover` brings '
+                    'them back, and --accept-loss gives them up', s.name)
         END
     FROM respool.stream_by_id(_window.old_id) s, respool.quiet_until(_window) quiet_until,
          respool.only_in_old(_window) only_old, LATERAL (

@@ -32,7 +32,7 @@ BEGIN
             'settle_commit', 'next_batch', 'dismiss', 'register_group', 'find_group', 'group_names',
             'refresh_group', 'group_status', 'history', 'observe', 'list_dead', 'count_dead',
             'lag_curve', 'stream_bounds', 'stream_status', 'stream_rate', 'locate', 'refuse_expired',
-            'note_read', 'vitals')
+            'note_read')
         THEN '{consumer}'
         -- Upkeep only carries out stored settings, and must go on where no operator runs.
         WHEN _function IN (

@@ -1,7 +1,6 @@
 -- Giving the three grants to database roles. The catalog is the only record of who has which, so
 -- it follows a renamed or dropped role, and a dump.
 
--- Public.
 CREATE OR REPLACE VIEW respool.grants AS
 SELECT r.rolname::text AS role, marks.kind
 FROM (SELECT 'producer', proowner, proacl, 'EXECUTE' FROM pg_proc WHERE oid = to_regproc('respool.as_producer')
@@ -13,6 +12,7 @@ FROM (SELECT 'producer', proowner, proacl, 'EXECUTE' FROM pg_proc WHERE oid = to
      aclexplode(marks.acl) given JOIN pg_roles r ON r.oid = given.grantee
 WHERE given.privilege_type = marks.privilege AND given.grantee <> marks.owner
 GROUP BY 1, 2;
+COMMENT ON VIEW respool.grants IS 'Public. Which role has which grant.';
 
 -- Every definer function, and the grants that may call it.
 CREATE OR REPLACE FUNCTION respool.definers() RETURNS TABLE (name text, kinds text[]) LANGUAGE sql AS $$
@@ -101,15 +101,15 @@ BEGIN
 END
 $$;
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.grant(kind text, role text) RETURNS void LANGUAGE sql AS $$
     SELECT respool.change_grant(kind, role, true)
 $$;
+COMMENT ON FUNCTION respool.grant IS 'Public. Makes a role a producer, a consumer or an operator.';
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.revoke(kind text, role text) RETURNS void LANGUAGE sql AS $$
     SELECT respool.change_grant(kind, role, false)
 $$;
+COMMENT ON FUNCTION respool.revoke IS 'Public. Takes a grant back.';
 
 -- The last step of every migration, which may have added tables and functions.
 CREATE OR REPLACE FUNCTION respool.renew_grants() RETURNS void LANGUAGE plpgsql AS $$

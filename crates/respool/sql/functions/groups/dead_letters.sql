@@ -1,13 +1,14 @@
--- Public.
 CREATE OR REPLACE VIEW respool.dead_letters AS
 SELECT s.name AS stream, g.name AS "group", d.id, d.share, m.key, d.time,
-       respool.json_or_null(m.payload) AS payload, m.payload AS payload_bytes, m.headers,
+       respool.json_or_null(m.payload) AS payload, m.payload AS payload_bytes,
+       m.headers::jsonb AS headers, m.idempotency_key,
        d.changed_at AS died_at, d.history -> -1 ->> 'error' AS error, d.history AS attempts
 FROM respool.deliveries d
 JOIN respool.groups g ON g.id = d.group_id
 JOIN respool.streams s ON s.id = g.stream_id,
 LATERAL respool.unpack(d.record) m
 WHERE d.state = 'dead' AND d.closed_by IS NULL;
+COMMENT ON VIEW respool.dead_letters IS 'Public. The messages that groups have given up on.';
 
 CREATE OR REPLACE FUNCTION respool.select_dead(_group_id integer, _filter jsonb)
 RETURNS SETOF respool.deliveries LANGUAGE sql STABLE AS $$

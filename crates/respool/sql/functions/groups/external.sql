@@ -10,7 +10,7 @@ LANGUAGE sql STABLE AS $$
            concat_ws(' AND ', 'true',
                quote_ident(_external ->> 'share_column') || ' = ' || _share::text,
                quote_ident(_external ->> 'name_column') || '::text = '
-                   || quote_literal(_external ->> 'name'))
+                   || quote_literal(_external ->> 'name_value'))
 $$;
 
 -- Each share's next id as the table has it; with `_lock`, the rows stay locked.

@@ -154,7 +154,7 @@ BEGIN
 END
 $$;
 
--- Public. Gives ids to everything committed to one stream's inbox, or to all streams'.
+-- Gives ids to everything committed to one stream's inbox, or to all streams'.
 CREATE OR REPLACE PROCEDURE respool.drain(stream text DEFAULT NULL) LANGUAGE plpgsql AS $$
 DECLARE
     _names text[];
@@ -175,3 +175,4 @@ BEGIN
     COMMIT;
 END
 $$;
+COMMENT ON PROCEDURE respool.drain IS 'Public. Gives ids to committed messages.';

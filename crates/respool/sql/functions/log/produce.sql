@@ -12,7 +12,6 @@ BEGIN
 END
 $$;
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.produce_bytes(
     stream text, payload bytea, key text DEFAULT NULL,
     headers jsonb DEFAULT NULL, idempotency_key text DEFAULT NULL)
@@ -36,6 +35,9 @@ BEGIN
         IF jsonb_typeof(headers) <> 'object' OR headers @? 'strict $.* ? (@.type() != "string")' THEN
             PERFORM respool.fail('invalid_message', 'headers must be a JSON object of strings',
                 'Write them as {"name": "value"}.');
+        ELSIF headers @? '$.keyvalue().key ? (@ starts with "respool-")' THEN
+            PERFORM respool.fail('invalid_message', 'the names of headers that begin with respool- are reserved',
+                'Leave that header out, or give it another name.');
         END IF;
         PERFORM respool.check_size(
             'set of headers', length(convert_to(headers::text, 'UTF8')), 16384);
@@ -45,8 +47,8 @@ BEGIN
             CASE WHEN _stream.twin_id IS NOT NULL THEN respool.who() END);
 END
 $$;
+COMMENT ON FUNCTION respool.produce_bytes IS 'Public. Produces bytes with the caller''s transaction.';
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.produce(
     stream text, payload jsonb, key text DEFAULT NULL,
     headers jsonb DEFAULT NULL, idempotency_key text DEFAULT NULL)
@@ -54,6 +56,7 @@ RETURNS void LANGUAGE sql AS $$
     SELECT respool.produce_bytes(
         stream, convert_to(payload::text, 'UTF8'), key, headers, idempotency_key)
 $$;
+COMMENT ON FUNCTION respool.produce IS 'Public. Produces JSON with the caller''s transaction.';
 
 -- The library's way in: messages as `respool.pack` writes them, in order. It has checked all but
 -- the stream's own limit.

@@ -67,12 +67,11 @@ BEGIN
 END
 $$;
 
--- Public.
 CREATE OR REPLACE FUNCTION respool.read(
     stream text, start text DEFAULT 'earliest', max_messages bigint DEFAULT NULL)
 RETURNS TABLE (
     id bigint, share integer, key text, "time" timestamptz, payload json,
-    payload_bytes bytea, headers json, idempotency_key text)
+    payload_bytes bytea, headers jsonb, idempotency_key text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _stream respool.streams := respool.find_stream(stream);
@@ -110,7 +109,7 @@ BEGIN
 
         RETURN QUERY
         SELECT m.id, m.share, m.key, m.time, respool.json_or_null(m.payload), m.payload,
-               m.headers, m.idempotency_key
+               m.headers::jsonb, m.idempotency_key
         FROM (SELECT c.first_id + c.offsets[u.n] AS id, c.share,
                      coalesce(c.times[u.n], c.first_time) AS time, u.*
               FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) c,
@@ -124,3 +123,4 @@ BEGIN
     END LOOP;
 END
 $$;
+COMMENT ON FUNCTION respool.read IS 'Public. Reads a stream without a group.';

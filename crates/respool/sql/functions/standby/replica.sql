@@ -21,7 +21,6 @@ BEGIN
     _fork.copied_at := coalesce(pg_last_xact_replay_timestamp(), least(_fork.at, greatest(
         _head.at, pg_postmaster_start_time())));
     _fork.stale_ms := greatest(extract(epoch FROM _fork.at - _fork.copied_at) * 1000, 0);
-    _fork.server := respool.server_identity();
     _fork.timeline := respool.timeline();
     RETURN _fork;
 END
@@ -32,7 +31,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.note_fork(_stream respool.streams, _seen_loss boolean)
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.streams
-    SET timeline = respool.timeline(), noticed_fork = to_jsonb(respool.replica_fork(_stream))
+    SET timeline = respool.timeline(),
+        noticed_fork = to_jsonb(respool.replica_fork(_stream)) || jsonb_build_object('server', respool.server_identity())
     WHERE id = _stream.id AND (timeline <> respool.timeline()
         OR (_seen_loss AND noticed_fork ->> 'server' IS DISTINCT FROM respool.server_identity()))
 $$;

@@ -25,7 +25,7 @@ BEGIN
     WHERE new_id = _log.id AND mode = 'paired' AND start_id > 1 AND _fork_id = 1;
 
     INSERT INTO respool.set_asides
-    SELECT _log.id, _term, _fork_id, jsonb_build_object(
+    SELECT _log.id, _term, jsonb_build_object(
         'was_primary', _log.role = 'former',
         'stranded', greatest(_head - greatest(_fork_id, _log.floor), 0),
         'groups', coalesce(jsonb_object_agg(g.uid, ARRAY(

@@ -21,7 +21,7 @@ DECLARE
     _old respool.streams;
     _new respool.streams;
 BEGIN
-    PERFORM respool.note_use(_log.id, kind, use ->> 'who', (use ->> 'last')::timestamptz)
+    PERFORM respool.note_use(_log.id, kind, use ->> 'who', (use ->> 'last_seen')::timestamptz)
     FROM (VALUES ('write', 'writers'), ('read', 'readers')) AS kinds (kind, list),
          jsonb_array_elements(_news -> list) use;
     IF EXISTS (SELECT FROM respool.standbys WHERE stream_id = _log.twin_id AND copied_at > _at) THEN

@@ -2,7 +2,7 @@ CREATE OR REPLACE FUNCTION respool.store_settings(_stream_id integer, _new respo
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.streams SET
         retention_ms = _new.retention_ms, retention_bytes = _new.retention_bytes,
-        drop_past_committed = _new.drop_past_committed,
+        allow_drop_past_committed = _new.allow_drop_past_committed,
         idempotency_window_ms = _new.idempotency_window_ms, undo_window_ms = _new.undo_window_ms,
         max_message_bytes = _new.max_message_bytes, revision = gen_random_uuid()
     WHERE id = _stream_id
@@ -15,7 +15,7 @@ RETURNS respool.streams LANGUAGE plpgsql AS $$
 DECLARE
     _new respool.streams := jsonb_populate_record(respool.lock_stream(_stream), _changes);
 BEGIN
-    IF _new.role = 'standby' AND _changes - 'retention_ms' - 'retention_bytes' - 'drop_past_committed' <> '{}'
+    IF _new.role = 'standby' AND _changes - 'retention_ms' - 'retention_bytes' - 'allow_drop_past_committed' <> '{}'
     THEN
         PERFORM respool.require_primary(_new);
     END IF;

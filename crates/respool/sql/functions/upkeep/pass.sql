@@ -63,7 +63,6 @@ BEGIN
 END
 $$;
 
--- Public.
 CREATE OR REPLACE PROCEDURE respool.upkeep() LANGUAGE plpgsql AS $$
 DECLARE
     _result jsonb;
@@ -73,3 +72,4 @@ BEGIN
     CALL respool.try_step('prune_inbox', '{}', _result);
 END
 $$;
+COMMENT ON PROCEDURE respool.upkeep IS 'Public. Makes one pass of upkeep.';

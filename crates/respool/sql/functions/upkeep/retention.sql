@@ -28,14 +28,14 @@ CREATE OR REPLACE FUNCTION respool.retention_holds(_stream respool.streams)
 RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LANGUAGE sql STABLE AS $$
     SELECT * FROM (
         SELECT *, NULL::timestamptz, NULL FROM respool.oldest_unread(_stream.id)
-        WHERE NOT _stream.drop_past_committed
+        WHERE NOT _stream.allow_drop_past_committed
         UNION ALL
         -- In a window, a group on either stream may move to the other.
         SELECT u.*, NULL, NULL FROM respool.window_of(_stream.id) w, respool.oldest_unread(_stream.twin_id) u
-        WHERE w.mode = 'paired' AND NOT _stream.drop_past_committed
+        WHERE w.mode = 'paired' AND NOT _stream.allow_drop_past_committed
         UNION ALL
         SELECT NULL, copied_to, NULL, standby FROM respool.mirrors
-        WHERE stream_id = _stream.id AND NOT _stream.drop_past_committed
+        WHERE stream_id = _stream.id AND NOT _stream.allow_drop_past_committed
         UNION ALL
         SELECT g.name, m.hold_id, m.hold_until, NULL
         FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
@@ -62,7 +62,7 @@ BEGIN
     END IF;
     IF _stream.kind = 'queue' THEN
         -- What is settled goes at once; what is not waits even for a group yet to be made.
-        _floor := greatest(CASE WHEN _stream.drop_past_committed THEN _floor END, coalesce(
+        _floor := greatest(CASE WHEN _stream.allow_drop_past_committed THEN _floor END, coalesce(
             (SELECT min(respool.next_id(_stream.id, n::integer - 1, lowest))
              FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)),
             (respool.head_of(_stream.id)).next_id));
@@ -122,7 +122,7 @@ DECLARE
 BEGIN
     FOR _group IN
         SELECT "group" FROM respool.oldest_unread(_log.id)
-        WHERE _log.drop_past_committed AND _log.role <> 'standby' AND id < _log.floor ORDER BY 1
+        WHERE _log.allow_drop_past_committed AND _log.role <> 'standby' AND id < _log.floor ORDER BY 1
     LOOP
         PERFORM respool.refresh_group(_stream, _group);
         -- A member that is not reading, on a halted share say, has to let go for the count.

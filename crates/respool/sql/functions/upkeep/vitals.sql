@@ -21,7 +21,7 @@ BEGIN
             FROM respool.members WHERE group_id = _group.id AND expires_at > statement_timestamp()
         )
         SELECT to_jsonb(totals) || jsonb_build_object(
-            'group', _group.name, 'members', live.members, 'backing_off', live.backing_off,
+            'group', _group.name, 'member_count', live.members, 'backing_off_count', live.backing_off,
             'oldest_unread_time', oldest.time, 'lost', respool.lost_to_retention(_group.id),
             'paused_since', CASE WHEN _group.paused THEN coalesce(_group.pause_turned_at, _group.created_at) END,
             'standstill', CASE WHEN oldest.share IS NOT NULL THEN jsonb_build_object(

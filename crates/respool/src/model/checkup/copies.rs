@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{Clock, Finding, FindingKind, GroupVitals, Severity, StreamVitals, counted, roughly};
-use crate::model::copies::Role;
+use crate::model::copies::StreamRole;
 use crate::model::group_config::Effects;
 use crate::model::policy::Restart;
 use crate::model::stream_config::StreamKind;
@@ -19,7 +19,7 @@ pub(super) fn findings(stream: &StreamVitals, clock: Clock) -> impl Iterator<Ite
 }
 
 fn stale_mirrors(stream: &StreamVitals, clock: Clock) -> impl Iterator<Item = Finding> {
-    let fed = stream.mirrors.iter().filter(|_| stream.role == Role::Primary);
+    let fed = stream.mirrors.iter().filter(|_| stream.role == StreamRole::Primary);
     let ends = (fed.map(|end| (end, "to", FROM_PRIMARY)))
         .chain(stream.mirrored_from.iter().map(|end| (end, "from", TO_STANDBY)));
     ends.filter_map(move |(end, way, urls)| {
@@ -39,14 +39,14 @@ fn stale_mirrors(stream: &StreamVitals, clock: Clock) -> impl Iterator<Item = Fi
 }
 
 fn no_policy(stream: &StreamVitals) -> Vec<Finding> {
-    let is_mirrored = stream.role == Role::Standby || !stream.mirrors.is_empty();
+    let is_mirrored = stream.role == StreamRole::Standby || !stream.mirrors.is_empty();
     if !is_mirrored || stream.config.kind == StreamKind::Queue {
         return Vec::new();
     }
-    let finding = |problem, choice: &str| {
+    let finding = |cause, choice: &str| {
         let name = ShellWord(&stream.stream);
         let next_step = "Decide between repeats and a gap now, or a failover will be refused.";
-        Finding::new(FindingKind::NoPolicy, Severity::Warning, problem, next_step)
+        Finding::new(FindingKind::NoPolicy, Severity::Warning, cause, next_step)
             .run(format!(r#"respool policy set {name} {choice} --owner "$(id -un)""#))
     };
     let (one_way, inheriting): (Vec<_>, Vec<_>) = (stream.groups.iter())
@@ -64,7 +64,7 @@ fn no_policy(stream: &StreamVitals) -> Vec<Finding> {
 }
 
 fn too_short(stream: &StreamVitals) -> Option<Finding> {
-    if stream.role != Role::Standby {
+    if stream.role != StreamRole::Standby {
         return None;
     }
     let set = format!("respool stream set {}", ShellWord(&stream.stream));
@@ -97,19 +97,19 @@ fn too_short(stream: &StreamVitals) -> Option<Finding> {
 
 fn unfinished(stream: &StreamVitals) -> Option<Finding> {
     let failover = format!("respool failover {}", ShellWord(&stream.stream));
-    let finding = |problem: String, next_step| {
-        Finding::new(FindingKind::FailoverUnfinished, Severity::Critical, problem, next_step)
+    let finding = |cause: String, next_step| {
+        Finding::new(FindingKind::FailoverUnfinished, Severity::Critical, cause, next_step)
     };
     let waiting = stream.groups.iter().filter(|group| group.awaits_failover).count() as u64;
     match stream.role {
-        Role::Sealed => Some(
+        StreamRole::Sealed => Some(
             finding(
                 "A planned failover has sealed it, so it refuses producers.".to_owned(),
                 "Unless that is still running, finish it, or add --abort to call it off.",
             )
             .run(format!(r#"{failover} --url "$STANDBY" --primary "$RESPOOL_URL""#)),
         ),
-        Role::Primary if waiting > 0 => Some(
+        StreamRole::Primary if waiting > 0 => Some(
             finding(
                 format!("A failover has yet to place {}.", counted(waiting, "group")),
                 "Unless it is still running, run it, so that their members get shares.",
@@ -125,9 +125,9 @@ fn unfinished(stream: &StreamVitals) -> Option<Finding> {
 }
 
 fn unreconciled(stream: &StreamVitals, clock: Clock) -> Option<Finding> {
-    let loss = stream.loss.as_ref().filter(|_| stream.role == Role::Primary)?;
+    let loss = stream.loss.as_ref().filter(|_| stream.role == StreamRole::Primary)?;
     let age = clock.age(loss.at);
-    let (severity, problem) = match loss.unrecovered {
+    let (severity, cause) = match loss.unrecovered {
         Some(0) => return None,
         Some(left) => {
             let left = counted(left, "message");
@@ -140,7 +140,7 @@ fn unreconciled(stream: &StreamVitals, clock: Clock) -> Option<Finding> {
         ),
     };
     let next_step = "As soon as the old primary answers, fence it and recover what only it holds.";
-    let finding = Finding::new(FindingKind::FailoverUnreconciled, severity, problem, next_step);
+    let finding = Finding::new(FindingKind::FailoverUnreconciled, severity, cause, next_step);
     let name = ShellWord(&stream.stream);
     Some(finding.run(format!(r#"respool reconcile {name} --primary "$PRIMARY" --recover"#)))
 }

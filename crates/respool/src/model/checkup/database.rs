@@ -14,8 +14,8 @@ pub(crate) enum SchemaTrouble {
 
 impl SchemaTrouble {
     pub(super) fn finding(self) -> Finding {
-        let finding = |problem, next_step| {
-            Finding::new(FindingKind::SchemaUnusable, Severity::Critical, problem, next_step)
+        let finding = |cause, next_step| {
+            Finding::new(FindingKind::SchemaUnusable, Severity::Critical, cause, next_step)
         };
         match self {
             Self::Missing => finding(
@@ -70,8 +70,8 @@ fn unsafe_setting(Setting { name, source, database, role }: &Setting) -> Finding
         _ => (Severity::Warning, "nothing is vacuumed, and tables only grow"),
     };
     let finding = |next_step: String| {
-        let problem = format!("`{name}` is off, so {harm}.");
-        Finding::new(FindingKind::UnsafeSetting, severity, problem, next_step)
+        let cause = format!("`{name}` is off, so {harm}.");
+        Finding::new(FindingKind::UnsafeSetting, severity, cause, next_step)
     };
     let (scope, then) = match source.as_str() {
         "configuration file" => ("SYSTEM".to_owned(), " -c 'SELECT pg_reload_conf()'"),

@@ -88,7 +88,7 @@ pub struct Finding {
     /// Its group, if it concerns one.
     pub group: Option<String>,
     /// What is wrong.
-    pub problem: String,
+    pub cause: String,
     /// What a person should do.
     pub next_step: String,
     /// The shell command for that, if there is one. It holds no URL: `$RESPOOL_URL` stands for
@@ -100,11 +100,11 @@ impl Finding {
     pub(super) fn new(
         kind: FindingKind,
         severity: Severity,
-        problem: impl Into<String>,
+        cause: impl Into<String>,
         next_step: impl Into<String>,
     ) -> Self {
-        let (problem, next_step) = (problem.into(), next_step.into());
-        Self { kind, severity, stream: None, group: None, problem, next_step, command: None }
+        let (cause, next_step) = (cause.into(), next_step.into());
+        Self { kind, severity, stream: None, group: None, cause, next_step, command: None }
     }
 
     pub(super) fn run(self, command: impl Into<String>) -> Self {

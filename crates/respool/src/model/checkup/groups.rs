@@ -1,11 +1,11 @@
 //! The rules for one group. They hold on the primary alone, since a copy's groups do no work.
 
 use super::{Clock, Finding, FindingKind, GroupVitals, Severity, StreamVitals, counted};
-use crate::model::copies::Role;
+use crate::model::copies::StreamRole;
 use crate::model::text::ShellWord;
 
 pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Vec<Finding> {
-    if stream.role != Role::Primary {
+    if stream.role != StreamRole::Primary {
         return Vec::new();
     }
     let names = format!("{} {}", ShellWord(&stream.stream), ShellWord(&group.group));
@@ -28,7 +28,7 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
         .run(format!("respool group resume {names}"))
     } else if group.awaits_failover || backlog == 0 {
         return None;
-    } else if group.members == 0 && !group.is_external {
+    } else if group.member_count == 0 && !group.is_external {
         Finding::new(
             FindingKind::NoMembers,
             Severity::Warning,
@@ -38,7 +38,7 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
         )
         // With no handler, a member would use the messages up.
         .run(format!(r#"respool consume {names} --exec "${{HANDLER:?}}""#))
-    } else if group.backing_off > 0 {
+    } else if group.backing_off_count > 0 {
         Finding::new(
             FindingKind::BackingOff,
             Severity::Critical,
@@ -67,7 +67,7 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
 
 fn dead_letters(group: &GroupVitals, names: &str) -> Option<Finding> {
     let letters = counted(group.dead, "dead letter");
-    let (severity, problem) = match (group.dead, group.halted) {
+    let (severity, cause) = match (group.dead, group.halted) {
         (0, _) => return None,
         (_, 0) => (Severity::Warning, format!("It has {letters}.")),
         (_, halted) => (
@@ -76,12 +76,14 @@ fn dead_letters(group: &GroupVitals, names: &str) -> Option<Finding> {
         ),
     };
     let next_step = format!("See why with `respool dead list {names}`, mend that, and redrive.");
-    let finding = Finding::new(FindingKind::DeadLetters, severity, problem, next_step);
+    let finding = Finding::new(FindingKind::DeadLetters, severity, cause, next_step);
     Some(finding.run(format!("respool dead redrive {names}")))
 }
 
 fn gap(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Option<Finding> {
-    group.gap_at.filter(|&at| stream.config.drop_past_committed && !clock.is_forgotten(at))?;
+    group
+        .gap_at
+        .filter(|&at| stream.config.allow_drop_past_committed && !clock.is_forgotten(at))?;
     let finding = Finding::new(
         FindingKind::Gap,
         Severity::Warning,

@@ -1,7 +1,7 @@
 //! The rules for one stream within its own database.
 
 use super::{Clock, Finding, FindingKind, Severity, StreamVitals, counted};
-use crate::model::copies::Role;
+use crate::model::copies::StreamRole;
 use crate::model::text::ShellWord;
 use crate::model::window::WindowStatus;
 
@@ -15,11 +15,11 @@ pub(super) fn findings(
 }
 
 fn held_back(stream: &StreamVitals) -> Option<Finding> {
-    let hold = stream.hold.as_ref().filter(|_| stream.role == Role::Primary)?;
+    let hold = stream.hold.as_ref().filter(|_| stream.role == StreamRole::Primary)?;
     let finding = |holder: String, next_step| {
         let kept = counted(stream.held_back, "message");
-        let problem = format!("{holder} keeps {kept} past the stream's retention.");
-        Finding::new(FindingKind::RetentionHeldBack, Severity::Warning, problem, next_step)
+        let cause = format!("{holder} keeps {kept} past the stream's retention.");
+        Finding::new(FindingKind::RetentionHeldBack, Severity::Warning, cause, next_step)
     };
     if let Some(mirror) = &hold.mirror {
         let (name, standby) = (ShellWord(&stream.stream), ShellWord(mirror));
@@ -35,7 +35,7 @@ fn held_back(stream: &StreamVitals) -> Option<Finding> {
 }
 
 fn inbox(stream: &StreamVitals, has_upkeep: bool, clock: Clock) -> Option<Finding> {
-    let is_read = stream.groups.iter().any(|group| group.members > 0);
+    let is_read = stream.groups.iter().any(|group| group.member_count > 0);
     let since =
         stream.inbox_since.filter(|&since| clock.is_stalled(since) || !(has_upkeep || is_read))?;
     let (waiting, age) = (counted(stream.inbox, "message"), clock.age(since));
@@ -50,7 +50,7 @@ fn inbox(stream: &StreamVitals, has_upkeep: bool, clock: Clock) -> Option<Findin
 
 fn window(status: &WindowStatus, clock: Clock) -> Option<Finding> {
     let new = &status.new;
-    let (since, problem) = match status.quiet_until {
+    let (since, cause) = match status.quiet_until {
         Some(until) if until > clock.now => return None,
         Some(until) => {
             let age = clock.age(until);
@@ -65,7 +65,7 @@ fn window(status: &WindowStatus, clock: Clock) -> Option<Finding> {
     let command =
         command.unwrap_or_else(|| format!("respool cutover status {}", ShellWord(&status.old)));
     Some(
-        Finding::new(FindingKind::WindowOpen, clock.reminder(since), problem, words + ".")
+        Finding::new(FindingKind::WindowOpen, clock.reminder(since), cause, words + ".")
             .run(command),
     )
 }

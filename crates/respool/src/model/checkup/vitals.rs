@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::copies::{MirrorStatus, Role};
+use crate::model::copies::{MirrorStatus, StreamRole};
 use crate::model::group_config::Effects;
 use crate::model::ids::{MessageId, Share};
 use crate::model::policy::Policy;
@@ -43,7 +43,7 @@ pub struct StreamVitals {
     /// Its stored settings.
     pub config: StreamConfig,
     /// What this copy of it is for.
-    pub role: Role,
+    pub role: StreamRole,
     /// The oldest retained id.
     pub earliest: MessageId,
     /// The id that the next message gets.
@@ -111,10 +111,10 @@ pub struct GroupVitals {
     pub halted: u64,
     /// Messages that retention removed before the group had read them.
     pub lost: u64,
-    /// Its live members.
-    pub members: u64,
-    /// Those of them that take a dependency to be down.
-    pub backing_off: u64,
+    /// How many live members it has.
+    pub member_count: u64,
+    /// How many of them take a dependency to be down.
+    pub backing_off_count: u64,
     /// When it was paused, if it is.
     pub paused_since: Option<Timestamp>,
     #[serde(skip_serializing)]

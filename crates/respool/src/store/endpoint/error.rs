@@ -52,6 +52,11 @@ impl fmt::Display for EndpointError {
             Self::Invalid(reason) => write!(f, "invalid connection string: {reason}"),
             Self::Tls(reason) => write!(f, "TLS failed: {reason}"),
             Self::Connect(error) => {
+                if let Some(sent) = error.as_db_error() {
+                    let parts = [Some(sent.message()), sent.detail(), sent.hint()];
+                    let parts = parts.into_iter().flatten().map(|part| part.trim_end_matches('.'));
+                    return write!(f, "PostgreSQL said: {}", Vec::from_iter(parts).join(". "));
+                }
                 write!(f, "{error}")?;
                 std::iter::successors(error.source(), |&cause| cause.source())
                     .try_for_each(|cause| write!(f, ": {cause}"))

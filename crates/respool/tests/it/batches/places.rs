@@ -1,7 +1,8 @@
 //! Moves, gaps, cut-overs and failovers.
 
 use respool::{
-    Deliveries, Effects, GroupConfig, Place, Position, Step, StreamConfig, StreamKind, Verdict,
+    DeliveryChoice, Effects, GroupConfig, Placement, Position, Step, StreamConfig, StreamKind,
+    Verdict,
 };
 use tokio::sync::mpsc;
 
@@ -49,7 +50,8 @@ async fn delivery_rows_that_a_rewind_keeps_stand_in_for_their_messages() {
     member.fail(&batch, 3, "'never', true").await;
     member.commit(&batch).await;
 
-    let plan = scene.group.rewind(Position::Earliest).deliveries(Deliveries::Keep).await.unwrap();
+    let plan =
+        scene.group.rewind(Position::Earliest).deliveries(DeliveryChoice::Keep).await.unwrap();
     assert_eq!(plan.apply().await.unwrap().record().impact.repeat, 37);
     assert_eq!(numbers(&member.rest().await), all((1..=40).filter(|n| ![2, 3, 34].contains(n))));
     assert_eq!(scene.counts().await, [0, 1, 1, 1]);
@@ -60,7 +62,7 @@ async fn delivery_rows_that_a_rewind_keeps_stand_in_for_their_messages() {
 
 #[tokio::test]
 async fn what_retention_takes_from_it_is_recorded_as_a_gap() {
-    let stream = StreamConfig::default().retention(AT_ONCE).drop_past_committed(true);
+    let stream = StreamConfig::default().retention(AT_ONCE).allow_drop_past_committed(true);
     let scene = Scene::with(stream, 20, patient()).await;
     let admin = scene.db.sql().await;
     run(&admin, "INSERT INTO respool.upkeep_lease VALUES (true, 0, 'infinity')").await;
@@ -91,7 +93,7 @@ async fn a_cut_over_passes_what_was_handled_and_makes_a_placeholder_a_dead_lette
     let mut seen = busy.handle(5).await;
     seen.extend(idle.handle(1).await);
     seen.extend(busy.handle(25).await);
-    let plan = scene.orders.cutover().move_group("indexer", Place::Exact).await.unwrap();
+    let plan = scene.orders.cutover().move_group("indexer", Placement::Exact).await.unwrap();
     soon(plan.apply()).await.unwrap();
     busy.refused(&busy.call(1), "group_moved").await;
 

@@ -47,7 +47,7 @@ async fn a_close_is_refused_while_groups_or_writers_remain_unless_it_is_forced()
     assert_eq!(rest(&scene.old).await, all(1..=10));
 
     // The group that was left behind can still follow.
-    fails(scene.cutover.retire(true), Code::WindowRefused, "indexer").await;
+    fails(scene.cutover.retire().accept_loss(), Code::WindowRefused, "indexer").await;
     scene.forward().await;
     assert_eq!(rest(&scene.new).await, [11]);
 }
@@ -89,13 +89,13 @@ async fn an_old_snapshot_cannot_slip_past_a_close() {
 #[tokio::test]
 async fn a_read_begins_the_quiet_period_anew() {
     let scene = Scene::moved(3).await;
-    fails(scene.cutover.retire(true), Code::WindowRefused, "not been closed").await;
+    fails(scene.cutover.retire().accept_loss(), Code::WindowRefused, "not been closed").await;
     scene.cutover.close().force().quiet(HOUR).await.unwrap();
-    fails(scene.cutover.retire(true), Code::WindowRefused, "quiet period").await;
+    fails(scene.cutover.retire().accept_loss(), Code::WindowRefused, "quiet period").await;
     scene.execute("UPDATE respool.windows SET closed_at = closed_at - interval '2 hours'").await;
-    scene.cutover.check_retire(false).await.unwrap();
+    scene.cutover.retire().check().await.unwrap();
     assert_eq!(numbers(&scene.old).await, [1, 2, 3]);
-    fails(scene.cutover.retire(true), Code::WindowRefused, "quiet period").await;
+    fails(scene.cutover.retire().accept_loss(), Code::WindowRefused, "quiet period").await;
 }
 
 #[tokio::test]
@@ -124,9 +124,9 @@ async fn retiring_needs_consent_for_history_and_leaves_a_marker() {
     rest(&scene.old).await;
     scene.forward().await;
     scene.close().await;
-    fails(scene.cutover.retire(false), Code::WindowRefused, "5 messages").await;
-    scene.cutover.retire(true).await.unwrap();
-    scene.cutover.retire(true).await.unwrap();
+    fails(scene.cutover.retire(), Code::WindowRefused, "5 messages").await;
+    scene.cutover.retire().accept_loss().await.unwrap();
+    scene.cutover.retire().accept_loss().await.unwrap();
 
     assert_eq!(scene.db.client.stream_names().await.unwrap(), ["orders-v2"]);
     fails(scene.old.register(StreamConfig::default()), Code::StreamReplaced, "orders-v2").await;

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use respool::{
-    Code, Cutover, DeadFilter, Delivery, Failure, Group, GroupConfig, Impact, Message, Place,
+    Code, Cutover, DeadFilter, Delivery, Failure, Group, GroupConfig, Impact, Message, Placement,
     Position, Propose, Stream, StreamConfig, WindowStatus,
 };
 
@@ -73,11 +73,11 @@ impl Scene {
     }
 
     pub(super) async fn forward(&self) -> Impact {
-        apply(self.cutover.move_group("indexer", Place::Exact)).await
+        apply(self.cutover.move_group("indexer", Placement::Exact)).await
     }
 
     pub(super) async fn back(&self) -> Impact {
-        apply(self.cutover.move_back("indexer", Place::Exact)).await
+        apply(self.cutover.move_back("indexer", Placement::Exact)).await
     }
 
     /// Closes at once, with no quiet period.

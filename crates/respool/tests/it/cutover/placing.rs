@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use respool::{Code, Delivery, Effects, Failure, GroupConfig, Place, Position, Raw, Verdict};
+use respool::{Code, Delivery, Effects, Failure, GroupConfig, Placement, Position, Raw, Verdict};
 
 use super::fixture::{HOUR, Scene, all, apply, dead, fails, handle, handle_with, on, rest, shares};
 use crate::support::{consume_all, eventually, id, indexer, payloads, produce, soon};
@@ -15,7 +15,7 @@ async fn a_group_short_of_the_window_is_refused_until_it_gets_there_or_history_i
         produce(&scene.old, 100..=200).await;
         let mut handled = handle(&scene.old, 59).await;
         assert_eq!(scene.status().await.groups[0].short_by, 40);
-        let plan = scene.cutover.move_group("indexer", Place::Exact).await.unwrap();
+        let plan = scene.cutover.move_group("indexer", Placement::Exact).await.unwrap();
         fails(plan.apply(), Code::GroupNotInWindow, "40 messages").await;
 
         if backfills {
@@ -86,9 +86,9 @@ async fn as_of_reaches_back_past_the_move_and_an_undo_does_not() {
 #[tokio::test]
 async fn earliest_and_newest_count_the_overlap_or_the_gap_and_export_it() {
     for (place, handled, repeat, gap, first) in [
-        (Place::Earliest, 30, 10, vec![], 21),
-        (Place::Earliest, 15, 0, all(16..=20), 21),
-        (Place::Newest, 30, 0, all(31..=40), 41),
+        (Placement::Earliest, 30, 10, vec![], 21),
+        (Placement::Earliest, 15, 0, all(16..=20), 21),
+        (Placement::Newest, 30, 0, all(31..=40), 41),
     ] {
         let scene = Scene::new(20).await;
         scene.open().await;
@@ -111,14 +111,15 @@ async fn earliest_and_newest_count_the_overlap_or_the_gap_and_export_it() {
 
 #[tokio::test]
 async fn an_unpaired_move_is_never_exact_and_gives_bounds() {
-    for (place, truth, expected) in [(Place::Earliest, 5, all(11..=20)), (Place::Newest, 5, vec![])]
+    for (place, truth, expected) in
+        [(Placement::Earliest, 5, all(11..=20)), (Placement::Newest, 5, vec![])]
     {
         let scene = Scene::new(10).await;
         scene.cutover.open("orders-v2").unpaired().await.unwrap();
         produce(&scene.old, 11..=20).await;
         produce(&scene.new, 11..=20).await;
         handle(&scene.old, 15).await;
-        fails(scene.cutover.move_group("indexer", Place::Exact), Code::WindowRefused, "no map")
+        fails(scene.cutover.move_group("indexer", Placement::Exact), Code::WindowRefused, "no map")
             .await;
         let bounds = apply(scene.cutover.move_group("indexer", place)).await.uncertain.unwrap();
         assert!((bounds.min..=bounds.max).contains(&truth) && bounds.max <= 10, "{bounds:?}");
@@ -132,7 +133,7 @@ async fn members_that_are_early_wait_and_end_when_the_cut_over_is_called_off() {
     let early = indexer(&scene.new, GroupConfig::default()).await;
     let member = early.consume(async |_: Delivery<u64>| Err(Failure::give_up("double work")));
     let operator = async {
-        eventually(async || scene.status().await.groups[0].waiting_members == 1).await;
+        eventually(async || scene.status().await.groups[0].waiting_count == 1).await;
         assert_eq!(rest(&scene.old).await, all(1..=10));
         scene.cutover.abort().await.unwrap();
     };
@@ -161,7 +162,7 @@ async fn a_plan_is_stale_once_the_stream_that_it_leads_to_is_sealed() {
     indexer(&scene.old, GroupConfig::default()).await;
     scene.open().await;
     scene.forward().await;
-    let plan = scene.cutover.move_back("indexer", Place::Exact).await.unwrap();
+    let plan = scene.cutover.move_back("indexer", Placement::Exact).await.unwrap();
     scene.cutover.close().recent(Duration::ZERO).await.unwrap();
     fails(plan.apply(), Code::PlanStale, "window").await;
     produce(&scene.new, [1]).await;

@@ -1,6 +1,6 @@
 //! Whatever is produced to either name lands once in both.
 
-use respool::{Code, Draft, GroupConfig, Place, Position, StreamConfig, StreamKind};
+use respool::{Code, Draft, GroupConfig, Placement, Position, StreamConfig, StreamKind};
 
 use super::fixture::{Scene, UP, all, dead, fails, messages, numbers, on, rest, shares};
 use crate::support::{eventually, indexer, produce, soon};
@@ -85,7 +85,7 @@ async fn an_idempotency_key_counts_under_both_names_and_outlives_the_old_one() {
     let twice = "SELECT respool.produce(name, '3', idempotency_key => 'sql') FROM respool.streams";
     scene.execute(twice).await;
     scene.close().await;
-    scene.cutover.retire(false).await.unwrap();
+    scene.cutover.retire().await.unwrap();
     assert_eq!(scene.new.produce_batch(again()).await.unwrap().duplicates, 2);
     assert_eq!(numbers(&scene.new).await, [1, 2, 3]);
 }
@@ -123,7 +123,8 @@ async fn with_no_way_back_writers_move_only_after_the_groups() {
     assert!(format!("{error:?}").contains("groups still read"), "{error:?}");
     scene.forward().await;
     scene.new.produce(&UP).await.unwrap();
-    fails(scene.cutover.move_back("indexer", Place::Exact), Code::WindowRefused, "converts").await;
+    fails(scene.cutover.move_back("indexer", Placement::Exact), Code::WindowRefused, "converts")
+        .await;
     assert_eq!(rest(&scene.new).await, [UP]);
 }
 
@@ -162,7 +163,7 @@ async fn a_role_that_may_only_produce_needs_no_more_in_a_window() {
         async || format!("{:?}", sql.batch_execute(to_old).await).contains("orders-v2");
     scene.close().await;
     assert!(is_sent_on().await);
-    scene.cutover.retire(false).await.unwrap();
+    scene.cutover.retire().await.unwrap();
     assert!(is_sent_on().await);
 }
 
@@ -179,14 +180,15 @@ async fn a_queue_passes_new_messages_on_and_is_drained() {
     assert_eq!((receipt.produced, receipt.first_id), (1, None));
     scene.execute("SELECT respool.produce('orders', '5')").await;
     produce(&scene.new, [6]).await;
-    fails(scene.cutover.move_group("indexer", Place::Exact), Code::WindowRefused, "drained").await;
+    fails(scene.cutover.move_group("indexer", Placement::Exact), Code::WindowRefused, "drained")
+        .await;
     assert_eq!(rest(&scene.new).await, [4, 5, 6]);
 
     scene.close().await;
     assert_eq!(scene.status().await.only_in_old, 3);
-    fails(scene.cutover.retire(false), Code::WindowRefused, "--accept-loss").await;
+    fails(scene.cutover.retire(), Code::WindowRefused, "--accept-loss").await;
     assert_eq!(rest(&scene.old).await, [1, 2, 3]);
-    scene.cutover.retire(false).await.unwrap();
+    scene.cutover.retire().await.unwrap();
 }
 
 #[tokio::test]

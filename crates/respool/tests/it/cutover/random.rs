@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use futures_util::StreamExt;
 use respool::{
-    DeadFilter, Deliveries, Draft, Effects, Failure, GroupConfig, Ordering, Position, Share, Stream,
+    DeadFilter, DeliveryChoice, Draft, Effects, Failure, GroupConfig, Ordering, Position, Share,
+    Stream,
 };
 
 use super::fixture::{HOUR, Scene, apply, handle_with, messages, on, shares};
@@ -132,7 +133,7 @@ impl Run {
             (true, false) => group.rewind(id(target)).allow_effects(),
             (false, _) => group.skip(id(target)),
         };
-        let impact = apply(propose.shares(chosen).deliveries(Deliveries::Keep)).await;
+        let impact = apply(propose.shares(chosen).deliveries(DeliveryChoice::Keep)).await;
         assert_eq!((impact.skip, impact.recovered), (skip, recovered));
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
-use respool::{Code, Consumed, Delivery, Draft, GroupConfig, Place, Stream};
+use respool::{Code, Consumed, Delivery, Draft, GroupConfig, Placement, Stream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -121,7 +121,7 @@ impl Operator<'_> {
         let cutover = &self.scene.cutover;
         let verb = if is_back { respool::Cutover::move_back } else { respool::Cutover::move_group };
         self.run(Some(Code::GroupMoved), async || {
-            let applied = verb(cutover, group, Place::Exact).await?.apply().await?;
+            let applied = verb(cutover, group, Placement::Exact).await?.apply().await?;
             assert_eq!((applied.record().impact.repeat, applied.record().impact.skip), (0, 0));
             Ok(())
         })
@@ -181,7 +181,7 @@ async fn replace(lift: u64, is_killed: bool) {
     operator.run(None, close).await;
     orders.use_old.store(false, SeqCst);
     let in_old = numbers(&scene.old).await;
-    operator.run(None, async || cutover.retire(false).await).await;
+    operator.run(None, async || cutover.retire().await).await;
     goes_on(&logs[0]).await;
 
     orders.stop.store(true, SeqCst);

@@ -55,6 +55,18 @@ async fn everything_works_under_odd_defaults() {
         .await;
 }
 
+/// As change-data-capture tools make one. It forbids deleting from a table that has no identity.
+#[tokio::test]
+async fn everything_works_under_a_publication_of_all_tables() {
+    let (primary, standby) = (Db::new().await, Db::new().await);
+    let sql = primary.sql().await;
+    for db in [&primary, &standby] {
+        run(&db.sql().await, "CREATE PUBLICATION everything FOR ALL TABLES").await;
+    }
+    tour(primary, standby).await;
+    run(&sql, "DELETE FROM respool.verdicts; DELETE FROM respool.uses").await;
+}
+
 #[tokio::test]
 async fn everything_works_in_sql_ascii() {
     tour(encoded_in("SQL_ASCII").await, encoded_in("SQL_ASCII").await).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use respool::{
-    Batch, Client, DeadFilter, Delivery, Failure, Group, GroupConfig, Place, Position, Propose,
+    Batch, Client, DeadFilter, Delivery, Failure, Group, GroupConfig, Placement, Position, Propose,
     Restart, StreamConfig,
 };
 use tokio_postgres::types::Type;
@@ -159,7 +159,7 @@ async fn cut_over(db: &Db) {
     let cutover = old.cutover();
     soon(cutover.open("orders-v2").convert("public.up").backfill()).await.unwrap();
     produce(&old, 36..=40).await;
-    assert_eq!(repeats(cutover.move_group("indexer", Place::Exact)).await, 0);
+    assert_eq!(repeats(cutover.move_group("indexer", Placement::Exact)).await, 0);
 
     let group = new.group("indexer");
     assert_eq!(rest(&group).await, numbers(136..=140));

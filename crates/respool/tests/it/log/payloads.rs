@@ -7,7 +7,7 @@ use respool::{
 };
 use serde_json::json;
 
-use super::tools::{blobs, noise, read_all, run};
+use super::tools::{blobs, noise, read_all, refusal, run};
 use crate::support::{Db, indexer, soon};
 
 const EXACT: &str = r#"{"id": 9007199254740993, "sum": 0.123456789012345678901234567890}"#;
@@ -97,6 +97,27 @@ async fn a_nul_in_a_key_or_a_header_is_refused_by_name() {
         assert!(error.cause().starts_with(part) && error.cause().contains("NUL"), "{error}");
     }
     assert_eq!(orders.status().await.unwrap().messages, 0);
+}
+
+#[tokio::test]
+async fn respool_s_own_headers_cannot_be_forged() {
+    let db = Db::new().await;
+    let (orders, sql) = (db.orders(StreamConfig::default()).await, db.sql().await);
+    let error = orders.produce(&1).header("respool-unconverted", "x").await.unwrap_err();
+    assert_eq!(error.code(), Code::InvalidMessage);
+    let produce =
+        |headers| format!("SELECT respool.produce('orders', '1', headers => '{headers}')");
+    let error = refusal(&sql, &produce(r#"{"a": "b", "respool-next": "x"}"#)).await;
+    assert_eq!(error.detail(), Some("invalid_message"));
+
+    run(&sql, &produce(r#"{"via": "respool-relay"}"#)).await;
+    run(&sql, "CALL respool.drain()").await;
+    let copy = "SELECT respool.produce_bytes('orders', payload_bytes, key, headers)
+                FROM respool.read('orders')";
+    run(&sql, copy).await;
+    let via =
+        Vec::from_iter(read_all(&orders).await.iter().filter_map(|order| order.header("via")));
+    assert_eq!(via, ["respool-relay"; 2]);
 }
 
 #[tokio::test]

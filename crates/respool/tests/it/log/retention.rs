@@ -101,7 +101,7 @@ async fn the_slowest_group_holds_retention_back_and_is_named() {
 }
 
 fn dropping() -> StreamConfig {
-    StreamConfig::default().retention(AT_ONCE).drop_past_committed(true)
+    StreamConfig::default().retention(AT_ONCE).allow_drop_past_committed(true)
 }
 
 #[tokio::test]

@@ -45,6 +45,9 @@ async fn an_sqlx_transaction_produces_only_if_it_commits() {
     assert_eq!(error.code(), Code::TooLarge, "{error}");
     rolled_back.rollback().await.unwrap();
 
+    let error = orders.produce(&1).within(&mut connection).await.unwrap_err();
+    assert!(error.cause().contains("in no transaction"), "{error}");
+
     let mut committed = connection.begin().await.unwrap();
     orders.produce(&2).within(&mut committed).await.unwrap();
     orders.produce_batch(&[3, 4]).within(&mut *committed).await.unwrap();

@@ -1,6 +1,6 @@
 //! A plan is bound to its preview, in memory and as a file.
 
-use respool::{Code, Deliveries, GroupConfig, Position, StreamConfig};
+use respool::{Code, DeliveryChoice, GroupConfig, Position, StreamConfig};
 use serde_json::Value;
 
 use super::fixture::*;
@@ -48,7 +48,7 @@ async fn a_skip_to_the_head_spares_what_was_produced_after_its_preview() {
 async fn a_saved_plan_keeps_its_choices_and_gets_new_counts() {
     let scene = Scene::with(30, StreamConfig::default(), one_way()).await;
     scene.handle_with(19, giving_up(&[15])).await;
-    let rewind = scene.group.rewind(id(11)).suppress_effects().deliveries(Deliveries::Keep);
+    let rewind = scene.group.rewind(id(11)).suppress_effects().deliveries(DeliveryChoice::Keep);
     let saved = rewind.reason("größer").await.unwrap().save();
     scene.handle(5).await;
 

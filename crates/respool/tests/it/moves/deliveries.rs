@@ -1,6 +1,6 @@
 //! What a move does with waiting, retrying and dead messages.
 
-use respool::{Code, DeadFilter, Deliveries, GroupConfig, Ordering, Position, StreamConfig};
+use respool::{Code, DeadFilter, DeliveryChoice, GroupConfig, Ordering, Position, StreamConfig};
 
 use super::fixture::*;
 use crate::support::{consume_all, id, payloads};
@@ -32,7 +32,7 @@ async fn reset_runs_them_afresh_once_and_keeps_their_history() {
 #[tokio::test]
 async fn keep_carries_attempts_over_and_leaves_the_dead() {
     let scene = troubled().await;
-    let impact = apply(scene.group.rewind(id(1)).deliveries(Deliveries::Keep)).await.impact;
+    let impact = apply(scene.group.rewind(id(1)).deliveries(DeliveryChoice::Keep)).await.impact;
     assert_eq!((counts(&impact), impact.deliveries.kept), ((18, 0, 0), 2));
 
     scene.make_retries_due().await;
@@ -45,12 +45,12 @@ async fn keep_carries_attempts_over_and_leaves_the_dead() {
 #[tokio::test]
 async fn block_refuses_only_a_span_that_holds_one() {
     let scene = troubled().await;
-    let plan = scene.group.rewind(id(9)).deliveries(Deliveries::Block).await.unwrap();
+    let plan = scene.group.rewind(id(9)).deliveries(DeliveryChoice::Block).await.unwrap();
     assert_eq!(plan.refusal().unwrap().code(), Code::DeliveriesBlock);
     assert_eq!(plan.apply().await.unwrap_err().code(), Code::DeliveriesBlock);
     assert!(scene.history().await.is_empty());
 
-    let plan = scene.group.rewind(id(10)).deliveries(Deliveries::Block).await.unwrap();
+    let plan = scene.group.rewind(id(10)).deliveries(DeliveryChoice::Block).await.unwrap();
     assert!(plan.refusal().is_none());
     scene.handle_with(1, giving_up(&[21])).await;
     assert_eq!(plan.apply().await.unwrap_err().code(), Code::DeliveriesBlock);
@@ -81,7 +81,7 @@ async fn an_undo_does_not_reopen_what_has_succeeded_since() {
 #[tokio::test]
 async fn rows_in_a_skipped_span_are_closed_counted_and_reopened_by_an_undo() {
     let scene = troubled().await;
-    apply(scene.group.rewind(id(1)).deliveries(Deliveries::Keep)).await;
+    apply(scene.group.rewind(id(1)).deliveries(DeliveryChoice::Keep)).await;
 
     let impact = apply(scene.group.skip(id(26))).await.impact;
     assert_eq!((counts(&impact), impact.deliveries.skipped), ((0, 7, 0), 2));
@@ -114,7 +114,7 @@ async fn a_skip_past_its_dead_letter_frees_a_halted_share() {
 
 #[tokio::test]
 async fn messages_that_wait_behind_a_retry_arrive_once_and_in_order() {
-    for choice in [Deliveries::Reset, Deliveries::Keep] {
+    for choice in [DeliveryChoice::Reset, DeliveryChoice::Keep] {
         let config = GroupConfig::default().backoff(HOUR).max_backoff(HOUR);
         let scene = Scene::with(100, StreamConfig::default(), config).await;
         scene.handle_with(96, failing(&[1])).await;

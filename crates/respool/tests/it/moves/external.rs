@@ -210,7 +210,7 @@ async fn it_holds_retention_back_also_while_its_table_cannot_be_read() {
 #[tokio::test]
 async fn a_reader_that_retention_has_overtaken_can_be_moved_to_the_earliest_message() {
     let scene = reader().await;
-    let _ = scene.orders.configure(|config| config.drop_past_committed(true)).await.unwrap();
+    let _ = scene.orders.configure(|config| config.allow_drop_past_committed(true)).await.unwrap();
     assert_eq!(scene.expire().await, 101);
     assert_eq!(scene.group.status().await.unwrap().lost, 40);
 

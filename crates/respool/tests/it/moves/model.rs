@@ -1,6 +1,6 @@
 //! A group as one record for each message, with every count taken from its definition.
 
-use respool::{Deliveries, MoveKind};
+use respool::{DeliveryChoice, MoveKind};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Row {
@@ -32,7 +32,7 @@ pub(super) struct Request {
     /// `None` for a share that is left out.
     pub(super) targets: Vec<Option<u64>>,
     pub(super) suppress: Option<bool>,
-    pub(super) deliveries: Deliveries,
+    pub(super) deliveries: DeliveryChoice,
     /// This move's index in the history.
     pub(super) number: usize,
     /// The index of the move that it undoes, and the group as it was before that.
@@ -150,7 +150,7 @@ fn move_row(
         return Some(REOPENED);
     };
     let fate = match request.kind {
-        _ if rewound && request.deliveries == Deliveries::Reset => RESET,
+        _ if rewound && request.deliveries == DeliveryChoice::Reset => RESET,
         _ if rewound => return Some(KEPT),
         MoveKind::Skip if row == Row::Open && message.id < target => SKIPPED,
         MoveKind::Skip | MoveKind::Move if passed => SKIPPED,

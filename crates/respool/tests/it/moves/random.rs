@@ -1,7 +1,9 @@
 //! Random steps on a real group and on the model, which have to agree on every count and flag.
 
 use fastrand::Rng;
-use respool::{Code, Deliveries, Impact, MoveId, MoveKind, Position, Propose, Share, StreamConfig};
+use respool::{
+    Code, DeliveryChoice, Impact, MoveId, MoveKind, Position, Propose, Share, StreamConfig,
+};
 
 use super::fixture::*;
 use super::model::{KEPT, Model, Outcome, Request, Row, SKIPPED};
@@ -164,9 +166,9 @@ impl Run {
             None => propose,
         };
         let deliveries = match self.random.u8(..8) {
-            0 => Deliveries::Block,
-            1..4 => Deliveries::Keep,
-            _ => Deliveries::Reset,
+            0 => DeliveryChoice::Block,
+            1..4 => DeliveryChoice::Keep,
+            _ => DeliveryChoice::Reset,
         };
         let shares = (0..SHARES).filter(|&n| chosen[n]).map(|n| Share::new(n as u16));
         let propose = propose.deliveries(deliveries).shares(shares);
@@ -190,7 +192,7 @@ impl Run {
         }
 
         let blocking_rows = outcome.rows[KEPT] + outcome.rows[SKIPPED];
-        let is_blocked = request.deliveries == Deliveries::Block && blocking_rows > 0;
+        let is_blocked = request.deliveries == DeliveryChoice::Block && blocking_rows > 0;
         let refusal = (outcome.is_undecided.then_some(Code::EffectsUndecided))
             .or(is_blocked.then_some(Code::DeliveriesBlock));
         let applied = plan.apply().await;

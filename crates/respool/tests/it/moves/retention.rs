@@ -72,7 +72,7 @@ async fn retries_that_have_outlived_their_messages_are_counted() {
 
 #[tokio::test]
 async fn a_gap_after_a_move_is_not_taken_for_an_overwrite() {
-    let stream = StreamConfig::default().drop_past_committed(true);
+    let stream = StreamConfig::default().allow_drop_past_committed(true);
     let scene = Scene::with(100, stream, GroupConfig::default()).await;
     scene.handle(60).await;
     apply(scene.group.rewind(id(1))).await;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use respool::{Delivery, GroupConfig, GroupReconciled, List, Restart, Role, StreamConfig};
+use respool::{
+    Delivery, GroupConfig, GroupReconciled, ReconcileList, Restart, StreamConfig, StreamRole,
+};
 use respool_embedded::Server;
 use tokio::task::block_in_place;
 
@@ -72,7 +74,8 @@ async fn what_handlers_saw_through_a_crash_lies_within_the_figures_of_reconcile(
     }
 
     block_in_place(|| server.restart()).unwrap();
-    eventually(async || pair.orders.status().await.is_ok_and(|old| old.role == Role::Former)).await;
+    eventually(async || pair.orders.status().await.is_ok_and(|old| old.role == StreamRole::Former))
+        .await;
     traffic.flows(300).await;
     let (acknowledged, failures) = traffic.stop().await;
     mirror.stop().await.ok();
@@ -91,7 +94,10 @@ async fn what_handlers_saw_through_a_crash_lies_within_the_figures_of_reconcile(
     );
     assert!(!stranded.is_empty());
     assert_eq!(both.report().stranded, Some(stranded.len() as u64));
-    assert_eq!(listed(&both, List::Stranded, None).await, Vec::from_iter(stranded.clone()));
+    assert_eq!(
+        listed(&both, ReconcileList::Stranded, None).await,
+        Vec::from_iter(stranded.clone())
+    );
     for (figures, member) in both.report().groups.iter().zip(&members) {
         check(figures, &member.seen(), &all);
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use respool::{
     Client, Code, Consumed, Delivery, Effects, Error, Failover, FailoverReport, Group, GroupConfig,
-    GroupLanding, List, Message, Mirrored, Policy, PolicyEntry, Position, Reconciliation, Restart,
-    Stream, StreamConfig,
+    GroupLanding, Message, Mirrored, Policy, PolicyEntry, Position, ReconcileList, Reconciliation,
+    Restart, Stream, StreamConfig,
 };
 use respool_embedded::Server;
 use tokio::sync::watch;
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::support::{Db, SERVER, consume_all, eventually, payloads, soon};
 
-static OTHER_SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
+static OTHER_SERVER: LazyLock<Server> = LazyLock::new(crate::support::shared_server);
 
 pub(crate) const AT_ONCE: Duration = Duration::from_millis(1);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
@@ -192,7 +192,11 @@ pub(crate) async fn expire_to(db: &Db, earliest: u64) {
 }
 
 /// The payloads on one list, for one group or for the stream, sorted.
-pub(crate) async fn listed(both: &Reconciliation, list: List, group: Option<&str>) -> Vec<u64> {
+pub(crate) async fn listed(
+    both: &Reconciliation,
+    list: ReconcileList,
+    group: Option<&str>,
+) -> Vec<u64> {
     let mut found = Vec::new();
     let export = both.export(list, |entry| {
         if entry.group == group {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use respool::{Code, Failover, GroupConfig, PolicyEntry, Restart, Role, StreamConfig};
+use respool::{Code, Failover, GroupConfig, PolicyEntry, Restart, StreamConfig, StreamRole};
 
 use super::fixture::{Pair, apply, exact, handle, numbers, refused, stored, try_apply};
 use crate::support::{consume_all, eventually, payloads, produce, soon};
@@ -45,7 +45,7 @@ async fn streams(count: usize) -> (Pair, Vec<(usize, String)>) {
     (pair, cases)
 }
 
-async fn finishes(count: usize, failover: fn(&Pair) -> Failover, old_role: Role) {
+async fn finishes(count: usize, failover: fn(&Pair) -> Failover, old_role: StreamRole) {
     let (pair, cases) = streams(count).await;
     join_all(cases.iter().map(async |(step, name)| {
         interrupt(failover(&pair).streams([name]), *step).await;
@@ -63,12 +63,12 @@ async fn finishes(count: usize, failover: fn(&Pair) -> Failover, old_role: Role)
 
 #[tokio::test]
 async fn a_planned_failover_is_finished_from_every_step() {
-    finishes(PLANNED_STEPS, Pair::planned, Role::Former).await;
+    finishes(PLANNED_STEPS, Pair::planned, StreamRole::Former).await;
 }
 
 #[tokio::test]
 async fn an_unplanned_failover_is_finished_from_every_step() {
-    finishes(UNPLANNED_STEPS, Pair::unplanned, Role::Primary).await;
+    finishes(UNPLANNED_STEPS, Pair::unplanned, StreamRole::Primary).await;
 }
 
 #[tokio::test]
@@ -76,7 +76,7 @@ async fn a_planned_failover_is_called_off_from_every_step_before_the_promotion()
     let (pair, cases) = streams(STEPS_TO_DRAIN).await;
     join_all(cases.iter().map(async |(step, name)| {
         interrupt(pair.planned().streams([name]), *step).await;
-        pair.standby.client.abort_failover(&pair.primary.client, &[name]).await.unwrap();
+        pair.planned().streams([name]).abort().await.unwrap();
 
         let stream = pair.primary.client.stream(name);
         produce(&stream, [11]).await;
@@ -93,7 +93,7 @@ async fn a_failover_cannot_be_called_off_once_the_standby_is_promoted() {
     interrupt(pair.planned().streams([name]), STEPS_TO_DRAIN).await;
     apply(pair.unplanned().streams([name])).await;
 
-    refused(pair.standby.client.abort_failover(&pair.primary.client, &[]).await, Code::StreamMoved);
+    refused(pair.planned().abort().await, Code::StreamMoved);
     refused(pair.primary.client.stream(name).produce(&11).await, Code::StreamMoved);
 }
 
@@ -103,7 +103,7 @@ async fn a_slow_call_off_does_not_open_a_stream_that_a_later_failover_has_taken(
     produce(&pair.orders, [1]).await;
     pair.mirror().await;
     interrupt(pair.planned(), STEPS_TO_DRAIN).await;
-    assert_eq!(pair.orders.status().await.unwrap().role, Role::Sealed);
+    assert_eq!(pair.orders.status().await.unwrap().role, StreamRole::Sealed);
 
     // The call-off is held between its word to the standby and its word to the primary, whose one
     // connection another call has taken.
@@ -117,7 +117,7 @@ async fn a_slow_call_off_does_not_open_a_stream_that_a_later_failover_has_taken(
     };
     there.batch_execute("BEGIN; SELECT respool.lock_stream('orders')").await.unwrap();
     here.batch_execute("BEGIN; LOCK respool.policies").await.unwrap();
-    let call_off = pair.standby.client.abort_failover(&slow, &[]);
+    let call_off = pair.standby.client.planned_failover(&slow).abort();
     let script = async {
         is_blocked(&there).await;
         let rival = async {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use respool::{Code, GroupConfig, Message, Position, Role, Stream, StreamConfig};
+use respool::{Code, GroupConfig, Message, Position, Stream, StreamConfig, StreamRole};
 use tokio::time::timeout;
 
 use super::fixture::{
@@ -204,6 +204,6 @@ async fn a_promotion_cuts_a_running_mirror_off_at_the_fork() {
     refused(mirror.end().await, Code::StreamMoved);
     traffic.stop().await;
     let status = pair.copy.status().await.unwrap();
-    assert_eq!((status.role, status.head), (Role::Primary, fork_id));
+    assert_eq!((status.role, status.head), (StreamRole::Primary, fork_id));
     assert!(in_full(&pair.orders).await.starts_with(&in_full(&pair.copy).await));
 }

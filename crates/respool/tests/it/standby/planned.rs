@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use respool::{ApplyFailover, Code, GroupConfig, Restart, Role, Step};
+use respool::{ApplyFailover, Code, GroupConfig, Restart, Step, StreamRole};
 use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
@@ -52,7 +52,7 @@ async fn a_failover_and_a_failback_under_traffic_repeat_nothing_and_skip_nothing
             assert_eq!((impact.repeat, impact.skip, impact.uncertain.unwrap().max), (0, 0, 0));
         }
         pair = pair.reversed();
-        eventually(async || pair.copy.status().await.unwrap().role == Role::Standby).await;
+        eventually(async || pair.copy.status().await.unwrap().role == StreamRole::Standby).await;
     }
     traffic.flows(300).await;
     let (acknowledged, failures) = traffic.stop().await;
@@ -105,7 +105,7 @@ async fn a_transaction_that_stays_open_is_named_and_the_primary_goes_on() {
     sql.batch_execute("COMMIT").await.unwrap();
     produce(&pair.orders, [2]).await;
     assert_eq!(stored(&pair.orders).await, [1, 2]);
-    assert_eq!(pair.copy.status().await.unwrap().role, Role::Standby);
+    assert_eq!(pair.copy.status().await.unwrap().role, StreamRole::Standby);
 }
 
 #[tokio::test]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use respool::{
-    Code, Delivery, FindBy, GroupConfig, PolicyEntry, Position, Restart, Role, StreamConfig,
-    StreamKind,
+    Code, Delivery, FindBy, GroupConfig, PolicyEntry, Position, Restart, StreamConfig, StreamKind,
+    StreamRole,
 };
 
 use super::fixture::{
@@ -25,7 +25,7 @@ async fn a_margin_by_the_map_goes_back_to_where_the_group_stood_then() {
     pair.mirror().await;
 
     let drill = pair.unplanned().await.unwrap();
-    let copied_at: Timestamp = drill.report().streams[0].fork.copied_at.unwrap();
+    let copied_at: Timestamp = drill.preview().streams[0].fork.copied_at.unwrap();
     let margin = copied_at.duration_since(then).unsigned_abs();
     decide(&pair.standby, Some("indexer"), policy(Restart::Early).margin(margin)).await;
     let report = apply(pair.unplanned()).await;
@@ -66,9 +66,9 @@ async fn newest_skips_to_the_fork_and_the_drill_says_so_without_changing_anythin
     pair.mirror().await;
 
     let drill = pair.unplanned().await.unwrap();
-    let previewed = landing(drill.report(), "ticker").clone();
+    let previewed = landing(drill.preview(), "ticker").clone();
     assert_eq!((previewed.plan.impact.skip, previewed.policy.unwrap().owner), (20, "ops".into()));
-    assert_eq!(pair.copy.status().await.unwrap().role, Role::Standby);
+    assert_eq!(pair.copy.status().await.unwrap().role, StreamRole::Standby);
     let report = soon(drill.apply()).await.unwrap();
     assert_eq!(landing(&report, "ticker").plan.impact, previewed.plan.impact);
     produce(&pair.copy, [31]).await;
@@ -147,7 +147,7 @@ async fn a_missing_policy_is_named_and_a_one_way_group_inherits_none() {
     decide(&pair.standby, None, policy(Restart::Early)).await;
     let error = refused(try_apply(pair.unplanned()).await, Code::PolicyMissing);
     assert!(!error.cause().contains("indexer") && error.cause().contains("mailer"), "{error}");
-    assert_eq!(pair.copy.status().await.unwrap().role, Role::Standby);
+    assert_eq!(pair.copy.status().await.unwrap().role, StreamRole::Standby);
 
     let unchecked = PolicyEntry::new("orders", Some("indexer"), policy(Restart::SuppressEffects));
     refused(pair.standby.client.set_policies([unchecked]).await, Code::EffectsUnchecked);
@@ -192,7 +192,7 @@ async fn a_group_that_commits_in_its_own_transactions_is_flagged() {
     pair.mirror().await;
 
     let drill = pair.unplanned().await.unwrap();
-    let flags = ["indexer", "ledger"].map(|name| landing(drill.report(), name).transactional);
+    let flags = ["indexer", "ledger"].map(|name| landing(drill.preview(), name).transactional);
     assert_eq!(flags, [false, true]);
 }
 

@@ -1,6 +1,11 @@
 //! Reconcile counts what each side did, recovers it once, and failback needs no full copy.
 
-use respool::{Code, Delivery, GroupConfig, List, Raw, ReconcileReport, Recovered, Restart, Role};
+use std::time::Duration;
+
+use respool::{
+    Code, Delivery, GroupConfig, Raw, ReconcileList, ReconcileReport, Recovered, Restart,
+    StreamRole,
+};
 
 use super::fixture::{
     Pair, apply, exact, handle, listed, numbers, one_way, policy, refused, stored, those,
@@ -54,11 +59,11 @@ async fn the_figures_and_lists_are_exact_before_and_after_the_groups_go_on() {
     assert_eq!((figures(both.report()), both.report().stranded), (FORKED.into(), Some(10)));
     assert!(both.report().groups.iter().all(|group| group.uncertain.max == 0));
     for (list, group, expected) in [
-        (List::Stranded, None, 31..=40),
-        (List::Repeated, Some("indexer"), 11..=30),
-        (List::Missed, Some("indexer"), 36..=40),
-        (List::Suppressed, Some("mailer"), 21..=30),
-        (List::Missed, Some("ticker"), 16..=40),
+        (ReconcileList::Stranded, None, 31..=40),
+        (ReconcileList::Repeated, Some("indexer"), 11..=30),
+        (ReconcileList::Missed, Some("indexer"), 36..=40),
+        (ReconcileList::Suppressed, Some("mailer"), 21..=30),
+        (ReconcileList::Missed, Some("ticker"), 16..=40),
     ] {
         assert_eq!(listed(&both, list, group).await, numbers(expected), "{list:?} {group:?}");
     }
@@ -113,7 +118,7 @@ async fn without_the_old_primary_it_gives_bounds_and_redrives_the_suppressed_mes
     let alone = pair.standby.client.reconcile(None).await.unwrap();
     assert_eq!(figures(alone.report()), [(0, 0, 0), (0, 0, 20), (0, 20, 0)]);
     assert!(alone.report().groups.iter().all(|group| group.uncertain.max == 20));
-    assert_eq!(listed(&alone, List::Suppressed, Some("mailer")).await, numbers(11..=30));
+    assert_eq!(listed(&alone, ReconcileList::Suppressed, Some("mailer")).await, numbers(11..=30));
     assert_eq!(counts(alone.recover().await.unwrap()), (0, 0, 20));
     let seen = consume_all(&pair.copy.group("mailer")).await;
     assert_eq!(those(&seen, Delivery::effects_allowed), numbers(11..=30));
@@ -160,7 +165,7 @@ async fn a_failback_copies_only_what_is_new_and_keeps_the_stranded_tail() {
     handle(&pair.copy.group("indexer"), 21).await;
     let back = pair.reversed();
     assert_eq!(back.mirror().await, 3);
-    assert_eq!(back.copy.status().await.unwrap().role, Role::Standby);
+    assert_eq!(back.copy.status().await.unwrap().role, StreamRole::Standby);
     assert_eq!(stored(&back.copy).await, stored(&back.orders).await);
 
     let pair = back.reversed();
@@ -189,4 +194,41 @@ async fn what_was_recovered_before_a_failback_is_not_recovered_again_after_it() 
     assert_eq!(figures(both.report()), RECOVERED);
     assert_eq!(counts(both.recover().await.unwrap()), (0, 0, 0));
     assert_eq!(stored(&back.copy).await, numbers(1..=40));
+}
+
+#[tokio::test]
+async fn an_empty_list_of_streams_is_refused_and_does_not_mean_all() {
+    let (pair, none) = (Pair::new().await, [""; 0]);
+    let (primary, standby) = (&pair.primary.client, &pair.standby.client);
+    refused(primary.mirror(standby).streams(none).once().await, Code::InvalidSetting);
+    pair.mirror().await;
+    refused(pair.planned().streams(none).await, Code::InvalidSetting);
+    refused(pair.planned().streams(none).abort().await, Code::InvalidSetting);
+    refused(standby.reconcile(Some(primary)).streams(none).await, Code::InvalidSetting);
+}
+
+#[tokio::test]
+async fn a_recovery_cuts_off_a_stuck_member_only_when_told_to() {
+    let pair = Pair::new().await;
+    pair.indexer().await;
+    produce(&pair.orders, 1..=5).await;
+    pair.mirror().await;
+    produce(&pair.orders, 6..=10).await;
+    apply(pair.unplanned()).await;
+
+    let (group, is_stuck) = (pair.copy.group("indexer"), tokio::sync::Notify::new());
+    let member = group.consume(async |_| {
+        is_stuck.notify_one();
+        std::future::pending().await
+    });
+    let operator = async {
+        is_stuck.notified().await;
+        let recover = async || pair.reconcile().await.recover().wait(Duration::ZERO);
+        refused(recover().await.await, Code::MembersHoldOn);
+        recover().await.fence().await.unwrap().appended
+    };
+    tokio::select! {
+        ended = member.into_future() => panic!("the member ended: {ended:?}"),
+        appended = operator => assert_eq!(appended, 5),
+    }
 }

@@ -53,7 +53,7 @@ async fn a_mirror_holds_retention_back_until_it_is_forgotten() {
 
 #[tokio::test]
 async fn messages_that_expire_uncopied_stop_the_mirror_until_it_starts_afresh() {
-    let pair = Pair::with(fleeting().drop_past_committed(true)).await;
+    let pair = Pair::with(fleeting().allow_drop_past_committed(true)).await;
     produce(&pair.orders, 1..=10).await;
     pair.mirror().await;
     produce(&pair.orders, 11..=20).await;

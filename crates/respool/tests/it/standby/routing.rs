@@ -1,6 +1,6 @@
 //! A client with both URLs follows each stream's latest promotion.
 
-use respool::{Client, Code, Position, Reader, Role, StreamConfig};
+use respool::{Client, Code, Position, Reader, StreamConfig, StreamRole};
 use respool_embedded::Server;
 
 use super::fixture::{Pair, apply, refused, stored};
@@ -61,7 +61,7 @@ async fn an_old_primary_that_is_becoming_a_standby_does_not_deny_its_groups() {
 
     run(&sql, "ALTER TABLE respool.groups DROP CONSTRAINT halt").await;
     back.mirror().await;
-    assert_eq!(group.status().await.unwrap().role, Role::Standby);
+    assert_eq!(group.status().await.unwrap().role, StreamRole::Standby);
     refused(back.copy.group("misspelt").status().await, Code::UnknownGroup);
 }
 
@@ -91,7 +91,8 @@ async fn a_client_that_connects_while_the_old_primary_is_down_fences_it_when_it_
     produce(&orders, [1]).await;
 
     server.restart().unwrap();
-    eventually(async || pair.orders.status().await.is_ok_and(|old| old.role == Role::Former)).await;
+    eventually(async || pair.orders.status().await.is_ok_and(|old| old.role == StreamRole::Former))
+        .await;
     produce(&orders, [2]).await;
     refused(pair.orders.produce(&3).await, Code::StreamMoved);
     refused(soon(pair.orders.group("indexer").consume(async |_| Ok(()))).await, Code::StreamMoved);

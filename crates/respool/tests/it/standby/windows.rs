@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use respool::{
-    Code, GroupConfig, Place, PolicyEntry, Position, Restart, Role, Share, Stream, StreamConfig,
-    WindowState,
+    Code, GroupConfig, Placement, PolicyEntry, Position, Restart, Share, Stream, StreamConfig,
+    StreamRole, WindowState,
 };
 
 use super::fixture::{
@@ -30,7 +30,7 @@ async fn scene() -> Pair {
 }
 
 async fn cross(old: &Stream<u64>, group: &str) {
-    old.cutover().move_group(group, Place::Exact).await.unwrap().apply().await.unwrap();
+    old.cutover().move_group(group, Placement::Exact).await.unwrap().apply().await.unwrap();
 }
 
 async fn arrivals(stream: &Stream<u64>, group: &str) -> Vec<u64> {
@@ -90,7 +90,7 @@ async fn a_mirror_of_the_old_stream_follows_the_whole_cut_over() {
     eventually(async || stored(&new_in(&pair.standby)).await == numbers(1..=120)).await;
 
     cutover.close().force().quiet(Duration::ZERO).await.unwrap();
-    cutover.retire(false).await.unwrap();
+    cutover.retire().await.unwrap();
     produce(&new_in(&pair.primary), 121..=130).await;
     reaches(&new_in(&pair.standby), 130).await;
     eventually(async || pair.copy.status().await.is_err()).await;
@@ -121,7 +121,7 @@ async fn a_planned_failover_and_a_failback_keep_the_window_and_each_group_s_side
     cross(&pair.orders, "moved").await;
     apply(pair.planned().streams(["orders"])).await;
 
-    assert_eq!(new_in(&pair.primary).status().await.unwrap().role, Role::Former);
+    assert_eq!(new_in(&pair.primary).status().await.unwrap().role, StreamRole::Former);
     assert_eq!(pair.copy.cutover().status().await.unwrap().state, WindowState::Open);
     produce(&pair.copy, 101..=110).await;
     produce(&new_in(&pair.standby), 111..=120).await;
@@ -327,4 +327,26 @@ async fn a_moved_group_stays_on_the_old_stream_until_the_standby_has_the_window(
     let report = apply(pair.unplanned()).await;
     let placed: Vec<_> = report.groups.iter().map(|landing| landing.plan.stream.as_str()).collect();
     assert_eq!(placed, ["orders"]);
+}
+
+#[tokio::test]
+async fn a_stream_is_not_retired_before_what_a_failover_stranded_is_recovered() {
+    let pair = scene().await;
+    pair.mirror().await;
+    produce(&pair.orders, 101..=110).await;
+    apply(pair.unplanned().streams(["orders"])).await;
+    let next = pair.standby.client.stream::<u64>("orders-v3");
+    next.register(StreamConfig::default()).await.unwrap();
+    let cutover = pair.copy.cutover();
+    cutover.open("orders-v3").backfill().await.unwrap();
+    let close = || cutover.close().force().quiet(Duration::ZERO);
+
+    close().await.unwrap();
+    assert!(refused(cutover.retire().await, Code::WindowRefused).cause().contains("stranded"));
+    cutover.retire().accept_loss().check().await.unwrap();
+    cutover.reopen().await.unwrap();
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 10);
+    close().await.unwrap();
+    cutover.retire().await.unwrap();
+    assert_eq!(sorted(stored(&next).await), numbers(1..=110));
 }

@@ -14,9 +14,13 @@ use tokio_postgres::NoTls;
 /// Only a test that is about to fail waits this long.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// No test crashes the machine, so syncing would only slow the making of databases down.
-pub(crate) static SERVER: LazyLock<Server> =
-    LazyLock::new(|| Server::builder().listen_tcp().setting("fsync", "off").start().unwrap());
+pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(shared_server);
+
+/// For hundreds of short-lived databases, which need no syncing and no visits from autovacuum.
+pub(crate) fn shared_server() -> Server {
+    let builder = Server::builder().setting("fsync", "off").setting("autovacuum_naptime", "1d");
+    builder.listen_tcp().start().unwrap()
+}
 
 /// An empty database, with a client that does no upkeep by itself.
 pub(crate) struct Db {

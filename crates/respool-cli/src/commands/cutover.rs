@@ -1,14 +1,12 @@
 //! `respool cutover`.
 
-pub(crate) mod render;
-
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use respool::{Code, Cutover, EndWindow, OpenWindow, Place, Plan, Propose, Step};
+use respool::{Code, Cutover, EndWindow, OpenWindow, Placement, Plan, Propose, Step};
 use serde_json::json;
 
 use super::moves::Choices;
@@ -16,6 +14,7 @@ use crate::context::{Context, DryRun};
 use crate::fault::{Fault, Result};
 use crate::output::{self, merged};
 use crate::values::{self, choice};
+use crate::views;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -71,7 +70,7 @@ pub(crate) enum Command {
     Retire {
         /// The stream that has been replaced
         old: String,
-        /// Give up the messages that only it holds
+        /// Give up the messages that only it holds, and any that a failover stranded
         #[arg(long)]
         accept_loss: bool,
         #[command(flatten)]
@@ -89,8 +88,8 @@ pub(crate) struct MoveArgs {
     /// The group's name
     group: String,
     /// Where it lands
-    #[arg(long, default_value = "exact", value_parser = choice::<Place>(&["exact", "earliest", "newest"]))]
-    place: Place,
+    #[arg(long, default_value = "exact", value_parser = choice::<Placement>(&["exact", "earliest", "newest"]))]
+    place: Placement,
     /// First write the payloads that it would skip to a file, one a line
     #[arg(long, value_name = "FILE")]
     export_gap: Option<PathBuf>,
@@ -131,11 +130,13 @@ impl Command {
                 let status =
                     open.on_step(move |step: Step| shown.set_message(step.to_string())).await;
                 spinner.finish_and_clear();
-                context.print(&status?, render::status)
+                context.print(&status?, views::cutover::status)
             }
             Self::Move(args) => args.run(context, &of, false).await,
             Self::Back(args) => args.run(context, &of, true).await,
-            Self::Status { old } => context.print(&of(&old).status().await?, render::status),
+            Self::Status { old } => {
+                context.print(&of(&old).status().await?, views::cutover::status)
+            }
             Self::Close { end, quiet } => {
                 let cutover = of(&end.old);
                 end.run(context, &cutover, cutover.close().quiet(quiet), ("close", &database)).await
@@ -146,18 +147,19 @@ impl Command {
             }
             Self::Reopen { old } => {
                 of(&old).reopen().await?;
-                context.print(&of(&old).status().await?, render::status)
+                context.print(&of(&old).status().await?, views::cutover::status)
             }
             Self::Retire { old, accept_loss, dry_run } => {
                 let (cutover, verb) = (of(&old), ("retire", database.as_str()));
-                let check = cutover.check_retire(accept_loss).await;
+                let retire =
+                    if accept_loss { cutover.retire().accept_loss() } else { cutover.retire() };
+                let check = retire.check().await;
                 // So that a run whose answer was lost can simply be repeated.
                 if check.as_ref().is_err_and(|error| error.code() == Code::StreamReplaced) {
                     let result = json!({ "applied": false, "old": old, "database": database });
                     return context.print(&result, |_| format!("{old} is retired already."));
                 }
-                let retire = cutover.retire(accept_loss);
-                take_step(context, &cutover, verb, &dry_run, check, retire).await
+                take_step(context, &cutover, verb, &dry_run, check, retire.into_future()).await
             }
         }
     }
@@ -166,7 +168,7 @@ impl Command {
 impl MoveArgs {
     async fn run(self, context: &Context, of: &impl Fn(&str) -> Cutover, is_back: bool) -> Result {
         let cutover = of(&self.old);
-        let verb: fn(&Cutover, &str, Place) -> Propose =
+        let verb: fn(&Cutover, &str, Placement) -> Propose =
             if is_back { Cutover::move_back } else { Cutover::move_group };
         let status = cutover.status().await?;
         let home = if is_back { &status.old } else { &status.new };
@@ -188,17 +190,6 @@ impl MoveArgs {
         }
         self.choices.carry_out(context, plan).await
     }
-}
-
-/// Tells whoever reads a replaced stream that the newest messages are elsewhere.
-pub(super) async fn warn_if_closed(stream: &respool::Stream<respool::Raw>) -> Result {
-    if let Some(new) = stream.status().await?.replaced_by {
-        output::note(format_args!(
-            "Stream {} gets no more messages: {new} has replaced it.",
-            stream.name()
-        ));
-    }
-    Ok(())
 }
 
 async fn export_gap(plan: &Plan, path: &Path) -> Result {
@@ -241,7 +232,8 @@ async fn take_step(
 ) -> Result {
     let status = cutover.status().await?;
     let result = |applied| merged(&status, &json!({ "applied": applied, "database": database }));
-    let plan = format!("Plan: {verb} this cut-over in {database}\n{}", render::checklist(&status));
+    let plan =
+        format!("Plan: {verb} this cut-over in {database}\n{}", views::cutover::checklist(&status));
     if let Err(refusal) = check {
         context.print(&result(false), |_| plan).ok();
         return Err(refusal.into());

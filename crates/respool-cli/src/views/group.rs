@@ -1,13 +1,13 @@
 //! Groups as text.
 
-use respool::{GroupConfig, GroupStatus, MemberStatus, Role, ShareStatus};
+use respool::{DeadLetter, GroupConfig, GroupStatus, MemberStatus, ShareStatus, StreamRole};
 
 use crate::output::{Fields, duration, label, or_dash, table};
 
 /// The state of a group with which all is as usual.
 pub(crate) const RUNNING: &str = "running";
 
-pub(super) fn list(groups: &[GroupStatus]) -> String {
+pub(crate) fn list(groups: &[GroupStatus]) -> String {
     let row = |status: &GroupStatus| {
         [
             status.stream.clone(),
@@ -25,7 +25,7 @@ pub(super) fn list(groups: &[GroupStatus]) -> String {
     )
 }
 
-pub(super) fn summary(status: &GroupStatus) -> Fields {
+pub(crate) fn summary(status: &GroupStatus) -> Fields {
     let oldest = status.oldest_unread_time.map(|time| format!(", the oldest from {time}"));
     let halts = status.shares.iter().filter_map(|share| {
         let id = share.halted_at?;
@@ -67,7 +67,7 @@ pub(crate) fn settings(fields: Fields, config: &GroupConfig) -> Fields {
         .with_each("positions in", config.external.as_ref().map(|external| &external.table))
 }
 
-pub(super) fn show(status: &GroupStatus) -> String {
+pub(crate) fn show(status: &GroupStatus) -> String {
     let rate = status.rate.map(|rate| format!("{rate:.0}/s"));
     let fields = settings(summary(status).with_each("recent rate", rate), &status.config);
     let row = |share: &ShareStatus| {
@@ -92,7 +92,7 @@ fn member(member: &MemberStatus) -> String {
 
 pub(crate) fn state(status: &GroupStatus) -> &'static str {
     match status {
-        _ if status.role != Role::Primary => "not the primary",
+        _ if status.role != StreamRole::Primary => "not the primary",
         _ if status.lives_in.is_some() => "on the other stream",
         _ if status.awaits_failover => "awaits failover",
         _ if status.stopped => "being moved",
@@ -103,4 +103,8 @@ pub(crate) fn state(status: &GroupStatus) -> &'static str {
         _ if status.members.is_empty() => "no members",
         _ => RUNNING,
     }
+}
+
+pub(crate) fn last_error(letter: &DeadLetter) -> &str {
+    letter.attempts.last().map_or("", |attempt| &attempt.error)
 }

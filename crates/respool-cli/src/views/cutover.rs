@@ -10,7 +10,7 @@ pub(crate) fn status(status: &WindowStatus) -> String {
     format!("{}\n\nNext: {}", checklist(status), Printable(&status.next_step))
 }
 
-pub(super) fn checklist(status: &WindowStatus) -> String {
+pub(crate) fn checklist(status: &WindowStatus) -> String {
     let header = ["GROUP", "READS", "UNREAD", "MEMBERS", "NOTE"];
     match &status.groups[..] {
         [] => fields(status).to_string(),
@@ -19,7 +19,7 @@ pub(super) fn checklist(status: &WindowStatus) -> String {
 }
 
 pub(crate) fn fields(status: &WindowStatus) -> Fields {
-    let user = |user: &StreamUser| format!("{}, last at {:.0}", user.who, user.last);
+    let user = |user: &StreamUser| format!("{}, last at {:.0}", user.who, user.last_seen);
     let or_none = |users: &[StreamUser]| match users {
         [] => vec!["none seen".to_owned()],
         users => users.iter().map(user).collect(),
@@ -61,9 +61,9 @@ pub(crate) fn note(group: &WindowGroup) -> String {
         _ if group.only_on_new => "only on the new stream: is it a renamed twin?".to_owned(),
         _ if group.external => "keeps its own positions".to_owned(),
         _ if group.short_by > 0 => format!("{} messages short of the new stream", group.short_by),
-        _ if group.waiting_members == 1 => "1 member waits on the other stream".to_owned(),
-        _ if group.waiting_members > 0 => {
-            format!("{} members wait on the other stream", group.waiting_members)
+        _ if group.waiting_count == 1 => "1 member waits on the other stream".to_owned(),
+        _ if group.waiting_count > 0 => {
+            format!("{} members wait on the other stream", group.waiting_count)
         }
         _ => String::new(),
     }
@@ -74,7 +74,7 @@ fn row(group: &WindowGroup) -> [String; 5] {
         group.group.clone(),
         group.reads.clone(),
         group.unread.to_string(),
-        group.members.to_string(),
+        group.member_count.to_string(),
         note(group),
     ]
 }

@@ -1,8 +1,8 @@
-//! What an operator can tell a move, at the command line and in the console alike.
+//! Choices that several commands offer, and the console too.
 
 use std::time::Duration;
 
-use respool::{Apply, Deliveries, Plan, Propose, Share};
+use respool::{Apply, DeliveryChoice, Examine, Plan, Propose, Share};
 
 use crate::fault::Result;
 use crate::values::{self, choice};
@@ -20,22 +20,33 @@ pub(crate) struct PlanChoices {
     #[arg(long)]
     pub(crate) allow_effects: bool,
     /// Retrying and dead messages in a rewound span: run them afresh, leave them, or refuse
-    #[arg(long, default_value = "reset", value_parser = choice::<Deliveries>(&["reset", "keep", "block"]))]
-    pub(crate) deliveries: Deliveries,
+    #[arg(long, default_value = "reset", value_parser = choice::<DeliveryChoice>(&["reset", "keep", "block"]))]
+    pub(crate) deliveries: DeliveryChoice,
     /// Why, for the record
     #[arg(long, value_name = "TEXT")]
     pub(crate) reason: Option<String>,
 }
 
-/// The choices of how a plan is carried out.
+/// How a procedure that stops groups treats those who are slow to let go.
 #[derive(Debug, clap::Args)]
-pub(crate) struct ApplyChoices {
-    /// How long members have to finish what is in hand
+pub(crate) struct Patience {
+    /// How long to wait for work that is in hand
     #[arg(long, value_name = "DURATION", default_value = Self::WAIT, value_parser = values::duration)]
     pub(crate) wait: Duration,
     /// Cut off members that have not let go by then
     #[arg(long)]
     pub(crate) fence: bool,
+}
+
+impl Patience {
+    pub(crate) const WAIT: &str = "30s";
+}
+
+/// The choices of how a plan is carried out.
+#[derive(Debug, clap::Args)]
+pub(crate) struct ApplyChoices {
+    #[command(flatten)]
+    pub(crate) patience: Patience,
     /// Refuse a group that has live members
     #[arg(long)]
     pub(crate) if_stopped: bool,
@@ -63,12 +74,10 @@ impl PlanChoices {
 }
 
 impl ApplyChoices {
-    pub(crate) const WAIT: &str = "30s";
-
     pub(crate) fn apply(&self, plan: Plan) -> Apply {
-        let mut apply = plan.apply().wait(self.wait);
+        let mut apply = plan.apply().wait(self.patience.wait);
         for (is_set, set) in [
-            (self.fence, Apply::fence as fn(_) -> _),
+            (self.patience.fence, Apply::fence as fn(_) -> _),
             (self.if_stopped, Apply::if_stopped),
             (self.stay_paused, Apply::stay_paused),
             (self.readers_stopped, Apply::readers_stopped),
@@ -76,5 +85,23 @@ impl ApplyChoices {
             apply = if is_set { set(apply) } else { apply };
         }
         apply
+    }
+}
+
+/// The flags of every command that makes checkups.
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Tolerance {
+    /// How long a group, a mirror, an inbox or the upkeep may stand still [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    stalled_after: Option<Duration>,
+    /// How long a pause or a cut-over may last [default: 1d]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    forgotten_after: Option<Duration>,
+}
+
+impl Tolerance {
+    pub(crate) fn over(&self, examine: Examine) -> Examine {
+        let examine = self.stalled_after.into_iter().fold(examine, Examine::stalled_after);
+        self.forgotten_after.into_iter().fold(examine, Examine::forgotten_after)
     }
 }

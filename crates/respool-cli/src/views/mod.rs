@@ -1,0 +1,9 @@
+//! The library's values in words and tables, for the commands and the console alike.
+
+pub(crate) mod cutover;
+pub(crate) mod failover;
+pub(crate) mod group;
+pub(crate) mod moves;
+pub(crate) mod policy;
+pub(crate) mod reconcile;
+pub(crate) mod stream;

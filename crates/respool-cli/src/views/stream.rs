@@ -1,0 +1,63 @@
+//! Streams as text.
+
+use respool::{MirrorStatus, StreamConfig, StreamKind, StreamStatus};
+
+use crate::output::{Fields, bytes, duration, label, or_dash};
+
+pub(crate) fn fields(status: &StreamStatus) -> Fields {
+    let config = &status.config;
+    let hold = status.held_back_by.as_ref().map(|hold| match (&hold.group, hold.undo_until) {
+        (Some(group), Some(time)) => {
+            format!("an undo for group {group}, at id {}, until {time:.0}", hold.id)
+        }
+        (Some(group), None) => format!("group {group}, which has not read id {}", hold.id),
+        (None, _) => format!(
+            "the mirror to {}, which has not copied id {}",
+            or_dash(hold.mirror.as_ref()),
+            hold.id
+        ),
+    });
+    let mirror = |end: &MirrorStatus| {
+        let seen = or_dash(end.last_seen.map(|time| format!("{time:.0}")));
+        format!("{}, {} messages behind, last seen {seen}", end.database, end.lag)
+    };
+    Fields::default()
+        .with("stream", &status.stream)
+        .with("kind", label(config.kind))
+        .with("role", format_args!("{}, term {}", label(status.role), status.term))
+        .with_each("moved to", &status.moved_to)
+        .with_each("cut-over with", &status.twin)
+        .with_each("replaced by", &status.replaced_by)
+        .with_each("mirrored to", status.mirrors.iter().map(mirror))
+        .with_each("mirrored from", status.mirrored_from.iter().map(mirror))
+        .with("shares", config.shares)
+        .with("messages", status.messages)
+        .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))
+        .with("head", format_args!("id:{}  {}", status.head, or_dash(status.last_time)))
+        .with("on disk", bytes(status.disk_bytes))
+        .with("retention", retention(config))
+        .with_each("held back by", hold)
+        .with(
+            "duplicates",
+            format_args!("{} (window {})", status.duplicates, duration(config.idempotency_window)),
+        )
+        .with("undo window", duration(config.undo_window))
+        .with("message limit", bytes(config.max_message_bytes as u64))
+}
+
+pub(crate) fn retention(config: &StreamConfig) -> String {
+    let limits: Vec<_> = config
+        .retention
+        .map(duration)
+        .into_iter()
+        .chain(config.retention_bytes.map(bytes))
+        .collect();
+    match config.kind {
+        _ if !limits.is_empty() && config.allow_drop_past_committed => {
+            limits.join(" or ") + ", read or not"
+        }
+        StreamKind::Queue => "until settled".to_owned(),
+        _ if limits.is_empty() => "forever".to_owned(),
+        _ => limits.join(" or "),
+    }
+}

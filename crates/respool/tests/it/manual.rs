@@ -1,0 +1,128 @@
+//! The Rust that the manual shows, with enough around it to run.
+
+use std::error::Error;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use respool::{Batch, DeadFilter, Delivery, Failure, GroupConfig, StreamConfig};
+use respool_embedded::Server;
+use serde::{Deserialize, Serialize};
+use sqlx::{PgConnection, PgPool};
+use tokio_util::sync::CancellationToken;
+
+use crate::support::{Db, soon};
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    cents: i64,
+}
+
+#[test]
+fn every_rust_block_of_the_manual_is_in_this_file() {
+    let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+    let here = squeezed(include_str!("manual.rs"));
+    let mut checked = 0;
+    for folder in ["docs", "docs/runbooks"] {
+        let folder = format!("{}/../../{folder}", env!("CARGO_MANIFEST_DIR"));
+        for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            let page = std::fs::read_to_string(&path).unwrap_or_default();
+            for rest in page.split("```rust\n").skip(1) {
+                let block = rest.split("```").next().unwrap();
+                assert!(here.contains(&squeezed(block)), "{path:?} shows untested code:\n{block}");
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[tokio::test]
+async fn consuming_mending_and_moving() -> Outcome {
+    let db = Db::new().await;
+    let orders = db.client.stream::<Order>("orders");
+    orders.register(StreamConfig::default()).await?;
+    orders.produce(&Order { cents: 4200 }).await?;
+    let shutdown = CancellationToken::new();
+    let index = async |_: &Order| {
+        shutdown.cancel();
+        Err::<(), _>(Failure::give_up("timed out"))
+    };
+
+    let indexer = orders.group("search-indexer");
+    indexer.register(GroupConfig::default()).await?; // an existing group resumes
+    indexer
+        .consume(async |order: Delivery<Order>| {
+            index(&order).await?;
+            Ok(())
+        })
+        .concurrency(32)
+        .until(shutdown.cancelled())
+        .await?;
+
+    let timeouts = indexer.dead_letters(DeadFilter::default().error("timed out"));
+    for letter in timeouts.page(None).await? {
+        println!("{}: {} attempts", letter.message.id(), letter.attempts.len());
+    }
+    let plan = timeouts.redrive().await?; // or discard(); changes nothing yet
+    println!("{} letters", plan.preview().count);
+    plan.apply().await?;
+
+    indexer.configure(|config| config.rate_limit(200)).await?;
+    assert_eq!(soon(indexer.consume(async |_| Ok(())).until_idle()).await?.handled, 1);
+
+    let plan = indexer.rewind("as-of:2h ago".parse()?).reason("bad deploy").await?; // changes nothing
+    println!("{plan}");
+    let applied = plan.apply().await?;
+    applied.undo().await?.apply().await?;
+    assert_eq!(indexer.history(2).await?[1].impact.repeat, 1);
+    Ok(())
+}
+
+async fn add_to_balance(connection: &mut PgConnection, order: &Order) -> sqlx::Result<()> {
+    let add = sqlx::query("UPDATE balance SET cents = cents + $1").bind(order.cents);
+    add.execute(connection).await.map(drop)
+}
+
+#[tokio::test]
+async fn producing_and_consuming_in_transactions() -> Outcome {
+    let db = Db::new().await;
+    let (orders, pool) = (db.client.stream::<Order>("orders"), PgPool::connect(&db.url).await?);
+    sqlx::query("CREATE TABLE balance AS SELECT 0::bigint AS cents").execute(&pool).await?;
+    orders.register(StreamConfig::default()).await?;
+    let ledger = orders.group("ledger");
+    ledger.register(GroupConfig::default()).await?;
+    let (order, customer) = (Order { cents: 4200 }, "c-17");
+
+    orders.produce(&order).key(customer).await?; // durable once this returns
+
+    let mut tx = pool.begin().await?;
+    orders.produce(&order).key(customer).within(&mut tx).await?;
+    tx.commit().await?; // with your own rows, or not at all
+
+    let shutdown = ledger.verify(Duration::from_secs(60));
+    ledger
+        .consume_batches(500, async |batch: Batch<Order>| {
+            let mut tx = pool.begin().await?;
+            for order in &batch {
+                add_to_balance(&mut tx, order).await?;
+            }
+            batch.commit_within(&mut tx).await?;
+            tx.commit().await?;
+            Ok(())
+        })
+        .until(shutdown)
+        .await?;
+    let balance = sqlx::query_scalar::<_, i64>("SELECT cents FROM balance");
+    assert_eq!(balance.fetch_one(&pool).await?, 8400);
+    Ok(())
+}
+
+#[test]
+fn a_database_for_each_test() {
+    static SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
+
+    let url = SERVER.create_database().unwrap();
+    assert_ne!(url, SERVER.url());
+}

@@ -25,7 +25,7 @@ use crate::runtime::Router;
 use crate::store::Store;
 use crate::{read, settings};
 
-const VERIFY_EVERY: Duration = Duration::from_millis(200);
+const ASK_EVERY: Duration = Duration::from_millis(200);
 
 /// A named reader of a stream, with a stored position on every share. Making or cloning the
 /// handle touches no database.
@@ -116,9 +116,27 @@ impl<T> Group<T> {
         }
     }
 
-    /// Makes its members finish what is in hand and then wait. They keep running.
+    /// Tells its members to finish what is in hand and then wait. They keep running.
+    ///
+    /// It returns at once; [`wait_for_pause`](Self::wait_for_pause) waits for them.
     pub async fn pause(&self) -> Result<()> {
         self.store().pause_group(&self.name, true).await
+    }
+
+    /// Succeeds once no member holds a share, and so no handler runs. They are given at most `wait`.
+    pub async fn wait_for_pause(&self, wait: Duration) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let members = self.status().await?.members;
+            let Some(busy) = members.iter().find(|member| !member.shares.is_empty()) else {
+                return Ok(());
+            };
+            if began.elapsed() >= wait {
+                let cause = format!("{} still works on {}", busy.name, self.name);
+                return Err(Error::new(Code::MembersHoldOn, cause, "Give it longer with --wait."));
+            }
+            sleep(ASK_EVERY).await;
+        }
     }
 
     /// Ends a pause.
@@ -152,7 +170,7 @@ impl<T> Group<T> {
             return Err(Error::new(Code::GroupMoved, cause, format!("Use \"{stream}\" instead.")));
         }
         while !status.can_go_no_further() && began.elapsed() < wait {
-            sleep(VERIFY_EVERY).await;
+            sleep(ASK_EVERY).await;
             status = self.status().await?;
         }
         if status.is_idle() && status.dead == 0 {

@@ -61,6 +61,13 @@ impl<T> Stream<T> {
         &self.name
     }
 
+    /// Whether the client has followed it to the database at
+    /// [`ClientBuilder::standby`](crate::ClientBuilder::standby). Your own transactions must go
+    /// there too, so ask before each. It touches no database.
+    pub fn lives_at_standby_url(&self) -> bool {
+        self.router.home(&self.name).index != self.router.first().index
+    }
+
     /// Creates the stream unless it exists, and the schema unless that does. Call it at every
     /// start.
     ///

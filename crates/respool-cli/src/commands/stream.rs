@@ -66,7 +66,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "SIZE", value_parser = values::size_limit)]
     retention_size: Option<Limit<u64>>,
     /// Let retention remove what a group has not read, leaving a recorded gap
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_drop_past_committed: Option<bool>,
     /// How long an idempotency key is remembered [default: 24h]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]

@@ -10,8 +10,9 @@ const MAX_ERROR_BYTES: usize = 4096;
 
 /// Why a handler did not succeed.
 ///
-/// `?` turns any error into a failure that is retried with backoff, until the group's limit makes
-/// the message a dead letter. The constructors ask for something else.
+/// `?` turns any error that is `Send` and `Sync`, also a boxed one or `anyhow`'s, into
+/// a failure that is retried with backoff, until the group's limit makes the message a dead letter.
+/// The constructors ask for something else.
 #[derive(Debug)]
 #[must_use = "the message counts as handled unless the handler returns this"]
 pub struct Failure(pub(super) Cause);
@@ -28,7 +29,7 @@ pub(super) enum Cause {
 
 impl Failure {
     /// No retry can help: the message is a dead letter at once.
-    pub fn give_up(error: impl Into<Box<dyn Error>>) -> Self {
+    pub fn give_up(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self(Cause::GaveUp(describe(error.into().as_ref())))
     }
 
@@ -48,7 +49,7 @@ impl Failure {
     }
 }
 
-impl<E: Into<Box<dyn Error>>> From<E> for Failure {
+impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self(Cause::Error(describe(error.into().as_ref())))
     }

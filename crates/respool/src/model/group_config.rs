@@ -40,7 +40,8 @@ pub enum Effects {
 #[serde(default)]
 #[non_exhaustive]
 pub struct GroupConfig {
-    /// Where a new group begins; never used again. Default: the earliest message.
+    /// Where a new group begins; never used again. Default: the earliest message, but a group with
+    /// one-way effects has to say.
     #[serde(skip_serializing)]
     pub start: Option<Position>,
     /// The table in which the application keeps the positions itself. Fixed at creation.

@@ -49,6 +49,8 @@ pub(crate) struct Facts {
     #[serde(flatten)]
     pub(crate) mark: Mark,
     pub(crate) status: GroupStatus,
+    /// Its handlers commit its position together with their own rows.
+    pub(crate) is_transactional: bool,
     pub(crate) shares: Vec<ShareFacts>,
 }
 

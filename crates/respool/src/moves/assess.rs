@@ -179,6 +179,13 @@ impl Assessment {
                 "This reaches further back than the {window:#} for which the provider removes duplicates."
             ));
         }
+        if facts.is_transactional && impact.repeat > 0 {
+            notes.push(
+                "The group commits with its own tables, which the repeats reach a second time. \
+                 Unless its handlers allow for that, reset the tables while it is paused."
+                    .to_owned(),
+            );
+        }
         if status.config.external.is_some() {
             notes.push("Nothing can fence this group's readers: stop them first.".to_owned());
         }

@@ -79,7 +79,11 @@ pub(super) async fn plan(
             "the newest message"
         }
         Some(policy) => {
-            request.targets = finder.early(policy).await?;
+            // A replica has the group's tables as of its positions, so a margin would count twice.
+            let stays = group.transactional && fork.kind == FailoverKind::Replica;
+            if !stays {
+                request.targets = finder.early(policy).await?;
+            }
             if is_one_way || policy.restart == Restart::SuppressEffects {
                 finder.stop_at_skips(&mut request.targets).await?;
             }
@@ -93,7 +97,7 @@ pub(super) async fn plan(
                     );
                 }
             }
-            "an early place"
+            if stays { "its own place, which its tables share" } else { "an early place" }
         }
     };
 
@@ -106,7 +110,8 @@ pub(super) async fn plan(
     }
     if group.transactional && fork.kind != FailoverKind::Replica {
         notes.push(
-            "It commits in its own transactions, and its tables do not travel with the mirror."
+            "It commits with its own tables, which do not travel with the mirror. \
+             Rebuild them there: pause it, empty them, and rewind it to `earliest`."
                 .into(),
         );
     }

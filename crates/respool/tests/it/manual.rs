@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use respool::{Batch, DeadFilter, Delivery, Failure, GroupConfig, StreamConfig};
+use respool::{Batch, DeadFilter, Delivery, Effects, Failure, GroupConfig, Position, StreamConfig};
 use respool_embedded::Server;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgPool};
@@ -77,6 +77,29 @@ async fn consuming_mending_and_moving() -> Outcome {
     let applied = plan.apply().await?;
     applied.undo().await?.apply().await?;
     assert_eq!(indexer.history(2).await?[1].impact.repeat, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn mailing() -> Outcome {
+    let db = Db::new().await;
+    let orders = db.client.stream::<Order>("orders");
+    orders.register(StreamConfig::default()).await?;
+    let mailer = orders.group("mailer");
+    let send_receipt = async |_: &Order| Err::<(), Box<dyn Error + Send + Sync>>("no mail".into());
+
+    let config = GroupConfig::default().effects(Effects::OneWay).start(Position::Head);
+    mailer.register(config).await?;
+    let member = mailer.consume(async |order: Delivery<Order>| {
+        if order.effects_allowed() {
+            send_receipt(&order).await?;
+        }
+        Ok(())
+    });
+
+    mailer.configure(|config| config.max_attempts(1)).await?;
+    orders.produce(&Order { cents: 4200 }).await?;
+    assert_eq!(soon(member.until_idle()).await?.dead, 1);
     Ok(())
 }
 

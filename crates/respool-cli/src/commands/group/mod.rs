@@ -10,7 +10,7 @@ use serde_json::json;
 
 use self::settings::{External, Settings};
 use crate::context::{Context, DryRun, GroupArgs};
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::input::{self, Positions, SharePosition};
 use crate::output::{self, merged};
 use crate::values;
@@ -52,7 +52,13 @@ pub(crate) enum Command {
     },
     /// Make a group's members finish what is in hand, and wait
     #[command(after_help = "Example:\n  respool group pause orders mailer")]
-    Pause(GroupArgs),
+    Pause {
+        #[command(flatten)]
+        name: GroupArgs,
+        /// How long to wait for work that is in hand; the group stays paused in any case
+        #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+        wait: Duration,
+    },
     /// End a pause
     #[command(after_help = "Example:\n  respool group resume orders mailer")]
     Resume(GroupArgs),
@@ -99,8 +105,11 @@ impl Command {
                 group.configure(|config| settings.over(config)).await?;
                 context.print(&group.status().await?, views::group::show)
             }
-            Self::Pause(name) => {
-                context.group(&name).await?.pause().await?;
+            Self::Pause { name, wait } => {
+                let group = context.group(&name).await?;
+                group.pause().await?;
+                let paused = group.wait_for_pause(wait).await;
+                paused.map_err(|error| Fault::from(error).after("The group stays paused."))?;
                 context
                     .print(&json!({ "paused": true }), |_| format!("Paused group {}.", name.group))
             }

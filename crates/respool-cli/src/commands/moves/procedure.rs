@@ -23,7 +23,8 @@ impl Procedure {
         if plan.refusal().is_some() {
             return show(context, &plan);
         }
-        if !plan.preview().changes_anything {
+        // Whoever asks for the pause relies on it, whether or not a position changes.
+        if !plan.preview().changes_anything && !self.choices.stay_paused {
             show(context, &plan)?;
             output::note("The group stands there already, so nothing has changed.");
             return Ok(());

@@ -187,7 +187,7 @@ BEGIN
     INTO _shares, _rows;
 
     -- No mark: a database that has lost the messages has lost the batch too.
-    PERFORM respool.commit_progress(_batch.group_id, name, _shares, _rows, '{}')
+    PERFORM respool.commit_progress(_batch.group_id, name, _shares, _rows, '{}', _within => true)
     FROM coalesce((SELECT name FROM respool.members WHERE id = _batch.member_id), '') name;
     PERFORM respool.forget_verdicts(NEW.batch);
     RETURN NULL;

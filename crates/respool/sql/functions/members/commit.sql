@@ -86,6 +86,11 @@ BEGIN
 END
 $$;
 
+-- Whether the group's handlers have committed its position together with their own rows.
+CREATE OR REPLACE FUNCTION respool.is_transactional(_group_id integer) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM respool.progress WHERE group_id = _group_id AND within)
+$$;
+
 CREATE OR REPLACE FUNCTION respool.has_landed(_group_id integer, _shares jsonb)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -102,7 +107,7 @@ $$;
 -- Sending it again after a lost connection changes nothing, even while the first is still running.
 -- It has the search path of `fetch`, for the same reason.
 CREATE OR REPLACE FUNCTION respool.commit_progress(
-    _group_id integer, _member text, _shares jsonb, _rows jsonb, _mark jsonb)
+    _group_id integer, _member text, _shares jsonb, _rows jsonb, _mark jsonb, _within boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -114,7 +119,7 @@ BEGIN
     IF respool.has_landed(_group_id, _shares) THEN
         RETURN;
     END IF;
-    PERFORM respool.save_progress(_group_id, _shares, _mark, false);
+    PERFORM respool.save_progress(_group_id, _shares, _mark, _within);
     IF _rows = '[]' THEN
         RETURN;
     END IF;

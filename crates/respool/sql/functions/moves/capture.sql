@@ -18,7 +18,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'group_id', _group.id, 'group_created', _group.created_at,
         'era', _group.era, 'kind', s.kind, 'floor', s.floor,
         'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
-        'status', respool.describe_group(_group),
+        'status', respool.describe_group(_group), 'is_transactional', respool.is_transactional(_group.id),
         'shares', ARRAY(
             SELECT jsonb_build_object(
                 'position', respool.position_of(group_id, share),

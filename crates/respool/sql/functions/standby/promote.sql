@@ -65,7 +65,7 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
             SELECT jsonb_build_object(
                 'group', g.name, 'policy', respool.policy_of(s.id, g.name),
                 'had_members', coalesce(g.copy -> 'had_members', 'true'),
-                'transactional', EXISTS (SELECT FROM respool.progress WHERE group_id = g.id AND within),
+                'transactional', respool.is_transactional(g.id),
                 'gap', (SELECT coalesce(sum((part ->> 'skip')::bigint), 0)
                         FROM jsonb_array_elements(coalesce(respool.standby_gaps(s, g), (
                             SELECT impact -> 'shares' FROM respool.moves

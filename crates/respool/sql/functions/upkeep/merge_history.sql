@@ -30,7 +30,7 @@ BEGIN
                   ORDER BY at LIMIT 200000) oldest
         ), totals AS (
             SELECT keeper, min(lowest) AS lowest, sum(count) AS count, sum(repeats) AS repeats,
-                   max(at) AS at
+                   max(at) AS at, bool_or(within) AS within
             FROM due GROUP BY keeper
         ), handled AS (
             SELECT keeper, range_agg(ids) AS ids FROM due, unnest(due.handled) ids GROUP BY keeper
@@ -39,7 +39,7 @@ BEGIN
         ), kept AS (
             UPDATE respool.progress p SET
                 grain = p.grain + 1, lowest = t.lowest, count = t.count, repeats = t.repeats,
-                at = t.at, settled = NULL,
+                at = t.at, within = t.within, settled = NULL,
                 handled = coalesce(handled.ids, '{}'), muted = coalesce(muted.ids, '{}')
             FROM totals t LEFT JOIN handled USING (keeper) LEFT JOIN muted USING (keeper)
             WHERE p.ctid = t.keeper

@@ -2,15 +2,16 @@
 
 use std::fs;
 
-use respool::{Code, Delivery, FailoverKind, GroupConfig, Restart, StreamConfig};
+use respool::{Code, Delivery, FailoverKind, GroupConfig, Position, Restart, StreamConfig};
 use respool_embedded::Server;
 use tokio::task::block_in_place;
 
 use super::fixture::{
-    Member, Pair, apply, exact, landing, numbers, one_way, refused, stored, those, until_idle,
+    Member, Pair, apply, decide, exact, landing, numbers, one_way, policy, refused, stored, those,
+    until_idle,
 };
 use crate::support::files::{base_backup, succeed};
-use crate::support::{eventually, payloads, produce};
+use crate::support::{consume_all, eventually, payloads, produce, soon};
 
 /// Loses the primary, and promotes the replica at the same address.
 fn promote_replica(server: &Server) {
@@ -80,4 +81,30 @@ async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     assert_eq!(stored(&pair.copy).await, stored(&pair.orders).await);
     let both = pair.primary.client.reconcile(Some(&pair.standby.client)).await.unwrap();
     assert_eq!(both.recover().await.unwrap().appended, 10);
+}
+
+#[tokio::test]
+async fn groups_that_commit_with_their_tables_are_not_moved_back_on_a_replica() {
+    let pair = Pair::new().await;
+    decide(&pair.primary, None, policy(Restart::Early)).await;
+    produce(&pair.orders, 1..=3).await;
+    consume_all(&pair.group("plain", GroupConfig::default(), None).await).await;
+    let in_rust = pair.group("in-rust", GroupConfig::default(), None).await;
+    let member = in_rust.consume_batches(3, async |batch| {
+        let mut sql = pair.primary.sql().await;
+        let mut transaction = sql.transaction().await?;
+        batch.commit_within(&mut transaction).await?;
+        Ok(transaction.commit().await?)
+    });
+    soon(member.until_idle()).await.unwrap();
+    pair.group("in-sql", GroupConfig::default(), None).await;
+    let sql = pair.primary.sql().await;
+    sql.batch_execute("CALL respool.lease_batch('orders', 'in-sql', 'psql')").await.unwrap();
+    sql.batch_execute("SELECT respool.commit_batch(id) FROM respool.batches").await.unwrap();
+
+    let report = apply(pair.primary.client.replica_failover()).await;
+    let repeats = |group| landing(&report, group).plan.impact.repeat;
+    assert_eq!(["plain", "in-rust", "in-sql"].map(repeats), [3, 0, 0]);
+    let rewind = in_rust.rewind(Position::Earliest).await.unwrap();
+    assert!(rewind.to_string().contains("reset the tables"), "{rewind}");
 }

@@ -77,6 +77,8 @@ async fn each_stream_is_followed_by_itself() {
     produce(&service.stream("orders"), [1]).await;
     produce(&service.stream("stays"), [2]).await;
     assert_eq!((stored(&pair.copy).await, stored(&stays).await), (vec![1], vec![2]));
+    let has_moved = |name| service.stream::<u64>(name).lives_at_standby_url();
+    assert_eq!(["orders", "stays"].map(has_moved), [true, false]);
 }
 
 #[tokio::test]

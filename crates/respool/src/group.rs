@@ -123,7 +123,7 @@ impl<T> Group<T> {
         self.store().pause_group(&self.name, true).await
     }
 
-    /// Succeeds once no member holds a share, and so no handler runs. They are given at most `wait`.
+    /// Succeeds once no member holds a share, and so none can commit. They are given at most `wait`.
     pub async fn wait_for_pause(&self, wait: Duration) -> Result<()> {
         let began = Instant::now();
         loop {
@@ -133,7 +133,7 @@ impl<T> Group<T> {
             };
             if began.elapsed() >= wait {
                 let cause = format!("{} still works on {}", busy.name, self.name);
-                return Err(Error::new(Code::MembersHoldOn, cause, "Give it longer with --wait."));
+                return Err(Error::new(Code::StillWorking, cause, "Give it longer, or stop it."));
             }
             sleep(ASK_EVERY).await;
         }

@@ -145,8 +145,9 @@ fn watch_passes_only_once_members_have_resumed() {
 #[test]
 fn a_move_that_changes_no_position_still_leaves_the_group_paused() {
     let shell = caught_up(1);
-    shell.ok("respool skip orders indexer --to head --stay-paused --yes");
+    shell.ok("respool rewind orders indexer --to head --stay-paused --yes");
     assert_eq!(shell.json("respool group show orders indexer")["paused"], true);
+    assert_eq!(shell.json("respool history orders indexer"), json!([]));
 }
 
 #[test]
@@ -155,7 +156,7 @@ fn a_pause_waits_for_the_handler_in_hand() {
     shell.ok("mkfifo begun may_end");
     let _member = shell.start("respool consume orders indexer --exec 'echo > begun; cat may_end'");
     shell.ok("cat begun");
-    let refused = shell.exits(3, "respool group pause orders indexer --wait 0s");
+    let refused = shell.exits(1, "respool group pause orders indexer --wait 0s");
     assert!(refused.err.contains("stays paused"), "{refused:?}");
     shell.ok("respool group pause orders indexer & echo > may_end; wait $!");
     assert_eq!(unread(&shell), 0);

@@ -15,7 +15,8 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_respool");
 
 pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(shared_server);
 
-/// For many short-lived databases, which need no visits from autovacuum.
+/// For many short-lived databases, which need no visits from autovacuum. It stays durable, or the
+/// doctor would object.
 pub(crate) fn shared_server() -> Server {
     Server::builder().setting("autovacuum_naptime", "1d").start().unwrap()
 }

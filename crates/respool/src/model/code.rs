@@ -173,6 +173,8 @@ codes! {
         "Look at it with `respool read`, mend the type, and redrive it if it is a dead letter.";
     ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.",
         "See `respool dead list`, then redrive or discard it.";
+    StillWorking = "still_working", Failed, "A member of a paused group has not finished what is in hand.",
+        "The group stays paused. Allow more time with `respool group pause --wait`, or stop that member.";
     NotVerified = "not_verified", Failed, "The group has unread messages or unresolved deliveries.",
         "Let it catch up with `respool group verify --wait`, and resolve its dead letters.";
     ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.",

@@ -92,7 +92,9 @@ pub struct WindowStatus {
     pub rejects: Vec<Reject>,
     /// What stands in the way of closing.
     pub close_blocker: Option<String>,
-    /// What stands in the way of retiring, apart from [`only_in_old`](Self::only_in_old).
+    /// A failover may have stranded messages that can be recovered only while the old stream exists.
+    pub awaits_recovery: bool,
+    /// What stands in the way of retiring, apart from a loss that can be accepted.
     pub retire_blocker: Option<String>,
     /// The next safe step, in words.
     #[serde(default)]
@@ -189,6 +191,12 @@ impl WindowStatus {
             },
             (WindowState::Closed, None) => match (&self.retire_blocker, left) {
                 (Some(blocker), _) => (format!("Wait: {blocker}"), None),
+                _ if self.awaits_recovery => run(
+                    &format!(
+                        "Reconcile the last failover of {old}. If its old primary is gone for good"
+                    ),
+                    format!("cutover retire {old} --accept-loss"),
+                ),
                 (None, 0) => run("Retire the old stream", format!("cutover retire {old}")),
                 (None, _) => run(
                     &format!("{left} messages are only in {old}. To give them up"),

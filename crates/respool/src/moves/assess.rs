@@ -181,8 +181,8 @@ impl Assessment {
         }
         if facts.is_transactional && impact.repeat > 0 {
             notes.push(
-                "The group commits with its own tables, which the repeats reach a second time. \
-                 Unless its handlers allow for that, reset the tables while it is paused."
+                "The group commits in its own transactions. Whatever it writes there is written \
+                 again for each repeat, unless its handlers check for repeats."
                     .to_owned(),
             );
         }

@@ -110,8 +110,8 @@ pub(super) async fn plan(
     }
     if group.transactional && fork.kind != FailoverKind::Replica {
         notes.push(
-            "It commits with its own tables, which do not travel with the mirror. \
-             Rebuild them there: pause it, empty them, and rewind it to `earliest`."
+            "It commits in its own transactions, and the mirror carries no tables. \
+             If it writes any, restore or rebuild them here."
                 .into(),
         );
     }

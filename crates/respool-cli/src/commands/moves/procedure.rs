@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use respool::{Plan, Printable};
+use respool::{Plan, Preview, Printable, Raw};
 use serde_json::{Value, json};
 
 use crate::choices::ApplyChoices;
@@ -23,14 +23,18 @@ impl Procedure {
         if plan.refusal().is_some() {
             return show(context, &plan);
         }
-        // Whoever asks for the pause relies on it, whether or not a position changes.
-        if !plan.preview().changes_anything && !self.choices.stay_paused {
+        let is_empty = !plan.preview().changes_anything;
+        if is_empty && !self.choices.stay_paused {
             show(context, &plan)?;
             output::note("The group stands there already, so nothing has changed.");
             return Ok(());
         }
         if !context.approve(&self.dry_run, &plan, &unapplied(&plan))? {
             return Ok(());
+        }
+
+        if is_empty {
+            return self.only_pause(context, &plan).await;
         }
 
         let preview = plan.preview().clone();
@@ -45,6 +49,15 @@ impl Procedure {
             output::note(format_args!("Next: respool watch {stream} {group}"));
         }
         Ok(())
+    }
+
+    /// Whoever asks for the pause relies on it, but an empty move would hide a real one from `undo`.
+    async fn only_pause(&self, context: &Context, plan: &Plan) -> Result {
+        let Preview { stream, group, .. } = plan.preview();
+        let group = context.client().await?.stream::<Raw>(stream).group(group);
+        group.pause().await?;
+        group.wait_for_pause(self.choices.patience.wait).await?;
+        context.print(&unapplied(plan), |_| "The group stands there already, and is paused.".into())
     }
 }
 

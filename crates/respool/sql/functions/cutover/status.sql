@@ -49,7 +49,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             FROM respool.rejects r JOIN respool.streams s ON s.id = r.stream_id
             WHERE s.id IN (o.id, n.id) ORDER BY r.id LIMIT 100),
         'close_blocker', respool.blockers(w, 'closing', false, _recent_ms),
-        'retire_blocker', respool.retire_blocker(w, true),
+        'retire_blocker', respool.retire_blocker(w, true), 'awaits_recovery', respool.awaits_recovery(w),
         'groups', ARRAY(
             SELECT jsonb_build_object(
                 'group', g.name, 'reads', s.name, 'unread', status -> 'unread',

@@ -168,6 +168,9 @@ BEGIN
         WHERE group_id = _target.id AND share = _share.share;
     END LOOP;
 
+    UPDATE respool.progress SET within = true
+    WHERE group_id = _target.id AND era = _target.era AND respool.is_transactional(_source.id);
+
     -- The group's own policy comes along, and the stream's too if the other has none.
     INSERT INTO respool.policies AS old
     SELECT _to.id, "group", policy, clock_timestamp() FROM respool.policies

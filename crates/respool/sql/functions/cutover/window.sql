@@ -138,7 +138,9 @@ BEGIN
         PERFORM respool.place_share(_group, share, _head.next_id)
         FROM generate_series(0, _to.shares - 1) share WHERE _wanted.mode = 'paired' AND _group.external IS NULL;
         UPDATE respool.groups
-        SET lives_in = respool.home_elsewhere(_to.id, _group.name), generation = generation + 1 WHERE id = _group.id;
+        SET lives_in = CASE WHEN external IS NULL THEN respool.home_elsewhere(_to.id, name) END,
+            generation = generation + 1
+        WHERE id = _group.id;
     END LOOP;
 END
 $$;
@@ -245,6 +247,15 @@ CREATE OR REPLACE FUNCTION respool.drop_window(_window respool.windows) RETURNS 
     WHERE stream_id = _window.new_id AND lives_in IS NOT NULL;
 $$;
 
+-- Whether a reconcile still needs the old stream's record of a fork. The new stream has its own
+-- record of one that came during a paired window.
+CREATE OR REPLACE FUNCTION respool.awaits_recovery(_window respool.windows) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT coalesce((
+        SELECT (recovered_to - fork_id >= stranded) IS NOT TRUE
+           AND NOT (_window.mode = 'paired' AND _window.opened_at < at)
+        FROM respool.forks WHERE stream_id = _window.old_id AND kind <> 'planned' ORDER BY term DESC LIMIT 1), false)
+$$;
+
 -- Why the old stream cannot be retired yet, in words; NULL if it can.
 CREATE OR REPLACE FUNCTION respool.retire_blocker(_window respool.windows, _accept_loss boolean)
 RETURNS text LANGUAGE sql STABLE AS $$
@@ -255,12 +266,9 @@ RETURNS text LANGUAGE sql STABLE AS $$
             format('the quiet period lasts until %s, counted from the close or the last read', to_jsonb(quiet_until) #>> '{}')
         WHEN only_old > 0 AND NOT _accept_loss THEN
             format('%s messages are only in "%s"; --accept-loss gives them up', only_old, s.name)
-        -- A reconcile needs this stream's record of the fork.
-        WHEN NOT _accept_loss AND (
-            SELECT (recovered_to - fork_id >= stranded) IS NOT TRUE FROM respool.forks
-            WHERE stream_id = s.id AND kind <> 'planned' ORDER BY term DESC LIMIT 1)
-        THEN format('a failover may have stranded messages of "%s"; `respool reconcile --recover` brings '
-                    'them back, and --accept-loss gives them up', s.name)
+        WHEN NOT _accept_loss AND respool.awaits_recovery(_window) THEN
+            format('a failover may have stranded messages of "%s"; recover them from the old primary with '
+                   '`respool reconcile`, or give them up with --accept-loss', s.name)
         END
     FROM respool.stream_by_id(_window.old_id) s, respool.quiet_until(_window) quiet_until,
          respool.only_in_old(_window) only_old, LATERAL (

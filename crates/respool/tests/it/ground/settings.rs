@@ -58,7 +58,7 @@ async fn everything_works_under_odd_defaults() {
 /// As change-data-capture tools make one. It forbids deleting from a table that has no identity.
 #[tokio::test]
 async fn everything_works_under_a_publication_of_all_tables() {
-    let (primary, standby) = (Db::new().await, Db::new().await);
+    let (primary, standby) = (Db::empty().await, Db::empty().await);
     let sql = primary.sql().await;
     for db in [&primary, &standby] {
         run(&db.sql().await, "CREATE PUBLICATION everything FOR ALL TABLES").await;

@@ -46,7 +46,7 @@ async fn use_everything(db: &Db) {
 
 #[tokio::test]
 async fn the_owner_of_one_ready_made_schema_needs_nothing_else() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let (role, owner) = new_role(&db).await;
     let setup = format!(
         "DROP SCHEMA public; CREATE SCHEMA respool AUTHORIZATION {role};
@@ -60,7 +60,7 @@ async fn the_owner_of_one_ready_made_schema_needs_nothing_else() {
 
 #[tokio::test]
 async fn a_grant_that_installing_needs_is_named_as_the_statement_to_run() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let (role, limited) = new_role(&db).await;
     let sql = db.sql().await;
     let orders = limited.client.stream::<u64>("orders");
@@ -78,7 +78,7 @@ async fn a_grant_that_installing_needs_is_named_as_the_statement_to_run() {
 
 #[tokio::test]
 async fn an_owner_with_no_other_rights_makes_an_operator_that_outlasts_a_migration() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let ((owner, as_owner), (role, operator)) = (new_role(&db).await, new_role(&db).await);
     let admin = db.sql().await;
     let hardened = format!(

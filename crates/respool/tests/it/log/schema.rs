@@ -10,7 +10,7 @@ use crate::support::{Db, consume_all, indexer, payloads, produce, soon};
 
 #[tokio::test]
 async fn twenty_clients_install_the_schema_once_though_one_is_killed_at_it() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let (gate, sql) = (db.sql().await, db.sql().await);
     // Stops the installer after its tables, at its first function.
     let trigger = "
@@ -42,7 +42,7 @@ async fn twenty_clients_install_the_schema_once_though_one_is_killed_at_it() {
 
 #[tokio::test]
 async fn connecting_installs_nothing() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let sql = db.sql().await;
     for _before_and_after_an_empty_schema in 0..2 {
         let error = db.client.stream::<u64>("orders").produce(&1).await.unwrap_err();
@@ -56,7 +56,7 @@ async fn connecting_installs_nothing() {
 
 #[tokio::test]
 async fn an_older_schema_is_upgraded_only_by_migrate() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let sql = db.sql().await;
     let version_0 = "CREATE SCHEMA respool;
         CREATE TABLE respool.migrations AS SELECT 0 AS version, 0 AS oldest_client";
@@ -75,7 +75,7 @@ async fn an_older_schema_is_upgraded_only_by_migrate() {
 
 #[tokio::test]
 async fn a_newer_schema_is_left_alone_and_serves_the_clients_that_it_names() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     db.orders(StreamConfig::default()).await;
     let sql = db.sql().await;
     let newer = "INSERT INTO respool.migrations VALUES (99, 1);
@@ -95,7 +95,7 @@ async fn a_newer_schema_is_left_alone_and_serves_the_clients_that_it_names() {
 
 #[tokio::test]
 async fn migrating_a_current_schema_keeps_its_messages_and_waits_for_no_transaction() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let sql = db.sql().await;
     run(&sql, &Client::builder().migration_sql().unwrap()).await;
     assert_eq!(number(&sql, "SELECT count(*) FROM respool.streams").await, 0);
@@ -110,7 +110,7 @@ async fn migrating_a_current_schema_keeps_its_messages_and_waits_for_no_transact
 
 #[tokio::test]
 async fn a_schema_of_another_name_is_a_world_of_its_own() {
-    let db = Db::new().await;
+    let db = Db::empty().await;
     let mut sql = db.sql().await;
     // A reserved word, so every use must be quoted.
     let client = Client::builder().schema("order").connect(&db.url).await.unwrap();

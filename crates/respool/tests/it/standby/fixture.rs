@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use respool::{
@@ -16,9 +15,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Db, SERVER, consume_all, eventually, payloads, soon};
-
-static OTHER_SERVER: LazyLock<Server> = LazyLock::new(crate::support::shared_server);
+use crate::support::{Db, OTHER_SERVER, consume_all, eventually, payloads, soon};
 
 pub(crate) const AT_ONCE: Duration = Duration::from_millis(1);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
@@ -37,7 +34,7 @@ impl Pair {
     }
 
     pub(crate) async fn with(config: StreamConfig) -> Self {
-        Self::on(&SERVER, config).await
+        Self::between(Db::new().await, Db::at(OTHER_SERVER.installed().await).await, config).await
     }
 
     pub(crate) async fn on(server: &Server, config: StreamConfig) -> Self {

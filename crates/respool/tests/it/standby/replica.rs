@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use respool::{Code, Delivery, FailoverKind, GroupConfig, Position, Restart, StreamConfig};
+use respool::{
+    Code, Delivery, FailoverKind, GroupConfig, Placement, Position, Restart, StreamConfig,
+};
 use respool_embedded::Server;
 use tokio::task::block_in_place;
 
@@ -105,6 +107,15 @@ async fn groups_that_commit_with_their_tables_are_not_moved_back_on_a_replica() 
     let report = apply(pair.primary.client.replica_failover()).await;
     let repeats = |group| landing(&report, group).plan.impact.repeat;
     assert_eq!(["plain", "in-rust", "in-sql"].map(repeats), [3, 0, 0]);
-    let rewind = in_rust.rewind(Position::Earliest).await.unwrap();
-    assert!(rewind.to_string().contains("reset the tables"), "{rewind}");
+
+    // A plan warns of the repeats, also before the group's first commit in a replacement.
+    let next = pair.primary.client.stream::<u64>("orders-v2");
+    next.register(StreamConfig::default()).await.unwrap();
+    let cutover = pair.orders.cutover();
+    cutover.open("orders-v2").backfill().await.unwrap();
+    for (group, is_warned) in [("in-rust", true), ("plain", false)] {
+        cutover.move_group(group, Placement::Exact).await.unwrap().apply().await.unwrap();
+        let rewind = next.group(group).rewind(Position::Earliest).await.unwrap();
+        assert_eq!(rewind.to_string().contains("its own transactions"), is_warned, "{rewind}");
+    }
 }

@@ -275,6 +275,7 @@ async fn what_is_recovered_while_the_window_is_closed_is_not_recovered_again_onc
     lost_in_mid_window(&pair, async || {}).await;
     pair.copy.cutover().close().force().await.unwrap();
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    assert!(!pair.copy.cutover().status().await.unwrap().awaits_recovery);
     pair.copy.cutover().reopen().await.unwrap();
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 0);
     assert_eq!(stored(&pair.copy).await, numbers(1..=120));
@@ -343,6 +344,7 @@ async fn a_stream_is_not_retired_before_what_a_failover_stranded_is_recovered() 
 
     close().await.unwrap();
     assert!(refused(cutover.retire().await, Code::WindowRefused).cause().contains("stranded"));
+    assert!(cutover.status().await.unwrap().next_step.starts_with("Reconcile"));
     cutover.retire().accept_loss().check().await.unwrap();
     cutover.reopen().await.unwrap();
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 10);

@@ -1,28 +1,21 @@
 //! One server for all tests, and a database for each.
 
 pub(crate) mod files;
+mod servers;
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use respool::{
     Client, Delivery, Draft, Group, GroupConfig, MessageId, Position, Stream, StreamConfig,
 };
-use respool_embedded::Server;
-use tokio_postgres::NoTls;
+
+pub(crate) use self::servers::{OTHER_SERVER, SERVER};
 
 /// Only a test that is about to fail waits this long.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(shared_server);
-
-/// For hundreds of short-lived databases, which need no syncing and no visits from autovacuum.
-pub(crate) fn shared_server() -> Server {
-    let builder = Server::builder().setting("fsync", "off").setting("autovacuum_naptime", "1d");
-    builder.listen_tcp().start().unwrap()
-}
-
-/// An empty database, with a client that does no upkeep by itself.
+/// A database with no streams, and a client that does no upkeep by itself.
 pub(crate) struct Db {
     pub(crate) url: String,
     pub(crate) client: Client,
@@ -30,6 +23,11 @@ pub(crate) struct Db {
 
 impl Db {
     pub(crate) async fn new() -> Self {
+        Self::at(SERVER.installed().await).await
+    }
+
+    /// Without the schema.
+    pub(crate) async fn empty() -> Self {
         Self::at(SERVER.create_database().unwrap()).await
     }
 
@@ -39,9 +37,7 @@ impl Db {
 
     /// A plain connection of its own.
     pub(crate) async fn sql(&self) -> tokio_postgres::Client {
-        let (client, connection) = tokio_postgres::connect(&self.url, NoTls).await.unwrap();
-        tokio::spawn(connection);
-        client
+        servers::connect(&self.url).await
     }
 
     /// The stream `orders`, whose payloads are numbers.

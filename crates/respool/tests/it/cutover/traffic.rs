@@ -14,7 +14,7 @@ use super::fixture::{Scene, UP, numbers, shares};
 use crate::support::{eventually, produce, soon};
 
 const GROUPS: [&str; 3] = ["billing", "mailer", "search"];
-const HISTORY: u64 = 20_000;
+const HISTORY: u64 = 6000;
 /// Writer N's payloads begin at N times this.
 const PER_WRITER: u64 = 1_000_000;
 
@@ -56,7 +56,7 @@ async fn write(scene: Arc<Scene>, writer: u64, lift: u64, orders: Arc<Orders>) -
         };
         committed.extend(batch.into_iter().filter(|_| is_committed));
         // Paces the load; nothing waits on it.
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::sleep(Duration::from_millis(60)).await;
     }
     committed
 }

@@ -89,8 +89,11 @@ pub(crate) async fn soon<F: IntoFuture>(future: F) -> F::Output {
 /// Waits for a state of the database, which announces none.
 pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     soon(async {
+        // Ever more rarely, since the asking takes the cores from what is awaited.
+        let mut pause = Duration::from_millis(10);
         while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(80));
         }
     })
     .await;

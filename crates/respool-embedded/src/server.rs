@@ -69,7 +69,7 @@ impl Server {
     }
 
     /// The same database over loopback TCP, with the password in the URL, if the server was
-    /// started with [`Builder::listen_tcp`].
+    /// started with [`Builder::listen_tcp`](crate::Builder::listen_tcp).
     pub fn tcp_url(&self) -> Option<String> {
         self.tcp_url.clone()
     }

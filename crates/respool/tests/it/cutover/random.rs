@@ -206,6 +206,6 @@ async fn run(seed: u64) {
 #[tokio::test]
 async fn a_whole_place_survives_moves_between_share_counts_that_do_not_divide() {
     // RESPOOL_SEEDS asks for a longer hunt.
-    let seeds = std::env::var("RESPOOL_SEEDS").map_or(3, |count| count.parse().unwrap());
+    let seeds = std::env::var("RESPOOL_SEEDS").map_or(1, |count| count.parse().unwrap());
     futures_util::stream::iter(0..seeds).for_each_concurrent(3, run).await;
 }

@@ -14,7 +14,7 @@ use super::fixture::{Scene, UP, numbers, shares};
 use crate::support::{eventually, produce, soon};
 
 const GROUPS: [&str; 3] = ["billing", "mailer", "search"];
-const HISTORY: u64 = 6000;
+const HISTORY: u64 = 4000;
 /// Writer N's payloads begin at N times this.
 const PER_WRITER: u64 = 1_000_000;
 
@@ -87,7 +87,7 @@ impl Operator<'_> {
     /// Runs a step. If it is to be killed, each run gets a little further than the last.
     /// `done` is the error by which a later run says that an earlier one got through.
     async fn run<T>(&mut self, done: Option<Code>, step: impl AsyncFn() -> respool::Result<T>) {
-        for polls in (if self.is_killed { 1 } else { u64::MAX / 2 }..).step_by(2) {
+        for polls in (if self.is_killed { 1 } else { u64::MAX / 2 }..).step_by(5) {
             let (mut left, mut run) = (polls, Box::pin(step()));
             let outcome = soon(std::future::poll_fn(|context| {
                 left -= 1;

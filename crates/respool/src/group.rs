@@ -123,17 +123,23 @@ impl<T> Group<T> {
         self.store().pause_group(&self.name, true).await
     }
 
-    /// Succeeds once no member holds a share, and so none can commit. They are given at most `wait`.
+    /// Succeeds once it is paused and no member holds a share, and so none can commit. They are
+    /// given at most `wait`. It fails at once if the group is not paused.
     pub async fn wait_for_pause(&self, wait: Duration) -> Result<()> {
         let began = Instant::now();
         loop {
-            let members = self.status().await?.members;
+            let GroupStatus { paused, members, .. } = self.status().await?;
+            if !paused {
+                let cause = format!("{} is not paused", self.name);
+                return Err(Error::new(Code::NotPaused, cause, "Pause it, or see who resumed it."));
+            }
             let Some(busy) = members.iter().find(|member| !member.shares.is_empty()) else {
                 return Ok(());
             };
             if began.elapsed() >= wait {
                 let cause = format!("{} still works on {}", busy.name, self.name);
-                return Err(Error::new(Code::StillWorking, cause, "Give it longer, or stop it."));
+                let next_step = "The group stays paused. Give that member longer, or stop it.";
+                return Err(Error::new(Code::StillWorking, cause, next_step));
             }
             sleep(ASK_EVERY).await;
         }

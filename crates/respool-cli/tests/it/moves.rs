@@ -151,6 +151,19 @@ fn a_move_that_changes_no_position_still_leaves_the_group_paused() {
 }
 
 #[test]
+fn it_moves_a_group_after_all_that_commits_as_it_is_paused() {
+    let shell = Shell::with_orders(1);
+    shell.ok("mkfifo begun may_end");
+    let _member = shell.start("respool consume orders indexer --exec 'echo > begun; cat may_end'");
+    shell.ok("cat begun");
+    let rewind = "respool rewind orders indexer --to earliest --stay-paused --yes";
+    shell.exits(3, &format!("{rewind} --if-stopped"));
+    let is_paused = r#"respool group show orders indexer --json | grep -q '"paused": *true'"#;
+    shell.ok(&format!("{rewind} & until {is_paused}; do :; done; echo > may_end; wait $!"));
+    assert_eq!(unread(&shell), 1);
+}
+
+#[test]
 fn a_pause_waits_for_the_handler_in_hand() {
     let shell = Shell::with_orders(1);
     shell.ok("mkfifo begun may_end");

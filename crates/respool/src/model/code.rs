@@ -175,6 +175,8 @@ codes! {
         "See `respool dead list`, then redrive or discard it.";
     StillWorking = "still_working", Failed, "A member of a paused group has not finished what is in hand.",
         "The group stays paused. Allow more time with `respool group pause --wait`, or stop that member.";
+    NotPaused = "not_paused", Failed, "A pause was awaited, but the group is not paused.",
+        "Somebody may have resumed it. Run `respool group pause` again.";
     NotVerified = "not_verified", Failed, "The group has unread messages or unresolved deliveries.",
         "Let it catch up with `respool group verify --wait`, and resolve its dead letters.";
     ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.",

@@ -58,7 +58,7 @@ pub(super) fn no_transaction() -> Error {
     Error::new(
         Code::InvalidSetting,
         "the connection is in no transaction, so this would commit apart from your own work",
-        "Call `begin`, and pass the transaction.",
+        "Begin one with sqlx's `begin`, not with a statement, and pass it.",
     )
 }
 

@@ -7,7 +7,7 @@ use crate::model::error::Result;
 
 /// A caller's open transaction: `tokio_postgres::Transaction`, or with the `sqlx` feature
 /// `sqlx::Transaction<Postgres>` and the `sqlx::PgConnection` inside one. A connection that is in
-/// none is refused.
+/// none that sqlx has begun is refused.
 ///
 /// It must be on the same database as the [`Client`](crate::Client).
 #[diagnostic::on_unimplemented(

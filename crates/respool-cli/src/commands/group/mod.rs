@@ -10,7 +10,7 @@ use serde_json::json;
 
 use self::settings::{External, Settings};
 use crate::context::{Context, DryRun, GroupArgs};
-use crate::fault::{Fault, Result};
+use crate::fault::Result;
 use crate::input::{self, Positions, SharePosition};
 use crate::output::{self, merged};
 use crate::values;
@@ -108,8 +108,7 @@ impl Command {
             Self::Pause { name, wait } => {
                 let group = context.group(&name).await?;
                 group.pause().await?;
-                let paused = group.wait_for_pause(wait).await;
-                paused.map_err(|error| Fault::from(error).after("The group stays paused."))?;
+                group.wait_for_pause(wait).await?;
                 context
                     .print(&json!({ "paused": true }), |_| format!("Paused group {}.", name.group))
             }

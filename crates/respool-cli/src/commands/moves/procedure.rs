@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use respool::{Plan, Preview, Printable, Raw};
+use respool::{Code, Plan, Preview, Printable, Raw};
 use serde_json::{Value, json};
 
 use crate::choices::ApplyChoices;
@@ -33,8 +33,9 @@ impl Procedure {
             return Ok(());
         }
 
-        if is_empty {
-            return self.only_pause(context, &plan).await;
+        if is_empty && self.pause_in_place(context, &plan).await? {
+            let text = "The group stands there already, and is paused.";
+            return context.print(&unapplied(&plan), |_| text.into());
         }
 
         let preview = plan.preview().clone();
@@ -51,13 +52,22 @@ impl Procedure {
         Ok(())
     }
 
-    /// Whoever asks for the pause relies on it, but an empty move would hide a real one from `undo`.
-    async fn only_pause(&self, context: &Context, plan: &Plan) -> Result {
-        let Preview { stream, group, .. } = plan.preview();
-        let group = context.client().await?.stream::<Raw>(stream).group(group);
+    /// Pauses a group that stands at its target, and says whether it still does once its members
+    /// have let go. Whoever asks for the pause relies on it, but an empty move would hide a real
+    /// one from `undo`.
+    async fn pause_in_place(&self, context: &Context, plan: &Plan) -> Result<bool> {
+        let (Preview { stream, group, members, .. }, choices) = (plan.preview(), &self.choices);
+        if choices.if_stopped && !members.is_empty() {
+            return Ok(false);
+        }
+        let client = context.client().await?;
+        let group = client.stream::<Raw>(stream).group(group);
         group.pause().await?;
-        group.wait_for_pause(self.choices.patience.wait).await?;
-        context.print(&unapplied(plan), |_| "The group stands there already, and is paused.".into())
+        match group.wait_for_pause(choices.patience.wait).await {
+            Err(error) if error.code() == Code::StillWorking && choices.patience.fence => Ok(false),
+            Err(error) => Err(error.into()),
+            Ok(()) => Ok(!client.load_plan(&plan.save()).await?.preview().changes_anything),
+        }
     }
 }
 

@@ -27,8 +27,9 @@ async fn a_paused_group_keeps_its_members_and_handles_nothing() {
     let seen = Seen::default();
     let script = async {
         seen.reaches(10).await;
+        assert_eq!(group.wait_for_pause(HOUR).await.unwrap_err().code(), Code::NotPaused);
         group.pause().await.unwrap();
-        status_when(&group, |status| status.members[0].shares.is_empty()).await;
+        group.wait_for_pause(HOUR).await.unwrap();
         produce(&orders, 11..=20).await;
         // Another group has had the time to read them all.
         let other = orders.group("other");

@@ -82,8 +82,8 @@ impl Failover {
 
     /// Calls an interrupted planned failover off, so that the primary takes producers again.
     ///
-    /// Returns the streams that were sealed, and fails if one is promoted already. If it fails or
-    /// is dropped, it can be run again.
+    /// Returns the streams that were sealed, and fails if such a one, or a named one, is promoted
+    /// already. If it fails or is dropped, it can be run again.
     pub async fn abort(self) -> Result<Vec<String>> {
         let Some(primary) = self.primary.filter(|_| self.except.is_empty()) else {
             return Err(Error::new(

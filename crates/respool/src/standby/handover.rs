@@ -156,6 +156,9 @@ pub(super) async fn call_off(
     for copy in primary.copies(None).await?.copies {
         let is_chosen = streams.is_empty()
             || streams.iter().any(|name| *name == copy.stream || Some(name) == copy.twin.as_ref());
+        if copy.role == StreamRole::Former && streams.contains(&copy.stream) {
+            check_pair(&copy, &standby.copy_of(&copy.stream).await?, standby)?;
+        }
         if !is_chosen || copy.role != StreamRole::Sealed {
             continue;
         }

@@ -297,10 +297,11 @@ impl Case {
 
 /// The sum of a figure, with the larger of a window's two streams standing for both.
 fn total(cases: &[Case], figure: impl Fn(&Case) -> Option<u64>) -> Option<u64> {
-    let twin_of = |case: &Case| {
-        cases.iter().find(|other| case.here.twin.as_ref() == Some(&other.here.stream))
+    let named = |name: &Option<String>| {
+        cases.iter().find(|other| name.as_ref() == Some(&other.here.stream))
     };
-    let part = |case: &Case| match twin_of(case) {
+    let part = |case: &Case| match named(&case.here.twin) {
+        None if named(&case.here.heir).is_some() => Some(0),
         Some(_) if case.here.is_old => Some(0),
         Some(twin) => figure(case).max(figure(twin)),
         None => figure(case),

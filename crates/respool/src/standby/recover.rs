@@ -153,7 +153,7 @@ impl Recover {
             redeliver(&self.store, case, stop, recovered).await?;
         }
         match &pair[0].old {
-            Some(old) if !pair[0].here.is_frozen => {
+            Some(old) if pair[0].here.heir.is_none() => {
                 append(&self.store, old, pair, stop, recovered).await
             }
             _ => Ok(()),

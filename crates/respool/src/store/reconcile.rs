@@ -41,9 +41,10 @@ pub(crate) struct Aftermath {
     pub(crate) fork: Fork,
     /// The stream that gets whatever this one gets.
     pub(crate) twin: Option<String>,
-    /// It is the old stream of a window; and that window is closed, so it gets nothing more.
+    /// It is the old stream of a window.
     pub(crate) is_old: bool,
-    pub(crate) is_frozen: bool,
+    /// The new one, if that window is closed: it alone gets what was stranded.
+    pub(crate) heir: Option<String>,
     /// The fork left this very copy behind, and a failback has since returned to it.
     pub(crate) is_old_primary: bool,
     pub(crate) groups: Vec<GroupAftermath>,

@@ -248,12 +248,14 @@ CREATE OR REPLACE FUNCTION respool.drop_window(_window respool.windows) RETURNS 
 $$;
 
 -- Whether a reconcile still needs the old stream's record of a fork. The new stream has its own
--- record of one that came during a paired window.
+-- record of one that came during a paired window, but not of the groups that it placed on the old.
 CREATE OR REPLACE FUNCTION respool.awaits_recovery(_window respool.windows) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT coalesce((
         SELECT (recovered_to - fork_id >= stranded) IS NOT TRUE
-           AND NOT (_window.mode = 'paired' AND _window.opened_at < at)
-        FROM respool.forks WHERE stream_id = _window.old_id AND kind <> 'planned' ORDER BY term DESC LIMIT 1), false)
+           AND (NOT (_window.mode = 'paired' AND _window.opened_at < at) OR EXISTS (
+               SELECT FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
+               WHERE g.stream_id = f.stream_id AND m.kind = 'failover' AND m.term = f.term))
+        FROM respool.forks f WHERE stream_id = _window.old_id AND kind <> 'planned' ORDER BY term DESC LIMIT 1), false)
 $$;
 
 -- Why the old stream cannot be retired yet, in words; NULL if it can.

@@ -8,8 +8,8 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'twin', (SELECT t.name FROM respool.streams t JOIN respool.windows w ON t.id IN (w.old_id, w.new_id)
                  WHERE t.id = s.twin_id AND w.mode = 'paired' AND w.state <> 'closed' AND t.term > 0),
         'is_old', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id),
-        'is_frozen', EXISTS (SELECT FROM respool.windows
-                             WHERE old_id = s.id AND mode = 'paired' AND state = 'closed' AND opened_at < f.at),
+        'heir', (SELECT s.replaced_by FROM respool.windows
+                 WHERE old_id = s.id AND mode = 'paired' AND state = 'closed' AND opened_at < f.at),
         'is_old_primary', EXISTS (
             SELECT FROM respool.set_asides a
             WHERE a.stream_id = s.id AND a.term = f.term AND (a.report -> 'was_primary')::boolean),
@@ -65,9 +65,11 @@ DECLARE
     _repeats int8multirange;
 BEGIN
     PERFORM respool.require_primary(_log);
-    PERFORM respool.fail_window(format('the window of "%s" is closed', _stream),
+    -- Only the old stream knows which of these its groups had handled.
+    PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.stream_by_id(old_id)).name),
         'Run `respool cutover reopen`, then recover again.')
-    FROM respool.windows WHERE old_id = _log.id AND mode = 'paired' AND state = 'closed';
+    FROM respool.windows w WHERE mode = 'paired' AND state = 'closed'
+      AND (old_id = _log.id OR new_id = _log.id AND respool.awaits_recovery(w));
     UPDATE respool.forks SET recovered_to = _to
     WHERE stream_id = _log.id AND term = _term AND recovered_to = _from;
     IF NOT FOUND THEN

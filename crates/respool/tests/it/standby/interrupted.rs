@@ -95,6 +95,8 @@ async fn a_failover_cannot_be_called_off_once_the_standby_is_promoted() {
 
     refused(pair.planned().abort().await, Code::StreamMoved);
     refused(pair.primary.client.stream(name).produce(&11).await, Code::StreamMoved);
+    pair.reconcile().await;
+    refused(pair.planned().streams([name]).abort().await, Code::StreamMoved);
 }
 
 #[tokio::test]

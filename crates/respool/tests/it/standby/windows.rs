@@ -258,6 +258,26 @@ async fn a_group_that_crosses_after_the_failover_gets_what_it_had_handled_with_e
 }
 
 #[tokio::test]
+async fn its_old_stream_is_neither_retired_nor_left_out_of_the_recovery() {
+    let pair = scene().await;
+    let mailer = pair.group("mailer", one_way(), exact(Restart::Early)).await;
+    handle(&mailer, 100).await;
+    lost_in_mid_window(&pair, async || handle(&mailer, 20).await).await;
+    cross(&pair.copy, "mailer").await;
+    let cutover = pair.copy.cutover();
+    cutover.close().force().quiet(Duration::ZERO).await.unwrap();
+
+    assert!(refused(cutover.retire().await, Code::WindowRefused).cause().contains("stranded"));
+    refused(pair.reconcile().await.recover().await, Code::WindowRefused);
+    cutover.reopen().await.unwrap();
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    let seen = consume_all(&new_in(&pair.standby).group("mailer")).await;
+    assert_eq!(those(&seen, |one| !one.effects_allowed()), numbers(101..=120));
+    cutover.close().force().quiet(Duration::ZERO).await.unwrap();
+    cutover.retire().await.unwrap();
+}
+
+#[tokio::test]
 async fn what_a_group_did_after_a_crossing_that_was_not_copied_is_uncertain() {
     let pair = scene().await;
     handle(&pair.indexer().await, 100).await;
@@ -274,7 +294,9 @@ async fn what_is_recovered_while_the_window_is_closed_is_not_recovered_again_onc
     let pair = scene().await;
     lost_in_mid_window(&pair, async || {}).await;
     pair.copy.cutover().close().force().await.unwrap();
+    assert_eq!(pair.reconcile().await.report().stranded, Some(20));
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    assert_eq!(pair.reconcile().await.report().unrecovered, Some(0));
     assert!(!pair.copy.cutover().status().await.unwrap().awaits_recovery);
     pair.copy.cutover().reopen().await.unwrap();
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 0);

@@ -255,6 +255,8 @@ CREATE TABLE respool.deliveries (
     time            timestamptz NOT NULL,
     -- The whole message, as `respool.pack` writes it; NULL once it has succeeded.
     record          bytea,
+    -- The transaction that last wrote it, set by a trigger. A mirror finds changes by it.
+    changed_in      xid8,
     PRIMARY KEY (group_id, id)
 );
 CREATE INDEX ON respool.deliveries (group_id, share, state, id)

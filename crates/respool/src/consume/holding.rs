@@ -7,7 +7,7 @@ use super::lanes::Job;
 use super::ledger::{Fate, Ledger, Success};
 use crate::model::ids::{MessageId, MoveId};
 use crate::model::ranges::IdSet;
-use crate::store::{DeliveryRow, Lease, OpenRow, RowState};
+use crate::store::{DeliveryRow, Lease, OpenRow, OpenRows, RowState};
 
 /// A share's messages that are taken but not committed, unless the batch size is larger.
 pub(super) const MAX_IN_FLIGHT: usize = 2048;
@@ -58,9 +58,10 @@ impl Holding {
     /// Also returns the open rows that the position has passed, oldest first.
     pub(super) fn new(lease: Lease, era: MoveId, limits: Limits) -> (Self, Vec<OpenRow>) {
         let ledger = Ledger::new(&lease, era);
-        let closes_until_reload = lease.more_from.map(|_| lease.rows.len().div_ceil(2));
+        let OpenRows { rows, more_from } = lease.open;
+        let closes_until_reload = more_from.map(|_| rows.len().div_ceil(2));
         let (behind, ahead): (Vec<_>, Vec<_>) =
-            lease.rows.into_iter().partition(|row| row.envelope.id < lease.position);
+            rows.into_iter().partition(|row| row.envelope.id < lease.position);
         let holding = Self {
             ledger,
             is_stalled: false,
@@ -69,7 +70,7 @@ impl Holding {
             effects_off: lease.effects_off,
             settled_ahead: lease.settled_ahead,
             rows_ahead: ahead.into_iter().map(|row| (row.envelope.id, row)).collect(),
-            barrier: lease.more_from.or(lease.halted_at),
+            barrier: more_from.or(lease.halted_at),
             closes_until_reload,
             convicted: lease.suspect.filter(|_| lease.deaths >= FATAL_RUNS),
             open_rows: 0,

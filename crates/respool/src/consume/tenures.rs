@@ -5,14 +5,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
-use super::holding::{MAX_BYTES, MAX_OPEN_ROWS};
+use super::holding::MAX_OPEN_ROWS;
 use super::member::{LAST_WAIT, Member, Options};
 use super::worker::{Shift, Tenure, Worker};
 use crate::model::code::{Code, ErrorKind};
 use crate::model::error::{Error, Result};
 use crate::model::ids::Share;
 use crate::runtime::{FOREVER, lock, patiently};
-use crate::store::{Claim, Memory};
+use crate::store::{Claim, Lease, Memory};
 
 /// How often a busy member asks whether its group is idle. An idle one asks at once.
 const IDLE_CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -94,8 +94,7 @@ impl Member<'_> {
             tracing::warn!("the database has lost commits that a member of {name} had seen");
         }
         let sent = Instant::now();
-        let claim =
-            store.claim(name, identity, MAX_OPEN_ROWS, MAX_BYTES, self.options.in_flight()).await?;
+        let claim = store.claim(name, identity, self.options.in_flight()).await?;
         self.meters.claims.increment(1);
         if claim.awaits_failover {
             tracing::warn!("{name} waits for a failover");
@@ -136,6 +135,28 @@ impl Member<'_> {
             claim,
         };
 
+        let watching = async {
+            tenure.end.run_until_cancelled(self.group_changed(&tenure, &awaited)).await;
+            tenure.end.cancel();
+        };
+        let (result, ()) = tokio::join!(self.work(&tenure, leases), watching);
+        let is_fenced = result.as_ref().is_err_and(|error| error.code() == Code::LeaseLost);
+        if is_fenced || tenure.seat.standing().borrow().evicted {
+            self.meters.leases_lost.increment(1);
+        }
+        result
+    }
+
+    async fn work(&self, tenure: &Tenure, mut leases: Vec<Lease>) -> Result<()> {
+        for lease in &mut leases {
+            let (group_id, max_bytes) = (tenure.claim.group_id, tenure.bytes_a_share());
+            let load = || self.store.open_rows(group_id, lease, MAX_OPEN_ROWS, max_bytes);
+            match tenure.end.run_until_cancelled(patiently(FOREVER, load)).await {
+                Some(open) => lease.open = open.inspect_err(|_| tenure.end.cancel())?,
+                None => return Ok(()),
+            }
+        }
+
         let Options { batch_size, concurrency, max_messages, .. } = self.options;
         let (workers, shift) = match batch_size {
             _ if leases.iter().any(|lease| lease.takeovers >= TAKEOVERS_BEFORE_HUNT) => {
@@ -154,18 +175,8 @@ impl Member<'_> {
             parts[n % workers].push(lease);
         }
 
-        let working =
-            join_all(parts.into_iter().map(|part| Worker::new(self, &tenure, part, shift).run()));
-        let watching = async {
-            tenure.end.run_until_cancelled(self.group_changed(&tenure, &awaited)).await;
-            tenure.end.cancel();
-        };
-        let result: Result<()> = tokio::join!(working, watching).0.into_iter().collect();
-        let is_fenced = result.as_ref().is_err_and(|error| error.code() == Code::LeaseLost);
-        if is_fenced || tenure.seat.standing().borrow().evicted {
-            self.meters.leases_lost.increment(1);
-        }
-        result
+        let workers = parts.into_iter().map(|part| Worker::new(self, tenure, part, shift).run());
+        join_all(workers).await.into_iter().collect()
     }
 
     /// Returns when a new claim would give the member something else.

@@ -48,6 +48,12 @@ pub(super) struct Tenure {
     pub(super) end: CancellationToken,
 }
 
+impl Tenure {
+    pub(super) fn bytes_a_share(&self) -> usize {
+        MAX_BYTES / self.shares_held
+    }
+}
+
 /// How a worker calls its handler.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Shift {
@@ -105,7 +111,7 @@ impl<'m, 'h> Worker<'m, 'h> {
         let Claim { config, era, mark, share_count, .. } = &tenure.claim;
         let limits = Limits {
             in_flight: member.options.in_flight(),
-            bytes: MAX_BYTES / tenure.shares_held,
+            bytes: tenure.bytes_a_share(),
             strict: config.ordering == Ordering::Strict,
         };
         let part = leases.len() as f64 / f64::from(*share_count);

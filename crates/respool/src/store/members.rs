@@ -1,7 +1,7 @@
 //! What a member asks of the database: leases, and commits under them.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
 use super::Store;
@@ -11,6 +11,10 @@ use crate::model::ids::{Mark, MessageId, MoveId, Share};
 use crate::model::message::Envelope;
 use crate::model::names::GroupName;
 use crate::model::ranges::IdSet;
+
+/// A larger message is left out of its delivery row, and the database copies it from the log. Many
+/// of them would not fit into one JSON value.
+const MAX_SENT_BYTES: usize = 16 << 10;
 
 /// Who a member is.
 #[derive(Debug)]
@@ -54,14 +58,23 @@ pub(crate) struct Lease {
     /// Dead and discarded messages that the position has yet to pass.
     pub(crate) settled_ahead: IdSet,
     pub(crate) halted_at: Option<MessageId>,
-    pub(crate) rows: Vec<OpenRow>,
-    /// The first open row that did not fit into `rows`.
-    pub(crate) more_from: Option<MessageId>,
+    has_open_rows: bool,
+    /// The claim leaves it empty: see [`Store::open_rows`].
+    #[serde(skip)]
+    pub(crate) open: OpenRows,
     /// How often in a row a holder has died with no progress.
     pub(crate) takeovers: u32,
     /// The message that was running alone at the latest `deaths` of them.
     pub(crate) suspect: Option<MessageId>,
     pub(crate) deaths: u32,
+}
+
+/// A share's oldest open rows.
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct OpenRows {
+    pub(crate) rows: Vec<OpenRow>,
+    /// The first one that did not fit into `rows`.
+    pub(crate) more_from: Option<MessageId>,
 }
 
 /// A waiting or retrying message.
@@ -84,7 +97,7 @@ pub(crate) enum RowState {
 /// A delivery row to write.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct DeliveryRow {
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "without_large_record")]
     pub(crate) envelope: Envelope,
     pub(crate) state: RowState,
     pub(crate) attempts: u32,
@@ -93,6 +106,12 @@ pub(crate) struct DeliveryRow {
     /// Its latest error was a probe's, and did not count.
     pub(crate) was_probe: bool,
     pub(crate) due_in_ms: Option<u64>,
+}
+
+fn without_large_record<S: Serializer>(envelope: &Envelope, out: S) -> Result<S::Ok, S::Error> {
+    let Envelope { id, share, time, record } = envelope;
+    let record = (envelope.size() <= MAX_SENT_BYTES).then_some(record);
+    json!({ "id": id, "share": share, "time": time, "record": record }).serialize(out)
 }
 
 /// One share's part of a commit: a row of `respool.progress`.
@@ -137,23 +156,38 @@ impl Store {
         arguments["stream"] = json!(stream);
         self.call("has_forked", arguments).await
     }
-    /// Hands back the member's shares and takes those that are now its due, with at most
-    /// `max_rows` open rows each and `max_row_bytes` in all. It promises to run at most
-    /// `in_flight` messages of a share beyond its last commit.
+
+    /// Hands back the member's shares and takes those that are now its due. It promises to run at
+    /// most `in_flight` messages of a share beyond its last commit.
     pub(crate) async fn claim(
         &self,
         name: &GroupName,
         member: &Identity,
-        max_rows: usize,
-        max_row_bytes: usize,
         in_flight: usize,
     ) -> Result<Claim> {
         let arguments = json!({
             "member_id": member.id, "name": member.name, "version": member.version,
-            "started_at": member.started_at, "max_rows": max_rows, "max_row_bytes": max_row_bytes,
-            "in_flight": in_flight,
+            "started_at": member.started_at, "in_flight": in_flight,
         });
         self.call_on(name, "claim", arguments).await
+    }
+
+    /// At most `max_rows` of a lease's open rows, which may pass `max_bytes` by one message.
+    pub(crate) async fn open_rows(
+        &self,
+        group_id: i32,
+        lease: &Lease,
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<OpenRows> {
+        if !lease.has_open_rows {
+            return Ok(OpenRows::default());
+        }
+        let arguments = json!({
+            "group_id": group_id, "share": lease.share, "epoch": lease.epoch, "token": lease.token,
+            "before": lease.halted_at, "max_rows": max_rows, "max_bytes": max_bytes,
+        });
+        self.call("open_rows", arguments).await
     }
 
     pub(crate) async fn leave(

@@ -33,7 +33,7 @@ use self::endpoint::Endpoint;
 pub(crate) use self::failover::{GroupSite, Site};
 pub(crate) use self::log::{Append, AppendError, Appended, Reach};
 pub(crate) use self::members::{
-    Claim, Commit, DeliveryRow, Identity, Lease, Memory, OpenRow, Progress, RowState,
+    Claim, Commit, DeliveryRow, Identity, Lease, Memory, OpenRow, OpenRows, Progress, RowState,
 };
 pub(crate) use self::mirror::Shipment;
 pub(crate) use self::moves::ObservedShare;

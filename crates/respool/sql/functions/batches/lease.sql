@@ -56,7 +56,7 @@ BEGIN
     END IF;
 
     DELETE FROM respool.batches WHERE id = _previous.id;
-    _claim := respool.claim(_log.name, _group.name, _id, _member, NULL, clock_timestamp(), 0, 0, _limit)
+    _claim := respool.claim(_log.name, _group.name, _id, _member, NULL, clock_timestamp(), _limit)
         || jsonb_build_object('in_flight', _limit);
     UPDATE respool.members SET claim = _claim WHERE id = _id;
     RETURN _claim;

@@ -1,8 +1,12 @@
--- A share's open delivery rows below `_before`, oldest first and within the bounds that a member
--- keeps in memory. `more_from` is the first one left out.
+-- A leased share's open delivery rows below `_before`, oldest first and within the bounds that a
+-- member keeps in memory. `more_from` is the first one left out. They are no part of the claim, as
+-- the large messages of many shares would not fit into one value.
 CREATE OR REPLACE FUNCTION respool.open_rows(
-    _group_id integer, _share integer, _before bigint, _max_rows integer, _max_bytes bigint)
-RETURNS jsonb LANGUAGE sql STABLE AS $$
+    _group_id integer, _share integer, _epoch bigint, _token bigint,
+    _before bigint, _max_rows integer, _max_bytes bigint)
+RETURNS jsonb LANGUAGE sql SET jit = off AS $$
+    -- A move since the claim may have closed rows that the claimed position relies on.
+    SELECT respool.fence(_group_id, _share, _epoch, _token);
     SELECT jsonb_build_object(
         'more_from', min(id) FILTER (WHERE NOT fits),
         'rows', coalesce(jsonb_agg(jsonb_build_object(
@@ -34,7 +38,7 @@ $$;
 -- free: of N members, the Kth gets every Nth share. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.claim(
     _stream text, _group text, _member_id bigint, _name text, _version text,
-    _started_at timestamptz, _max_rows integer, _max_row_bytes bigint, _in_flight integer)
+    _started_at timestamptz, _in_flight integer)
 RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.find_stream(_stream);
@@ -94,13 +98,13 @@ BEGIN
         'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),
         'leases', ARRAY(
             SELECT to_jsonb(l) || jsonb_build_object(
-                    'position', stands, 'halted_at', halt,
+                    'position', stands, 'halted_at', respool.halted_at(_found, l.share),
                     'handled', respool.handled_of(l.group_id, l.share),
-                    'settled_ahead', l.passed + respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'))
-                || respool.open_rows(l.group_id, l.share, halt, _max_rows,
-                                     _max_row_bytes / greatest(cardinality(_wanted), 1))
-            FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
-                 respool.halted_at(_found, l.share) halt
+                    'settled_ahead', l.passed + respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'),
+                    'has_open_rows', EXISTS (
+                        SELECT FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
+                          AND closed_by IS NULL AND state IN ('waiting', 'retrying')))
+            FROM respool.leases l, respool.position_of(l.group_id, l.share) stands
             WHERE l.group_id = _found.id AND l.member_id = _member_id ORDER BY l.share));
     UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(_lease_ms)
     WHERE id = _member_id;

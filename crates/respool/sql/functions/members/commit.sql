@@ -139,6 +139,29 @@ BEGIN
         history = jsonb_path_query_array(d.history || excluded.history, '$[last - 999 to last]'),
         closed_by = NULL, changed_at = _now, changed_by = NULL,
         record = coalesce(excluded.record, d.record);
+    PERFORM respool.copy_records(_group_id, array_agg(id))
+    FROM jsonb_to_recordset(_rows) AS given (id bigint, record text) WHERE record IS NULL HAVING count(*) > 0;
+END
+$$;
+
+-- Gives those of the rows `_ids` that lack their message a copy from the log. It is still there, even
+-- if it has expired: no segment goes while a leased position lies in it.
+CREATE OR REPLACE FUNCTION respool.copy_records(_group_id integer, _ids bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.stream_by_id((SELECT stream_id FROM respool.groups WHERE id = _group_id));
+    _message record;
+BEGIN
+    FOR _message IN
+        SELECT r.id, r.record
+        FROM (SELECT array_agg(id) AS ids, array_agg(share) AS shares FROM respool.deliveries
+              WHERE group_id = _group_id AND id = ANY (_ids) AND record IS NULL) lacking,
+             respool.records(_log, ids, shares, NULL) r
+    LOOP
+        UPDATE respool.deliveries SET record = _message.record WHERE group_id = _group_id AND id = _message.id;
+    END LOOP;
+    PERFORM respool.fail_lost(_log, id) FROM respool.deliveries
+    WHERE group_id = _group_id AND id = ANY (_ids) AND record IS NULL;
 END
 $$;
 

@@ -97,21 +97,41 @@ LANGUAGE sql STABLE AS $$
     FROM unnest(respool.appends_before(_stream_id, _before))
 $$;
 
+-- A row's `xmin` will not do: it may be a subtransaction's, which no snapshot lists as running.
+CREATE OR REPLACE FUNCTION respool.stamp_delivery() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.changed_in := pg_catalog.pg_current_xact_id();
+    RETURN NEW;
+END
+$$;
+
+-- Replacing it would lock out every commit.
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'respool.deliveries'::regclass AND tgname = 'stamp') THEN
+        CREATE TRIGGER stamp BEFORE INSERT OR UPDATE ON respool.deliveries
+        FOR EACH ROW EXECUTE FUNCTION respool.stamp_delivery();
+    END IF;
+END
+$$;
+
 -- The delivery rows of a group that may have changed since `_cursor`, at most about 8 MiB, and
 -- the cursor for the next call. `whole` says that this one call has brought all of them.
 CREATE OR REPLACE FUNCTION respool.export_deliveries(_group respool.groups, _cursor jsonb)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     WITH known AS (
         -- Transaction ids from another server mean nothing here.
-        SELECT (c ->> 'since')::xid8 AS since, (c ->> 'after')::bigint AS after,
-               coalesce((c ->> 'began')::xid8, pg_snapshot_xmin(pg_current_snapshot())) AS began
+        SELECT (c ->> 'since')::pg_snapshot AS since, (c ->> 'after')::bigint AS after,
+               coalesce((c ->> 'began')::pg_snapshot, pg_current_snapshot()) AS began
         FROM (SELECT CASE WHEN _cursor ->> 'server' = respool.server_identity() THEN _cursor END) k (c)
     ), page AS (
         SELECT d, sum(bytes) OVER (ORDER BY (d).id) - bytes < 8 << 20 AS fits
         FROM (SELECT d, 2 * coalesce(length(d.record), 0) + pg_column_size(d.history) + 512 AS bytes
               FROM known, respool.deliveries d
               WHERE d.group_id = _group.id AND d.id > coalesce(after, 0)
-                AND (since IS NULL OR age(d.xmin) <= age(since::xid))
+                AND (since IS NULL OR NOT pg_visible_in_snapshot(d.changed_in, since)
+                     -- A restored row has the stamp of another server.
+                     AND age(d.xmin) <= age(pg_snapshot_xmin(since)::xid))
               ORDER BY d.id LIMIT (8 << 20) / 512 + 1) changed
     ), sent AS (
         SELECT coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('record', encode((d).record, 'hex')))
@@ -151,8 +171,27 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     WHERE cardinality(progress) > 0 OR _known -> 'generation' IS DISTINCT FROM to_jsonb(_group.generation)
 $$;
 
+-- Each group with its news. Past 32 MiB the rest are `deferred` to the next call, so that all fits
+-- into one value. An external group's positions lie in a table that does not travel.
+CREATE OR REPLACE FUNCTION respool.export_groups(_stream_id integer, _known jsonb)
+RETURNS SETOF jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _budget bigint := 32 << 20;
+    _group respool.groups;
+    _news jsonb;
+BEGIN
+    FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _stream_id AND external IS NULL ORDER BY id LOOP
+        _news := jsonb_build_object(
+            'group', _group, 'deferred', _budget <= 0,
+            'place', CASE WHEN _budget > 0 THEN respool.export_place(_group, _known -> _group.uid::text) END,
+            'had_members', EXISTS (SELECT FROM respool.members WHERE group_id = _group.id));
+        _budget := _budget - pg_column_size(_news -> 'place');
+        RETURN NEXT _news;
+    END LOOP;
+END
+$$;
+
 -- All but the messages, from one snapshot. `_known` is the standby's `known_places`.
--- An external group's positions lie in a table that does not travel, so it is left out.
 CREATE OR REPLACE FUNCTION respool.export_places(_stream text, _known jsonb)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
@@ -163,10 +202,6 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             'external', ARRAY(SELECT name FROM respool.groups WHERE stream_id = s.id AND external IS NOT NULL),
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id),
             'policies', ARRAY(SELECT p FROM respool.policies p WHERE p.stream_id = s.id),
-            'groups', ARRAY(
-                SELECT jsonb_build_object(
-                    'group', g, 'place', respool.export_place(g, _known -> g.uid::text),
-                    'had_members', EXISTS (SELECT FROM respool.members WHERE group_id = g.id))
-                FROM respool.groups g WHERE g.stream_id = s.id AND g.external IS NULL)))
+            'groups', ARRAY(SELECT respool.export_groups(s.id, _known))))
     FROM respool.find_stream(_stream) s
 $$;

@@ -135,7 +135,7 @@ DECLARE
     _own jsonb;
 BEGIN
     IF _place IS NULL THEN
-        RETURN true;
+        RETURN NOT (_news -> 'deferred')::boolean;
     END IF;
     SELECT id INTO _id FROM respool.groups WHERE stream_id = _log.id AND uid = _source.uid FOR NO KEY UPDATE;
     IF NOT FOUND THEN

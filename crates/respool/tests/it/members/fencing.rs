@@ -153,6 +153,21 @@ async fn a_claim_that_waits_longer_than_the_lease_keeps_its_member() {
     assert_eq!(beside(seen.member(&group), script).await.0.handled, 1);
 }
 
+/// Or it would run on from the position of its claim, without the rows that a move has closed.
+#[tokio::test]
+async fn a_member_that_is_fenced_after_its_claim_gets_no_open_rows() {
+    let (db, _, group) = backlog(1, quick()).await;
+    let sql = db.sql().await;
+    let load = "SELECT format('SELECT respool.open_rows(%s, 0, %s, %s, NULL, 9, 999)',
+                              group_id, epoch, token) FROM respool.leases WHERE share = 0";
+    let load: String = sql.query_one(load, &[]).await.unwrap().get(0);
+    sql.batch_execute(&load).await.unwrap();
+
+    group.skip(respool::Position::Head).await.unwrap().apply().await.unwrap();
+    let error = sql.batch_execute(&load).await.unwrap_err();
+    assert_eq!(error.as_db_error().unwrap().detail(), Some("lease_lost"));
+}
+
 /// A member whose connection breaks sends its commit again, while the first may still be running.
 #[tokio::test]
 async fn a_commit_that_overtakes_its_own_first_sending_lands_once() {

@@ -4,6 +4,7 @@ mod batches;
 mod bounds;
 mod dead_letters;
 mod fencing;
+mod large;
 mod meters;
 mod orderings;
 mod outages;

@@ -90,8 +90,10 @@ async fn dead_letters_and_retries_travel_and_so_does_what_becomes_of_them() {
 }
 
 #[tokio::test]
-async fn more_dead_letters_than_one_page_holds_all_travel() {
+async fn more_dead_letters_than_one_page_holds_all_travel_past_an_open_transaction() {
     let pair = Pair::new().await;
+    let forgotten = pair.primary.sql().await;
+    forgotten.batch_execute("BEGIN; SELECT pg_current_xact_id()").await.unwrap();
     let blobs = pair.primary.client.stream::<Raw>("orders");
     let group = blobs.group("indexer");
     group.register(GroupConfig::default().ordering(Ordering::None)).await.unwrap();
@@ -101,6 +103,44 @@ async fn more_dead_letters_than_one_page_holds_all_travel() {
 
     pair.mirror().await;
     assert_eq!(rows(&pair.copy.group("indexer")).await, (0, 0, 6));
+}
+
+#[tokio::test]
+async fn a_row_that_changes_in_a_savepoint_during_a_copy_travels_with_the_next() {
+    let pair = Pair::new().await;
+    let group = pair.indexer().await;
+    produce(&pair.orders, [1]).await;
+    soon(group.consume(async |_| Err(Failure::give_up("no"))).until_idle()).await.unwrap();
+    let slow = pair.primary.sql().await;
+    let redrive = "BEGIN; SAVEPOINT s; UPDATE respool.deliveries SET state = 'retrying'";
+    slow.batch_execute(redrive).await.unwrap();
+    produce(&pair.orders, [2]).await;
+    pair.mirror().await;
+
+    slow.batch_execute("UPDATE respool.groups SET generation = generation + 1; COMMIT")
+        .await
+        .unwrap();
+    pair.mirror().await;
+    assert_eq!(rows(&pair.copy.group("indexer")).await, (1, 1, 0));
+}
+
+/// Together they are more than one JSON value of PostgreSQL can hold.
+#[tokio::test]
+#[ignore = "moves hundreds of megabytes"]
+async fn the_largest_dead_letters_of_many_groups_all_travel() {
+    let pair = Pair::new().await;
+    let blobs = pair.primary.client.stream::<Raw>("orders");
+    blobs.produce(&Raw::new(vec![0; 8 << 20])).await.unwrap();
+    let names: Vec<_> = (0..17).map(|n| format!("group-{n}")).collect();
+    for group in names.iter().map(|name| blobs.group(name)) {
+        group.register(GroupConfig::default()).await.unwrap();
+        soon(group.consume(async |_| Err(Failure::give_up("too big"))).until_idle()).await.unwrap();
+    }
+
+    pair.primary.client.mirror(&pair.standby.client).once().await.unwrap();
+    for name in &names {
+        assert_eq!(rows(&pair.copy.group(name)).await, (0, 0, 1));
+    }
 }
 
 #[tokio::test]

@@ -235,6 +235,7 @@ CREATE TABLE respool.progress (
     PRIMARY KEY (group_id, share, epoch, seq)
 );
 CREATE INDEX ON respool.progress (grain, at);
+CREATE INDEX ON respool.progress (group_id) WHERE within;
 
 -- A message that did not simply succeed. Until a move closes it or it succeeds, the row stands in
 -- for the copy in the log.

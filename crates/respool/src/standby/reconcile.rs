@@ -61,7 +61,7 @@ impl Reconcile {
                     // The two streams of a window are recovered together.
                     let is_new =
                         |twin: &String| cases.iter().all(|case: &Case| case.here.stream != *twin);
-                    names.extend(here.twin.clone().filter(is_new));
+                    names.extend(here.twin.clone().or(here.heir.clone()).filter(is_new));
                     let old = if here.is_old_primary { Some(store.clone()) } else { old.clone() };
                     cases.push(Case { here, old, there: None });
                 }

@@ -77,12 +77,16 @@ BEGIN
     ), logged AS MATERIALIZED (
         SELECT m.* FROM respool.chunks_in(_to, _ids) c, unnest(respool.messages_of(ARRAY[c], 0)) m
         WHERE m.n <@ _ids
+    ), unlogged AS (
+        -- In pieces, since an array holds at most a gigabyte.
+        SELECT ROW(id, share, time, record)::respool.placed AS message,
+               sum(length(record)) OVER (ORDER BY id) / (1 << 20) AS piece
+        FROM open WHERE NOT EXISTS (SELECT FROM logged WHERE n = id)
     ), copies AS (
         SELECT * FROM logged
         UNION ALL
-        SELECT * FROM unnest(respool.copy_messages(_window, _from, _to, ARRAY(
-            SELECT ROW(id, share, time, record)::respool.placed FROM open
-            WHERE NOT EXISTS (SELECT FROM logged WHERE n = id)), NULL))
+        SELECT m.* FROM (SELECT array_agg(message) AS messages FROM unlogged GROUP BY piece) pieces,
+             unnest(respool.copy_messages(_window, _from, _to, messages, NULL)) m
     )
     INSERT INTO respool.deliveries (
         group_id, id, share, state, attempts, history, due_at, changed_at, changed_by, time, record)

@@ -19,10 +19,13 @@ $$;
 
 -- Messages a second over the group's last five minutes of work, if it has worked long enough.
 CREATE OR REPLACE FUNCTION respool.recent_rate(_group_id integer)
-RETURNS double precision LANGUAGE sql STABLE AS $$
-    WITH work AS (SELECT at, count FROM respool.progress WHERE group_id = _group_id AND count > 0)
-    SELECT sum(count)::float8 / extract(epoch FROM max(at) - min(at))::float8 FROM work
-    WHERE at > (SELECT max(at) FROM work) - interval '5 minutes'
+RETURNS double precision LANGUAGE sql STABLE SET enable_sort = off SET jit = off AS $$
+    SELECT sum(count)::float8 / extract(epoch FROM max(at) - min(at))::float8 FROM respool.progress
+    WHERE group_id = _group_id AND count > 0 AND at > (
+        SELECT max(latest.at) - interval '5 minutes' FROM respool.leases l, LATERAL (
+            SELECT at FROM respool.progress WHERE group_id = l.group_id AND share = l.share AND count > 0
+            ORDER BY epoch DESC, seq DESC LIMIT 1) latest
+        WHERE l.group_id = _group_id)
     HAVING max(at) - min(at) > interval '20 milliseconds'
 $$;
 

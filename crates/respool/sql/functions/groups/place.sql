@@ -9,11 +9,13 @@ BEGIN
 END
 $$;
 
+-- `unnest` is in the select list, as in FROM it would fill a store of its own for every row.
 CREATE OR REPLACE FUNCTION respool.handled_of(
     _group_id integer, _share integer, _since_era bigint DEFAULT 0)
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT coalesce(range_agg(ids), '{}') FROM respool.progress p, unnest(p.handled) ids
-    WHERE p.group_id = _group_id AND p.share = _share AND p.era >= _since_era
+    SELECT coalesce(range_agg(ids), '{}') FROM (
+        SELECT unnest(handled) FROM respool.progress
+        WHERE group_id = _group_id AND share = _share AND era >= _since_era) AS commits (ids)
 $$;
 
 -- The ids, from `_from` on, of the delivery rows in `_states` that still stand in for the log.

@@ -142,7 +142,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'rows', rows, 'whole', after IS NULL AND last IS NULL,
         'ids', (SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
-                WHERE group_id = _group.id),
+                WHERE group_id = _group.id AND after IS NULL AND last IS NULL),
         'cursor', jsonb_build_object('server', respool.server_identity()) || CASE
             WHEN last IS NULL THEN jsonb_build_object('since', began)
             ELSE jsonb_build_object('since', since, 'after', last, 'began', began) END)
@@ -185,7 +185,9 @@ BEGIN
             'group', _group, 'deferred', _budget <= 0,
             'place', CASE WHEN _budget > 0 THEN respool.export_place(_group, _known -> _group.uid::text) END,
             'had_members', EXISTS (SELECT FROM respool.members WHERE group_id = _group.id));
-        _budget := _budget - pg_column_size(_news -> 'place');
+        -- Only what is sent once counts, or busy groups could keep the later ones out for good.
+        _budget := _budget - coalesce(
+            pg_column_size(_news #> '{place,progress}') + pg_column_size(_news #> '{place,deliveries,rows}'), 0);
         RETURN NEXT _news;
     END LOOP;
 END

@@ -294,8 +294,10 @@ async fn what_is_recovered_while_the_window_is_closed_is_not_recovered_again_onc
     let pair = scene().await;
     lost_in_mid_window(&pair, async || {}).await;
     pair.copy.cutover().close().force().await.unwrap();
-    assert_eq!(pair.reconcile().await.report().stranded, Some(20));
-    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    let of_old = pair.standby.client.reconcile(Some(&pair.primary.client)).streams(["orders"]);
+    let both = of_old.await.unwrap();
+    assert_eq!(both.report().stranded, Some(20));
+    assert_eq!(both.recover().await.unwrap().appended, 20);
     assert_eq!(pair.reconcile().await.report().unrecovered, Some(0));
     assert!(!pair.copy.cutover().status().await.unwrap().awaits_recovery);
     pair.copy.cutover().reopen().await.unwrap();

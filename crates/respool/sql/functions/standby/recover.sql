@@ -67,8 +67,8 @@ BEGIN
     PERFORM respool.require_primary(_log);
     -- Only the old stream knows which of these its groups had handled.
     PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.stream_by_id(old_id)).name),
-        'Run `respool cutover reopen`, then recover again. If it cannot reopen, retire it with '
-        '--accept-loss first; what its groups had handled then arrives with effects on.')
+        'Run `respool cutover reopen`, then recover again. If it cannot reopen, `retire --accept-loss` '
+        'gives up what was stranded before the window; the rest can then be recovered, with effects on.')
     FROM respool.windows w WHERE mode = 'paired' AND state = 'closed'
       AND (old_id = _log.id OR new_id = _log.id AND respool.awaits_recovery(w));
     UPDATE respool.forks SET recovered_to = _to

@@ -19,8 +19,17 @@ struct Migration {
 }
 
 /// Migration N is at index N - 1.
-const MIGRATIONS: &[Migration] =
-    &[Migration { oldest_client: 1, sql: include_str!("../../sql/migrations/0001_schema.sql") }];
+const MIGRATIONS: &[Migration] = &[
+    Migration { oldest_client: 1, sql: include_str!("../../sql/migrations/0001_schema.sql") },
+    Migration {
+        oldest_client: 2,
+        sql: concat!(
+            include_str!("../../sql/migrations/0002/effects.sql"),
+            include_str!("../../sql/migrations/0002/copies.sql"),
+            include_str!("../../sql/migrations/0002/queues.sql"),
+        ),
+    },
+];
 
 const VERSION: i32 = MIGRATIONS.len() as i32;
 

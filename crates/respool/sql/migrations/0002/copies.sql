@@ -1,0 +1,1 @@
+-- Where streams have gone, and what keeps a second primary from appearing.

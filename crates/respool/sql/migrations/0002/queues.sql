@@ -1,0 +1,1 @@
+-- What a queue keeps when its group is deleted.

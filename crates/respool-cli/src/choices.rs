@@ -13,7 +13,7 @@ pub(crate) struct PlanChoices {
     /// Move only these shares
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub(crate) share: Vec<u16>,
-    /// Turn effects off for the messages that the group has handled before
+    /// Turn effects off for the messages whose effects are done or uncertain
     #[arg(long, conflicts_with = "allow_effects")]
     pub(crate) suppress_effects: bool,
     /// Let a group with one-way effects repeat them

@@ -104,7 +104,8 @@ impl Client {
         Failover::new(self.own_store(), FailoverKind::Planned, Some(primary.own_store()))
     }
 
-    /// Plans to apply the restart policies here, after PostgreSQL's own replica was promoted.
+    /// Plans to apply the restart policies here, after PostgreSQL's own replica was promoted or a
+    /// backup restored. It is refused unless the database shows that.
     pub fn replica_failover(&self) -> Failover {
         Failover::new(self.own_store(), FailoverKind::Replica, None)
     }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::consume::{self, Batch, Consume, Delivery, Failure};
 use crate::dead_letters::DeadLetters;
+use crate::held::HeldMessages;
 use crate::model::code::Code;
 use crate::model::curve::LagCurve;
 use crate::model::dead::DeadFilter;
@@ -165,7 +166,7 @@ impl<T> Group<T> {
         self.store().lag_curve(&self.name, span, points).await
     }
 
-    /// Succeeds only if the group is caught up and has no waiting, retrying or dead message.
+    /// Succeeds only if the group is caught up and has no waiting, retrying, dead or held message.
     /// It is given at most `wait` to catch up.
     pub async fn verify(&self, wait: Duration) -> Result<GroupStatus> {
         let began = Instant::now();
@@ -179,18 +180,20 @@ impl<T> Group<T> {
             sleep(ASK_EVERY).await;
             status = self.status().await?;
         }
-        if status.is_idle() && status.dead == 0 {
+        if status.is_idle() && status.dead == 0 && status.held == 0 {
             return Ok(status);
         }
-        let GroupStatus { unread, retrying, waiting, dead, .. } = status;
-        Err(Error::new(
-            Code::NotVerified,
-            format!(
-                "{} has {unread} unread, {retrying} retrying, {waiting} waiting and {dead} dead",
-                self.name
-            ),
-            if dead > 0 { "See `respool dead list`." } else { "Let its members catch up." },
-        ))
+        let GroupStatus { unread, retrying, waiting, dead, held, .. } = status;
+        let cause = format!(
+            "{} has {unread} unread, {retrying} retrying, {waiting} waiting, {dead} dead and {held} held",
+            self.name
+        );
+        let next_step = match (dead, held) {
+            (1.., _) => "See `respool dead list`.",
+            (_, 1..) => "See `respool effects list`.",
+            _ => "Let its members catch up.",
+        };
+        Err(Error::new(Code::NotVerified, cause, next_step))
     }
 
     /// Deletes it for good, with its dead letters and its record of moves. Refused while it has
@@ -202,6 +205,11 @@ impl<T> Group<T> {
     /// Its dead letters that `filter` selects.
     pub fn dead_letters(&self, filter: DeadFilter) -> DeadLetters {
         DeadLetters::new(self.store().clone(), self.name.clone(), filter)
+    }
+
+    /// Its held messages: those whose effects may or may not have happened.
+    pub fn held(&self) -> HeldMessages {
+        HeldMessages::new(self.store().clone(), self.name.clone())
     }
 
     /// Plans a move back to `position`. No share moves forward.

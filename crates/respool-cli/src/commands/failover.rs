@@ -23,11 +23,17 @@ pub(crate) struct Args {
     #[arg(long, value_name = "STREAM", value_delimiter = ',')]
     except: Vec<String>,
     /// The primary still runs: hand over with no repeat and no gap
-    #[arg(long, value_name = "URL", conflicts_with = "promoted")]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["promoted", "restored", "lossless"])]
     primary: Option<String>,
     /// This database is PostgreSQL's own replica, and has been promoted
     #[arg(long)]
     promoted: bool,
+    /// This database has been restored from a backup, or recovered to an earlier time
+    #[arg(long, conflicts_with = "promoted")]
+    restored: bool,
+    /// Nothing was lost: every group goes on from its own place, with its effects
+    #[arg(long)]
+    lossless: bool,
     /// Go on where the standby no longer holds what a group has not read
     #[arg(long)]
     accept_gap: bool,
@@ -45,7 +51,7 @@ impl Args {
         let standby = context.named_database().await?;
         let failover = match &self.primary {
             Some(url) => standby.planned_failover(&context.other_database(url).await?),
-            None if self.promoted => standby.replica_failover(),
+            None if self.promoted || self.restored => standby.replica_failover(),
             None => standby.failover(),
         };
         let failover =
@@ -54,6 +60,7 @@ impl Args {
             return call_off(context, failover).await;
         }
         let failover = failover.except(self.except);
+        let failover = if self.lossless { failover.lossless() } else { failover };
         let plan = if self.accept_gap { failover.accept_gap() } else { failover }.await?;
 
         let unapplied = merged(plan.preview(), &json!({ "refusal": plan.refusal() }));

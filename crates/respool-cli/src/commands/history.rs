@@ -21,13 +21,23 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
         let moves = context.group(&self.name).await?.history(self.max).await?;
-        let header =
-            ["MOVE", "KIND", "TIME", "IDS", "REPEATED", "SKIP", "RECOVERED", "BY", "REASON"];
+        let header = [
+            "MOVE",
+            "KIND",
+            "TIME",
+            "IDS",
+            "REPEATED",
+            "SKIP",
+            "CANCELLED",
+            "RECOVERED",
+            "BY",
+            "REASON",
+        ];
         context.print(&moves, |moves| table(header, moves.iter().map(row)))
     }
 }
 
-fn row(record: &Move) -> [String; 9] {
+fn row(record: &Move) -> [String; 10] {
     let impact = &record.impact;
     [
         record.id.to_string(),
@@ -36,6 +46,7 @@ fn row(record: &Move) -> [String; 9] {
         ids(impact),
         format!("{} of {}", record.repeated, impact.repeat),
         impact.skip.to_string(),
+        impact.cancelled.to_string(),
         impact.recovered.to_string(),
         record.actor.clone(),
         or_dash(record.reason.as_ref()),

@@ -6,6 +6,7 @@ mod cutover;
 mod dead;
 mod demo;
 mod doctor;
+mod effects;
 mod embedded;
 pub(crate) mod explain;
 mod failover;
@@ -44,11 +45,14 @@ pub(crate) enum Command {
     /// List, show, redrive or discard a group's dead letters
     #[command(subcommand, after_help = "Example:\n  respool dead list orders mailer")]
     Dead(dead::Command),
+    /// List, release or dismiss the messages whose effects may or may not have happened
+    #[command(subcommand, after_help = "Example:\n  respool effects list orders mailer")]
+    Effects(effects::Command),
     /// Move a group back, so that messages arrive again
     #[command(
         after_help = "Example:\n  respool rewind orders indexer --to 'as-of:2h ago' --dry-run"
     )]
-    Rewind(moves::ToArgs),
+    Rewind(moves::RewindArgs),
     /// Move a group forward, so that messages never arrive
     #[command(
         after_help = "Example:\n  respool skip orders indexer --to head --reason 'stale backlog'"
@@ -101,7 +105,8 @@ impl Command {
             Self::Consume(args) => args.run(context).await,
             Self::Group(command) => command.run(context).await,
             Self::Dead(command) => command.run(context).await,
-            Self::Rewind(args) => args.run(context, respool::Group::rewind).await,
+            Self::Effects(command) => command.run(context).await,
+            Self::Rewind(args) => args.run(context).await,
             Self::Skip(args) => args.run(context, respool::Group::skip).await,
             Self::Move(args) => args.run(context).await,
             Self::Undo(args) => args.run(context).await,

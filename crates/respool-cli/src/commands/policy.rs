@@ -28,13 +28,16 @@ pub(crate) enum Command {
         /// How much earlier than the last copied position [default: 10m]
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         margin: Option<Duration>,
-        /// Effects stay off for what the group's recent rate covers in this time
-        /// [default: the mirror's staleness plus a minute]
+        /// Doubt only what the group's recent rate covers in this time; after a burst, that repeats
+        /// effects [default: all up to the fork]
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         allowance: Option<Duration>,
         /// Find the place by the group's own positions, or by the messages' times
         #[arg(long, default_value = "map", value_parser = choice::<FindBy>(&["map", "time"]))]
         by: FindBy,
+        /// PostgreSQL fails over synchronously, so promoting its replica places no group
+        #[arg(long)]
+        lossless: bool,
         /// Who answers for this decision
         #[arg(long, value_name = "TEXT")]
         owner: String,
@@ -72,11 +75,9 @@ pub(crate) struct Subject {
 impl Command {
     pub(super) async fn run(self, context: &Context) -> Result {
         let entries = match self {
-            Self::Set { subject, restart, margin, allowance, by, owner } => {
-                if allowance.is_some() && restart != Restart::SuppressEffects {
-                    output::note("The allowance only matters with --restart suppress-effects.");
-                }
-                let policy = Policy::new(restart, owner).allowance(allowance).by(by);
+            Self::Set { subject, restart, margin, allowance, by, lossless, owner } => {
+                let policy =
+                    Policy::new(restart, owner).allowance(allowance).by(by).lossless(lossless);
                 let policy = margin.into_iter().fold(policy, Policy::margin);
                 vec![PolicyEntry::new(&subject.stream, subject.group.as_deref(), policy)]
             }

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use respool::{Client, ListedMessage, Printable, Reconcile, ReconcileList, Reconciliation};
+use respool::{
+    Client, GroupReconciled, ListedMessage, Printable, Reconcile, ReconcileList, Reconciliation,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -29,9 +31,15 @@ pub(crate) struct Args {
     /// The old primary. It is fenced even with --dry-run, or no figure would hold
     #[arg(long, value_name = "URL")]
     primary: Option<String>,
-    /// Append the stranded messages, and deliver the suppressed ones with effects on
+    /// Append the stranded messages, and give their effects to those that the old primary never ran
     #[arg(long)]
     recover: bool,
+    /// Also release what a missing old primary may have run, and what transactional groups hold
+    #[arg(long, requires = "recover")]
+    allow_effects: bool,
+    /// Stop waiting for an old primary that is gone for good
+    #[arg(long, conflicts_with_all = ["recover", "export"])]
+    accept_loss: bool,
     /// Print the messages behind one figure, as JSON Lines
     #[arg(long, value_name = "LIST", conflicts_with = "recover",
           value_parser = choice::<ReconcileList>(&["stranded", "repeated", "missed", "suppressed"]),
@@ -67,6 +75,7 @@ impl Args {
         match self.export {
             Some(list) => found.export(list, print_listed).await,
             None if self.recover => recover(context, &self, found, reconcile()).await,
+            None if self.accept_loss => accept_loss(context, &self.dry_run, found).await,
             None => context.print(found.report(), render),
         }
     }
@@ -76,27 +85,74 @@ fn print_listed(ListedMessage { stream, group, message, .. }: ListedMessage<'_>)
     Ok(output::json_line(&ListedJson { stream, group, message: MessageJson::new(&message) })?)
 }
 
+async fn accept_loss(context: &Context, dry_run: &DryRun, found: Reconciliation) -> Result {
+    let report = found.report().clone();
+    let open = report.streams.iter().filter(|fork| !fork.is_over && !fork.old_primary_reached);
+    let open: Vec<_> =
+        open.map(|fork| format!("{} (term {})", fork.stream, fork.fork.term)).collect();
+    let result = |applied| merged(&report, &json!({ "applied": applied }));
+    if open.is_empty() {
+        return context.print(&result(false), |_| "No old primary is awaited.".to_owned());
+    }
+    let plan = format!(
+        "{}\n\nPlan: stop waiting for the old primary of {}\n\
+         What it has stranded counts as lost. Held messages stay, for `respool effects`.",
+        render(&report),
+        open.join(", "),
+    );
+    if !context.approve(dry_run, plan, &result(false))? {
+        return Ok(());
+    }
+    found.accept_loss().await?;
+    context.print(&result(true), |_| "The loss is on record.".to_owned())
+}
+
 async fn recover(
     context: &Context,
-    Args { patience, dry_run, .. }: &Args,
+    Args { patience, dry_run, allow_effects, .. }: &Args,
     found: Reconciliation,
     again: Reconcile,
 ) -> Result {
     let (report, overtaken) = (found.report(), found.overtaken_keys().await?);
-    let stranded = report.unrecovered.unwrap_or_default();
-    let suppressed: u64 = report.groups.iter().map(|group| group.suppressed).sum();
-    let unapplied = merged(report, &json!({ "applied": false, "overtaken_keys": overtaken }));
-    if stranded + suppressed == 0 {
+    let at_hand = || report.streams.iter().filter(|fork| fork.old_primary_reached);
+    let suppressed = |is_released: &dyn Fn(&GroupReconciled) -> bool| -> u64 {
+        report.groups.iter().filter(|group| is_released(group)).map(|group| group.suppressed).sum()
+    };
+    let released = suppressed(&|group| *allow_effects || !group.transactional);
+    let refusal = found.refusal().filter(|_| !allow_effects);
+    let unapplied = merged(
+        report,
+        &json!({ "applied": false, "overtaken_keys": overtaken, "refusal": refusal }),
+    );
+    if let Some(refusal) = refusal {
+        context.print(&unapplied, |_| render(report)).ok();
+        return Err(refusal.into());
+    }
+    if released == 0 && at_hand().all(|fork| fork.is_over) {
         return context
             .print(&unapplied, |_| format!("{}\n\nNothing is left to recover.", render(report)));
     }
 
+    let stranded =
+        report.unrecovered.unwrap_or(at_hand().filter_map(|fork| fork.unrecovered).sum());
     let mut plan = format!(
-        "{}\n\nPlan: append {stranded} stranded messages, and deliver {suppressed} with effects on",
+        "{}\n\nPlan: append {stranded} stranded messages, and deliver up to {released} with effects on",
         render(report)
     );
-    if report.stranded.is_none() {
+    if *allow_effects && report.groups.iter().any(|group| !group.is_complete) {
         plan += "\nNote: without the old primary, effects that did happen there will happen again.";
+    }
+    if suppressed(&|group| group.transactional) > 0 {
+        plan += match allow_effects {
+            true => {
+                "\nNote: a group that commits in its own transactions must check `effect_only` \
+                     or `repeat`, or it writes its rows again."
+            }
+            false => {
+                "\nNote: what a group that commits in its own transactions holds stays held. \
+                      See `respool effects release`."
+            }
+        };
     }
     for (stream, keys) in overtaken.iter().filter(|(_, keys)| !keys.is_empty()) {
         let shown = keys[..keys.len().min(KEYS_SHOWN)].join(", ");
@@ -113,6 +169,7 @@ async fn recover(
         return Ok(());
     }
     let recover = found.recover().wait(patience.wait).on_step(output::step);
+    let recover = if *allow_effects { recover.allow_effects() } else { recover };
     let recovered = if patience.fence { recover.fence() } else { recover }.await?;
     let after = again.await?;
     let result = json!({ "applied": true, "overtaken_keys": overtaken, "recovery": recovered });

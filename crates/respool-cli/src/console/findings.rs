@@ -85,7 +85,11 @@ fn list(findings: &[&Finding], names_subject: bool) -> Markup {
 }
 
 fn entry(finding: &Finding, names_subject: bool) -> Markup {
-    let page = if finding.kind == FindingKind::DeadLetters { links::dead } else { links::group };
+    let page = match finding.kind {
+        FindingKind::DeadLetters => links::dead,
+        FindingKind::HeldMessages => links::held,
+        _ => links::group,
+    };
     let subject = match (&finding.stream, &finding.group) {
         (Some(stream), Some(group)) => html! {
             a href=(page(stream, group)) { (group) } span.aside { " of " (stream) }

@@ -34,3 +34,7 @@ pub(super) fn dead(stream: &str, name: &str) -> String {
 pub(super) fn with(link: &str, query: impl Serialize) -> String {
     format!("{link}?{}", serde_urlencoded::to_string(query).unwrap_or_default())
 }
+
+pub(super) fn held(stream: &str, name: &str) -> String {
+    group(stream, name) + "/held"
+}

@@ -31,6 +31,7 @@ struct Row<Text> {
     margin: Option<Text>,
     allowance: Option<Text>,
     by: Option<FindBy>,
+    lossless: Option<bool>,
 }
 
 pub(crate) fn write_policies(entries: &[PolicyEntry]) -> io::Result<String> {
@@ -44,6 +45,7 @@ pub(crate) fn write_policies(entries: &[PolicyEntry]) -> io::Result<String> {
             margin: Some(output::duration(policy.margin)),
             allowance: policy.allowance.map(output::duration),
             by: Some(policy.by),
+            lossless: policy.lossless.then_some(true),
         })
     });
     toml::to_string(&File { policy: Some(rows.collect()) }).map_err(io::Error::other)
@@ -88,6 +90,7 @@ pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputEr
         }
         let policy = Policy::new(row.restart, row.owner.into_inner())
             .by(row.by.unwrap_or_default())
+            .lossless(row.lossless.unwrap_or_default())
             .allowance(row.allowance.map(duration).transpose()?);
         let policy = row.margin.map(duration).transpose()?.into_iter().fold(policy, Policy::margin);
         Ok(PolicyEntry::new(&row.stream, row.group.as_deref(), policy))

@@ -23,7 +23,7 @@ const OF_STREAMS: [Metric<StreamVitals>; 4] = [
     ),
 ];
 
-const OF_GROUPS: [Metric<GroupVitals>; 8] = [
+const OF_GROUPS: [Metric<GroupVitals>; 9] = [
     ("respool_group_lag_messages", "Messages that the group has not reached.", |g| g.unread),
     ("respool_group_retrying_messages", "Messages that await another attempt.", |g| g.retrying),
     (
@@ -32,6 +32,9 @@ const OF_GROUPS: [Metric<GroupVitals>; 8] = [
         |g| g.waiting,
     ),
     ("respool_group_dead_letters", "Dead letters that nobody has resolved.", |g| g.dead),
+    ("respool_group_held_messages", "Messages whose effects may or may not have happened.", |g| {
+        g.held
+    }),
     ("respool_group_halted_shares", "Shares that stand still at a dead letter.", |g| g.halted),
     ("respool_group_lost_messages_total", "Messages that retention removed unread.", |g| g.lost),
     ("respool_group_members", "Live members.", |g| g.member_count),

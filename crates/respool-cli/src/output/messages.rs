@@ -50,6 +50,8 @@ struct DeliveryJson {
     attempt: u32,
     repeat: bool,
     effects: bool,
+    uncertain: bool,
+    effect_only: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -110,11 +112,14 @@ impl Lines {
     }
 
     pub(crate) fn add_delivery(&mut self, delivery: &Delivery<Raw>) -> io::Result<()> {
-        let (attempt, repeat) = (delivery.attempt(), delivery.is_repeat());
-        self.add(
-            delivery,
-            Some(DeliveryJson { attempt, repeat, effects: delivery.effects_allowed() }),
-        )
+        let flags = DeliveryJson {
+            attempt: delivery.attempt(),
+            repeat: delivery.is_repeat(),
+            effects: delivery.effects_allowed(),
+            uncertain: delivery.is_uncertain(),
+            effect_only: delivery.is_effect_only(),
+        };
+        self.add(delivery, Some(flags))
     }
 
     fn add(&mut self, message: &Message<Raw>, delivery: Option<DeliveryJson>) -> io::Result<()> {

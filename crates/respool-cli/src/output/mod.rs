@@ -57,3 +57,20 @@ pub(crate) fn merged(base: &impl Serialize, extra: &impl Serialize) -> serde_jso
     }
     base
 }
+
+/// Prints a JSON array an element a line, so that it need not fit in memory.
+#[derive(Debug, Default)]
+pub(crate) struct JsonArray {
+    has_begun: bool,
+}
+
+impl JsonArray {
+    pub(crate) fn add(&mut self, element: &impl Serialize) -> io::Result<()> {
+        let lead = if std::mem::replace(&mut self.has_begun, true) { ',' } else { '[' };
+        line(format_args!("{lead}{}", terminal_safe_json(&serde_json::to_string(element)?)))
+    }
+
+    pub(crate) fn end(self) -> io::Result<()> {
+        line(if self.has_begun { "]" } else { "[]" })
+    }
+}

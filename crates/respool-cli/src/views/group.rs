@@ -17,10 +17,11 @@ pub(crate) fn list(groups: &[GroupStatus]) -> String {
             status.unread.to_string(),
             (status.retrying + status.waiting).to_string(),
             status.dead.to_string(),
+            status.held.to_string(),
         ]
     };
     table(
-        ["STREAM", "GROUP", "STATE", "MEMBERS", "UNREAD", "RETRYING", "DEAD"],
+        ["STREAM", "GROUP", "STATE", "MEMBERS", "UNREAD", "RETRYING", "DEAD", "HELD"],
         groups.iter().map(row),
     )
 }
@@ -46,6 +47,7 @@ pub(crate) fn summary(status: &GroupStatus) -> Fields {
             format_args!("{}, with {} waiting behind them", status.retrying, status.waiting),
         )
         .with("dead", status.dead)
+        .with("held", status.held)
         .with_each("halted", halts)
         .with_each("gap", gap)
         .with_each("member", status.members.iter().map(member))

@@ -3,6 +3,7 @@
 pub(crate) mod cutover;
 pub(crate) mod failover;
 pub(crate) mod group;
+pub(crate) mod held;
 pub(crate) mod moves;
 pub(crate) mod policy;
 pub(crate) mod reconcile;

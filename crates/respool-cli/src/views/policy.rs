@@ -10,9 +10,11 @@ pub(crate) fn describe(policy: &Policy) -> String {
     if policy.restart != Restart::Newest {
         text += &format!(", margin {} by {}", duration(policy.margin), label(policy.by));
     }
-    if let Some(allowance) = policy.allowance.filter(|_| policy.restart == Restart::SuppressEffects)
-    {
+    if let Some(allowance) = policy.allowance {
         text += &format!(", allowance {}", duration(allowance));
+    }
+    if policy.lossless {
+        text += ", lossless";
     }
     text
 }

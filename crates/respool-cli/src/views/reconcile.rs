@@ -1,34 +1,49 @@
 //! A reconcile as text.
 
-use respool::{GroupReconciled, ReconcileReport};
+use respool::{GroupReconciled, ReconcileReport, StreamReconciled};
 
 use crate::output::{self, table};
 
+const UNKNOWN: &str = "unknown";
+
 pub(crate) fn render(report: &ReconcileReport) -> String {
-    let known =
-        |count: Option<u64>| count.map_or_else(|| "unknown".to_owned(), |count| count.to_string());
-    let streams = report.streams.iter().map(|stream| {
-        let last_copy = output::or_dash(stream.fork.copied_at);
-        let fork = format!("id:{}", stream.fork.fork_id);
-        [stream.stream.clone(), fork, last_copy, known(stream.stranded), known(stream.unrecovered)]
-    });
-    let group = |group: &GroupReconciled| {
-        [
-            group.stream.clone(),
-            group.group.clone(),
-            group.repeated.to_string(),
-            group.missed.to_string(),
-            output::bounds(group.uncertain),
-            group.suppressed.to_string(),
-        ]
-    };
+    let streams = ["STREAM", "TERM", "FORK", "LAST COPY", "STRANDED", "UNRECOVERED"];
+    let groups =
+        ["STREAM", "TERM", "GROUP", "REPEATED", "MISSED", "UNCERTAIN", "SUPPRESSED", "HELD"];
     format!(
         "Reconciling {}\n\n{}\n\n{}",
         report.database,
-        table(["STREAM", "FORK", "LAST COPY", "STRANDED", "UNRECOVERED"], streams),
-        table(
-            ["STREAM", "GROUP", "REPEATED", "MISSED", "UNCERTAIN", "SUPPRESSED"],
-            report.groups.iter().map(group)
-        ),
+        table(streams, report.streams.iter().map(stream_row)),
+        table(groups, report.groups.iter().map(group_row)),
     )
+}
+
+fn stream_row(stream: &StreamReconciled) -> [String; 6] {
+    let known = |count: Option<u64>| count.map_or(UNKNOWN.to_owned(), |count| count.to_string());
+    [
+        stream.stream.clone(),
+        stream.fork.term.to_string(),
+        format!("id:{}", stream.fork.fork_id),
+        output::or_dash(stream.fork.copied_at),
+        known(stream.stranded),
+        known(stream.unrecovered),
+    ]
+}
+
+fn group_row(group: &GroupReconciled) -> [String; 8] {
+    let at_least = |count: u64| match count {
+        _ if group.is_complete => count.to_string(),
+        0 => UNKNOWN.to_owned(),
+        _ => format!("{count} or more"),
+    };
+    [
+        group.stream.clone(),
+        group.term.to_string(),
+        group.group.clone(),
+        at_least(group.repeated),
+        at_least(group.missed),
+        if group.is_complete { output::bounds(group.uncertain) } else { UNKNOWN.to_owned() },
+        group.suppressed.to_string(),
+        group.held.to_string(),
+    ]
 }

@@ -10,11 +10,13 @@ use crate::runtime::lock;
 use crate::store::{Commit, Store, Transaction};
 
 /// What the group knows about one message.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Flags {
     pub(super) attempt: u32,
     pub(super) repeat: bool,
     pub(super) effects: bool,
+    pub(super) uncertain: bool,
+    pub(super) effect_only: bool,
 }
 
 /// A message on its way to a handler. It dereferences to the [`Message`], and so to the payload.
@@ -32,15 +34,29 @@ impl<T> Delivery<T> {
 
     /// The group has handled and committed this message before, and was moved back over it.
     ///
-    /// A message that was in flight at a crash arrives again without this flag.
+    /// A message that was in hand at a crash is [uncertain](Self::is_uncertain) instead.
     pub fn is_repeat(&self) -> bool {
         self.flags.repeat
     }
 
-    /// False if a move has suppressed effects for this message. A handler of a group with one-way
-    /// effects must then leave them out.
+    /// False if this message's effects are done or uncertain, and the group has been placed since.
+    /// A handler of a group with one-way effects must then leave them out.
     pub fn effects_allowed(&self) -> bool {
         self.flags.effects
+    }
+
+    /// A handler may have run on this message, and no commit shows it.
+    ///
+    /// After a crash its effects are still allowed, so ask their provider before you act. After a
+    /// move or a failover they are not, and the message is then [held](crate::Group::held).
+    pub fn is_uncertain(&self) -> bool {
+        self.flags.uncertain
+    }
+
+    /// The group has handled this message with effects off, and it has been released since. All
+    /// that the handler owes is the effect.
+    pub fn is_effect_only(&self) -> bool {
+        self.flags.effect_only
     }
 
     /// The message, without the rest.

@@ -12,10 +12,12 @@ use tokio::time::Instant;
 use super::delivery::Flags;
 use super::holding::{Holding, Limits, MAX_BYTES, Room};
 use super::lanes::{Job, LaneId, Lanes};
+use super::reach::Ids;
 use crate::model::group_config::Ordering;
 use crate::model::ids::{MessageId, MoveId, Share};
 use crate::model::message::Envelope;
 use crate::model::millis;
+use crate::model::ranges::IdSet;
 use crate::store::{DeliveryRow, Lease, OpenRow, Progress, RowState};
 
 /// How many messages are set aside before the worker gets to ask whether this is an outage.
@@ -162,6 +164,7 @@ impl Desk {
                     lane,
                     failures: 0,
                     has_row: false,
+                    effect_only: false,
                     due: None,
                     batch_limit: usize::MAX,
                 }
@@ -188,6 +191,7 @@ impl Desk {
                 ledgers.entry(job.envelope.share).or_insert_with(|| holding.ledger.clone());
             ledger.ran(job.envelope.id);
             ledger.decide(job.envelope.id, holding.success(job));
+            ledger.set_reach(IdSet::default());
         }
         ledgers.values_mut().filter_map(|ledger| ledger.cut_commit()).collect()
     }
@@ -265,16 +269,24 @@ impl Desk {
         }
     }
 
-    /// Ends the work. What has not run, but lies before a success, gets a row, so that the
-    /// position can pass that success and it does not arrive again.
-    pub(super) fn clear(&mut self) {
-        let stranded: BTreeMap<_, _> =
-            self.holdings.iter().map(|(&share, h)| (share, h.ledger.stranded_success())).collect();
-        for mut job in self.lanes.take_all() {
-            if !job.has_row && stranded[&job.envelope.share] > Some(job.envelope.id) {
-                let holding = holding_mut(&mut self.holdings, &job);
-                self.rows.add(holding.set_aside(&mut job, RowState::Waiting));
-            }
+    /// The `count` messages with effects on that are likeliest to run next.
+    pub(super) fn upcoming(&self, count: usize) -> Ids {
+        let acts = |envelope: &&Envelope| {
+            self.holdings.get(&envelope.share).is_some_and(|held| held.would_act(envelope.id))
+        };
+        let mut taken: Vec<_> = self.lanes.awake().map(|job| &job.envelope).filter(acts).collect();
+        taken.sort_unstable_by_key(|envelope| envelope.id);
+        let next = taken.into_iter().chain(self.backlog.iter().take(count).filter(acts));
+        next.take(count).map(|envelope| (envelope.id, envelope.share)).collect()
+    }
+
+    pub(super) fn set_reach(&mut self, reach: Ids) {
+        let mut by_share = BTreeMap::<_, IdSet>::new();
+        for (id, share) in reach {
+            by_share.entry(share).or_default().insert(id..id.next());
+        }
+        for (share, holding) in &mut self.holdings {
+            holding.ledger.set_reach(by_share.remove(share).unwrap_or_default());
         }
     }
 
@@ -305,6 +317,7 @@ fn job_for_row(row: OpenRow, ordering: Ordering) -> Job {
         envelope: row.envelope,
         failures: row.attempts,
         has_row: true,
+        effect_only: row.effect_only,
         due: (row.due_in_ms > 0).then(|| Instant::now() + Duration::from_millis(row.due_in_ms)),
         batch_limit: usize::MAX,
     }

@@ -41,6 +41,7 @@ pub(super) struct Holding {
     limits: Limits,
     handled: IdSet,
     effects_off: IdSet,
+    uncertain: IdSet,
     settled_ahead: IdSet,
     /// Open rows that the position has yet to pass. Each takes its message's turn.
     rows_ahead: BTreeMap<MessageId, OpenRow>,
@@ -68,6 +69,7 @@ impl Holding {
             limits,
             handled: lease.handled,
             effects_off: lease.effects_off,
+            uncertain: lease.uncertain,
             settled_ahead: lease.settled_ahead,
             rows_ahead: ahead.into_iter().map(|row| (row.envelope.id, row)).collect(),
             barrier: more_from.or(lease.halted_at),
@@ -116,7 +118,7 @@ impl Holding {
         self.barrier = Some(id);
     }
 
-    /// Passes over a message if it is dead or discarded already.
+    /// Passes over a message if it is handled, dead or discarded already.
     pub(super) fn pass_if_settled(&mut self, id: MessageId) -> bool {
         let is_settled = self.settled_ahead.contains(id);
         if is_settled {
@@ -164,12 +166,18 @@ impl Holding {
             attempt: job.failures.saturating_add(1),
             repeat: self.handled.contains(job.envelope.id),
             effects: !self.effects_off.contains(job.envelope.id),
+            uncertain: self.uncertain.contains(job.envelope.id),
+            effect_only: job.effect_only,
         }
     }
 
+    /// Whether a message of the log would have its effects if it were taken now.
+    pub(super) fn would_act(&self, id: MessageId) -> bool {
+        !self.effects_off.contains(id) && !self.settled_ahead.contains(id)
+    }
+
     pub(super) fn success(&self, job: &Job) -> Fate {
-        let Flags { repeat, effects, .. } = self.flags(job);
-        Fate::Succeeded(Success { repeat, effects, had_row: job.has_row })
+        Fate::Succeeded(Success { flags: self.flags(job), had_row: job.has_row })
     }
 
     /// Lets the position pass a job, and returns the row that has to be committed for it.

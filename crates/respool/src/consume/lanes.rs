@@ -41,6 +41,7 @@ pub(super) struct Job {
     /// Failures that count towards the group's limit.
     pub(super) failures: u32,
     pub(super) has_row: bool,
+    pub(super) effect_only: bool,
     /// It must not run until it is woken, at or after this time.
     pub(super) due: Option<Instant>,
     /// Halves whenever a batch that it was in fails.
@@ -176,8 +177,8 @@ impl Lanes {
         self.change(id, |lane| *lane = Lane::default());
     }
 
-    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Job> + use<> {
-        let lanes = std::mem::replace(self, Self::new(self.concurrent)).lanes;
-        lanes.into_values().flat_map(|lane| lane.jobs)
+    /// The jobs that wait for no due time, in no order.
+    pub(super) fn awake(&self) -> impl Iterator<Item = &Job> {
+        self.lanes.values().flat_map(|lane| lane.jobs.iter().take_while(|job| job.due.is_none()))
     }
 }

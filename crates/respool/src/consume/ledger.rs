@@ -1,12 +1,13 @@
 //! One share's position in memory, and the commit that it adds up to.
 //!
-//! The position passes a message only when that has succeeded or has a delivery row, and a
-//! success is committed only when the position has passed it. So a commit is always a whole truth:
-//! nothing before its position is owed, and nothing after it is claimed.
+//! The position passes a message only when that has succeeded or has a delivery row, so nothing
+//! before it is owed. A success that lies behind a slower message is committed all the same, as one
+//! of the ids `ahead`.
 
 use std::collections::VecDeque;
 use std::mem;
 
+use super::delivery::Flags;
 use crate::model::ids::{MessageId, MoveId};
 use crate::model::ranges::IdSet;
 use crate::store::{Lease, Progress};
@@ -17,12 +18,13 @@ pub(super) enum Fate {
     /// A delivery row stands in for it.
     SetAside,
     Succeeded(Success),
+    /// A success that a commit has told of, before the position passed it.
+    Counted,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Success {
-    pub(super) repeat: bool,
-    pub(super) effects: bool,
+    pub(super) flags: Flags,
     pub(super) had_row: bool,
 }
 
@@ -33,7 +35,6 @@ pub(super) struct Ledger {
     has_news: bool,
     /// The messages taken from the log that the position has not passed, in id order.
     window: VecDeque<(MessageId, Fate)>,
-    highest_success: Option<MessageId>,
     /// Messages that the position has passed since the last commit was cut, and in that commit.
     passed: usize,
     committing: usize,
@@ -54,9 +55,12 @@ impl Ledger {
             count: 0,
             repeats: 0,
             settled: Vec::new(),
+            uncertain: Vec::new(),
+            ahead: IdSet::default(),
+            reach: IdSet::default(),
         };
         let window = VecDeque::new();
-        Self { next, has_news: false, window, highest_success: None, passed: 0, committing: 0 }
+        Self { next, has_news: false, window, passed: 0, committing: 0 }
     }
 
     /// The id from which the log has to be read on.
@@ -73,9 +77,10 @@ impl Ledger {
         self.has_news
     }
 
-    /// The highest success that cannot be committed, because an earlier message is pending.
-    pub(super) fn stranded_success(&self) -> Option<MessageId> {
-        self.highest_success.filter(|&id| id >= self.next.position)
+    /// Has the next commit name `reach` as all that may run until the one after it.
+    pub(super) fn set_reach(&mut self, reach: IdSet) {
+        self.has_news |= reach != self.next.reach;
+        self.next.reach = reach;
     }
 
     /// Notes the share's next message in the log.
@@ -90,11 +95,8 @@ impl Ledger {
     }
 
     pub(super) fn decide(&mut self, id: MessageId, fate: Fate) {
-        match fate {
-            Fate::Succeeded(_) => self.highest_success = self.highest_success.max(Some(id)),
-            // Its row goes with the next commit, which needs this share's fence.
-            _ => self.has_news = true,
-        }
+        // Also for a row, which goes with the next commit and needs this share's fence.
+        self.has_news = true;
         if let Ok(at) = self.window.binary_search_by_key(&id, |&(id, _)| id) {
             self.window[at].1 = fate;
             self.advance();
@@ -111,22 +113,42 @@ impl Ledger {
             // The ids in between are other shares'. Taking them in keeps the ranges few.
             match fate {
                 Fate::Succeeded(success) => self.count(from, id, success),
+                Fate::Counted => {}
                 _ => self.next.handled.insert(from..id),
             }
         }
     }
 
-    fn count(&mut self, from: MessageId, id: MessageId, success: Success) {
-        self.has_news = true;
+    fn count(&mut self, from: MessageId, id: MessageId, Success { flags, had_row }: Success) {
         self.next.count += 1;
-        self.next.repeats += u64::from(success.repeat);
+        self.next.repeats += u64::from(flags.repeat);
         self.next.handled.insert(from..id.next());
-        if !success.effects {
+        if !flags.effects {
             self.next.muted.insert(from..id.next());
         }
-        if success.had_row {
+        if had_row {
             self.next.settled.push(id);
         }
+        if flags.uncertain {
+            self.next.uncertain.push(id);
+        }
+    }
+
+    /// Counts the successes that the position has not passed, and returns all their ids.
+    fn count_ahead(&mut self) -> IdSet {
+        let (mut ahead, mut from) = (IdSet::default(), self.next.position);
+        for n in 0..self.window.len() {
+            let (id, fate) = self.window[n];
+            if let Fate::Succeeded(success) = fate {
+                self.count(from, id, success);
+                self.window[n].1 = Fate::Counted;
+            }
+            if self.window[n].1 == Fate::Counted {
+                ahead.insert(from..id.next());
+            }
+            from = id.next();
+        }
+        ahead
     }
 
     /// Everything since the last commit, if there is anything.
@@ -135,6 +157,7 @@ impl Ledger {
             return None;
         }
         self.committing += mem::take(&mut self.passed);
+        let ahead = self.count_ahead();
         let next = &mut self.next;
         let commit = Progress {
             handled: mem::take(&mut next.handled),
@@ -143,6 +166,9 @@ impl Ledger {
             count: mem::take(&mut next.count),
             repeats: mem::take(&mut next.repeats),
             settled: mem::take(&mut next.settled),
+            uncertain: mem::take(&mut next.uncertain),
+            ahead,
+            reach: next.reach.clone(),
             ..*next
         };
         next.seq += 1;

@@ -4,7 +4,7 @@
 //! place from the database, and ends with a commit of everything done. Any change to the group (a
 //! member joining, a setting, a move) ends the tenure, so nothing in memory outlives a change.
 //!
-//! A crash leaves the last commit; what was handled since then arrives again.
+//! A crash leaves the last commit; what was handled since then arrives again, as uncertain.
 
 mod delivery;
 mod desk;
@@ -14,6 +14,7 @@ mod holding;
 mod lanes;
 mod ledger;
 mod member;
+mod reach;
 mod tenures;
 mod throttle;
 mod worker;

@@ -99,8 +99,8 @@ impl Member<'_> {
         if claim.awaits_failover {
             tracing::warn!("{name} waits for a failover");
         }
-        let Claim { group_id, era, mark, .. } = claim;
-        *lock(&self.memory) = Some(Memory { group_id, era, mark, commit: None });
+        let Claim { group_id, mark, .. } = claim;
+        *lock(&self.memory) = Some(Memory { group_id, mark, commit: None });
         Ok((claim, sent))
     }
 

@@ -21,15 +21,14 @@ use super::handler::{self, Call, Outcome};
 use super::holding::{Holding, Limits, MAX_BYTES};
 use super::lanes::Job;
 use super::member::Member;
+use super::reach::Reach;
 use super::throttle::Pace;
 use crate::model::error::{Error, Result};
-use crate::model::group_config::Ordering;
+use crate::model::group_config::{Effects, Ordering};
 use crate::model::ids::Mark;
 use crate::runtime::{Feed, Page, Seat, Standing, lock};
 use crate::store::{Claim, Lease};
 
-/// How long a worker that is ending goes on with messages that lie before a success.
-const GRACE: Duration = Duration::from_secs(1);
 /// How long handlers that never wait may run before commits and signals get their turn.
 const BURST: Duration = Duration::from_millis(2);
 /// How many messages one probe may look through for a key that is not waiting.
@@ -84,6 +83,10 @@ pub(super) struct Worker<'m, 'h> {
     /// Vouches for every message that has been read.
     mark: Mark,
     pace: Option<Pace>,
+    /// Only in a one-way group.
+    reach: Option<Reach>,
+    /// The next call and whether it is a probe, while it waits for a commit to name its messages.
+    awaiting_reach: Option<(Vec<Job>, bool)>,
     running: FuturesUnordered<BoxFuture<'m, Finished>>,
     /// A call that returned without waiting. The next one starts only once this is taken in.
     returned: Option<Finished>,
@@ -95,7 +98,8 @@ pub(super) struct Worker<'m, 'h> {
     was_busy: bool,
     hunt_left: u32,
     timed_left: u32,
-    grace_ends: Option<Instant>,
+    /// Nothing more starts.
+    is_ending: bool,
     /// Once set, nothing more starts or is committed.
     is_fenced: bool,
     fault: Option<Error>,
@@ -125,6 +129,8 @@ impl<'m, 'h> Worker<'m, 'h> {
             at_head: false,
             mark: *mark,
             pace: config.rate_limit.map(|rate| Pace::new(f64::from(rate.max(1)) * part)),
+            reach: (config.effects == Effects::OneWay).then(Reach::default),
+            awaiting_reach: None,
             running: FuturesUnordered::new(),
             returned: None,
             ticket: None,
@@ -133,7 +139,7 @@ impl<'m, 'h> Worker<'m, 'h> {
             was_busy: true,
             hunt_left: HUNT_LENGTH,
             timed_left: TIMED_CALLS,
-            grace_ends: None,
+            is_ending: false,
             is_fenced: false,
             fault: None,
         }
@@ -142,14 +148,13 @@ impl<'m, 'h> Worker<'m, 'h> {
     pub(super) async fn run(mut self) -> Result<()> {
         loop {
             let start_at = self.work().await;
-            if self.grace_ends.is_some() && self.running.is_empty() && start_at.is_none() {
+            if self.is_ending && self.running.is_empty() && start_at.is_none() {
                 break;
             }
             self.look_around();
             let commit_at = self.commit_if_due();
             self.wait(start_at.into_iter().chain(commit_at).min()).await;
         }
-        self.desk.clear();
         self.flush().await;
         if self.hunt_left == 0 {
             self.announce(None).await;
@@ -181,48 +186,60 @@ impl<'m, 'h> Worker<'m, 'h> {
     }
 
     async fn start_calls(&mut self, now: Instant) -> Option<Instant> {
-        if self.grace_ends.is_none() && self.tenure.end.is_cancelled() {
-            self.grace_ends = Some(now + GRACE);
+        if self.tenure.end.is_cancelled() {
+            self.end();
         }
         while self.returned.is_none()
             && self.running.len() < self.shift.calls_at_once()
             && self.may_start(now)
         {
-            match self.choose(now) {
-                Ok((jobs, is_probe)) => self.start(jobs, is_probe).await,
-                Err(later) => return later.filter(|_| self.grace_ends.is_none()),
+            let (jobs, is_probe) = match self.awaiting_reach.take() {
+                Some(call) => call,
+                None => match self.choose(now) {
+                    Ok(call) => call,
+                    Err(later) => return later,
+                },
+            };
+            if !self.is_within_reach(&jobs) {
+                self.awaiting_reach = Some((jobs, is_probe));
+                break;
             }
+            self.start(jobs, is_probe, now).await;
         }
         None
     }
 
+    /// What has not started stays unread, or keeps its row.
+    fn end(&mut self) {
+        self.is_ending = true;
+        self.awaiting_reach = None;
+    }
+
     fn may_start(&self, now: Instant) -> bool {
-        let has_stranded = || self.desk.holdings().any(|h| h.ledger.stranded_success().is_some());
         !self.is_fenced
+            && !self.is_ending
             && self.hunt_left > 0
             && self.standing.borrow().holds_at(now)
             && self.member.quota() > self.running.len() as u64
-            && self.grace_ends.is_none_or(|end| now < end && has_stranded())
     }
 
     /// The jobs of the next call and whether it is a probe; or else when there may be one.
     fn choose(&mut self, now: Instant) -> Result<(Vec<Job>, bool), Option<Instant>> {
         let allowance = self.pace.as_mut().map_or(Ok(usize::MAX), |pace| pace.allowance(now))?;
-        let look_ahead = if self.grace_ends.is_some() { 0 } else { usize::MAX };
         let mut outage = lock(&self.member.outage);
         let is_probe = outage.next_probe().is_some();
         let jobs = match outage.next_probe() {
             None => {
                 while self.desk.wake_one(now) {}
                 let quota = usize::try_from(self.member.quota()).unwrap_or(usize::MAX);
-                self.desk.next_call(self.shift.batch_size().min(allowance).min(quota), look_ahead)
+                self.desk.next_call(self.shift.batch_size().min(allowance).min(quota), usize::MAX)
             }
             Some(later) if now < later => return Err(Some(later)),
             Some(_) => {
                 if outage.is_turn_of_retries() {
                     self.desk.wake_one(now);
                 }
-                let mut jobs = self.desk.next_call(1, look_ahead.min(PROBE_LOOK_AHEAD));
+                let mut jobs = self.desk.next_call(1, PROBE_LOOK_AHEAD);
                 if jobs.is_empty() && self.desk.wake_one(now) {
                     jobs = self.desk.next_call(1, 0);
                 }
@@ -245,8 +262,11 @@ impl<'m, 'h> Worker<'m, 'h> {
         Ok((jobs, is_probe))
     }
 
-    async fn start(&mut self, jobs: Vec<Job>, was_probe: bool) {
+    async fn start(&mut self, jobs: Vec<Job>, was_probe: bool, now: Instant) {
         self.was_busy = true;
+        if let Some(reach) = &mut self.reach {
+            reach.start(&jobs, now);
+        }
         if self.shift == Shift::Hunt
             && self.desk.holding(&jobs[0]).has_convicted(jobs[0].envelope.id)
         {
@@ -299,7 +319,10 @@ impl<'m, 'h> Worker<'m, 'h> {
     }
 
     fn is_idle(&self) -> bool {
-        self.at_head && self.desk.backlog.is_empty() && self.running.is_empty()
+        self.at_head
+            && self.desk.backlog.is_empty()
+            && self.running.is_empty()
+            && self.awaiting_reach.is_none()
     }
 
     /// Keeps the feed, the tenure and the member in step with the desk.
@@ -338,7 +361,7 @@ impl<'m, 'h> Worker<'m, 'h> {
         });
         tokio::select! {
             biased;
-            () = self.tenure.end.cancelled(), if self.grace_ends.is_none() => {}
+            () = self.tenure.end.cancelled(), if !self.is_ending => {}
             result = or_never(self.commit.as_mut()) => self.commit_ended(result),
             page = or_never(feed.map(Feed::next)) => self.take_page(page),
             Some(finished) = self.running.next() => self.finish(finished).await,

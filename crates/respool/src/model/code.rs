@@ -113,6 +113,8 @@ codes! {
         "Use the database that the error names, or give the client both with `--standby-url`.";
     NotAStandby = "not_a_standby", Refused, "The database has nothing to take over in that way.",
         "Run `respool failover` against the standby, or with `--promoted` against a promoted replica.";
+    NoFork = "no_fork", Refused, "Nothing shows that the database was promoted or restored.",
+        "Check the URL. After a disk snapshot, or on a server that hides its timeline, add `--force`.";
     PolicyMissing = "policy_missing", Refused, "Nobody has decided where a stream's groups restart.",
         "Decide with `respool policy set`, which works on the standby too, or leave the stream out.";
     GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
@@ -133,7 +135,7 @@ codes! {
         "Allow more time with `--wait`, or cut it off with `--fence`; what it has in hand then arrives again.";
     ReadersNotStopped = "readers_not_stopped", Refused, "The readers of an external group may still be running.",
         "Stop them yourself, and say so with `--readers-stopped`.";
-    EffectsUndecided = "effects_undecided", Refused, "A move would repeat one-way effects, and does not say whether it may.",
+    EffectsUndecided = "effects_undecided", Refused, "A move or a recovery would repeat one-way effects, and does not say whether it may.",
         "Add `--suppress-effects`, or `--allow-effects` if they should happen again.";
     EffectsUnchecked = "effects_unchecked", Refused, "Effects cannot be suppressed for a group whose handlers do not check.",
         "Make them check `effects_allowed`, then say so with `respool group set --effects one-way`.";
@@ -161,8 +163,8 @@ codes! {
         "Have the schema's owner grant what the error names.";
     SchemaMismatch = "schema_mismatch", Failed, "The schema is too old or too new for this client.",
         "If it is too old, run `respool migrate`. If it is too new, upgrade respool.";
-    Forked = "forked", Failed, "The database has lost commits, and has given ids out again.",
-        "Start again from stored positions, and place the groups with `respool failover --promoted`.";
+    Forked = "forked", Failed, "The database has gone back in time, and may have lost commits.",
+        "Start again from stored positions, and decide with `respool failover --promoted` or `--restored`.";
     CopiesConflict = "copies_conflict", Failed, "Two streams of one name are not a primary and its standby.",
         "Check both URLs. If they are right, delete the stream on the standby, and mirror it afresh.";
     MirrorOvertaken = "mirror_overtaken", Failed, "Messages expired before the mirror had copied them.",
@@ -178,7 +180,7 @@ codes! {
     NotPaused = "not_paused", Failed, "A pause was awaited, but the group is not paused.",
         "Somebody may have resumed it. Run `respool group pause` again.";
     NotVerified = "not_verified", Failed, "The group has unread messages or unresolved deliveries.",
-        "Let it catch up with `respool group verify --wait`, and resolve its dead letters.";
+        "Let it catch up with `respool group verify --wait`, and resolve its dead letters and held messages.";
     ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.",
         "Compare `respool group show` with `respool history`, and find what else writes them.";
     NotReadBack = "not_read_back", Failed, "The move is applied, but the database went out of reach before it was read back.",

@@ -65,6 +65,30 @@ pub struct Fork {
     pub primary: Option<String>,
     /// The old primary's messages from `fork_id` up to here have been recovered.
     pub recovered_to: MessageId,
+    /// The old primary may have handled any id below this.
+    #[serde(skip_serializing)]
+    pub(crate) doubt_to: MessageId,
+    /// Unknown until a reconcile has met the old primary.
+    #[serde(skip_serializing)]
+    pub(crate) stranded: Option<u64>,
+    #[serde(skip_serializing)]
+    pub(crate) state: ForkState,
+}
+
+impl Fork {
+    pub(crate) fn recovered(&self) -> u64 {
+        self.recovered_to.get().saturating_sub(self.fork_id.get())
+    }
+}
+
+/// Whether it is known what the groups did on the old primary.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ForkState {
+    Open,
+    /// It is, or the failover has lost nothing.
+    Compared,
+    GivenUp,
 }
 
 /// A count of which only the bounds are known.

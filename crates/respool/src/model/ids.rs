@@ -48,6 +48,9 @@ number! {
 }
 
 impl MessageId {
+    /// Past every id, and the highest that the database holds.
+    pub(crate) const END: Self = Self::new(i64::MAX.unsigned_abs());
+
     pub(crate) fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }

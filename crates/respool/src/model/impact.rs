@@ -31,6 +31,10 @@ pub enum MoveKind {
     Failover,
     /// A reconcile brought back stranded messages, or effects that had been held back.
     Recovery,
+    /// Held messages were delivered again, with effects on.
+    Release,
+    /// The effects of held messages were declared done.
+    Dismiss,
     /// A kind that only a newer version knows. Match it with `_`.
     #[doc(hidden)]
     #[serde(other)]
@@ -40,7 +44,7 @@ pub enum MoveKind {
 impl MoveKind {
     /// Somebody planned it, so it has positions to go back to.
     pub(crate) fn was_planned(self) -> bool {
-        !matches!(self, Self::Start | Self::Gap | Self::Recovery)
+        !matches!(self, Self::Start | Self::Gap | Self::Recovery | Self::Release | Self::Dismiss)
     }
 }
 
@@ -61,8 +65,21 @@ pub struct Impact {
     pub skip: u64,
     /// Messages once skipped that now will arrive.
     pub recovered: u64,
+    /// Repeats that were on their way, and now will not arrive.
+    pub cancelled: u64,
     /// Messages that will arrive with effects off.
     pub effects_off: u64,
+    /// In a one-way group: messages that the move brings back with effects on.
+    pub effects_on: u64,
+    /// In a one-way group: messages that will arrive with effects on, though those are done or
+    /// uncertain.
+    pub effects_repeated: u64,
+    /// Held messages whose effects were declared done.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dismissed: u64,
+    /// The repeats arrive as first deliveries.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rebuild: bool,
     /// For a failover: messages that the old primary may have handled since the last copy. For
     /// an unpaired cut-over: the bounds of the overlap or the gap.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,6 +96,10 @@ pub struct Impact {
     pub deliveries: DeliveryImpact,
     /// Every share, in order; for a gap, those that lost messages.
     pub shares: Vec<ShareImpact>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// What a move does on one share.
@@ -102,6 +123,9 @@ pub struct ShareImpact {
     /// Messages once skipped that now will arrive.
     #[serde(default)]
     pub recovered: u64,
+    /// Repeats that were on their way, and now will not arrive.
+    #[serde(default)]
+    pub cancelled: u64,
 }
 
 /// What a move does to delivery rows: the waiting, retrying and dead messages.

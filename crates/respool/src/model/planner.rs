@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::copies::Uncertain;
-use super::group_config::Ordering;
+use super::effects::{EffectState, EffectsChoice};
+use super::group_config::{Effects, Ordering};
 use super::ids::{Mark, MessageId, MoveId, Share};
 use super::impact::{DeliveryImpact, MoveKind};
 use super::ranges::IdSet;
@@ -27,13 +28,6 @@ pub enum DeliveryChoice {
     Keep,
     /// Any such message refuses the move.
     Block,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum EffectsChoice {
-    Suppress,
-    Allow,
 }
 
 /// A group's whole place, from one snapshot.
@@ -60,6 +54,8 @@ pub(crate) struct ShareFacts {
     /// The share's newest expired message, or 0.
     pub(crate) expired_id: MessageId,
     pub(crate) handled: IdSet,
+    #[serde(flatten)]
+    pub(crate) effects: EffectState,
     effects_off: IdSet,
     /// Delivery rows: waiting or retrying, dead, and discarded.
     pub(crate) open: IdSet,
@@ -69,7 +65,9 @@ pub(crate) struct ShareFacts {
     closed_open: IdSet,
     closed_settled: IdSet,
     earlier_effects_off: Option<IdSet>,
-    /// Ids ahead of the position that the group had passed in the stream that it came from.
+    earlier_handled: Option<IdSet>,
+    /// Ids ahead of the position that will not arrive: successes behind a slower message, and
+    /// what the group had passed in the stream that it came from.
     passed: IdSet,
     earlier_passed: Option<IdSet>,
     /// The share's first message at or after the position.
@@ -97,19 +95,22 @@ pub(crate) struct Request {
     pub(crate) deliveries: DeliveryChoice,
     pub(crate) undoes: Option<MoveId>,
     pub(crate) reason: Option<String>,
-    /// For a failover: what the old primary may have handled, and each share's ids whose effects
-    /// go off because of that.
+    /// The repeats arrive as first deliveries.
+    #[serde(default)]
+    pub(crate) rebuild: bool,
+    /// For a failover: how many messages the old primary may have handled, and each share's
+    /// doubted ids that somebody vouches it has not.
     #[serde(skip)]
     pub(crate) uncertain: Option<Uncertain>,
     #[serde(skip)]
-    pub(crate) also_off: Vec<IdSet>,
+    pub(crate) cleared: Vec<IdSet>,
 }
 
 impl Request {
     pub(crate) fn new(kind: MoveKind) -> Self {
-        let (targets, effects, deliveries, undoes, reason, uncertain, also_off) =
+        let (targets, effects, deliveries, undoes, reason, rebuild, uncertain, cleared) =
             Default::default();
-        Self { kind, targets, effects, deliveries, undoes, reason, uncertain, also_off }
+        Self { kind, targets, effects, deliveries, undoes, reason, rebuild, uncertain, cleared }
     }
 }
 
@@ -119,25 +120,34 @@ pub(crate) struct Change {
     pub(crate) share: Share,
     pub(crate) from: MessageId,
     pub(crate) to: MessageId,
-    /// For an undo. The stored set would not do: it still holds what has since been delivered.
-    effects_off_before: IdSet,
-    pub(crate) effects_off: IdSet,
     pub(crate) passed: IdSet,
+    /// Only if the move changes it.
+    pub(crate) handled: Option<IdSet>,
+    /// The done and uncertain ids that have their effects all the same.
+    allowed: IdSet,
+    pub(crate) cleared: IdSet,
     pub(crate) close: IdSet,
     reopen: IdSet,
+    /// What the database will make of `allowed`.
+    #[serde(skip)]
+    pub(crate) effects_off: IdSet,
 }
 
 /// The ids of one share that a move affects, by what happens to them.
 #[derive(Debug, Default)]
 pub(crate) struct Affected {
     pub(crate) repeat: IdSet,
-    /// The repeats that a replay already under way would not have brought, or not with effects.
-    pub(crate) added_repeat: IdSet,
     pub(crate) skip: IdSet,
     pub(crate) recovered: IdSet,
-    pub(crate) effects_off: IdSet,
+    pub(crate) cancelled: IdSet,
     /// Dead letters that run again.
     pub(crate) revived: IdSet,
+    pub(crate) effects_off: IdSet,
+    /// The rest are empty unless the group is one-way.
+    pub(crate) effects_on: IdSet,
+    pub(crate) effects_repeated: IdSet,
+    /// Done or uncertain ids that only this move brings back, so that it needs a choice of effects.
+    pub(crate) to_decide: IdSet,
 }
 
 #[derive(Debug)]
@@ -213,37 +223,55 @@ fn plan_share(
         .union(&place.open.without(&close).union(&reopened_open));
     let added = due_after.without(&due_before);
     let dropped = due_before.union(&skipped).without(&due_after).without(&reopened_settled);
-    let repeat = due_after.within(&place.handled);
 
-    // Effects come back on for whatever has been delivered, unless it can still be redriven.
-    let effects_off_before = place.effects_off.within(&due_before.union(&place.dead));
-    let carried = match place.earlier_effects_off.as_ref().filter(|_| target.is_some()) {
-        // An undo leaves the rows made since, and so must leave their effects off.
-        Some(earlier) => earlier.union(&effects_off_before.within(&unresolved)),
-        None => effects_off_before.clone(),
+    let handled = match (target, &place.earlier_handled) {
+        (Some(_), _) if request.rebuild => place.handled.without(&due_after),
+        (Some(_), Some(earlier)) => place.handled.union(earlier),
+        _ => place.handled.clone(),
     };
-    let unmuted = effects_off_before.without(&carried).within(&due_after);
-    let effects_off = match request.effects.filter(|_| target.is_some()) {
-        Some(EffectsChoice::Suppress) => carried.union(&repeat).union(&kept.within(&place.handled)),
-        Some(EffectsChoice::Allow) => carried.without(&due_after),
-        None => carried,
+    let known = place.handled.union(&handled);
+    let handled = (handled != place.handled).then_some(handled);
+
+    // A dead letter can be redriven, and a fork's doubt can reach past the head.
+    let later = IdSet::span(group.head, MessageId::END);
+    let coming_before = due_before.union(&place.dead).union(&later);
+    let coming_after =
+        due_after.union(&place.dead.without(&close)).union(&reopened_settled).union(&later);
+    let cleared = request.cleared.get(share.index()).cloned().unwrap_or_default();
+    let cleared = cleared.within(&place.effects.doubted).without(&place.effects.interrupted);
+    let state = place.effects.cleared(&cleared);
+    let is_one_way = group.config.effects == Effects::OneWay;
+    let choice = request.effects.filter(|_| target.is_some());
+    let undone_off = place.earlier_effects_off.as_ref().filter(|_| target.is_some());
+    let effects_off_before = place.effects_off.within(&coming_before);
+    let was_off =
+        undone_off.map_or(effects_off_before.clone(), |off| off.union(&effects_off_before));
+    let allowed_so_far = match is_one_way || request.effects == Some(EffectsChoice::Suppress) {
+        // Only repeats that an earlier move has allowed, and that nothing has put in doubt since.
+        true => coming_before.without(&was_off).without(&state.uncertain()),
+        false => coming_after.without(&was_off),
     };
-    let effects_off = request
-        .also_off
-        .get(share.index())
-        .into_iter()
-        .fold(effects_off, |all, more| all.union(more));
+    let allowed = state.spent().within(&match choice {
+        Some(EffectsChoice::Suppress) => IdSet::default(),
+        Some(EffectsChoice::Allow) => allowed_so_far.union(&due_after),
+        None => allowed_so_far,
+    });
+    let effects_off = state.off(&coming_after, &allowed);
+    let one_way = |ids: IdSet| if is_one_way { ids } else { IdSet::default() };
 
     SharePlan {
         expired_rows: (unresolved.union(&place.closed_open))
             .within(&IdSet::span(MessageId::new(0), place.expired_id.next())),
         affected: Affected {
-            added_repeat: added.union(&unmuted).within(&place.handled),
-            skip: dropped.without(&place.handled),
-            recovered: added.without(&place.handled).without(&place.dead),
-            effects_off: effects_off.within(&due_after),
+            repeat: due_after.within(&known),
+            skip: dropped.without(&known),
+            recovered: added.without(&known).without(&place.dead),
+            cancelled: dropped.within(&known),
             revived: added.within(&place.dead),
-            repeat,
+            effects_off: effects_off.within(&due_after),
+            effects_on: one_way(added.without(&effects_off)),
+            effects_repeated: one_way(allowed.within(&due_after)),
+            to_decide: one_way(added.within(&state.spent())),
         },
         deliveries: DeliveryImpact {
             reset: reset.len(),
@@ -255,9 +283,21 @@ fn plan_share(
             || !close.is_empty()
             || !reopen.is_empty()
             || passed != passed_before
+            || handled.is_some()
             || effects_off != effects_off_before,
         reaches_expired: to < from && to <= place.expired_id,
-        change: Change { share, from, to, effects_off_before, effects_off, passed, close, reopen },
+        change: Change {
+            share,
+            from,
+            to,
+            passed,
+            handled,
+            allowed,
+            cleared,
+            close,
+            reopen,
+            effects_off,
+        },
     }
 }
 

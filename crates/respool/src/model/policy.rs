@@ -15,10 +15,11 @@ const MAX_OWNER_BYTES: usize = 256;
 #[non_exhaustive]
 pub enum Restart {
     /// Where it stood a margin before its last copied position. It repeats, and misses nothing.
+    /// A one-way group has effects off for whatever the old primary may have handled.
     Early,
     /// At the standby's head, for feeds where only the present matters.
     Newest,
-    /// As `Early`, with effects off for whatever the old primary may have handled.
+    /// As `Early`, with those effects off in any group.
     SuppressEffects,
 }
 
@@ -45,19 +46,30 @@ pub struct Policy {
     /// How much earlier than the last copied position. Default: 10 minutes.
     #[serde(rename = "margin_ms", with = "millis")]
     pub margin: Duration,
-    /// Effects stay off for as many messages past that position as the group's recent rate covers
-    /// in this time. Default: the mirror's staleness plus a minute.
+    /// Past that position, only as many messages are uncertain as the group's recent rate covers in
+    /// this time. After a burst that repeats effects. Default: all up to the fork are uncertain.
     #[serde(rename = "allowance_ms", with = "millis::optional")]
     pub allowance: Option<Duration>,
     /// How the place is found. Default: by the map.
     pub by: FindBy,
+    /// The database fails over synchronously, so a promotion of its own replica loses nothing and
+    /// places no group. Default: it may lose commits.
+    #[serde(default)]
+    pub lossless: bool,
 }
 
 impl Policy {
-    /// A policy with the default margin and allowance.
+    /// A policy with the default margin.
     pub fn new(restart: Restart, owner: impl Into<String>) -> Self {
         let margin = Duration::from_secs(600);
-        Self { restart, owner: owner.into(), margin, allowance: None, by: FindBy::Map }
+        Self {
+            restart,
+            owner: owner.into(),
+            margin,
+            allowance: None,
+            by: FindBy::Map,
+            lossless: false,
+        }
     }
 
     /// Sets [`margin`](#structfield.margin).
@@ -76,6 +88,12 @@ impl Policy {
     #[must_use]
     pub fn by(self, by: FindBy) -> Self {
         Self { by, ..self }
+    }
+
+    /// Sets [`lossless`](#structfield.lossless).
+    #[must_use]
+    pub fn lossless(self, lossless: bool) -> Self {
+        Self { lossless, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

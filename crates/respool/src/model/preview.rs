@@ -82,7 +82,8 @@ impl fmt::Display for Preview {
 
 impl fmt::Display for Impact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "  repeat      {} handled before will arrive again", self.repeat)?;
+        let how = if self.rebuild { "as first deliveries" } else { "again" };
+        writeln!(f, "  repeat      {} handled before will arrive {how}", self.repeat)?;
         write!(f, "  skip        {} never handled will not arrive", self.skip)?;
         if let Some(uncertain) = self.uncertain.filter(|uncertain| uncertain.max > 0) {
             write!(f, "\n  uncertain   {} to {}", uncertain.min, uncertain.max)?;
@@ -90,8 +91,24 @@ impl fmt::Display for Impact {
         if self.recovered > 0 {
             write!(f, "\n  recovered   {} once skipped will arrive", self.recovered)?;
         }
+        if self.cancelled > 0 {
+            write!(
+                f,
+                "\n  cancelled   {} repeats that were on their way will not arrive",
+                self.cancelled
+            )?;
+        }
+        if self.dismissed > 0 {
+            write!(f, "\n  dismissed   {} held messages count as done", self.dismissed)?;
+        }
         if self.effects_off > 0 {
             write!(f, "\n  effects     off for {}", self.effects_off)?;
+        }
+        if self.effects_on > 0 {
+            write!(f, "\n  effects     will run for {} that it brings back", self.effects_on)?;
+        }
+        if self.effects_repeated > 0 {
+            write!(f, "\n  effects     will run again for {}", self.effects_repeated)?;
         }
         if let (Some(first), Some(last)) = (self.first_id, self.last_id) {
             write!(f, "\n  ids         {first} to {last}")?;

@@ -99,6 +99,8 @@ pub struct GroupStatus {
     pub waiting: u64,
     /// Dead letters.
     pub dead: u64,
+    /// Messages whose effects may or may not have happened: see [`Group::held`](crate::Group::held).
+    pub held: u64,
     /// Messages that retention removed before the group had read them.
     pub lost: u64,
     /// Messages a second over its latest five minutes of work.

@@ -4,13 +4,12 @@
 use std::time::Duration;
 
 use crate::model::code::Code;
+use crate::model::effects::EffectsChoice;
 use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
 use crate::model::impact::{Impact, MoveKind, ShareImpact};
 use crate::model::names::GroupName;
-use crate::model::planner::{
-    self, Affected, Change, DeliveryChoice, EffectsChoice, Facts, Request,
-};
+use crate::model::planner::{self, Affected, Change, DeliveryChoice, Facts, Request};
 use crate::model::ranges::IdSet;
 use crate::model::stream_config::StreamKind;
 use crate::store::{Store, Transfer};
@@ -50,17 +49,18 @@ pub(super) async fn within_stream(
         first_time: measured.first_time,
         last_time: measured.last_time,
         uncertain: request.uncertain,
+        rebuild: request.rebuild,
         ..Impact::default()
     };
     let mut counts = measured.spans.iter().map(|span| span.count);
-    let mut added_repeats = 0;
+    let mut to_decide = 0;
     for (plan, status) in plans.iter().zip(&facts.status.shares) {
         let count = |ids: &IdSet| {
             let in_log = ids.without(&plan.expired_rows);
             let measured = if in_log.is_empty() { 0 } else { counts.next().unwrap_or_default() };
             measured + ids.within(&plan.expired_rows).len()
         };
-        let [repeat, added_repeat, skip, recovered, effects_off, _revived] =
+        let [repeat, skip, recovered, cancelled, _revived, off, on, repeated, undecided] =
             sets(&plan.affected).map(count);
         let Change { share, from, to, .. } = plan.change;
         impact.shares.push(ShareImpact {
@@ -71,20 +71,24 @@ pub(super) async fn within_stream(
             repeat,
             skip,
             recovered,
+            cancelled,
         });
         impact.repeat += repeat;
         impact.skip += skip;
         impact.recovered += recovered;
-        impact.effects_off += effects_off;
+        impact.cancelled += cancelled;
+        impact.effects_off += off;
+        impact.effects_on += on;
+        impact.effects_repeated += repeated;
         impact.deliveries.reset += plan.deliveries.reset;
         impact.deliveries.kept += plan.deliveries.kept;
         impact.deliveries.skipped += plan.deliveries.skipped;
         impact.deliveries.reopened += plan.deliveries.reopened;
-        added_repeats += added_repeat;
+        to_decide += undecided;
     }
 
     Ok(Assessment {
-        refusal: refusal(name, facts, request, &impact, added_repeats),
+        refusal: refusal(name, facts, request, &impact, to_decide),
         changes_anything: plans.iter().any(|plan| plan.changes_anything),
         skipped: plans.iter().map(|plan| plan.affected.skip.clone()).collect(),
         transfer: None,
@@ -93,9 +97,18 @@ pub(super) async fn within_stream(
     })
 }
 
-fn sets(affected: &Affected) -> [&IdSet; 6] {
-    let Affected { repeat, added_repeat, skip, recovered, effects_off, revived } = affected;
-    [repeat, added_repeat, skip, recovered, effects_off, revived]
+fn sets(affected: &Affected) -> [&IdSet; 9] {
+    [
+        &affected.repeat,
+        &affected.skip,
+        &affected.recovered,
+        &affected.cancelled,
+        &affected.revived,
+        &affected.effects_off,
+        &affected.effects_on,
+        &affected.effects_repeated,
+        &affected.to_decide,
+    ]
 }
 
 fn refusal(
@@ -103,7 +116,7 @@ fn refusal(
     facts: &Facts,
     request: &Request,
     impact: &Impact,
-    added_repeats: u64,
+    to_decide: u64,
 ) -> Option<Error> {
     // Its policy has decided all of this beforehand.
     if request.kind == MoveKind::Failover {
@@ -122,10 +135,12 @@ fn refusal(
             format!("{name} does not declare one-way effects, so nothing would honour suppression"),
             "If its handlers check `effects_allowed`, say so with `respool group set --effects one-way`.",
         )
-    } else if is_one_way && request.effects.is_none() && added_repeats > 0 {
+    } else if request.effects.is_none() && !request.rebuild && to_decide > 0 {
         (
             Code::EffectsUndecided,
-            format!("{name} has one-way effects, and {} messages would repeat", impact.repeat),
+            format!(
+                "{name} has one-way effects, and {to_decide} messages would come back whose effects are done or uncertain"
+            ),
             "Add --suppress-effects or --allow-effects.",
         )
     } else if request.deliveries == DeliveryChoice::Block
@@ -170,8 +185,20 @@ impl Assessment {
                 "This is a queue: the {count} messages are discarded, with no undo."
             ));
         }
+        if impact.effects_off > 0
+            && facts.shares.iter().zip(&self.changes).any(|(share, change)| {
+                let uncertain = share.effects.uncertain().without(&change.cleared);
+                !uncertain.within(&change.effects_off).is_empty()
+            })
+        {
+            notes.push(
+                "Messages whose effects may or may not have happened arrive with effects off, and \
+                 are then held."
+                    .to_owned(),
+            );
+        }
         if let (Some(window), Some(oldest)) = (status.config.provider_window, impact.first_time)
-            && impact.repeat > impact.effects_off
+            && (impact.effects_repeated > 0 || impact.repeat > impact.effects_off)
             && status.time.duration_since(oldest).unsigned_abs() > window
         {
             let window = jiff::SignedDuration::try_from(window).unwrap_or_default();
@@ -179,7 +206,16 @@ impl Assessment {
                 "This reaches further back than the {window:#} for which the provider removes duplicates."
             ));
         }
-        if facts.is_transactional && impact.repeat > 0 {
+        if impact.rebuild {
+            notes.push(
+                "Empty what the handlers write before the group goes on: it will not know a repeat \
+                 from a new message."
+                    .to_owned(),
+            );
+            if facts.floor.get() > 1 {
+                notes.push(format!("The stream no longer holds the ids below {}.", facts.floor));
+            }
+        } else if facts.is_transactional && impact.repeat > 0 {
             notes.push(
                 "The group commits in its own transactions. Whatever it writes there is written \
                  again for each repeat, unless its handlers check for repeats."

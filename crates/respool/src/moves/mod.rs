@@ -21,6 +21,7 @@ pub(crate) use observe::observe;
 pub use observe::{Observation, Verdict};
 pub use plan::Plan;
 pub use propose::Propose;
+pub(crate) use propose::storable_reason;
 pub use step::Step;
 pub(crate) use stop::{Manner, Stop};
 pub(crate) use target::Target;

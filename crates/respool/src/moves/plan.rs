@@ -24,7 +24,8 @@ const FILE_FORMAT: u32 = 1;
 /// A previewed move. It has changed nothing; printing it shows what applying it would do.
 ///
 /// It is bound to its preview: applying it is refused if another move came between, if its target
-/// has expired, if it would now skip more than it said, or if `as-of:` would now reach further back.
+/// has expired, if it would now skip more or repeat more effects than it said, or if `as-of:` would
+/// now reach further back.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -177,6 +178,15 @@ impl Plan {
         let (now, promised) = (assessment.impact.skip, self.preview.impact.skip);
         if now > promised {
             return Err(stale(format!("the move would now skip {now} messages, not {promised}")));
+        }
+        let (now, promised) =
+            (assessment.impact.effects_repeated, self.preview.impact.effects_repeated);
+        if now > promised {
+            return Err(Error::new(
+                Code::PlanStale,
+                format!("the move would now repeat the effects of {now} messages, not {promised}"),
+                "Pause the group, so that the count stands still, and plan the move again.",
+            ));
         }
         Ok((facts, assessment))
     }

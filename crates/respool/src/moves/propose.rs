@@ -9,16 +9,21 @@ use super::plan::Plan;
 use super::target::{self, Target};
 use super::transfer;
 use crate::model::code::Code;
+use crate::model::effects::EffectsChoice;
 use crate::model::error::{Error, Result};
 use crate::model::ids::Share;
 use crate::model::impact::MoveKind;
 use crate::model::names::GroupName;
-use crate::model::planner::{DeliveryChoice, EffectsChoice, Request};
+use crate::model::planner::{DeliveryChoice, Request};
 use crate::model::stream_config::StreamKind;
 use crate::model::text::storable;
 use crate::store::Store;
 
 const MAX_REASON_BYTES: usize = 4096;
+
+pub(crate) fn storable_reason(reason: &str) -> String {
+    storable(reason, MAX_REASON_BYTES)
+}
 
 /// A move about to be planned. Await it for the [`Plan`]; that changes nothing.
 #[derive(Debug)]
@@ -42,8 +47,8 @@ impl Propose {
         self
     }
 
-    /// Turns effects off for exactly the messages that the group has handled before. Only for a
-    /// group with [one-way effects](crate::Effects::OneWay).
+    /// Turns effects off for the messages whose effects are done or uncertain. Only for a group
+    /// with [one-way effects](crate::Effects::OneWay).
     pub fn suppress_effects(mut self) -> Self {
         self.request.effects = Some(EffectsChoice::Suppress);
         self
@@ -55,6 +60,13 @@ impl Propose {
         self
     }
 
+    /// Makes a rewind replay into tables that you empty: its messages arrive as first deliveries,
+    /// not as repeats. A one-way group's effects stay off where they are done, unless allowed.
+    pub fn rebuild(mut self) -> Self {
+        self.request.rebuild = true;
+        self
+    }
+
     /// What becomes of waiting, retrying and dead messages in a rewound span.
     pub fn deliveries(mut self, deliveries: DeliveryChoice) -> Self {
         self.request.deliveries = deliveries;
@@ -63,7 +75,7 @@ impl Propose {
 
     /// Why, for the record. It is cut to 4 KiB.
     pub fn reason(mut self, reason: &str) -> Self {
-        self.request.reason = Some(storable(reason, MAX_REASON_BYTES));
+        self.request.reason = Some(storable_reason(reason));
         self
     }
 
@@ -75,6 +87,10 @@ impl Propose {
                 "a cut-over moves all shares",
                 "Leave out --share.",
             ));
+        }
+        if request.rebuild && request.kind != MoveKind::Rewind {
+            let cause = format!("a {} cannot rebuild", request.kind);
+            return Err(Error::new(Code::InvalidSetting, cause, "Use a rewind."));
         }
         if !matches!(request.kind, MoveKind::Skip | MoveKind::Cutover)
             && store.find_stream(&name.stream).await?.config.kind == StreamKind::Queue

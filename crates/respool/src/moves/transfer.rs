@@ -10,11 +10,12 @@ use super::binding::Crossing;
 use super::target::Found;
 use crate::model::code::Code;
 use crate::model::copies::Uncertain;
+use crate::model::effects::{EffectState, EffectsChoice};
 use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
 use crate::model::ids::{MessageId, Share};
 use crate::model::names::GroupName;
-use crate::model::planner::{Change, EffectsChoice, Facts, Request};
+use crate::model::planner::{Change, Facts, Request, ShareFacts};
 use crate::model::ranges::IdSet;
 use crate::model::translate::Translation;
 use crate::model::window::{Placement, WindowMode, WindowState};
@@ -179,7 +180,10 @@ pub(super) async fn complete(
             unpaired_refusal(facts, request, crossing, bounds).or(assessment.refusal.take());
         let at = |share| {
             let (passed, handled, effects_off) = Default::default();
-            TransferShare { share, to: crossing.id, passed, handled, effects_off }
+            // As for a new group, nothing before its start has an effect.
+            let done = IdSet::span(MessageId::new(1), crossing.id);
+            let effects = EffectState { done, ..EffectState::default() };
+            TransferShare { share, to: crossing.id, passed, handled, effects_off, effects }
         };
         (0..there.shares).map(Share::new).map(at).collect()
     };
@@ -195,13 +199,18 @@ async fn translate(
     there: &Destination,
 ) -> Result<Vec<TransferShare>> {
     let (zero, head) = (MessageId::new(0), facts.status.head);
-    let done = changes.iter().map(|change| IdSet::span(zero, change.to).union(&change.passed));
-    let sets: [Vec<IdSet>; 3] = [
-        done.collect(),
-        facts.shares.iter().map(|share| share.handled.clone()).collect(),
+    let gone_by = changes.iter().map(|change| IdSet::span(zero, change.to).union(&change.passed));
+    let of_shares =
+        |set: fn(&ShareFacts) -> &IdSet| facts.shares.iter().map(set).cloned().collect();
+    let sets: [Vec<IdSet>; 6] = [
+        gone_by.collect(),
         changes.iter().map(|change| change.effects_off.clone()).collect(),
+        of_shares(|share| &share.handled),
+        of_shares(|share| &share.effects.done),
+        of_shares(|share| &share.effects.interrupted),
+        of_shares(|share| &share.effects.doubted),
     ];
-    let [done, handled, effects_off] = if sets[0].len() == usize::from(there.shares) {
+    let sets = if sets[0].len() == usize::from(there.shares) {
         sets
     } else {
         let empty: Vec<_> = facts
@@ -233,19 +242,27 @@ async fn translate(
     };
 
     // A delivery row stands in for its message, whatever other shares' ranges say of its id.
-    let (mut rows, mut never_handled) = (IdSet::default(), IdSet::default());
+    let [mut rows, mut never_handled, mut never_done] = <[IdSet; 3]>::default();
     for (share, change) in facts.shares.iter().zip(changes) {
         rows = rows.union(&share.rows().without(&change.close));
         never_handled = never_handled.union(&share.rows().without(&share.handled));
+        never_done = never_done.union(&share.rows().without(&share.effects.done));
     }
-    let shares = (0..).map(Share::new).zip(done).zip(handled.into_iter().zip(effects_off));
-    let shares = shares.map(|((share, done), (handled, effects_off))| {
-        let done = done.union(&IdSet::span(zero, there.floor));
-        let to = done.ranges().next().map_or(there.floor, |range| range.end);
-        let passed = done.without(&IdSet::span(zero, to)).without(&rows);
-        TransferShare { share, to, passed, handled: handled.without(&never_handled), effects_off }
-    });
-    Ok(shares.collect())
+    let place_on = |share: Share| {
+        let [gone_by, effects_off, handled, done, interrupted, doubted] =
+            sets.each_ref().map(|sets| sets[share.index()].clone());
+        let gone_by = gone_by.union(&IdSet::span(zero, there.floor));
+        let to = gone_by.ranges().next().map_or(there.floor, |range| range.end);
+        TransferShare {
+            share,
+            to,
+            passed: gone_by.without(&IdSet::span(zero, to)).without(&rows),
+            handled: handled.without(&never_handled),
+            effects_off,
+            effects: EffectState { done: done.without(&never_done), interrupted, doubted },
+        }
+    };
+    Ok((0..there.shares).map(Share::new).map(place_on).collect())
 }
 
 /// The bounds of the overlap or the gap, from the times at which the group stands.
@@ -284,6 +301,10 @@ fn unpaired_refusal(
     crossing: &Crossing,
     bounds: Uncertain,
 ) -> Option<Error> {
+    if let held @ 1.. = facts.status.held {
+        let cause = format!("the group has {held} held messages, and no map to carry them by");
+        return Some(refused(cause, "Release or dismiss them first: see `respool effects list`."));
+    }
     let may_repeat = crossing.place == Placement::Earliest && bounds.max > 0;
     let (code, cause) = match request.effects {
         Some(EffectsChoice::Suppress) => (

@@ -10,16 +10,12 @@ use super::report::{FailoverReport, GroupLanding, StreamFailover};
 use super::selection::Selection;
 use super::{handover, landing};
 use crate::model::code::Code;
-use crate::model::copies::{FailoverKind, Fork, StreamCopy, StreamRole};
+use crate::model::copies::{FailoverKind, Fork, ForkState, StreamCopy, StreamRole};
 use crate::model::error::{Error, Result};
 use crate::model::policy::Restart;
 use crate::model::stream_config::StreamKind;
 use crate::moves::{Manner, Step};
 use crate::store::{Site, Store};
-
-/// No refusal, since a restored backup looks the same, as does a server that hides its timeline.
-const NO_PROMOTION: &str =
-    "Nothing shows that a replica was promoted here. This is right only after a restore.";
 
 /// A failover about to be planned. Await it for the drill; that changes nothing.
 ///
@@ -51,6 +47,8 @@ pub struct Failover {
     streams: Selection,
     except: Vec<String>,
     accept_gap: bool,
+    lossless: bool,
+    force: bool,
 }
 
 impl Failover {
@@ -62,6 +60,8 @@ impl Failover {
             streams: Selection::default(),
             except: Vec::new(),
             accept_gap: false,
+            lossless: false,
+            force: false,
         }
     }
 
@@ -78,6 +78,17 @@ impl Failover {
     /// Goes ahead where the standby no longer holds what a group has not read.
     pub fn accept_gap(self) -> Self {
         Self { accept_gap: true, ..self }
+    }
+
+    /// Vouches that this database has every commit of the old primary. Each group then goes on from
+    /// its own place, no policy is needed, and no message is uncertain.
+    pub fn lossless(self) -> Self {
+        Self { lossless: true, ..self }
+    }
+
+    /// FORCE
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
     }
 
     /// Calls an interrupted planned failover off, so that the primary takes producers again.
@@ -129,7 +140,7 @@ impl Failover {
             return Err(Error::new(
                 Code::NotAStandby,
                 format!("{} cannot take over {names} in this way", self.store.label()),
-                "Run this against the standby. For PostgreSQL's own replica, and only there, add --promoted.",
+                "Run this against the standby. For PostgreSQL's own replica add --promoted, and after a restore --restored.",
             ));
         }
         Ok(fit
@@ -137,6 +148,25 @@ impl Failover {
             .filter(|copy| !self.except.contains(&copy.stream))
             .map(|copy| copy.stream)
             .collect())
+    }
+
+    /// The chosen streams, without those that show no sign of having gone back in time.
+    async fn sites(&self) -> Result<Vec<Site>> {
+        let mut sites = Vec::new();
+        for stream in self.chosen().await? {
+            sites.push(self.store.failover_site(&stream, self.kind, self.lossless).await?);
+        }
+        let (unnoticed, sites): (Vec<_>, Vec<_>) =
+            sites.into_iter().partition(|site| site.is_unnoticed && !self.force);
+        let named = self.streams.names()?;
+        match unnoticed.iter().find(|site| sites.is_empty() || named.contains(&site.stream)) {
+            Some(Site { stream, .. }) => Err(Error::new(
+                Code::NoFork,
+                format!("nothing shows that the database of \"{stream}\" was promoted or restored"),
+                "Check the URL. After a disk snapshot, or on a server that hides its timeline, add --force.",
+            )),
+            None => Ok(sites),
+        }
     }
 
     async fn drill(self) -> Result<FailoverPlan> {
@@ -149,8 +179,8 @@ impl Failover {
             unmirrored: Vec::new(),
         };
         let (mut unmirrored, mut undecided, mut gaps) = (BTreeSet::new(), Vec::new(), Vec::new());
-        for stream in self.chosen().await? {
-            let site = self.store.failover_site(&stream, self.kind).await?;
+        for site in self.sites().await? {
+            let stream = site.stream.clone();
             let awaits_fence = match &self.primary {
                 Some(primary) => handover::check(primary, &self.store, &stream).await?,
                 None => false,
@@ -212,7 +242,7 @@ impl IntoFuture for Failover {
 
 fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover {
     let mut notes = Vec::new();
-    if site.kind == StreamKind::Queue && fork.kind != FailoverKind::Planned {
+    if site.kind == StreamKind::Queue && fork.state != ForkState::Compared {
         let carried: u64 =
             groups.iter().filter_map(|group| group.plan.impact.uncertain).map(|u| u.max).sum();
         let since = fork.copied_at.map_or_else(|| "its start".to_owned(), |time| time.to_string());
@@ -220,9 +250,6 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
             "This is a queue: {carried} messages were carried and are not known to be settled, \
              and work from {since} on may be absent."
         ));
-    }
-    if site.shows_no_promotion {
-        notes.push(NO_PROMOTION.to_owned());
     }
     if !site.missing_functions.is_empty() {
         let names = site.missing_functions.join(", ");
@@ -239,7 +266,6 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
         policy: site.policy.clone(),
         fork: fork.clone(),
         notes,
-        shows_no_promotion: site.shows_no_promotion,
     }
 }
 
@@ -308,7 +334,7 @@ impl ApplyFailover {
         let FailoverPlan { failover, mut report, refusal } = failover.streams(names).await?;
         refusal.map_or(Ok(()), Err)?;
 
-        let Failover { store, kind, primary, accept_gap, .. } = &failover;
+        let Failover { store, kind, primary, accept_gap, lossless, .. } = &failover;
         report.groups.clear();
         for entry in &mut report.streams {
             manner.report(Step::Turning { stream: entry.stream.clone(), group: None });
@@ -316,13 +342,11 @@ impl ApplyFailover {
                 Some(primary) => {
                     handover::run(primary, store, &entry.stream, *accept_gap, &manner).await?
                 }
-                None => store.promote(&entry.stream, *kind, None).await?,
+                None => store.promote(&entry.stream, *kind, None, *lossless).await?,
             }
             manner.report(Step::Promoted);
 
-            let mut site = store.failover_site(&entry.stream, *kind).await?;
-            // The promotion has wiped the evidence, and a script sees only this report.
-            site.shows_no_promotion = entry.shows_no_promotion;
+            let site = store.failover_site(&entry.stream, *kind, *lossless).await?;
             let Some(fork) = &site.fork else { continue };
             let first_group = report.groups.len();
             for group in &site.groups {

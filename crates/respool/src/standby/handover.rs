@@ -46,12 +46,13 @@ pub(super) async fn run(
             seal_and_drain(primary, standby, &streams, manner).await?;
             // The last copy may have brought a rewind that the drill could not know of.
             for stream in streams.iter().filter(|_| !accept_gap) {
-                let groups = standby.failover_site(stream, FailoverKind::Planned).await?.groups;
+                let groups =
+                    standby.failover_site(stream, FailoverKind::Planned, false).await?.groups;
                 let gaps = groups.iter().filter(|group| group.gap > 0);
                 let gaps = Vec::from_iter(gaps.map(|group| describe_gap(stream, group)));
                 refuse_gaps(&gaps).map_or(Ok(()), Err)?;
             }
-            standby.promote(stream, FailoverKind::Planned, Some(handover)).await
+            standby.promote(stream, FailoverKind::Planned, Some(handover), false).await
         };
         if let Err(error) = handing_over.await {
             // If this fails too, the stream stays sealed until the operator finishes or aborts.

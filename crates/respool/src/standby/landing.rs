@@ -3,22 +3,25 @@
 
 use tokio::time::Instant;
 
-use super::finder::Finder;
+use super::allowance::{count_unread, reached_within};
 use super::report::GroupLanding;
 use crate::model::code::Code;
-use crate::model::copies::{FailoverKind, Fork, Uncertain};
+use crate::model::copies::{FailoverKind, Fork, ForkState, Uncertain};
+use crate::model::effects::EffectsChoice;
 use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
+use crate::model::ids::MessageId;
 use crate::model::impact::MoveKind;
 use crate::model::names::GroupName;
-use crate::model::planner::{DeliveryChoice, EffectsChoice, Request};
+use crate::model::planner::{DeliveryChoice, Facts, Request};
 use crate::model::policy::{Policy, Restart};
+use crate::model::ranges::IdSet;
 use crate::model::stream_config::StreamKind;
 use crate::moves::{Manner, Plan, Step};
 use crate::store::{GroupSite, Site, Store};
 
 pub(super) fn needs_policy(site: &Site, fork: &Fork) -> bool {
-    site.kind != StreamKind::Queue && fork.kind != FailoverKind::Planned
+    site.kind != StreamKind::Queue && fork.state != ForkState::Compared
 }
 
 pub(super) fn describe_gap(stream: &str, group: &GroupSite) -> String {
@@ -44,21 +47,13 @@ pub(super) async fn plan(
     for share in facts.shares.iter_mut().filter(|share| share.position <= share.expired_id) {
         share.position = facts.floor;
     }
+    for (share, reach) in facts.shares.iter_mut().zip(&group.reach) {
+        share.effects.doubted = share.effects.doubted.union(reach);
+    }
     let is_one_way = facts.status.config.effects == Effects::OneWay;
     let inherited = site.policy.as_ref().filter(|_| !is_one_way);
     let policy = group.policy.as_ref().or(inherited).filter(|_| needs_policy(site, fork));
 
-    let copied_at = fork.copied_at.unwrap_or(fork.at);
-    let mut finder = Finder {
-        store,
-        name: &name,
-        facts: &facts,
-        fork,
-        copied_at,
-        copied: Vec::new(),
-        notes: Vec::new(),
-    };
-    finder.copied = finder.retained(store.positions_at(&name, copied_at).await?).0;
     let mut request = Request {
         targets: vec![None; facts.shares.len()],
         deliveries: DeliveryChoice::Keep,
@@ -66,42 +61,28 @@ pub(super) async fn plan(
         uncertain: Some(Uncertain::default()),
         ..Request::new(MoveKind::Failover)
     };
-    let doubtful = finder.count_doubtful().await?;
-    if fork.kind != FailoverKind::Planned {
-        request.uncertain =
-            Some(Uncertain { min: 0, max: doubtful.iter().sum::<u64>() + finder.open_rows() });
+    // Nobody can vouch for what an earlier fork has put in doubt.
+    let cleared_from = |id: MessageId| IdSet::span(id.max(site.doubt_bound), MessageId::END);
+    if fork.state != ForkState::Compared {
+        let unread = count_unread(store, &name, &facts, fork.doubt_to).await?;
+        let open: u64 = facts.shares.iter().map(|share| share.open.len()).sum();
+        request.uncertain = Some(Uncertain { min: 0, max: unread.iter().sum::<u64>() + open });
+        if let Some(allowance) = policy.and_then(|policy| policy.allowance) {
+            let reached = reached_within(store, &name, (&facts, group), &unread, allowance).await?;
+            let cleared = reached.into_iter().map(|id| id.map(cleared_from).unwrap_or_default());
+            request.cleared = cleared.collect();
+        }
+    } else if fork.kind == FailoverKind::Replica {
+        request.cleared = vec![cleared_from(MessageId::new(1)); facts.shares.len()];
     }
+
+    let mut notes = Vec::new();
     let target = match policy {
         None => "its copied place",
-        Some(Policy { restart: Restart::Newest, .. }) => {
-            request.targets =
-                facts.shares.iter().map(|share| Some(share.position.max(fork.fork_id))).collect();
-            "the newest message"
-        }
         Some(policy) => {
-            // A replica has the group's tables as of its positions, so a margin would count twice.
-            let stays = group.transactional && fork.kind == FailoverKind::Replica;
-            if !stays {
-                request.targets = finder.early(policy).await?;
-            }
-            if is_one_way || policy.restart == Restart::SuppressEffects {
-                finder.stop_at_skips(&mut request.targets).await?;
-            }
-            if policy.restart == Restart::SuppressEffects {
-                request.effects = Some(EffectsChoice::Suppress);
-                request.also_off = finder.uncertain_spans(policy, group, &doubtful).await?;
-                if !is_one_way {
-                    finder.notes.push(
-                        "It declares no one-way effects, so its handlers may not check them."
-                            .into(),
-                    );
-                }
-            }
-            if stays { "its own place, which its tables share" } else { "an early place" }
+            follow(store, &name, (policy, fork), &facts, &mut request, &mut notes).await?
         }
     };
-
-    let mut notes = finder.notes;
     if group.gap > 0 {
         notes.push(format!(
             "The standby no longer holds its place: {} unread messages are gone.",
@@ -111,7 +92,7 @@ pub(super) async fn plan(
     if group.transactional && fork.kind != FailoverKind::Replica {
         notes.push(
             "It commits in its own transactions, and the mirror carries no tables. \
-             If it writes any, restore or rebuild them here."
+             If it writes any, restore them here, or fill them with `respool rewind --rebuild`."
                 .into(),
         );
     }
@@ -121,6 +102,37 @@ pub(super) async fn plan(
     preview.impact.skip += group.gap;
     let (policy, gap, transactional) = (policy.cloned(), group.gap, group.transactional);
     Ok((plan, GroupLanding { applied: false, policy, gap, transactional, plan: preview }))
+}
+
+/// Has `request` carry `policy` out, and returns its target in words.
+async fn follow(
+    store: &Store,
+    name: &GroupName,
+    (policy, fork): (&Policy, &Fork),
+    facts: &Facts,
+    request: &mut Request,
+    notes: &mut Vec<String>,
+) -> Result<&'static str> {
+    let place = store.restart_place(name, policy, fork).await?;
+    if let Some(oldest) = place.expired_from {
+        let later = facts.floor.get().saturating_sub(oldest.get());
+        let size = (oldest.get() > 0).then(|| format!(": it lands up to {later} messages later"));
+        let size = size.unwrap_or_default();
+        notes.push(format!("The standby no longer holds all of its margin{size}."));
+    }
+    if place.ends_at_skip {
+        notes.push("Its margin ends at messages that it was told to pass over.".into());
+    }
+    if policy.restart == Restart::SuppressEffects {
+        request.effects = Some(EffectsChoice::Suppress);
+        if facts.status.config.effects != Effects::OneWay {
+            notes
+                .push("It declares no one-way effects, so its handlers may not check them.".into());
+        }
+    }
+    let Some(targets) = place.targets else { return Ok("its own place, which its tables share") };
+    request.targets = targets.into_iter().map(Some).collect();
+    Ok(if policy.restart == Restart::Newest { "the newest message" } else { "an early place" })
 }
 
 /// Moves a group to where its policy puts it. `None` if another failover was faster.
@@ -147,7 +159,7 @@ pub(super) async fn place(
         match planned.apply().in_manner(manner.clone()).await {
             Err(error) if manner.outlasts(&error, began).await => {}
             Err(error) if error.code() == Code::PlanStale => {
-                let waiting = store.failover_site(&site.stream, fork.kind).await?.groups;
+                let waiting = store.failover_site(&site.stream, fork.kind, false).await?.groups;
                 let waits = waiting.iter().any(|other| other.group == group.group);
                 return if waits { Err(error) } else { Ok(None) };
             }

@@ -225,10 +225,22 @@ pub(super) async fn leave_behind(
     if copy.term < fork.term {
         old.step_aside((stream, uid), fork.term, StreamRole::Former, successor).await?;
         let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
-        manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
         for stream in copy.twin.iter().map(String::as_str).chain([stream]) {
+            if old.copy_of(stream).await?.role != StreamRole::Primary {
+                manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
+            }
             Manner::default().await_producers(old, stream).await?;
         }
     }
-    old.set_aside(stream, fork).await
+    let aside = old.set_aside(stream, fork).await?;
+    // Now, while this stream's groups are still here to say what they did with the twin's messages.
+    if let Some(twin) = &copy.twin {
+        let (there, here) = tokio::try_join!(old.copy_of(twin), successor.copies(Some(twin)))?;
+        let mut here =
+            here.copies.iter().filter(|here| here.uid == there.uid && !there.role.leads());
+        if let Some(fork) = here.find_map(|here| here.fork_after(there.term)) {
+            old.set_aside(twin, fork).await?;
+        }
+    }
+    Ok(aside)
 }

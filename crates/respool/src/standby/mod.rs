@@ -4,8 +4,9 @@
 //! promotion begins a new term, and a copy from an earlier term never takes messages again once it
 //! has been met. Each step can be run again, so an interrupted failover is finished by repeating it.
 
+mod allowance;
+mod case;
 mod failover;
-mod finder;
 mod handover;
 mod landing;
 mod link;

@@ -1,25 +1,19 @@
 //! Comparing what groups did on the two sides of a fork.
-//!
-//! Below the fork both sides have the same ids, so every figure is the size of a difference
-//! between sets of them. Without the old primary, the last copy stands in for it.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::BoxFuture;
 
+use super::case::{Case, total};
 use super::link::leave_behind;
-use super::report::{GroupReconciled, ReconcileReport, StreamReconciled};
+use super::report::ReconcileReport;
 use super::selection::Selection;
 use crate::model::code::Code;
-use crate::model::copies::Uncertain;
 use crate::model::error::{Error, Result};
-use crate::model::ids::MessageId;
-use crate::model::impact::Impact;
 use crate::model::message::{Envelope, Message};
 use crate::model::payload::Raw;
-use crate::model::ranges::IdSet;
 use crate::runtime::Scan;
-use crate::store::{Aftermath, GroupAftermath, OldShare, SetAside, Store};
+use crate::store::{Aftermath, SetAside, Store};
 
 /// A reconcile about to begin. Awaiting it fences the old primary and notes how many messages are
 /// stranded there. It changes nothing else, and can be run again if it fails or is dropped.
@@ -55,48 +49,76 @@ impl Reconcile {
         let (is_named, mut cases) = (!streams.is_empty(), Vec::new());
         let mut names: BTreeSet<_> =
             if is_named { streams } else { store.stream_names().await? }.into_iter().collect();
+        let mut seen = BTreeSet::new();
         while let Some(stream) = names.pop_first() {
-            match store.aftermath(&stream).await? {
-                Some(here) => {
-                    // The two streams of a window are recovered together.
-                    let is_new =
-                        |twin: &String| cases.iter().all(|case: &Case| case.here.stream != *twin);
-                    names.extend(here.twin.clone().or(here.heir.clone()).filter(is_new));
-                    let old = if here.is_old_primary { Some(store.clone()) } else { old.clone() };
-                    cases.push(Case { here, old, there: None });
-                }
-                None if is_named => return Err(no_failover(&stream)),
-                None => {}
+            let forks = store.forks_to_reconcile(&stream).await?;
+            if forks.is_empty() && is_named {
+                return Err(no_failover(&stream));
             }
+            // The two streams of a window are recovered together.
+            let twins = forks.iter().filter_map(|here| here.twin.clone().or(here.heir.clone()));
+            names.extend(twins.filter(|twin| !seen.contains(twin)));
+            cases.extend(compare(&store, old.as_ref(), forks).await?);
+            seen.insert(stream);
         }
         if cases.is_empty() {
             return Err(no_failover("any stream"));
         }
 
-        let (streams, groups) = Default::default();
         let mut report = ReconcileReport {
             database: store.label(),
-            stranded: None,
-            unrecovered: None,
-            streams,
-            groups,
+            stranded: total(&cases, Case::stranded),
+            unrecovered: total(&cases, Case::unrecovered),
+            streams: cases.iter().map(Case::describe).collect(),
+            groups: Vec::new(),
         };
-        for case in &mut cases {
-            if let Some(old) = &case.old {
-                let Aftermath { stream, uid, fork, .. } = &case.here;
-                let there = leave_behind(old, (stream, uid), fork, &store).await?;
-                store.note_stranded(stream, fork, there.stranded).await?;
-                case.there = Some(there);
-            }
-            report.streams.push(case.describe());
-            for group in &case.here.groups {
+        for case in &cases {
+            for group in &case.groups {
                 report.groups.push(case.count(group, &store).await?);
             }
         }
-        report.stranded = total(&cases, |case| case.there.as_ref().map(|there| there.stranded));
-        report.unrecovered = total(&cases, Case::unrecovered);
         Ok(Reconciliation { store, cases, report })
     }
+}
+
+/// Sets each of one stream's forks beside its old primary: this very database, or else `named`.
+async fn compare(store: &Store, named: Option<&Store>, forks: Vec<Aftermath>) -> Result<Vec<Case>> {
+    let (mut cases, mut mismatch) = (Vec::<Case>::new(), None);
+    for here in forks {
+        let mut old = None;
+        if let Some(other) = if here.is_old_primary { Some(store) } else { named } {
+            match meet(store, other, &here).await {
+                Ok(there) => old = Some((other.clone(), there)),
+                // It may be the old primary of another fork.
+                Err(error) if error.code() == Code::CopiesConflict => mismatch = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        let groups = store.groups_since_fork(&here, old.as_ref().map(|(_, there)| there)).await?;
+        cases.push(Case { here, groups, old });
+    }
+    if let Some(error) = mismatch.filter(|_| cases.iter().all(|case| case.old.is_none())) {
+        return Err(error);
+    }
+    // A loss that was accepted is of interest again only if its old primary is back.
+    let latest = cases.pop();
+    cases.retain(|case| !case.is_over());
+    cases.extend(latest);
+    Ok(cases)
+}
+
+/// Fences `old` if the fork has left it behind, and lets each side know what the other has.
+async fn meet(store: &Store, old: &Store, here: &Aftermath) -> Result<SetAside> {
+    let Aftermath { stream, uid, fork, .. } = here;
+    if old.copy_of(stream).await?.term + 1 < fork.term {
+        let cause = format!("\"{stream}\" in {} is from before an earlier failover", old.label());
+        let next_step = "Name the database that was the primary until this one took over.";
+        return Err(Error::new(Code::CopiesConflict, cause, next_step));
+    }
+    let there = leave_behind(old, (stream, uid), fork, store).await?;
+    store.note_stranded(stream, fork, there.stranded).await?;
+    old.note_recovery(stream, fork, None).await?;
+    Ok(there)
 }
 
 impl IntoFuture for Reconcile {
@@ -157,8 +179,7 @@ impl Reconciliation {
     ) -> Result<(), E> {
         for case in &self.cases {
             let stream = case.here.stream.as_str();
-            let groups =
-                case.here.groups.iter().map(Some).filter(|_| list != ReconcileList::Stranded);
+            let groups = case.groups.iter().map(Some).filter(|_| list != ReconcileList::Stranded);
             for group in groups.chain((list == ReconcileList::Stranded).then_some(None)) {
                 let mut give = |envelope: Envelope| {
                     each(ListedMessage {
@@ -168,12 +189,13 @@ impl Reconciliation {
                     })
                 };
                 if let Some(group) = group {
-                    let mut scan = Scan::new(&self.store, stream, case.ids(group, list)).await?;
+                    let (home, ids) = case.ids(group, list);
+                    let mut scan = Scan::new(&self.store, home, ids).await?;
                     while let Some((_, page)) = scan.next().await? {
                         page.into_iter().try_for_each(&mut give)?;
                     }
                 }
-                let Some(old) = &case.old else { continue };
+                let Some((old, _)) = &case.old else { continue };
                 let mut from = case.here.fork.fork_id;
                 loop {
                     let page = old.stranded(stream, &case.here.fork, from).await?;
@@ -186,133 +208,17 @@ impl Reconciliation {
         }
         Ok(())
     }
-}
 
-/// One stream's two sides.
-#[derive(Debug)]
-pub(super) struct Case {
-    pub(super) here: Aftermath,
-    /// The old primary, and what it has kept.
-    pub(super) old: Option<Store>,
-    there: Option<SetAside>,
-}
-
-impl Case {
-    fn old_shares(&self, group: &GroupAftermath) -> Option<&[OldShare]> {
-        self.there.as_ref()?.groups.get(&group.uid).map(Vec::as_slice)
-    }
-
-    /// What a group is known to have handled on the old primary, a set a share.
-    fn handled_there(&self, group: &GroupAftermath) -> Vec<IdSet> {
-        let old = self.old_shares(group).unwrap_or_default();
-        let shares = group.shares.iter().enumerate();
-        shares
-            .map(|(n, share)| old.get(n).map_or(&share.handled_before, |old| &old.handled).clone())
-            .collect()
-    }
-
-    pub(super) fn has_handled_stranded(&self, group: &GroupAftermath, message: &Envelope) -> bool {
-        let share = self.old_shares(group).and_then(|shares| shares.get(message.share.index()));
-        share.is_some_and(|share| share.handled.contains(message.id))
-    }
-
-    fn lists_stranded(
-        &self,
-        message: &Envelope,
-        group: Option<&GroupAftermath>,
-        list: ReconcileList,
-    ) -> bool {
-        let is_recovered = message.id < self.here.fork.recovered_to;
-        group.is_none_or(|group| match (list, self.has_handled_stranded(group, message)) {
-            (ReconcileList::Repeated, true) => is_recovered,
-            (ReconcileList::Missed, false) => !is_recovered,
-            _ => false,
-        })
-    }
-
-    /// The ids below the fork that are on a group's list, a set a share.
-    pub(super) fn ids(&self, group: &GroupAftermath, list: ReconcileList) -> Vec<IdSet> {
-        let common = IdSet::span(MessageId::new(0), self.here.fork.fork_id);
-        let skipped = passed_over(&group.placed, group.shares.len());
-        let shares = group.shares.iter().zip(self.handled_there(group)).zip(skipped);
-        let ids = shares.map(|((share, handled), skipped)| match list {
-            ReconcileList::Repeated => share.delivered.within(&handled),
-            ReconcileList::Missed => skipped.without(&handled).without(&share.delivered),
-            ReconcileList::Suppressed => share.held_back.without(&handled),
-            ReconcileList::Stranded => IdSet::default(),
-        });
-        ids.map(|ids| ids.within(&common)).collect()
-    }
-
-    pub(super) fn unrecovered(&self) -> Option<u64> {
-        let recovered = self.here.fork.recovered_to.get() - self.here.fork.fork_id.get();
-        self.there.as_ref().map(|there| there.stranded.saturating_sub(recovered))
-    }
-
-    fn describe(&self) -> StreamReconciled {
-        StreamReconciled {
-            stream: self.here.stream.clone(),
-            fork: self.here.fork.clone(),
-            stranded: self.there.as_ref().map(|there| there.stranded),
-            unrecovered: self.unrecovered(),
+    /// Stops waiting for the old primaries that were not at hand, and says for how many forks.
+    ///
+    /// What they stranded counts as lost, and what is held because of them is for a person to
+    /// release or dismiss. If one comes back after all, it can still be recovered.
+    pub async fn accept_loss(self) -> Result<u64> {
+        let mut count = 0;
+        for case in self.cases.iter().filter(|case| case.old.is_none() && !case.is_over()) {
+            self.store.give_up_fork(&case.here).await?;
+            count += 1;
         }
+        Ok(count)
     }
-
-    async fn count(&self, group: &GroupAftermath, store: &Store) -> Result<GroupReconciled> {
-        let stream = &self.here.stream;
-        let mut counted = GroupReconciled {
-            stream: stream.clone(),
-            group: group.group.clone(),
-            repeated: store.count(stream, self.ids(group, ReconcileList::Repeated)).await?,
-            missed: store.count(stream, self.ids(group, ReconcileList::Missed)).await?,
-            suppressed: store.count(stream, self.ids(group, ReconcileList::Suppressed)).await?,
-            uncertain: group.placed.uncertain.unwrap_or_default(),
-        };
-        let (Some(old), Some(there), Some(shares)) =
-            (&self.old, &self.there, self.old_shares(group))
-        else {
-            counted.missed +=
-                group.gap.as_ref().map_or(0, |gap| gap.skip) + self.unrecovered().unwrap_or(0);
-            return Ok(counted);
-        };
-
-        counted.uncertain =
-            Uncertain { min: 0, max: shares.iter().map(|share| share.in_flight).sum() };
-        let handled_stranded: u64 = shares.iter().map(|share| share.handled_stranded).sum();
-        if self.unrecovered() == Some(0) {
-            counted.repeated += handled_stranded;
-        } else {
-            counted.missed += there.stranded.saturating_sub(handled_stranded);
-        }
-        if let Some(gap) = &group.gap {
-            // Only the old primary still holds these.
-            let lost = passed_over(gap, shares.len()).into_iter().zip(shares);
-            counted.missed += old
-                .count(stream, lost.map(|(ids, old)| ids.without(&old.handled)).collect())
-                .await?;
-        }
-        Ok(counted)
-    }
-}
-
-/// The sum of a figure, with the larger of a window's two streams standing for both.
-fn total(cases: &[Case], figure: impl Fn(&Case) -> Option<u64>) -> Option<u64> {
-    let named = |name: &Option<String>| {
-        cases.iter().find(|other| name.as_ref() == Some(&other.here.stream))
-    };
-    let part = |case: &Case| match named(&case.here.twin) {
-        None if named(&case.here.heir).is_some() => Some(0),
-        Some(_) if case.here.is_old => Some(0),
-        Some(twin) => figure(case).max(figure(twin)),
-        None => figure(case),
-    };
-    cases.iter().map(part).sum()
-}
-
-fn passed_over(impact: &Impact, shares: usize) -> Vec<IdSet> {
-    let mut ids = vec![IdSet::default(); shares];
-    for moved in impact.shares.iter().filter(|moved| moved.share.index() < shares) {
-        ids[moved.share.index()] = IdSet::span(moved.from, moved.to);
-    }
-    ids
 }

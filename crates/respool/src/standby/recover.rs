@@ -12,14 +12,17 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::reconcile::{Case, ReconcileList, Reconciliation};
-use crate::model::error::Result;
+use super::case::Case;
+use super::reconcile::Reconciliation;
+use crate::model::code::Code;
+use crate::model::copies::Fork;
+use crate::model::error::{Error, Result};
 use crate::model::ids::MessageId;
-use crate::model::names::GroupName;
+use crate::model::message::Envelope;
 use crate::model::ranges::IdSet;
 use crate::moves::{Manner, Step, Stop};
 use crate::runtime::Scan;
-use crate::store::{Aftermath, Store};
+use crate::store::{Aftermath, OldDeeds, OldShare, Store, StrandedPage};
 
 /// How many keys of stranded messages are looked for in one stream.
 const MAX_KEYS: usize = 100_000;
@@ -40,9 +43,9 @@ impl Reconciliation {
     /// For each stream, the keys whose stranded messages would arrive after newer ones. Only the
     /// first 100,000 keys of a stream's stranded messages are looked for.
     pub async fn overtaken_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
-        let mut overtaken = BTreeMap::new();
+        let mut overtaken = BTreeMap::<_, Vec<_>>::new();
         for Case { here: Aftermath { stream, fork, .. }, old, .. } in &self.cases {
-            let Some(old) = old else { continue };
+            let Some((old, _)) = old else { continue };
             let (mut keys, mut from) = (BTreeSet::new(), fork.recovered_to);
             while keys.len() < MAX_KEYS {
                 let page = old.stranded(stream, fork, from).await?;
@@ -63,17 +66,34 @@ impl Reconciliation {
             {
                 found.extend(page.iter().filter_map(|message| keys.take(message.record.key()?)));
             }
-            overtaken.insert(stream.clone(), found);
+            overtaken.entry(stream.clone()).or_default().extend(found);
         }
         Ok(overtaken)
     }
 
-    /// Appends the stranded messages once, and delivers the suppressed ones with effects on.
+    /// Why a recovery would be refused unless it [allows effects](Recover::allow_effects): no old
+    /// primary is at hand to say which of the suppressed effects have happened.
+    pub fn refusal(&self) -> Option<Error> {
+        let suppressed: u64 = self.report().groups.iter().map(|group| group.suppressed).sum();
+        let is_blind = self.cases.iter().all(|case| case.old.is_none());
+        (is_blind && suppressed > 0).then(|| {
+            Error::new(
+                Code::EffectsUndecided,
+                format!("only the old primary knows which of {suppressed} effects have happened"),
+                "Name it with --primary. If it is gone, decide on each with `respool effects`, \
+                 or repeat them all with --allow-effects.",
+            )
+        })
+    }
+
+    /// Appends the stranded messages once, and delivers with effects on the suppressed ones that
+    /// the old primary has not run. Those that it had in hand stay [held](crate::Group::held).
     ///
-    /// A group that had handled a stranded message sees it as a repeat, with effects off. Without
-    /// the old primary nothing is appended, and effects that did happen there happen again.
+    /// A one-way group that had handled a stranded message gets it with effects off.
     pub fn recover(self) -> Recover {
-        Recover { store: self.store, cases: self.cases, manner: Manner::default() }
+        let refusal = self.refusal();
+        let Self { store, cases, .. } = self;
+        Recover { store, cases, refusal, allow_effects: false, manner: Manner::default() }
     }
 }
 
@@ -85,17 +105,26 @@ impl Reconciliation {
 pub struct Recover {
     store: Store,
     cases: Vec<Case>,
+    refusal: Option<Error>,
+    allow_effects: bool,
     manner: Manner,
 }
 
 impl Recover {
+    /// Also releases what would otherwise wait for a decision: all that a missing old primary may
+    /// have run, whose effects may then repeat, and what transactional groups hold.
+    pub fn allow_effects(mut self) -> Self {
+        self.allow_effects = true;
+        self
+    }
+
     /// How long members have to let go. Default: 30 seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.manner.wait = wait;
         self
     }
 
-    /// Cuts off members that do not let go in time. What they had in hand then repeats.
+    /// Cuts off members that do not let go in time. What they had in hand is then uncertain.
     pub fn fence(mut self) -> Self {
         self.manner.fence = true;
         self
@@ -108,12 +137,13 @@ impl Recover {
     }
 
     async fn run(mut self) -> Result<Recovered> {
+        self.refusal.take().filter(|_| !self.allow_effects).map_or(Ok(()), Err)?;
         let mut recovered = Recovered::default();
-        while let Some(mut pair) = self.next_pair() {
+        while let Some(mut cases) = self.next_streams() {
             let began = Instant::now();
             loop {
                 let mut stop = Stop::new(&self.store);
-                let mended = self.mend(&mut pair, &mut stop, &mut recovered).await;
+                let mended = self.mend(&mut cases, &mut stop, &mut recovered).await;
                 match mended.and(stop.lift().await) {
                     Err(error) if self.manner.outlasts(&error, began).await => {}
                     mended => break mended?,
@@ -123,41 +153,58 @@ impl Recover {
         Ok(recovered)
     }
 
-    /// A stream, with its twin if it is in a window. First comes the one that got more; or else
-    /// the old one, if groups still need its form.
-    fn next_pair(&mut self) -> Option<Vec<Case>> {
-        let case = self.cases.pop()?;
-        let is_twin = |other: &Case| case.here.twin.as_ref() == Some(&other.here.stream);
-        let twin = self.cases.iter().position(is_twin).map(|n| self.cases.remove(n));
-        let mut pair: Vec<_> = twin.into_iter().chain([case]).collect();
-        pair.sort_by_key(|case| {
-            let Aftermath { is_old, groups, .. } = &case.here;
-            Reverse((case.unrecovered(), *is_old && !groups.is_empty(), !is_old))
-        });
-        Some(pair)
+    /// The forks of one stream, and of its twin if it is in a window, newest first.
+    fn next_streams(&mut self) -> Option<Vec<Case>> {
+        let stream = &self.cases.last()?.here.stream;
+        let own = self.cases.iter().map(|case| &case.here).filter(|here| here.stream == *stream);
+        let names: BTreeSet<_> =
+            own.flat_map(|here| here.twin.iter().chain([stream])).cloned().collect();
+        let mut cases: Vec<_> =
+            self.cases.extract_if(.., |case| names.contains(&case.here.stream)).collect();
+        cases.sort_by_key(|case| case.here.age);
+        Some(cases)
     }
 
     async fn mend(
         &self,
-        pair: &mut [Case],
+        cases: &mut [Case],
         stop: &mut Stop<'_>,
         recovered: &mut Recovered,
     ) -> Result<()> {
-        for case in &mut *pair {
-            self.manner.report(Step::Turning { stream: case.here.stream.clone(), group: None });
-            stop.begin_for_stream(&case.here.stream, &self.manner).await?;
-            // The members have gone on since the report.
-            if let Some(here) = self.store.aftermath(&case.here.stream).await? {
-                case.here = here;
-            }
-            redeliver(&self.store, case, stop, recovered).await?;
+        let store = &self.store;
+        // Also a twin that came after the failover, since groups may have crossed to it.
+        let stream = cases[0].here.stream.clone();
+        for stream in store.copy_of(&stream).await?.twin.into_iter().chain([stream]) {
+            self.manner.report(Step::Turning { stream: stream.clone(), group: None });
+            stop.begin_for_stream(&stream, &self.manner).await?;
         }
-        match &pair[0].old {
-            Some(old) if pair[0].here.heir.is_none() => {
-                append(&self.store, old, pair, stop, recovered).await
+
+        // Newest first: a later primary knows how far it had recovered the earlier forks.
+        for case in &*cases {
+            if let Some(there) = case.there() {
+                stop.extend(false).await?;
+                store.apply_report(&case.here, there, stop.token).await?;
             }
-            _ => Ok(()),
         }
+        for case in &mut *cases {
+            stop.extend(false).await?;
+            recovered.redelivered +=
+                store.recover_effects(&case.here, stop.token, self.allow_effects).await?;
+            let forks = store.forks_to_reconcile(&case.here.stream).await?;
+            match forks.into_iter().find(|here| here.fork.term == case.here.fork.term) {
+                Some(here) => case.here = here,
+                None => case.old = None,
+            }
+        }
+        for pair in cases.chunk_by_mut(|a, b| a.here.age == b.here.age).rev() {
+            // First comes the stream that got more; or else the old one, if groups need its form.
+            pair.sort_by_key(|case| {
+                let is_old = case.here.is_old;
+                Reverse((case.unrecovered(), is_old && !case.groups.is_empty(), !is_old))
+            });
+            append(store, pair, stop, recovered).await?;
+        }
+        Ok(())
     }
 }
 
@@ -170,64 +217,53 @@ impl IntoFuture for Recover {
     }
 }
 
-async fn redeliver(
-    store: &Store,
-    case: &Case,
-    stop: &Stop<'_>,
-    recovered: &mut Recovered,
-) -> Result<()> {
-    let Aftermath { stream, fork, groups, .. } = &case.here;
-    for group in groups {
-        let name = GroupName::new(stream, &group.group);
-        let mut scan = Scan::new(store, stream, case.ids(group, ReconcileList::Suppressed)).await?;
-        while let Some((ids, messages)) = scan.next().await? {
-            stop.extend(false).await?;
-            if !messages.is_empty() {
-                store.recover_effects(&name, fork, stop.token, (&ids, &messages)).await?;
-                recovered.redelivered += messages.len() as u64;
-            }
-        }
-    }
-    Ok(())
-}
-
 /// Appends the stranded messages of `pair[0]`. Its twin, if it has one, gets them by itself.
 async fn append(
     store: &Store,
-    old: &Store,
     pair: &[Case],
     stop: &Stop<'_>,
     recovered: &mut Recovered,
 ) -> Result<()> {
-    let sides = (&pair[0].here, pair.get(1).map(|twin| &twin.here));
-    let mut from = sides.0.fork.recovered_to;
+    let Case { here, old, .. } = &pair[0];
+    let Some((old, there)) = old.as_ref().filter(|_| here.heir.is_none()) else { return Ok(()) };
+    let twin = pair.get(1).map(|twin| &twin.here);
+    let mut fork = here.fork.clone();
     loop {
-        let mut pages = Vec::new();
-        for case in pair {
-            pages.push(old.stranded(&case.here.stream, &case.here.fork, from).await?);
-        }
-        let ends = pages.iter().filter_map(|page| page.last()).map(|last| last.id.next());
-        let Some(end) = ends.min().filter(|_| !pages[0].is_empty()) else { return Ok(()) };
-        pages.iter_mut().for_each(|page| page.retain(|message| message.id < end));
-
-        // Both pages have the same ids, each on the shares of its own stream.
-        let mut handled = Vec::new();
-        for (case, page) in pair.iter().zip(&pages) {
-            for group in &case.here.groups {
-                let before =
-                    page.iter().filter(|message| case.has_handled_stranded(group, message));
-                let places = before.filter_map(|message| {
-                    pages[0].binary_search_by_key(&message.id, |m| m.id).ok()
-                });
-                let places = places.map(|n| MessageId::new(n as u64 + 1)).map(|n| n..n.next());
-                handled.push((GroupName::new(&case.here.stream, &group.group), places.collect()));
-            }
-        }
-
+        let messages = old.stranded(&here.stream, &fork, fork.recovered_to).await?;
+        let Some(last) = messages.last() else { break };
+        let page = StrandedPage {
+            span: fork.recovered_to..last.id.next(),
+            messages: &messages,
+            groups: (there.groups.iter())
+                .map(|(name, shares)| (name.as_str(), deeds(shares, &messages)))
+                .collect(),
+            begun_in: old.note_recovery(&here.stream, &fork, Some(fork.term + here.age)).await?,
+        };
         stop.extend(false).await?;
-        let (page, span) = (&pages[0], std::mem::replace(&mut from, end)..end);
-        let appended = store.recover_stranded(sides, span, page, stop.token, &handled).await?;
+        let appended = store.recover_stranded((here, twin), &page, stop.token).await?;
         recovered.appended += appended;
-        recovered.duplicates += page.len() as u64 - appended;
+        recovered.duplicates += messages.len() as u64 - appended;
+        fork.recovered_to = page.span.end;
+    }
+    // From here on the old primary may be deleted.
+    for Aftermath { stream, fork: own, .. } in [here].into_iter().chain(twin) {
+        let done = Fork { recovered_to: fork.recovered_to, ..own.clone() };
+        old.note_recovery(stream, &done, None).await?;
+    }
+    Ok(())
+}
+
+fn deeds(shares: &[OldShare], messages: &[Envelope]) -> OldDeeds {
+    let places = |set: fn(&OldShare) -> &IdSet| {
+        let is_in = |message: &Envelope| {
+            shares.get(message.share.index()).is_some_and(|share| set(share).contains(message.id))
+        };
+        let places = (1..).map(MessageId::new).zip(messages).filter(|(_, message)| is_in(message));
+        places.map(|(place, _)| place..place.next()).collect()
+    };
+    OldDeeds {
+        handled: places(|share| &share.handled),
+        done: places(|share| &share.done),
+        interrupted: places(|share| &share.interrupted),
     }
 }

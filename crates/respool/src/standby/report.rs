@@ -1,6 +1,7 @@
 //! What a failover and a reconcile report.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use crate::model::copies::{FailoverKind, Fork, Uncertain};
 use crate::model::policy::Policy;
@@ -36,8 +37,6 @@ pub struct StreamFailover {
     pub fork: Fork,
     /// What else the operator should know.
     pub notes: Vec<String>,
-    #[serde(skip)]
-    pub(super) shows_no_promotion: bool,
 }
 
 /// Where a failover puts one group.
@@ -68,9 +67,9 @@ pub struct ReconcileReport {
     pub stranded: Option<u64>,
     /// Those of them that have not been recovered. Both count a window's two copies once.
     pub unrecovered: Option<u64>,
-    /// Each stream that has failed over.
+    /// Each stream's latest failover, after any earlier one that is not over.
     pub streams: Vec<StreamReconciled>,
-    /// Each group that was placed.
+    /// Each group that those placed.
     pub groups: Vec<GroupReconciled>,
 }
 
@@ -86,16 +85,22 @@ pub struct StreamReconciled {
     pub stranded: Option<u64>,
     /// Those of them that have not been recovered.
     pub unrecovered: Option<u64>,
+    /// The old primary of this failover was at hand.
+    pub old_primary_reached: bool,
+    /// It has been recovered, or its loss has been accepted.
+    pub is_over: bool,
 }
 
 /// One group after a failover. Messages that it has yet to reach count as delivered.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct GroupReconciled {
     /// The stream's name.
     pub stream: String,
     /// The group's name.
     pub group: String,
+    /// The term that the failover began.
+    pub term: u32,
     /// Messages known to be handled on both sides.
     pub repeated: u64,
     /// Messages known to be handled on neither, stranded ones included.
@@ -105,4 +110,25 @@ pub struct GroupReconciled {
     pub uncertain: Uncertain,
     /// Messages whose effects were held back, though they are not known to have been handled.
     pub suppressed: u64,
+    /// Its held messages, whatever has made them uncertain.
+    pub held: u64,
+    /// It commits in its own transactions, so a recovery releases nothing that it holds.
+    pub transactional: bool,
+    /// If not, the figures leave out whatever the old primary alone knows: `missed` can be higher,
+    /// and `uncertain` has no upper bound but for the messages that were copied.
+    pub is_complete: bool,
+}
+
+// By hand, since an unknown bound must not be printed as a number.
+impl Serialize for GroupReconciled {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Uncertain { min, max } = self.uncertain;
+        json!({
+            "stream": self.stream, "group": self.group, "term": self.term,
+            "repeated": self.repeated, "missed": self.missed, "suppressed": self.suppressed,
+            "uncertain": { "min": min, "max": self.is_complete.then_some(max) },
+            "held": self.held, "transactional": self.transactional, "is_complete": self.is_complete,
+        })
+        .serialize(serializer)
+    }
 }

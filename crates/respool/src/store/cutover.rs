@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Store;
+use crate::model::effects::EffectState;
 use crate::model::error::Result;
 use crate::model::ids::{MessageId, Share};
 use crate::model::millis;
@@ -54,6 +55,8 @@ pub(crate) struct TransferShare {
     pub(crate) passed: IdSet,
     pub(crate) handled: IdSet,
     pub(crate) effects_off: IdSet,
+    #[serde(flatten)]
+    pub(crate) effects: EffectState,
 }
 
 impl Store {

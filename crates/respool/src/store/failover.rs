@@ -1,8 +1,5 @@
 //! Roles, policies and promotion.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -11,9 +8,9 @@ use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, Fork, StreamCopy, StreamRole};
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
-use crate::model::millis;
 use crate::model::names::GroupName;
 use crate::model::policy::{Policy, PolicyEntry};
+use crate::model::ranges::IdSet;
 use crate::model::stream_config::StreamKind;
 
 #[derive(Default, Deserialize)]
@@ -29,8 +26,10 @@ pub(crate) struct Site {
     pub(crate) kind: StreamKind,
     pub(crate) needs_promotion: bool,
     pub(crate) is_in_window: bool,
-    /// It is taken for a promoted replica, though neither its timeline nor a member says so.
-    pub(crate) shows_no_promotion: bool,
+    /// It is taken to have gone back in time, though nothing shows that.
+    pub(crate) is_unnoticed: bool,
+    /// Below this id, an earlier fork may be the reason for a doubt.
+    pub(crate) doubt_bound: MessageId,
     pub(crate) policy: Option<Policy>,
     /// The one that promoting would record, or else that of the current term.
     pub(crate) fork: Option<Fork>,
@@ -51,6 +50,21 @@ pub(crate) struct GroupSite {
     pub(crate) transactional: bool,
     /// Its unread messages that the standby's own retention has removed.
     pub(crate) gap: u64,
+    /// Each share's ids that promoting will put in doubt.
+    pub(crate) reach: Vec<IdSet>,
+}
+
+/// Where a policy puts a group.
+#[derive(Debug, Deserialize)]
+pub(crate) struct RestartPlace {
+    /// One for each share, unless the group stays.
+    #[serde(rename = "_targets")]
+    pub(crate) targets: Option<Vec<MessageId>>,
+    /// The oldest id of a margin that has expired; 0 if that is not known.
+    #[serde(rename = "_expired_from")]
+    pub(crate) expired_from: Option<MessageId>,
+    #[serde(rename = "_ends_at_skip")]
+    pub(crate) ends_at_skip: bool,
 }
 
 impl Store {
@@ -122,30 +136,23 @@ impl Store {
         self.call("policies", json!({})).await
     }
 
-    pub(crate) async fn failover_site(&self, stream: &str, kind: FailoverKind) -> Result<Site> {
-        self.call("failover_facts", json!({ "stream": stream, "kind": kind })).await
-    }
-
-    pub(crate) async fn positions_at(
-        &self,
-        name: &GroupName,
-        time: Timestamp,
-    ) -> Result<Vec<MessageId>> {
-        self.call_on(name, "positions_at", json!({ "time": time })).await
-    }
-
-    /// The first message from `margin` before the next one at `positions`; id 0 if it has expired.
-    pub(crate) async fn locate_by_margin(
+    pub(crate) async fn failover_site(
         &self,
         stream: &str,
-        positions: &[MessageId],
-        margin: Duration,
-        idle_time: Timestamp,
-    ) -> Result<MessageId> {
-        let arguments = json!({
-            "stream": stream, "positions": positions, "margin_ms": millis::of(margin), "idle_time": idle_time,
-        });
-        self.call("locate_by_margin", arguments).await
+        kind: FailoverKind,
+        lossless: bool,
+    ) -> Result<Site> {
+        self.call("failover_facts", json!({ "stream": stream, "kind": kind, "lossless": lossless }))
+            .await
+    }
+
+    pub(crate) async fn restart_place(
+        &self,
+        name: &GroupName,
+        policy: &Policy,
+        fork: &Fork,
+    ) -> Result<RestartPlace> {
+        self.call_on(name, "restart_place", json!({ "policy": policy, "fork": fork })).await
     }
 
     /// Lets only the planned failover `handover` promote a standby, and returns its role.
@@ -167,8 +174,10 @@ impl Store {
         stream: &str,
         kind: FailoverKind,
         handover: Option<i64>,
+        lossless: bool,
     ) -> Result<()> {
-        self.perform("promote", json!({ "stream": stream, "kind": kind, "handover": handover }))
-            .await
+        let arguments =
+            json!({ "stream": stream, "kind": kind, "handover": handover, "lossless": lossless });
+        self.perform("promote", arguments).await
     }
 }

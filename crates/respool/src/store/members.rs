@@ -55,7 +55,8 @@ pub(crate) struct Lease {
     pub(crate) position: MessageId,
     pub(crate) handled: IdSet,
     pub(crate) effects_off: IdSet,
-    /// Dead and discarded messages that the position has yet to pass.
+    pub(crate) uncertain: IdSet,
+    /// Messages that the position has yet to pass, and that are not to run.
     pub(crate) settled_ahead: IdSet,
     pub(crate) halted_at: Option<MessageId>,
     has_open_rows: bool,
@@ -84,6 +85,7 @@ pub(crate) struct OpenRow {
     pub(crate) envelope: Envelope,
     pub(crate) attempts: u32,
     pub(crate) due_in_ms: u64,
+    pub(crate) effect_only: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -129,6 +131,9 @@ pub(crate) struct Progress {
     pub(crate) count: u64,
     pub(crate) repeats: u64,
     pub(crate) settled: Vec<MessageId>,
+    pub(crate) uncertain: Vec<MessageId>,
+    pub(crate) ahead: IdSet,
+    pub(crate) reach: IdSet,
 }
 
 #[derive(Debug, Serialize)]
@@ -144,7 +149,6 @@ pub(crate) struct Commit {
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Memory {
     pub(crate) group_id: i32,
-    pub(crate) era: MoveId,
     pub(crate) mark: Mark,
     pub(crate) commit: Option<Progress>,
 }

@@ -9,6 +9,7 @@ mod endpoint;
 mod errors;
 mod failover;
 mod groups;
+mod held;
 mod log;
 mod members;
 mod mirror;
@@ -39,7 +40,9 @@ pub(crate) use self::mirror::Shipment;
 pub(crate) use self::moves::ObservedShare;
 use self::pool::{Pool, QueryError};
 pub(crate) use self::pulse::Line;
-pub(crate) use self::reconcile::{Aftermath, GroupAftermath, OldShare, SetAside};
+pub(crate) use self::reconcile::{
+    Aftermath, GroupAftermath, OldDeeds, OldShare, SetAside, StrandedPage,
+};
 pub(crate) use self::schema::Schema;
 pub(crate) use self::streams::{Bounds, StoredStream};
 pub use self::transaction::Transaction;

@@ -1,10 +1,10 @@
 //! What both sides of a fork did, and mending the difference.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio_postgres::types::Type;
 
 use super::groups::client_name;
@@ -14,50 +14,60 @@ use crate::model::error::Result;
 use crate::model::ids::MessageId;
 use crate::model::impact::Impact;
 use crate::model::message::Envelope;
-use crate::model::names::GroupName;
 use crate::model::ranges::IdSet;
 
 /// What an old primary has that the new one lacks.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SetAside {
     pub(crate) stranded: u64,
-    /// Each group's shares, by its uid.
+    /// It was the primary, and has all its commits.
+    pub(crate) is_whole: bool,
+    /// Each group's shares, by its name.
     pub(crate) groups: HashMap<String, Vec<OldShare>>,
+    /// Its record of earlier forks, which only the new primary's SQL reads.
+    forks: Value,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct OldShare {
     pub(crate) handled: IdSet,
+    pub(crate) done: IdSet,
+    pub(crate) interrupted: IdSet,
+    /// How many of the handled ones are stranded, and how many are interrupted.
     pub(crate) handled_stranded: u64,
-    /// The most that may have run without being committed.
     pub(crate) in_flight: u64,
 }
 
-/// A new primary since its fork.
+/// One fork of a new primary.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Aftermath {
     pub(crate) stream: String,
     pub(crate) uid: String,
     pub(crate) fork: Fork,
+    /// How many failovers have come after it. The two streams of a window agree on that.
+    pub(crate) age: u32,
     /// The stream that gets whatever this one gets.
     pub(crate) twin: Option<String>,
     /// It is the old stream of a window.
     pub(crate) is_old: bool,
     /// The new one, if that window is closed: it alone gets what was stranded.
     pub(crate) heir: Option<String>,
-    /// The fork left this very copy behind, and a failback has since returned to it.
+    /// The fork left this very copy behind, and a later failover has returned to it.
     pub(crate) is_old_primary: bool,
-    pub(crate) groups: Vec<GroupAftermath>,
 }
 
+/// A group since a failover placed it.
 #[derive(Debug, Deserialize)]
 pub(crate) struct GroupAftermath {
     pub(crate) group: String,
-    pub(crate) uid: String,
+    pub(crate) transactional: bool,
     /// The failover's move, and what the standby's retention took before it.
     pub(crate) placed: Impact,
     pub(crate) gap: Option<Impact>,
     pub(crate) shares: Vec<NewShare>,
+    /// The stream that it lives on now, and its effects on the shares there.
+    pub(crate) home: String,
+    pub(crate) home_shares: Vec<HomeShare>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -65,8 +75,31 @@ pub(crate) struct NewShare {
     pub(crate) handled_before: IdSet,
     /// Handled since the failover, or still to be.
     pub(crate) delivered: IdSet,
-    /// The part of that with effects off, unless it has been recovered.
-    pub(crate) held_back: IdSet,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct HomeShare {
+    /// Doubted ids whose effects are kept back, and that are not known to be done.
+    pub(crate) suppressed: IdSet,
+    pub(crate) held: IdSet,
+}
+
+/// What a group had done with a page of stranded messages, by their places (from 1) in it.
+#[derive(Debug, Serialize)]
+pub(crate) struct OldDeeds {
+    pub(crate) handled: IdSet,
+    pub(crate) done: IdSet,
+    pub(crate) interrupted: IdSet,
+}
+
+/// Stranded messages on their way into the new primary.
+pub(crate) struct StrandedPage<'a> {
+    /// Their ids on the old primary.
+    pub(crate) span: Range<MessageId>,
+    pub(crate) messages: &'a [Envelope],
+    pub(crate) groups: HashMap<&'a str, OldDeeds>,
+    /// The term in which a recovery of this fork's messages first began.
+    pub(crate) begun_in: Option<u32>,
 }
 
 impl Store {
@@ -80,6 +113,20 @@ impl Store {
     pub(crate) async fn note_stranded(&self, stream: &str, fork: &Fork, count: u64) -> Result<()> {
         let arguments = json!({ "stream": stream, "term": fork.term, "stranded": count });
         self.perform("note_stranded", arguments).await
+    }
+
+    /// Tells the old primary how far the recovery of `fork` is, and with `term` that it goes on in
+    /// that term. Returns the term in which it first began.
+    pub(crate) async fn note_recovery(
+        &self,
+        stream: &str,
+        fork: &Fork,
+        term: Option<u32>,
+    ) -> Result<Option<u32>> {
+        let arguments = json!({
+            "stream": stream, "term": fork.term, "recovered": fork.recovered(), "begun_in": term,
+        });
+        self.call("note_recovery", arguments).await
     }
 
     /// The next stranded messages from `from` on, in id order. Empty at the end.
@@ -108,46 +155,64 @@ impl Store {
         Ok(messages)
     }
 
-    /// `None` unless this is a primary that has come out of a failover.
-    pub(crate) async fn aftermath(&self, stream: &str) -> Result<Option<Aftermath>> {
-        self.call("aftermath", json!({ "stream": stream })).await
+    /// Oldest first. Empty unless this is a primary that has come out of a failover.
+    pub(crate) async fn forks_to_reconcile(&self, stream: &str) -> Result<Vec<Aftermath>> {
+        self.call("forks_to_reconcile", json!({ "stream": stream })).await
     }
 
-    /// Appends the stranded messages of `span` once, and says how many were no duplicates.
-    /// `handled` gives each stopped group's places (from 1) among them.
+    pub(crate) async fn groups_since_fork(
+        &self,
+        here: &Aftermath,
+        there: Option<&SetAside>,
+    ) -> Result<Vec<GroupAftermath>> {
+        let arguments = json!({ "stream": here.stream, "term": here.fork.term, "report": there });
+        self.call("groups_since_fork", arguments).await
+    }
+
+    /// Takes in what the old primary's groups had done, under the stop `token`.
+    pub(crate) async fn apply_report(
+        &self,
+        here: &Aftermath,
+        there: &SetAside,
+        token: i64,
+    ) -> Result<()> {
+        let arguments = json!({ "stream": here.stream, "term": here.fork.term, "report": there, "token": token });
+        self.perform("apply_report", arguments).await
+    }
+
+    /// Releases what no old primary has run, or with `allow_effects` all that is doubted. Says how
+    /// many messages that gives their effects, counted once for each group.
+    pub(crate) async fn recover_effects(
+        &self,
+        here: &Aftermath,
+        token: i64,
+        allow_effects: bool,
+    ) -> Result<u64> {
+        let arguments = json!({
+            "stream": here.stream, "term": here.fork.term, "token": token,
+            "allow_effects": allow_effects, "client": client_name(),
+        });
+        self.call("recover_effects", arguments).await
+    }
+
+    /// Appends a page once, and says how many of its messages were no duplicates.
     pub(crate) async fn recover_stranded(
         &self,
         (here, twin): (&Aftermath, Option<&Aftermath>),
-        span: std::ops::Range<MessageId>,
-        messages: &[Envelope],
+        page: &StrandedPage<'_>,
         token: i64,
-        handled: &[(GroupName, IdSet)],
     ) -> Result<u64> {
         let records: String =
-            messages.iter().map(|message| hex::encode(message.record.bytes())).collect();
-        let groups: Vec<_> = handled
-            .iter()
-            .map(|(name, ids)| json!({ "stream": name.stream, "name": name.group, "handled": ids }))
-            .collect();
+            page.messages.iter().map(|message| hex::encode(message.record.bytes())).collect();
         let arguments = json!({
-            "stream": here.stream, "term": here.fork.term, "from": span.start, "to": span.end,
+            "stream": here.stream, "term": here.fork.term, "from": page.span.start, "to": page.span.end,
             "records": records, "twin_term": twin.map(|twin| twin.fork.term), "token": token,
-            "groups": groups, "client": client_name(),
+            "groups": page.groups, "begun_in": page.begun_in, "client": client_name(),
         });
         self.call("recover_stranded", arguments).await
     }
 
-    /// Turns effects on for `ids` (a set a share) of a stopped group, and delivers `messages` again.
-    pub(crate) async fn recover_effects(
-        &self,
-        name: &GroupName,
-        fork: &Fork,
-        token: i64,
-        (ids, messages): (&[IdSet], &[Envelope]),
-    ) -> Result<()> {
-        let arguments = json!({
-            "term": fork.term, "token": token, "ids": ids, "messages": messages, "client": client_name(),
-        });
-        self.call_on::<IgnoredAny>(name, "recover_effects", arguments).await.map(drop)
+    pub(crate) async fn give_up_fork(&self, here: &Aftermath) -> Result<()> {
+        self.perform("give_up_fork", json!({ "stream": here.stream, "term": here.fork.term })).await
     }
 }

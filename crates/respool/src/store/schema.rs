@@ -51,9 +51,10 @@ const FUNCTIONS: &str = functions! {
         register_group;
     members: claim commit leases poison pulse;
     batches: choose lease verdicts;
+    effects: held rule uncertain;
     moves: apply_move capture history stop;
     cutover: catch_up publish status transfer uses window;
-    standby: export import policies promote recover replica roles set_aside windows;
+    standby: export import policies promote reconcile recover replica restart roles set_aside windows;
     upkeep: merge_history pass prune retention upkeep_lease vitals;
     grants: doors grant;
 };

@@ -65,7 +65,7 @@ pub(super) async fn run(
     }
 }
 
-fn variables(name: &GroupArgs, delivery: &Delivery<Raw>) -> [(&'static str, String); 11] {
+fn variables(name: &GroupArgs, delivery: &Delivery<Raw>) -> [(&'static str, String); 13] {
     [
         ("RESPOOL_STREAM", name.stream.clone()),
         ("RESPOOL_GROUP", name.group.clone()),
@@ -78,6 +78,8 @@ fn variables(name: &GroupArgs, delivery: &Delivery<Raw>) -> [(&'static str, Stri
         ("RESPOOL_ATTEMPT", delivery.attempt().to_string()),
         ("RESPOOL_REPEAT", delivery.is_repeat().to_string()),
         ("RESPOOL_EFFECTS", delivery.effects_allowed().to_string()),
+        ("RESPOOL_UNCERTAIN", delivery.is_uncertain().to_string()),
+        ("RESPOOL_EFFECT_ONLY", delivery.is_effect_only().to_string()),
     ]
 }
 

@@ -24,6 +24,15 @@ pub(crate) struct ToArgs {
     choices: Choices,
 }
 
+#[derive(Debug, clap::Args)]
+pub(crate) struct RewindArgs {
+    #[command(flatten)]
+    to: ToArgs,
+    /// Replay as first deliveries, into tables that you empty; effects stay off where they are done
+    #[arg(long)]
+    rebuild: bool,
+}
+
 /// Move a group in either direction, or each share to a position from a file
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  respool move orders indexer --from-file positions.csv")]
@@ -90,6 +99,15 @@ impl Choices {
         match self.save {
             Some(path) => procedure::save(context, &plan, &path),
             None => self.procedure.run(context, plan).await,
+        }
+    }
+}
+
+impl RewindArgs {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        match self.rebuild {
+            true => self.to.run(context, |group, to| group.rewind(to).rebuild()).await,
+            false => self.to.run(context, Group::rewind).await,
         }
     }
 }

@@ -109,6 +109,7 @@ pub(super) fn heading(
         ("Status", here.clone()),
         ("Move", links::moves(stream, group)),
         ("Dead letters", links::dead(stream, group)),
+        (super::held::TAB, links::held(stream, group)),
     ];
     let (action, verb) = if status.paused { ("resume", "Resume") } else { ("pause", "Pause") };
     html! {
@@ -181,6 +182,9 @@ fn figures(status: &GroupStatus, produced: Option<f64>, handled: f64) -> Markup 
                 count(status.dead),
                 "given up on",
             ))
+            @if status.held > 0 {
+                (figure(Tone::Warning, "Held", count(status.held), "effects are uncertain"))
+            }
         }
     }
 }

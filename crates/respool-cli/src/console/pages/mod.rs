@@ -3,6 +3,7 @@
 mod cutovers;
 mod dead;
 mod group;
+mod held;
 mod messages;
 mod moves;
 mod overview;
@@ -43,7 +44,9 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/resume", post(group::resume))
         .route("/move", get(moves::show))
         .route("/dead", get(dead::list))
-        .route("/dead/resolve", get(dead::preview).post(dead::resolve));
+        .route("/dead/resolve", get(dead::preview).post(dead::resolve))
+        .route("/held", get(held::list))
+        .route("/held/resolve", get(held::preview).post(held::resolve));
     Router::new()
         .route("/", get(overview::show))
         .route("/streams/{stream}", get(stream::show))

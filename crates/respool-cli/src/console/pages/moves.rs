@@ -58,7 +58,7 @@ pub(super) async fn show(
 
 fn form(name: &GroupName, wish: &Wish, status: &GroupStatus) -> Markup {
     let effects = [
-        (EffectsChoice::Suppress, "Suppress", "off for what was handled before"),
+        (EffectsChoice::Suppress, "Suppress", "off where they are done or uncertain"),
         (EffectsChoice::Allow, "Allow", "mails or charges happen again"),
     ];
     let deliveries = [

@@ -107,7 +107,7 @@ fn in_terms_of_the_form(refusal: &respool::Error) -> Fault {
 }
 
 fn figures(Preview { impact, replay_time, .. }: &Preview) -> Markup {
-    let Impact { repeat, skip, recovered, .. } = *impact;
+    let Impact { repeat, skip, recovered, cancelled, .. } = *impact;
     html! {
         dl.figures {
             (figure(
@@ -119,6 +119,9 @@ fn figures(Preview { impact, replay_time, .. }: &Preview) -> Markup {
             (figure(Tone::Bad.if_any(skip), "Skip", count(skip), "never handled, do not arrive"))
             @if recovered > 0 {
                 (figure(Tone::Good, "Recover", count(recovered), "once skipped, now arrive"))
+            }
+            @if cancelled > 0 {
+                (figure(Tone::Warning, "Cancel", count(cancelled), "repeats that do not arrive"))
             }
             @if let Some(time) = replay_time {
                 (figure(
@@ -135,10 +138,13 @@ fn figures(Preview { impact, replay_time, .. }: &Preview) -> Markup {
 fn details(preview: &Preview, choices: &PlanChoices) -> Fields {
     let impact = &preview.impact;
     let times = impact.first_time.zip(impact.last_time);
-    let effects = match impact.effects_off {
-        0 => choices.allow_effects.then(|| "allowed to happen again".to_owned()),
-        off => Some(format!("off for {}", counted(off, "message"))),
-    };
+    let effects = [
+        ("off for", impact.effects_off),
+        ("run for", impact.effects_on),
+        ("run again for", impact.effects_repeated),
+    ];
+    let effects = effects.into_iter().filter(|&(_, count)| count > 0);
+    let effects = effects.map(|(what, count)| format!("{what} {}", counted(count, "message")));
     Fields::default()
         .with_each("ids", impact.first_id.map(|_| views::moves::ids(impact)))
         .with_each(

@@ -19,6 +19,10 @@ RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
     SELECT int8multirange(int8range(_from, greatest(_from, _to)))
 $$;
 
+CREATE OR REPLACE FUNCTION respool.id_count(_ids int8multirange) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(sum(upper(r) - lower(r)), 0)::bigint FROM unnest(_ids) r
+$$;
+
 CREATE OR REPLACE FUNCTION respool.json_or_null(_payload bytea)
 RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN

@@ -21,9 +21,10 @@ BEGIN
     WITH held AS MATERIALIZED (
         SELECT l.*, respool.position_of(_group.id, share) AS stands, respool.halted_at(_group, share) AS halt
         FROM jsonb_to_recordset(_claim -> 'leases') AS l (
-            share integer, handled int8multirange, effects_off int8multirange, settled_ahead int8multirange)
+            share integer, handled int8multirange, effects_off int8multirange, uncertain int8multirange,
+            settled_ahead int8multirange)
     ), open AS MATERIALIZED (
-        SELECT d.id, d.share, d.attempts, d.record, coalesce(d.due_at > _now, false) AS is_asleep,
+        SELECT d.id, d.share, d.attempts, d.record, d.effect_only, coalesce(d.due_at > _now, false) AS is_asleep,
                d.id < h.stands AS is_behind
         FROM held h, LATERAL (
             SELECT * FROM respool.deliveries
@@ -48,15 +49,16 @@ BEGIN
                 _limit + CASE WHEN s.has_obstacles THEN 200 ELSE 0 END) u,
             respool.records(_log, u._ids, u._id_shares, 32 << 20) r
     ), candidates AS (
-        SELECT id, share, record, true AS has_row, attempts, is_asleep, true AS is_behind
+        SELECT id, share, record, true AS has_row, attempts, effect_only, is_asleep, true AS is_behind
         FROM open WHERE is_behind
         UNION ALL
         SELECT f.id, f.share, coalesce(o.record, f.record), o.id IS NOT NULL, coalesce(o.attempts, 0),
-               coalesce(o.is_asleep, false), false
+               coalesce(o.effect_only, false), coalesce(o.is_asleep, false), false
         FROM fresh f LEFT JOIN open o USING (id)
     ), laned AS (
         SELECT c.*, respool.lane_of(_ordering, share, record) AS lane, id <@ handled AS repeat,
-               NOT id <@ effects_off AS effects, NOT is_behind AND id <@ settled_ahead AS is_settled
+               NOT id <@ effects_off AS effects, id <@ uncertain AS is_uncertain,
+               NOT is_behind AND id <@ settled_ahead AS is_settled
         FROM candidates c JOIN shares USING (share) WHERE coalesce(id < barrier, true)
     ), decided AS (
         SELECT *, CASE
@@ -71,7 +73,8 @@ BEGIN
         WINDOW before AS (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     )
     SELECT coalesce(array_agg(
-               ROW(id, share, step, lane, has_row, attempts, repeat, effects)::respool.item ORDER BY id), '{}'),
+               ROW(id, share, step, lane, has_row, attempts, repeat, effects, is_uncertain, effect_only)::respool.item
+               ORDER BY id), '{}'),
            jsonb_object_agg(id, (SELECT headers ->> 'respool-unconverted' FROM respool.unpack(record)))
                FILTER (WHERE step = 'run' AND position('respool-unconverted'::bytea IN record) > 0)
     INTO _items, _unconverted

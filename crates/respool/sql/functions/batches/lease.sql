@@ -28,7 +28,7 @@ $$;
 
 -- The member's claim, renewed, or made anew if it no longer holds. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.keep_claim(
-    _log respool.streams, _group respool.groups, _member text, _limit integer)
+    _log respool.streams, _group respool.groups, _member text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _id bigint := respool.member_named(_group.id, _member);
@@ -43,8 +43,8 @@ BEGIN
     IF respool.is_open(_previous) THEN
         -- It was rolled back, or its process died. The new claim fences a commit still on its way.
         PERFORM respool.note_deaths(_group, ARRAY[_id]);
+        PERFORM respool.hand_back(_group.id, _id);
     ELSIF (_claim ->> 'generation')::bigint = (SELECT generation FROM respool.groups WHERE id = _group.id)
-        AND (_claim ->> 'in_flight')::integer >= _limit
         AND NOT EXISTS (
             SELECT FROM respool.leases WHERE group_id = _group.id AND CASE
                 WHEN member_id IS NULL THEN _claim -> 'wanted' @> to_jsonb(share)
@@ -56,8 +56,7 @@ BEGIN
     END IF;
 
     DELETE FROM respool.batches WHERE id = _previous.id;
-    _claim := respool.claim(_log.name, _group.name, _id, _member, NULL, clock_timestamp(), _limit)
-        || jsonb_build_object('in_flight', _limit);
+    _claim := respool.claim(_log.name, _group.name, _id, _member, NULL, clock_timestamp(), _in_flight => 0);
     UPDATE respool.members SET claim = _claim WHERE id = _id;
     RETURN _claim;
 END
@@ -69,9 +68,9 @@ CREATE OR REPLACE FUNCTION respool.next_batch(
     _stream text, _group text, _member text, _limit integer, OUT _id uuid, OUT _settled boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
-    _found respool.groups := respool.lock_group(_stream, _group);
+    _found respool.groups := respool.enter_group(_stream, _group);
     _log respool.streams := respool.find_stream(_stream);
-    _claim jsonb := respool.keep_claim(_log, _found, _member, _limit);
+    _claim jsonb := respool.keep_claim(_log, _found, _member);
     _member_id bigint := respool.member_named(_found.id, _member);
     _batch respool.batches := respool.latest_batch(_member_id);
     _takeovers integer := (

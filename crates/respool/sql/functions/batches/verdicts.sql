@@ -81,7 +81,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.batch_messages(batch uuid)
 RETURNS TABLE (
     id bigint, share integer, key text, "time" timestamptz, payload json, payload_bytes bytea,
-    headers jsonb, idempotency_key text, attempt integer, repeat boolean, effects boolean)
+    headers jsonb, idempotency_key text, attempt integer, repeat boolean, effects boolean,
+    uncertain boolean, effect_only boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     _batch respool.batches := respool.open_batch(batch);
@@ -90,7 +91,8 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT i.id, i.share, m.key, r.time, respool.json_or_null(m.payload), m.payload,
-           m.headers::jsonb, m.idempotency_key, i.attempts + 1, i.repeat, i.effects
+           m.headers::jsonb, m.idempotency_key, i.attempts + 1, i.repeat, i.effects,
+           i.uncertain IS TRUE, i.effect_only IS TRUE
     FROM unnest(_items) i JOIN respool.item_records(_batch, _items) r ON r.id = i.id, respool.unpack(r.record) m
     ORDER BY i.id;
     -- A commit would count as handled whatever is missing here.
@@ -171,7 +173,8 @@ BEGIN
                coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS muted,
                min(id) FILTER (WHERE step = 'run') AS lowest, count(*) FILTER (WHERE is_done) AS count,
                count(*) FILTER (WHERE is_done AND repeat) AS repeats,
-               array_agg(id) FILTER (WHERE is_done AND has_row) AS settled
+               array_agg(id) FILTER (WHERE is_done AND has_row) AS settled,
+               array_agg(id) FILTER (WHERE is_done AND uncertain) AS uncertain
         FROM spans GROUP BY share
     ), unsettled AS (
         SELECT * FROM fates WHERE fate IN ('wait', 'retrying', 'dead')

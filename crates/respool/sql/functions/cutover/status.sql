@@ -19,7 +19,7 @@ CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS 
         ELSE (respool.stream_status(o.name) ->> 'messages')::bigint END
         + (SELECT count(*) FROM respool.groups g JOIN respool.deliveries d ON d.group_id = g.id
            WHERE g.stream_id = o.id AND _window.mode <> 'paired'
-             AND d.closed_by IS NULL AND d.state IN ('waiting', 'retrying', 'dead'))
+             AND (d.closed_by IS NULL AND d.state IN ('waiting', 'retrying', 'dead') OR d.held_at IS NOT NULL))
     FROM respool.stream_by_id(_window.old_id) o, respool.stream_by_id(_window.new_id) n,
          respool.head_of(o.id) h
 $$;
@@ -49,7 +49,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             FROM respool.rejects r JOIN respool.streams s ON s.id = r.stream_id
             WHERE s.id IN (o.id, n.id) ORDER BY r.id LIMIT 100),
         'close_blocker', respool.blockers(w, 'closing', false, _recent_ms),
-        'retire_blocker', respool.retire_blocker(w, true), 'awaits_recovery', respool.awaits_recovery(w),
+        'retire_blocker', respool.retire_blocker(w, true), 'awaits_recovery', respool.needs_old_forks(w),
         'groups', ARRAY(
             SELECT jsonb_build_object(
                 'group', g.name, 'reads', s.name, 'unread', status -> 'unread',
@@ -59,8 +59,8 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'only_on_new', s.id = n.id AND twin.id IS NULL AND w.mode <> 'queue',
                 'short_by', CASE WHEN s.id = o.id AND w.mode = 'paired' THEN (
                     SELECT sum((respool.measure(o.id, share,
-                        respool.span(respool.position_of(g.id, share), n.floor) - passed)).count)
-                    FROM respool.leases WHERE group_id = g.id) ELSE 0 END)
+                        respool.span(respool.position_of(g.id, share), n.floor) - respool.passed_of(l))).count)
+                    FROM respool.leases l WHERE group_id = g.id) ELSE 0 END)
             FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
             LEFT JOIN respool.groups twin ON twin.stream_id = s.twin_id AND twin.name = g.name,
             respool.describe_group(g) status

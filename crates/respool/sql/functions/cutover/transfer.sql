@@ -55,7 +55,7 @@ RETURNS timestamptz LANGUAGE sql STABLE AS $$
 $$;
 
 -- Gives the group's twin its delivery rows, each with the message as the twin's stream holds it.
--- The group's own are closed by its move `_move`.
+-- The group's own are closed by its move `_move`. Held messages come along too.
 CREATE OR REPLACE FUNCTION respool.carry_deliveries(
     _window respool.windows, _source respool.groups, _target respool.groups, _move bigint)
 RETURNS void LANGUAGE plpgsql SET jit = off AS $$
@@ -64,16 +64,17 @@ DECLARE
     _to respool.streams := respool.stream_by_id(_target.stream_id);
     _ids int8multirange := (
         SELECT range_agg(int8range(id, id + 1)) FROM respool.deliveries
-        WHERE group_id = _source.id AND closed_by IS NULL AND state <> 'succeeded');
+        WHERE group_id = _source.id AND (closed_by IS NULL AND state <> 'succeeded' OR held_at IS NOT NULL));
 BEGIN
     DELETE FROM respool.deliveries
-    WHERE group_id = _target.id AND (id <@ _ids OR (closed_by IS NULL AND state <> 'succeeded'));
+    WHERE group_id = _target.id AND (id <@ _ids OR (closed_by IS NULL AND state <> 'succeeded') OR held_at IS NOT NULL);
     IF _ids IS NULL THEN
         RETURN;
     END IF;
     WITH open AS (
-        UPDATE respool.deliveries SET closed_by = _move
-        WHERE group_id = _source.id AND closed_by IS NULL AND state <> 'succeeded' RETURNING *
+        SELECT id, share, CASE WHEN closed_by IS NULL THEN state ELSE 'succeeded' END AS state, attempts, history,
+               due_at, changed_at, changed_by, time, record, held_at, effect_only
+        FROM respool.deliveries WHERE group_id = _source.id AND id <@ _ids
     ), logged AS MATERIALIZED (
         SELECT m.* FROM respool.chunks_in(_to, _ids) c, unnest(respool.messages_of(ARRAY[c], 0)) m
         WHERE m.n <@ _ids
@@ -89,14 +90,17 @@ BEGIN
              unnest(respool.copy_messages(_window, _from, _to, messages, NULL)) m
     )
     INSERT INTO respool.deliveries (
-        group_id, id, share, state, attempts, history, due_at, changed_at, changed_by, time, record)
+        group_id, id, share, state, attempts, history, due_at, changed_at, changed_by, time, record,
+        held_at, effect_only)
     SELECT _target.id, o.id, c.share, CASE WHEN mended THEN 'retrying' ELSE o.state END,
            CASE WHEN mended THEN 0 ELSE o.attempts END, o.history, o.due_at, o.changed_at, o.changed_by,
-           o.time, c.record
+           o.time, c.record, o.held_at, o.effect_only
     -- What died only for being a placeholder arrives after all where it is none.
     FROM open o JOIN copies c ON c.n = o.id, LATERAL (
         SELECT o.state = 'dead' AND respool.is_placeholder(o.record) AND NOT respool.is_placeholder(c.record)
     ) AS m (mended);
+    UPDATE respool.deliveries SET closed_by = _move
+    WHERE group_id = _source.id AND closed_by IS NULL AND state <> 'succeeded';
 END
 $$;
 
@@ -121,7 +125,7 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Makes the twin of the stopped group `_source` the live one, under the same stop. `_transfer`
--- names its stream, and gives each share's `to`, `passed`, `handled` and `effects_off`.
+-- names its stream, and gives each share's `to` and the sets of its lease.
 -- Needs the lock of both streams and of the group, whose latest move is this one.
 CREATE OR REPLACE FUNCTION respool.transfer_group(_source respool.groups, _transfer jsonb, _client text)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -130,7 +134,7 @@ DECLARE
     _to respool.streams := respool.find_stream(_transfer ->> 'stream');
     _window respool.windows := respool.window_of(_from.id);
     _target respool.groups;
-    _share record;
+    _share respool.leases;
 BEGIN
     IF _from.twin_id IS DISTINCT FROM _to.id OR _window.state = 'aborting'
         OR (_to.id = _window.old_id AND _window.state <> 'open')
@@ -161,14 +165,11 @@ BEGIN
         stop_token = _source.stop_token, stop_expires_at = _source.stop_expires_at, generation = generation + 1
     WHERE id = _target.id;
     UPDATE respool.groups SET lives_in = _to.name, paused = false WHERE id = _source.id;
-    FOR _share IN
-        SELECT * FROM jsonb_to_recordset(_transfer -> 'shares') AS given (
-            share integer, "to" bigint, passed int8multirange, handled int8multirange, effects_off int8multirange)
-    LOOP
-        -- In an earlier era, so that it does not count as handled since this move.
-        PERFORM respool.place_share(jsonb_populate_record(_target, '{"era": 0}'), _share.share, _share."to", _share.handled);
-        PERFORM respool.place_share(_target, _share.share, _share."to");
-        UPDATE respool.leases SET passed = _share.passed, effects_off = _share.effects_off, takeovers = 0, deaths = 0
+    FOR _share IN SELECT * FROM jsonb_populate_recordset(NULL::respool.leases, _transfer -> 'shares') LOOP
+        PERFORM respool.place_share(_target, _share.share, (_transfer -> 'shares' -> _share.share ->> 'to')::bigint);
+        UPDATE respool.leases SET
+            passed = _share.passed, handled = _share.handled, effects_off = _share.effects_off,
+            done = _share.done, interrupted = _share.interrupted, doubted = _share.doubted, takeovers = 0, deaths = 0
         WHERE group_id = _target.id AND share = _share.share;
     END LOOP;
 

@@ -249,13 +249,12 @@ $$;
 
 -- Whether a reconcile still needs the old stream's record of a fork. The new stream has its own
 -- record of one that came during a paired window, but not of the groups that it placed on the old.
-CREATE OR REPLACE FUNCTION respool.awaits_recovery(_window respool.windows) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT coalesce((
-        SELECT (recovered_to - fork_id >= stranded) IS NOT TRUE
-           AND (NOT (_window.mode = 'paired' AND _window.opened_at < at) OR EXISTS (
-               SELECT FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
-               WHERE g.stream_id = f.stream_id AND m.kind = 'failover' AND m.term = f.term))
-        FROM respool.forks f WHERE stream_id = _window.old_id AND kind <> 'planned' ORDER BY term DESC LIMIT 1), false)
+CREATE OR REPLACE FUNCTION respool.needs_old_forks(_window respool.windows) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM respool.forks f WHERE stream_id = _window.old_id AND respool.awaits_recovery(f)
+          AND (NOT (_window.mode = 'paired' AND _window.opened_at < at) OR EXISTS (
+              SELECT FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
+              WHERE g.stream_id = f.stream_id AND m.kind = 'failover' AND m.term = f.term)))
 $$;
 
 -- Why the old stream cannot be retired yet, in words; NULL if it can.
@@ -268,7 +267,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
             format('the quiet period lasts until %s, counted from the close or the last read', to_jsonb(quiet_until) #>> '{}')
         WHEN only_old > 0 AND NOT _accept_loss THEN
             format('%s messages are only in "%s"; --accept-loss gives them up', only_old, s.name)
-        WHEN NOT _accept_loss AND respool.awaits_recovery(_window) THEN
+        WHEN NOT _accept_loss AND respool.needs_old_forks(_window) THEN
             format('a failover may have stranded messages of "%s"; recover them from the old primary with '
                    '`respool reconcile`, or give them up with --accept-loss', s.name)
         END
@@ -286,6 +285,9 @@ BEGIN
     IF _blocker IS NOT NULL THEN
         PERFORM respool.fail_window(_blocker, 'See `respool cutover status`.');
     END IF;
+    -- A fork in an open window is the new stream's too. Any other goes with this stream.
+    PERFORM respool.give_up_fork(_stream, term) FROM respool.forks
+    WHERE stream_id = _window.old_id AND state = 'open' AND at < _window.opened_at;
     PERFORM respool.drop_window(_window);
     PERFORM respool.delete_stream(_stream);
     INSERT INTO respool.retired (name, replaced_by) SELECT _stream, name FROM respool.stream_by_id(_window.new_id);

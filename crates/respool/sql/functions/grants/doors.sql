@@ -31,7 +31,8 @@ BEGIN
             'claim', 'open_rows', 'renew', 'step', 'leave', 'has_forked', 'commit_progress',
             'save_progress', 'settle_commit', 'next_batch', 'dismiss', 'register_group', 'find_group',
             'group_names', 'refresh_group', 'group_status', 'history', 'observe', 'list_dead',
-            'count_dead', 'lag_curve', 'stream_bounds', 'stream_status', 'stream_rate', 'locate',
+            'count_dead', 'list_held', 'count_held', 'lag_curve',
+            'stream_bounds', 'stream_status', 'stream_rate', 'locate',
             'refuse_expired', 'note_read')
         THEN '{consumer}'
         -- Upkeep only carries out stored settings, and must go on where no operator runs.

@@ -53,6 +53,8 @@ BEGIN
     IF _redrive AND (respool.window_of(_found.stream_id)).convert IS NOT NULL THEN
         PERFORM respool.convert_again(_found, ARRAY(SELECT id FROM respool.select_dead(_found.id, _filter)));
     END IF;
+    PERFORM respool.mark_done(_found.id, share, range_agg(int8range(id, id + 1)))
+    FROM respool.select_dead(_found.id, _filter) WHERE NOT _redrive GROUP BY share ORDER BY share;
     UPDATE respool.deliveries SET
         state = CASE WHEN _redrive THEN 'retrying' ELSE 'discarded' END,
         attempts = CASE WHEN _redrive THEN 0 ELSE attempts END,

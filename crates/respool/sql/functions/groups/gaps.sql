@@ -4,14 +4,16 @@
 CREATE OR REPLACE FUNCTION respool.passed_over(_stream respool.streams, _shares jsonb)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
-        'skip', sum(skip), 'first_id', min(first_id), 'last_id', max(last_id),
+        'skip', sum(skip), 'cancelled', sum(cancelled),
+        'first_id', min(first_id), 'last_id', max(last_id),
         'first_time', respool.time_of(_stream, min(first_id)),
         'last_time', respool.time_of(_stream, max(last_id)),
         'shares', jsonb_agg(to_jsonb(shares) ORDER BY share))
     FROM (SELECT share, min("from") AS "from", max("to") AS "to", sum(skip) AS skip,
-                 min(first_id) AS first_id, max(last_id) AS last_id
+                 coalesce(sum(cancelled), 0) AS cancelled, min(first_id) AS first_id, max(last_id) AS last_id
           FROM jsonb_to_recordset(_shares) AS part (
-              share integer, "from" bigint, "to" bigint, skip bigint, first_id bigint, last_id bigint)
+              share integer, "from" bigint, "to" bigint, skip bigint, cancelled bigint,
+              first_id bigint, last_id bigint)
           GROUP BY share) shares
 $$;
 
@@ -27,19 +29,18 @@ DECLARE
 BEGIN
     SELECT * INTO _stream FROM respool.streams WHERE id = _group.stream_id;
     FOR _share IN
-        SELECT share, stands, passed FROM respool.leases, respool.position_of(group_id, share) stands
-        WHERE group_id = _group.id AND member_id IS NULL AND stands <= _stream.expired_ids[share + 1]
-        ORDER BY share
+        SELECT p.share, stands, p.handled, respool.span(stands, _stream.floor) - p.passed
+                   - respool.row_ids(p.group_id, p.share, stands, 'waiting', 'retrying', 'dead', 'discarded') AS lost
+        FROM (SELECT l, stands FROM respool.leases l, respool.position_of(group_id, share) stands
+              WHERE group_id = _group.id AND member_id IS NULL AND stands <= _stream.expired_ids[share + 1]
+              OFFSET 0) overtaken, respool.place_of(overtaken.l) p
+        ORDER BY p.share
     LOOP
         SELECT _shares || jsonb_build_object(
             'share', _share.share, 'from', _share.stands, 'to', _stream.floor,
-            'skip', count, 'first_id', first_id, 'last_id', last_id)
-        INTO _shares
-        FROM respool.measure(_stream.id, _share.share,
-            respool.span(_share.stands, _stream.floor)
-            - _share.passed - respool.handled_of(_group.id, _share.share)
-            - respool.row_ids(_group.id, _share.share, _share.stands,
-                              'waiting', 'retrying', 'dead', 'discarded'));
+            'skip', count, 'first_id', first_id, 'last_id', last_id,
+            'cancelled', (respool.measure(_stream.id, _share.share, _share.lost * _share.handled)).count)
+        INTO _shares FROM respool.measure(_stream.id, _share.share, _share.lost - _share.handled);
         PERFORM respool.place_share(_group, _share.share, _stream.floor);
     END LOOP;
     IF _shares = '[]' THEN

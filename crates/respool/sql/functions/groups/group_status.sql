@@ -1,9 +1,18 @@
+-- Locks a group whose place is about to be used, once any fork has been noticed.
+CREATE OR REPLACE FUNCTION respool.enter_group(_stream text, _group text)
+RETURNS respool.groups LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM respool.notice_fork(respool.find_stream(_stream));
+    RETURN respool.lock_group(_stream, _group);
+END
+$$;
+
 -- Brings what is stored about a group up to date: members that have expired, a stop that has
 -- lapsed, gaps, and positions kept elsewhere. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.refresh_group(_stream text, _group text)
 RETURNS respool.groups LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
-    _found respool.groups := respool.lock_group(_stream, _group);
+    _found respool.groups := respool.enter_group(_stream, _group);
 BEGIN
     PERFORM respool.reap(_found);
     -- On a standby only the mirror writes positions.
@@ -38,15 +47,15 @@ LANGUAGE sql STABLE AS $$
     SELECT l.share, stands, m.name,
            CASE WHEN coming IS NULL THEN 0 ELSE
                respool.count_between(_group.stream_id, l.share, stands, _head) - d.ahead
-               - CASE WHEN upper(l.passed) > stands THEN (respool.measure(
-                   _group.stream_id, l.share, l.passed * respool.span(stands, _head))).count ELSE 0 END
+               - CASE WHEN upper(behind.passed) > stands THEN (respool.measure(
+                   _group.stream_id, l.share, behind.passed * respool.span(stands, _head))).count ELSE 0 END
            END,
            d.waiting, d.retrying, d.dead,
            CASE WHEN d.dead > 0 THEN respool.halted_at(_group, l.share) END,
            coming
     FROM respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
          respool.position_of(l.group_id, l.share) stands,
-         respool.next_id(_group.stream_id, l.share, stands) coming,
+         respool.next_id(_group.stream_id, l.share, stands) coming, respool.passed_of(l) AS behind (passed),
          LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
                          count(*) FILTER (WHERE state = 'waiting') AS waiting,
                          count(*) FILTER (WHERE state = 'retrying') AS retrying,
@@ -75,6 +84,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'lives_in', _group.lives_in,
         'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
+        'held', respool.held_count(_group.id),
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),
         'members', ARRAY(
             SELECT jsonb_build_object(

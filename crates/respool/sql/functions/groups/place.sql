@@ -10,12 +10,51 @@ END
 $$;
 
 -- `unnest` is in the select list, as in FROM it would fill a store of its own for every row.
-CREATE OR REPLACE FUNCTION respool.handled_of(
-    _group_id integer, _share integer, _since_era bigint DEFAULT 0)
+CREATE OR REPLACE FUNCTION respool.handled_since(_group_id integer, _share integer, _era bigint)
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT coalesce(range_agg(ids), '{}') FROM (
         SELECT unnest(handled) FROM respool.progress
-        WHERE group_id = _group_id AND share = _share AND era >= _since_era) AS commits (ids)
+        WHERE group_id = _group_id AND share = _share AND era >= _era) AS commits (ids)
+$$;
+
+-- The ids at or after the position that will not arrive: those that the group had passed in the
+-- stream that it came from, and successes that lay behind a slower message.
+CREATE OR REPLACE FUNCTION respool.passed_of(_lease respool.leases)
+RETURNS int8multirange LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
+BEGIN
+    RETURN _lease.passed + coalesce((
+        SELECT ahead FROM respool.progress WHERE group_id = _lease.group_id AND share = _lease.share
+        ORDER BY epoch DESC, seq DESC LIMIT 1), '{}');
+END
+$$;
+
+-- A lease with its sets as they stand now. They are stored as of the latest move, since a row that
+-- changed with every commit would slow down under a pinned vacuum horizon. Between two moves an id
+-- has its effect at most once, so a success with effects on also ends its uncertainty.
+CREATE OR REPLACE FUNCTION respool.place_of(_lease respool.leases)
+RETURNS respool.leases LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _era bigint := (SELECT era FROM respool.groups WHERE id = _lease.group_id);
+    _handled int8multirange;
+    _acted int8multirange;
+    _has_muted boolean;
+BEGIN
+    SELECT coalesce(range_agg(ids), '{}'), bool_or(is_muted) INTO _handled, _has_muted FROM (
+        SELECT unnest(handled), NOT isempty(muted) FROM respool.progress
+        WHERE group_id = _lease.group_id AND share = _lease.share AND era >= _era) AS commits (ids, is_muted);
+    _acted := _handled;
+    IF _has_muted THEN
+        SELECT coalesce(range_agg(ids), '{}') INTO _acted FROM (
+            SELECT unnest(handled - muted) FROM respool.progress
+            WHERE group_id = _lease.group_id AND share = _lease.share AND era >= _era) AS commits (ids);
+    END IF;
+    _lease.handled := _lease.handled + _handled;
+    _lease.done := _lease.done + _acted;
+    _lease.interrupted := _lease.interrupted - _acted;
+    _lease.doubted := _lease.doubted - _acted;
+    _lease.passed := respool.passed_of(_lease);
+    RETURN _lease;
+END
 $$;
 
 -- The ids, from `_from` on, of the delivery rows in `_states` that still stand in for the log.
@@ -36,14 +75,14 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
 $$;
 
 -- Stores a position that no member committed, in an epoch of its own. Needs the group's lock.
-CREATE OR REPLACE FUNCTION respool.place_share(
-    _group respool.groups, _share integer, _position bigint, _handled int8multirange DEFAULT '{}')
+CREATE OR REPLACE FUNCTION respool.place_share(_group respool.groups, _share integer, _position bigint)
 RETURNS void LANGUAGE sql AS $$
     WITH fenced AS (
-        UPDATE respool.leases SET epoch = epoch + 1, token = respool.new_token(), member_id = NULL
+        UPDATE respool.leases l
+        SET epoch = epoch + 1, token = respool.new_token(), member_id = NULL, passed = respool.passed_of(l)
         WHERE group_id = _group.id AND share = _share RETURNING epoch)
-    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position, handled)
-    SELECT _group.id, _share, epoch, 0, _group.era, _position, _handled FROM fenced
+    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position)
+    SELECT _group.id, _share, epoch, 0, _group.era, _position FROM fenced
 $$;
 
 CREATE OR REPLACE FUNCTION respool.actor(_client text) RETURNS text LANGUAGE sql STABLE AS $$

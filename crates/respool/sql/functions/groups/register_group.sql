@@ -37,8 +37,10 @@ BEGIN
         PERFORM respool.fail_window(format('the history of "%s" is still being backfilled', _stream),
             'Wait for that to end, or give the group a later start.');
     END IF;
-    INSERT INTO respool.leases (group_id, share, token)
-    SELECT _new.id, share, respool.new_token() FROM generate_series(0, _log.shares - 1) share;
+    -- Whoever chose the start has decided that nothing before it has an effect.
+    INSERT INTO respool.leases (group_id, share, token, done)
+    SELECT _new.id, share, respool.new_token(), respool.span(1, _start)
+    FROM generate_series(0, _log.shares - 1) share;
     _starts := CASE WHEN _external IS NOT NULL THEN respool.read_external(_log, _new)
                     ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
     PERFORM respool.place_share(_new, share, _starts[share + 1])

@@ -63,7 +63,7 @@ DECLARE
 BEGIN
     _head := respool.head_of(_stream.id);
     IF _head.hint_server IS DISTINCT FROM _server THEN
-        PERFORM respool.note_fork(_stream, false);
+        PERFORM respool.notice_fork(_stream);
     END IF;
     IF respool.has_undrained(_head, _stream.twin_id) THEN
         SELECT * INTO _taken FROM respool.take_rows(_stream, _head, _snapshot);

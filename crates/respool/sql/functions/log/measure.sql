@@ -105,3 +105,24 @@ LANGUAGE sql STABLE AS $$
            respool.previous_id(_stream_id, _share, max(high))
     FROM filled
 $$;
+
+-- The id that follows the share's first `_count` messages from `_from` on, or else the head.
+CREATE OR REPLACE FUNCTION respool.id_after(_stream_id integer, _share integer, _from bigint, _count integer)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _rank bigint := (SELECT rank + _count FROM respool.ranks(_stream_id, _share, ARRAY[_from]));
+    _segment bigint := (
+        SELECT id FROM respool.segments_of(_stream_id)
+        WHERE counts[_share + 1] <= _rank AND _rank < end_counts[_share + 1]);
+    _id bigint;
+BEGIN
+    IF _segment IS NOT NULL THEN
+        EXECUTE format(
+            'SELECT first_id + offsets[$3 - preceding + 1] FROM %s
+             WHERE share = $1 AND last_id >= $2 AND preceding + cardinality(offsets) > $3
+             ORDER BY last_id LIMIT 1', respool.segment_table(_segment))
+        INTO _id USING _share, _from, _rank;
+    END IF;
+    RETURN coalesce(_id, (respool.head_of(_stream_id)).next_id);
+END
+$$;

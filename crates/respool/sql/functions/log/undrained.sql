@@ -1,9 +1,10 @@
 -- Finding inbox rows without walking over the dead ones that earlier drains left.
 
--- Transaction ids mean nothing after a restore or a promotion, and both change this.
+-- Transaction ids mean nothing after a restore or a promotion. Both change this, as does a copy
+-- of the database.
 CREATE OR REPLACE FUNCTION respool.server_identity() RETURNS text LANGUAGE sql STABLE AS $$
     SELECT extract(epoch FROM pg_postmaster_start_time())::text
-        || '/' || 'respool.inbox'::regclass::oid::text
+        || '/' || 'respool.inbox'::regclass::oid::text || '/' || current_database()::text
 $$;
 
 -- The head's hint if it holds here; else a snapshot in which nothing is visible: a full sweep.

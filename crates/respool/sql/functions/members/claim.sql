@@ -10,7 +10,7 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     SELECT jsonb_build_object(
         'more_from', min(id) FILTER (WHERE NOT fits),
         'rows', coalesce(jsonb_agg(jsonb_build_object(
-            'id', id, 'share', share, 'attempts', attempts, 'time', time,
+            'id', id, 'share', share, 'attempts', attempts, 'time', time, 'effect_only', effect_only,
             'record', encode(record, 'hex'),
             'due_in_ms', ceil(greatest(extract(epoch FROM due_at - clock_timestamp()) * 1000, 0))::bigint)
             ORDER BY id) FILTER (WHERE fits), '[]'))
@@ -52,7 +52,7 @@ BEGIN
     IF _log.role = 'standby' AND NOT _group = ANY (respool.group_names(_stream)) THEN
         PERFORM respool.fail_unbrought(_group);
     END IF;
-    _found := respool.lock_group(_stream, _group);
+    _found := respool.enter_group(_stream, _group);
     _lease_ms := _found.settings ->> 'lease_ms';
     -- Again, now that a change of role has to wait for this claim.
     _log := respool.find_stream(_stream);
@@ -77,6 +77,10 @@ BEGIN
     END IF;
     PERFORM respool.hand_back(_found.id, _member_id);
     _found := respool.refresh_group(_stream, _group);
+    IF _found.awaits_failover AND _log.noticed_fork IS NOT NULL AND _log.role = 'primary' THEN
+        PERFORM respool.apply_policy(_log, _found);
+        _found := respool.find_group(_stream, _group);
+    END IF;
 
     _members := ARRAY(SELECT id FROM respool.members WHERE group_id = _found.id ORDER BY started_at, id);
     _wanted := ARRAY(
@@ -84,8 +88,15 @@ BEGIN
         WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
           AND _log.role = 'primary' AND NOT _found.awaits_failover AND _found.lives_in IS NULL
           AND _members[share % cardinality(_members) + 1] = _member_id);
-    UPDATE respool.leases
-    SET member_id = _member_id, epoch = epoch + 1, token = respool.new_token(), in_flight = _in_flight
+    UPDATE respool.leases l SET
+        member_id = _member_id, epoch = epoch + 1, token = respool.new_token(),
+        -- A member of a one-way group runs only what it has committed as its reach.
+        in_flight = CASE WHEN _found.settings ->> 'effects' = 'one-way' THEN 0 ELSE _in_flight END,
+        -- Its commits will tell only of its own successes ahead, so the last holder's move here.
+        -- Those that the position has reached go, or they would pile up.
+        passed = CASE WHEN isempty(respool.passed_of(l)) THEN '{}' ELSE respool.passed_of(l)
+            - respool.handled_since(group_id, share, _found.era) * respool.span(1, respool.position_of(group_id, share))
+            END
     WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted);
 
     _head := respool.head_of(_found.stream_id);
@@ -97,15 +108,16 @@ BEGIN
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
         'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),
         'leases', ARRAY(
-            SELECT to_jsonb(l) || jsonb_build_object(
-                    'position', stands, 'halted_at', respool.halted_at(_found, l.share),
-                    'handled', respool.handled_of(l.group_id, l.share),
-                    'settled_ahead', l.passed + respool.row_ids(l.group_id, l.share, stands, 'dead', 'discarded'),
+            SELECT to_jsonb(p) - '{done, interrupted, doubted, passed}'::text[] || jsonb_build_object(
+                    'position', stands, 'halted_at', respool.halted_at(_found, p.share),
+                    'uncertain', p.interrupted + p.doubted,
+                    'settled_ahead', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
                     'has_open_rows', EXISTS (
-                        SELECT FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
+                        SELECT FROM respool.deliveries WHERE group_id = p.group_id AND share = p.share
                           AND closed_by IS NULL AND state IN ('waiting', 'retrying')))
-            FROM respool.leases l, respool.position_of(l.group_id, l.share) stands
-            WHERE l.group_id = _found.id AND l.member_id = _member_id ORDER BY l.share));
+            FROM (SELECT l FROM respool.leases l WHERE group_id = _found.id AND member_id = _member_id OFFSET 0) own,
+                 respool.place_of(own.l) p, respool.position_of(p.group_id, p.share) stands
+            ORDER BY p.share));
     UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(_lease_ms)
     WHERE id = _member_id;
     RETURN _claim;

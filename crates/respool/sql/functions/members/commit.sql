@@ -30,11 +30,15 @@ DECLARE
     _id bigint;
 BEGIN
     PERFORM respool.fence(NEW.group_id, NEW.share, NEW.epoch, NEW.token);
+    IF NEW.uncertain IS NOT NULL THEN
+        PERFORM respool.hold_uncertain(NEW);
+    END IF;
     -- One by one: a plan for all at once, made while the table was small, reads the whole group.
     FOREACH _id IN ARRAY coalesce(NEW.settled, '{}') LOOP
-        UPDATE respool.deliveries
-        SET state = 'succeeded', record = NULL, due_at = NULL, changed_at = clock_timestamp()
-        WHERE group_id = NEW.group_id AND id = _id AND history <> '[]';
+        UPDATE respool.deliveries SET
+            state = 'succeeded', record = CASE WHEN held_at IS NOT NULL THEN record END,
+            effect_only = false, due_at = NULL, changed_at = clock_timestamp()
+        WHERE group_id = NEW.group_id AND id = _id AND (history <> '[]' OR held_at IS NOT NULL);
         IF NOT FOUND THEN
             -- A row that only waited has no history worth keeping.
             DELETE FROM respool.deliveries WHERE group_id = NEW.group_id AND id = _id;
@@ -52,7 +56,7 @@ BEGIN
                    WHERE tgrelid = 'respool.progress'::regclass AND tgname = 'fence') THEN
         CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON respool.progress
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-        WHEN (NEW.token IS NOT NULL AND (NEW.within OR NEW.settled IS NOT NULL))
+        WHEN (NEW.token IS NOT NULL AND (NEW.within OR NEW.settled IS NOT NULL OR NEW.uncertain IS NOT NULL))
         EXECUTE FUNCTION respool.fence_progress();
     END IF;
 END
@@ -65,11 +69,13 @@ CREATE OR REPLACE FUNCTION respool.save_progress(
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM respool.verify_mark(_mark);
+    PERFORM respool.refuse_unnoticed_fork(s) FROM respool.streams s
+    WHERE _within AND id = (_mark ->> 'stream_id')::integer;
     INSERT INTO respool.progress (
         group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count, repeats,
-        settled, within)
+        settled, uncertain, ahead, reach, within)
     SELECT _group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count,
-           repeats, nullif(settled, '{}'), _within
+           repeats, nullif(settled, '{}'), nullif(uncertain, '{}'), nullif(ahead, '{}'), nullif(reach, '{}'), _within
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
 END
 $$;
@@ -113,6 +119,8 @@ SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS 
 DECLARE
     _now timestamptz := clock_timestamp();
 BEGIN
+    -- The position must not pass what a fork has put in doubt before that is on record.
+    PERFORM respool.notice_fork(s) FROM respool.streams s WHERE id = (_mark ->> 'stream_id')::integer;
     PERFORM pg_advisory_xact_lock((_shares -> 0 ->> 'token')::bigint);
     PERFORM respool.fence(_group_id, share, epoch, token)
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
@@ -137,6 +145,7 @@ BEGIN
     ON CONFLICT (group_id, id) DO UPDATE SET
         state = excluded.state, attempts = excluded.attempts, due_at = excluded.due_at,
         history = jsonb_path_query_array(d.history || excluded.history, '$[last - 999 to last]'),
+        effect_only = d.effect_only AND d.closed_by IS NULL,
         closed_by = NULL, changed_at = _now, changed_by = NULL,
         record = coalesce(excluded.record, d.record);
     PERFORM respool.copy_records(_group_id, array_agg(id))

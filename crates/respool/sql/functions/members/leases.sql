@@ -1,15 +1,17 @@
 -- Taking shares away from members. All of it needs the group's lock.
 
 -- Frees the leases of `_members`. Changing the key waits for a commit that has passed the fence
--- and refuses every later one, so positions must be read only after this.
+-- and refuses every later one, so positions must be read only after this. What a member still had
+-- in hand is uncertain from here on.
 CREATE OR REPLACE FUNCTION respool.free_leases(_group_id integer, _members bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- In share order, as commits lock them.
     PERFORM FROM respool.leases WHERE group_id = _group_id AND member_id = ANY (_members)
     ORDER BY share FOR UPDATE;
-    UPDATE respool.leases
-    SET member_id = NULL, epoch = epoch + 1, token = respool.new_token(), running = NULL
+    UPDATE respool.leases l SET
+        interrupted = interrupted + (respool.in_hand(l) - effects_off), in_flight = 0,
+        member_id = NULL, epoch = epoch + 1, token = respool.new_token(), running = NULL
     WHERE group_id = _group_id AND member_id = ANY (_members);
 END
 $$;

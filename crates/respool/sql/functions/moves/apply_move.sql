@@ -1,7 +1,6 @@
 -- Moves every share of a stopped group and writes the record, in one transaction.
 -- Locks the group (which also keeps retention from passing the target), leases, then deliveries.
--- `_shares` gives each share's `from`, `to`, `effects_off`, `passed`, and the rows to `close` and
--- `reopen`. With `_transfer` the group then goes to another stream, so that is locked first.
+-- With `_transfer` the group then goes to another stream, so that is locked first.
 CREATE OR REPLACE FUNCTION respool.apply_move(
     _stream text, _group text, _token bigint, _era bigint, _mark jsonb,
     _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,
@@ -10,15 +9,18 @@ RETURNS bigint LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     _found respool.groups;
     _log respool.streams;
-    _share record;
-    _move bigint;
+    _move respool.moves;
 BEGIN
     PERFORM respool.lock_stream(_stream) WHERE _transfer IS NOT NULL;
     _found := respool.lock_group(_stream, _group);
     _log := respool.find_stream(_stream);
     PERFORM respool.require_stop(_found, _token), respool.require_home(_found);
-    PERFORM respool.require_primary(_log);
+    PERFORM respool.require_primary(_log), respool.refuse_unnoticed_fork(_log);
     PERFORM respool.verify_mark(_mark);
+    IF _transfer IS NOT NULL AND _found.awaits_failover THEN
+        PERFORM respool.fail_window(format('group "%s" waits for a failover', _group),
+            'Finish that with `respool failover` first.');
+    END IF;
     PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.sample_external(_found, _lock => true);
@@ -32,50 +34,81 @@ BEGIN
             'Nothing was applied. Plan the move again.');
     END IF;
 
-    INSERT INTO respool.moves (
-        group_id, id, kind, term, actor, reason, undoes, stop_token, impact, effects_off, passed, hold_id,
-        hold_until)
-    SELECT _found.id, respool.next_move(_found.id), _kind, CASE _kind WHEN 'failover' THEN _log.term END,
-           respool.actor(_client), _reason, _undoes, _token, _impact,
-           array_agg(effects_off_before ORDER BY share),
-           ARRAY(SELECT passed FROM respool.leases WHERE group_id = _found.id ORDER BY share),
+    _move.kind := _kind;
+    _move.term := CASE _kind WHEN 'failover' THEN _log.term END;
+    _move.actor := respool.actor(_client);
+    _move.reason := _reason;
+    _move.undoes := _undoes;
+    _move.stop_token := _token;
+    _move.impact := _impact;
+    UPDATE respool.groups SET paused = true WHERE id = _found.id AND _pause;
+    _found := respool.write_move(_log, _found, _move, _shares, _can_be_undone => _transfer IS NULL);
+    IF _transfer IS NOT NULL THEN
+        PERFORM respool.transfer_group(_found, _transfer, _client);
+    END IF;
+    RETURN _found.era;
+END
+$$;
+
+-- Records `_move` and carries it out. `_shares` are the planner's changes; a set that is left out
+-- is empty. Needs the group's lock, and its shares free.
+CREATE OR REPLACE FUNCTION respool.write_move(
+    _log respool.streams, _group respool.groups, _move respool.moves, _shares jsonb, _can_be_undone boolean)
+RETURNS respool.groups LANGUAGE plpgsql AS $$
+DECLARE
+    _share record;
+BEGIN
+    -- The commits of the era that ends here become part of the stored sets.
+    UPDATE respool.leases l SET (handled, done, interrupted, doubted, passed) = (
+        SELECT p.handled, p.done, p.interrupted, p.doubted, p.passed FROM respool.place_of(l) p)
+    WHERE group_id = _group.id;
+
+    _move.group_id := _group.id;
+    _move.id := respool.next_move(_group.id);
+    _move.at := clock_timestamp();
+    SELECT array_agg(l.effects_off * respool.coming(l) ORDER BY share), array_agg(l.passed ORDER BY share),
+           array_agg(l.handled ORDER BY share) FILTER (WHERE _move.kind = 'failover' OR _move.impact ? 'rebuild'),
            -- A group that is caught up needs what is produced from now on.
-           coalesce(min(respool.next_id(_log.id, share, "from")), (respool.head_of(_log.id)).next_id),
-           CASE WHEN _log.kind = 'log' AND _transfer IS NULL
-                THEN clock_timestamp() + respool.millis(_log.undo_window_ms) END
-    FROM jsonb_to_recordset(_shares)
-        AS given (share integer, "from" bigint, effects_off_before int8multirange)
-    RETURNING id INTO _move;
+           coalesce(min(respool.next_id(_log.id, share, respool.position_of(group_id, share))),
+                    (respool.head_of(_log.id)).next_id)
+    INTO _move.effects_off, _move.passed, _move.handled, _move.hold_id
+    FROM respool.leases l WHERE group_id = _group.id;
+    _move.hold_until :=
+        CASE WHEN _log.kind = 'log' AND _can_be_undone THEN _move.at + respool.millis(_log.undo_window_ms) END;
+    INSERT INTO respool.moves SELECT (_move).*;
     UPDATE respool.groups SET
-        era = _move, paused = paused OR _pause, awaits_failover = awaits_failover AND _kind <> 'failover'
-    WHERE id = _found.id RETURNING * INTO _found;
+        era = _move.id, awaits_failover = awaits_failover AND _move.kind <> 'failover', generation = generation + 1
+    WHERE id = _group.id RETURNING * INTO _group;
 
     FOR _share IN
         SELECT * FROM jsonb_to_recordset(_shares) AS given (
-            share integer, "from" bigint, "to" bigint,
-            effects_off int8multirange, passed int8multirange, close int8multirange, reopen int8multirange)
+            share integer, "from" bigint, "to" bigint, passed int8multirange, handled int8multirange,
+            allowed int8multirange, cleared int8multirange, close int8multirange, reopen int8multirange)
     LOOP
         IF _share."to" < _share."from" AND _share."to" <= _log.expired_ids[_share.share + 1] THEN
             PERFORM respool.fail_expired(_log);
         END IF;
-        PERFORM respool.place_share(_found, _share.share, _share."to");
+        PERFORM respool.place_share(_group, _share.share, _share."to");
         UPDATE respool.leases
-        SET effects_off = _share.effects_off, passed = _share.passed, takeovers = 0, deaths = 0
-        WHERE group_id = _found.id AND share = _share.share;
-        UPDATE respool.deliveries SET closed_by = _move, changed_by = respool.actor(_client)
-        WHERE group_id = _found.id AND share = _share.share AND id <@ _share.close
+        SET passed = _share.passed, handled = coalesce(_share.handled, handled), takeovers = 0, deaths = 0
+        WHERE group_id = _group.id AND share = _share.share;
+        UPDATE respool.deliveries SET closed_by = _move.id, changed_by = _move.actor
+        WHERE group_id = _group.id AND share = _share.share AND id <@ _share.close
           AND closed_by IS NULL AND state <> 'succeeded';
         UPDATE respool.deliveries SET closed_by = NULL
-        WHERE NOT isempty(_share.reopen) AND group_id = _found.id AND id <@ _share.reopen
-          AND closed_by = _undoes;
+        WHERE NOT isempty(_share.reopen) AND group_id = _group.id AND id <@ _share.reopen
+          AND closed_by = _move.undoes;
+        -- A replay asks for more than the effect.
+        UPDATE respool.deliveries SET effect_only = false
+        WHERE group_id = _group.id AND share = _share.share AND closed_by IS NULL AND state <> 'succeeded'
+          AND effect_only AND id >= _share."to" AND id < _share."from";
+        PERFORM respool.mark_not_run(_group, _share.share, coalesce(_share.cleared, '{}'), _move.actor);
+        PERFORM respool.guard_effects(_group.id, _share.share, coalesce(_share.allowed, '{}'));
         -- Also where the position stays: retention may have lifted it past the table's value.
-        IF _found.external IS NOT NULL THEN
-            PERFORM respool.write_external(_found, _share.share, _share."to");
+        IF _group.external IS NOT NULL THEN
+            PERFORM respool.write_external(_group, _share.share, _share."to");
         END IF;
     END LOOP;
-    IF _transfer IS NOT NULL THEN
-        PERFORM respool.transfer_group(_found, _transfer, _client);
-    END IF;
-    RETURN _move;
+    RETURN _group;
 END
 $$;

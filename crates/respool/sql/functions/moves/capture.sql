@@ -8,7 +8,7 @@ RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN _move IS NULL THEN '{}' ELSE (
         SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
         WHERE group_id = _group_id AND share = _share AND closed_by = _move AND state = ANY (_states)
-    ) - respool.handled_of(_group_id, _share, _move) END
+    ) - respool.handled_since(_group_id, _share, _move) END
 $$;
 
 -- STABLE, so that all of it comes from one snapshot.
@@ -21,21 +21,21 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'status', respool.describe_group(_group), 'is_transactional', respool.is_transactional(_group.id),
         'shares', ARRAY(
             SELECT jsonb_build_object(
-                'position', respool.position_of(group_id, share),
-                'expired_id', s.expired_ids[share + 1],
-                'handled', respool.handled_of(group_id, share), 'effects_off', effects_off,
-                'passed', passed,
-                'next_id', respool.next_id(s.id, share, respool.position_of(group_id, share)),
-                'earlier_passed', (SELECT m.passed[share + 1] FROM respool.moves m
-                                   WHERE m.group_id = _group.id AND m.id = _undoes),
-                'open', respool.row_ids(group_id, share, 0, 'waiting', 'retrying'),
-                'dead', respool.row_ids(group_id, share, 0, 'dead'),
-                'discarded', respool.row_ids(group_id, share, 0, 'discarded'),
-                'closed_open', respool.closed_row_ids(group_id, share, _undoes, 'waiting', 'retrying'),
-                'closed_settled', respool.closed_row_ids(group_id, share, _undoes, 'dead', 'discarded'),
-                'earlier_effects_off', (SELECT m.effects_off[share + 1] FROM respool.moves m
-                                        WHERE m.group_id = _group.id AND m.id = _undoes))
-            FROM respool.leases WHERE group_id = _group.id ORDER BY share))
+                'position', respool.position_of(p.group_id, p.share),
+                'expired_id', s.expired_ids[p.share + 1],
+                'handled', p.handled, 'passed', p.passed, 'effects_off', p.effects_off,
+                'done', p.done, 'interrupted', p.interrupted, 'doubted', p.doubted,
+                'next_id', respool.next_id(s.id, p.share, respool.position_of(p.group_id, p.share)),
+                'open', respool.row_ids(p.group_id, p.share, 0, 'waiting', 'retrying'),
+                'dead', respool.row_ids(p.group_id, p.share, 0, 'dead'),
+                'discarded', respool.row_ids(p.group_id, p.share, 0, 'discarded'),
+                'closed_open', respool.closed_row_ids(p.group_id, p.share, _undoes, 'waiting', 'retrying'),
+                'closed_settled', respool.closed_row_ids(p.group_id, p.share, _undoes, 'dead', 'discarded'),
+                'earlier_passed', undone.passed[p.share + 1], 'earlier_handled', undone.handled[p.share + 1],
+                'earlier_effects_off', undone.effects_off[p.share + 1])
+            FROM respool.leases l LEFT JOIN respool.moves undone ON undone.group_id = _group.id AND undone.id = _undoes,
+                 respool.place_of(l) p
+            WHERE l.group_id = _group.id ORDER BY l.share))
     FROM respool.streams s, respool.head_of(s.id) h WHERE s.id = _group.stream_id
 $$;
 

@@ -35,7 +35,7 @@ BEGIN
                     WHERE p.group_id = m.group_id AND p.share = s.share AND p.era = m.id AND p.seq > 0),
                 'passed_over', (respool.measure(_found.stream_id, s.share,
                     respool.span(greatest(s."to", _floor), respool.position_of(m.group_id, s.share))
-                    - respool.handled_of(m.group_id, s.share, m.id)
+                    - respool.handled_since(m.group_id, s.share, m.id)
                     - (SELECT passed FROM respool.leases WHERE group_id = m.group_id AND share = s.share)
                     - respool.row_ids(m.group_id, s.share, s."to",
                                       'waiting', 'retrying', 'dead', 'discarded'))).count)

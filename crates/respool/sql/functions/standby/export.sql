@@ -158,10 +158,16 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'moves', ARRAY(SELECT m FROM respool.moves m WHERE m.group_id = _group.id
                          AND m.id >= coalesce((_known ->> 'move')::bigint, 0)),
         'leases', ARRAY(
-            SELECT jsonb_build_object('share', share, 'epoch', epoch, 'effects_off', effects_off,
-                                      'passed', passed, 'rank', r.rank)
-            FROM respool.leases l, respool.ranks(
-                _group.stream_id, l.share, ARRAY[respool.position_of(l.group_id, l.share)]) r
+            SELECT jsonb_build_object(
+                       'share', share, 'epoch', epoch, 'effects_off', effects_off, 'passed', passed,
+                       'interrupted', interrupted, 'doubted', doubted, 'rank', r.rank,
+                       'repeats', CASE WHEN upper(handled) > stands THEN (respool.measure(
+                           _group.stream_id, share, handled - respool.span(1, stands))).count ELSE 0 END)
+                   -- These can be large, and change only with the generation.
+                   || CASE WHEN _known -> 'generation' = to_jsonb(_group.generation) THEN '{}'
+                           ELSE jsonb_build_object('handled', handled, 'done', done) END
+            FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
+                 respool.ranks(_group.stream_id, l.share, ARRAY[stands]) r
             WHERE l.group_id = _group.id ORDER BY share))
     FROM (SELECT ARRAY(
               SELECT p FROM respool.leases l JOIN respool.progress p USING (group_id, share)
@@ -196,6 +202,10 @@ $$;
 -- All but the messages, from one snapshot. `_known` is the standby's `known_places`.
 CREATE OR REPLACE FUNCTION respool.export_places(_stream text, _known jsonb)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
+    -- The standby may know of commits that this database has lost. Only a new term sorts that out.
+    SELECT respool.refuse_unnoticed_fork(s),
+           CASE WHEN s.noticed_fork IS NOT NULL THEN respool.fail_forked(s.name, s.noticed_fork ->> 'change') END
+    FROM respool.find_stream(_stream) s;
     SELECT jsonb_build_object(
         'head', (respool.head_of(s.id)).next_id, 'floor', s.floor, 'places', jsonb_build_object(
             'cutover', respool.export_window(s),

@@ -54,8 +54,9 @@ RETURNS void LANGUAGE sql AS $$
         jsonb_populate_record(NULL::respool.forks, given || jsonb_build_object('stream_id', _stream_id)) f
     ON CONFLICT (stream_id, term) DO UPDATE SET
         recovered_to = greatest(old.recovered_to, excluded.recovered_to),
-        stranded = coalesce(excluded.stranded, old.stranded)
-    WHERE old.recovered_to < excluded.recovered_to OR coalesce(old.stranded, -1) <> excluded.stranded
+        stranded = greatest(old.stranded, excluded.stranded), state = excluded.state
+    WHERE old.recovered_to < excluded.recovered_to OR coalesce(old.stranded, -1) < excluded.stranded
+       OR old.state <> excluded.state
 $$;
 
 -- Appends whole appends with their ids, times and tokens, if they begin at the head. Commits
@@ -100,7 +101,9 @@ BEGIN
         INSERT INTO respool.idempotency_keys
         SELECT coalesce(_log.key_space, _log.id), key, max(time) + respool.millis(_log.idempotency_window_ms)
         FROM unnest(_keys, _key_times) AS given (key, time)
-        WHERE time + respool.millis(_log.idempotency_window_ms) > now() GROUP BY key
+        WHERE time + respool.millis(_log.idempotency_window_ms) > least(now(), (
+            SELECT since FROM respool.keys_kept() WHERE stream_id = coalesce(_log.key_space, _log.id)))
+        GROUP BY key
         ON CONFLICT (stream_id, key) DO UPDATE SET expires_at = excluded.expires_at;
     END IF;
     _next_id := CASE WHEN _floor IS NULL THEN _head.next_id ELSE _log.floor END;
@@ -112,7 +115,7 @@ $$;
 -- What the standby has of each group, by its uid, and the number of the copy that brought it.
 CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object('seq', b.seq, 'whole_seq', b.whole_seq, 'groups', (
-        SELECT jsonb_object_agg(g.uid, (g.copy - 'ranks') || jsonb_build_object(
+        SELECT jsonb_object_agg(g.uid, (g.copy - 'ranks' - 'repeats') || jsonb_build_object(
             'move', (SELECT max(id) FROM respool.moves WHERE group_id = g.id),
             'tips', ARRAY(
                 SELECT (SELECT jsonb_build_array(epoch, seq) FROM respool.progress p
@@ -170,15 +173,20 @@ BEGIN
     SELECT m.* FROM jsonb_array_elements(_place -> 'moves') given,
         jsonb_populate_record(NULL::respool.moves, given || _own) m
     ON CONFLICT (group_id, id) DO UPDATE SET impact = excluded.impact;
-    UPDATE respool.leases l SET epoch = given.epoch, effects_off = given.effects_off, passed = given.passed
+    UPDATE respool.leases l SET
+        epoch = given.epoch, effects_off = given.effects_off, passed = given.passed,
+        interrupted = given.interrupted, doubted = given.doubted,
+        handled = coalesce(given.handled, l.handled), done = coalesce(given.done, l.done)
     FROM jsonb_populate_recordset(NULL::respool.leases, _place -> 'leases') given
-    WHERE l.group_id = _id AND l.share = given.share
-      AND (l.epoch, l.effects_off, l.passed) <> (given.epoch, given.effects_off, given.passed);
+    WHERE l.group_id = _id AND l.share = given.share AND (given.done IS NOT NULL
+        OR (l.epoch, l.effects_off, l.passed, l.interrupted, l.doubted)
+            <> (given.epoch, given.effects_off, given.passed, given.interrupted, given.doubted));
     UPDATE respool.groups SET
         settings = _source.settings, paused = _source.paused, era = _source.era, lives_in = _source.lives_in,
         copy = copy || jsonb_build_object(
             'generation', _source.generation, 'had_members', _news -> 'had_members',
-            'ranks', jsonb_path_query_array(_place, '$.leases[*].rank'))
+            'ranks', jsonb_path_query_array(_place, '$.leases[*].rank'),
+            'repeats', jsonb_path_query_array(_place, '$.leases[*].repeats'))
     WHERE id = _id;
     RETURN true;
 END

@@ -1,7 +1,8 @@
 -- Failover: the facts from which it is planned, and the promotion itself.
 
--- The fork that promoting would record now; NULL if there is nothing to promote.
-CREATE OR REPLACE FUNCTION respool.coming_fork(_stream respool.streams, _kind text)
+-- The fork that promoting would record now; NULL if there is nothing to promote. That of a replica
+-- which shows no sign of one rests on the operator's word.
+CREATE OR REPLACE FUNCTION respool.coming_fork(_stream respool.streams, _kind text, _lossless boolean)
 RETURNS respool.forks LANGUAGE plpgsql AS $$
 DECLARE
     _fork respool.forks;
@@ -12,22 +13,37 @@ BEGIN
                (respool.head_of(_stream.id)).next_id
         INTO _fork.kind, _fork.at, _fork.copied_at, _fork."primary", _fork.stale_ms, _fork.fork_id
         FROM respool.standbys WHERE stream_id = _stream.id;
+        _fork.doubt_to := _fork.fork_id;
     ELSIF _kind <> 'replica' OR _stream.role <> 'primary' THEN
         RETURN NULL;
-    ELSIF _stream.noticed_fork ->> 'timeline' = respool.timeline() THEN
+    ELSIF _stream.noticed_fork IS NOT NULL THEN
         _fork := jsonb_populate_record(NULL::respool.forks, _stream.noticed_fork);
-    ELSIF EXISTS (SELECT FROM respool.forks WHERE stream_id = _stream.id AND term = _stream.term
-                    AND kind = 'replica' AND timeline = respool.timeline()) THEN
+    ELSIF EXISTS (SELECT FROM respool.forks WHERE stream_id = _stream.id AND term = _stream.term AND kind = 'replica'
+                    AND (server = respool.server_identity() OR EXISTS (
+                        SELECT FROM respool.groups WHERE stream_id = _stream.id AND awaits_failover)))
+    THEN
         RETURN NULL;
     ELSE
-        _fork := respool.replica_fork(_stream);
+        _fork := respool.replica_fork(_stream, 'restored');
     END IF;
     _fork.stream_id := _stream.id;
     _fork.term := _stream.term + 1;
     _fork.cut_id := _fork.fork_id;
     _fork.recovered_to := _fork.fork_id;
+    _fork.state := 'open';
+    IF _kind = 'planned' OR _lossless THEN
+        _fork.state := 'compared';
+        _fork.stranded := 0;
+    END IF;
     RETURN _fork;
 END
+$$;
+
+-- Whether a group's policy has placed it at the fork that begins `_term`, with no operator.
+CREATE OR REPLACE FUNCTION respool.is_placed(_group respool.groups, _term integer)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT NOT _group.awaits_failover AND EXISTS (
+        SELECT FROM respool.moves WHERE group_id = _group.id AND kind = 'failover' AND term = _term)
 $$;
 
 -- The shares on which the standby's own retention has passed the group, as a gap records them.
@@ -37,14 +53,18 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_agg(jsonb_build_object(
         'share', l.share, 'from', stands, 'to', _stream.floor,
         'first_id', stands, 'last_id', _stream.expired_ids[l.share + 1],
-        'skip', greatest(r.rank - (_group.copy -> 'ranks' ->> l.share)::bigint, 0)))
+        'skip', gone - cancelled, 'cancelled', cancelled))
     FROM respool.leases l, respool.position_of(l.group_id, l.share) stands,
-         respool.ranks(_stream.id, l.share, ARRAY[_stream.floor]) r
+         respool.ranks(_stream.id, l.share, ARRAY[_stream.floor]) r,
+         greatest(r.rank - (_group.copy -> 'ranks' ->> l.share)::bigint, 0) gone,
+         -- The rest of a replay comes first.
+         least(gone, coalesce((_group.copy -> 'repeats' ->> l.share)::bigint, 0)) cancelled
     WHERE _stream.role = 'standby' AND l.group_id = _group.id AND stands <= _stream.expired_ids[l.share + 1]
 $$;
 
-CREATE OR REPLACE FUNCTION respool.failover_facts(_stream text, _kind text)
+CREATE OR REPLACE FUNCTION respool.failover_facts(_stream text, _kind text, _lossless boolean)
 RETURNS jsonb LANGUAGE sql SET jit = off AS $$
+    SELECT respool.notice_fork(respool.find_stream(_stream));
     SELECT jsonb_build_object(
         'stream', s.name, 'kind', s.kind, 'is_in_window', s.twin_id IS NOT NULL,
         'needs_promotion', coming.term IS NOT NULL, 'policy', respool.policy_of(s.id, ''),
@@ -54,8 +74,11 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
             SELECT there FROM respool.standbys b, jsonb_array_elements_text(b.primary_streams) there
             WHERE b.stream_id = s.id AND NOT EXISTS (
                 SELECT FROM respool.streams o WHERE o.name = there AND (o.role = 'standby' OR o.term > 0))),
-        'shows_no_promotion', coalesce(
-            coming.kind = 'replica' AND s.noticed_fork IS NULL AND s.timeline = coming.timeline, false),
+        'is_unnoticed', coalesce(coming.kind = 'replica' AND s.noticed_fork IS NULL, false),
+        -- The doubts of earlier forks, which this one cannot clear.
+        'doubt_bound', (SELECT coalesce(max(doubt_to), 1) FROM respool.forks f
+                        WHERE stream_id = ANY (respool.with_twin(s.id)) AND state = 'open'
+                          AND (coming.term IS NOT NULL OR f.term < (respool.stream_by_id(f.stream_id)).term)),
         'missing_functions', ARRAY(
             SELECT f ->> 'name' FROM respool.windows w, unnest(ARRAY[w.convert, w.convert_back]) f
             WHERE w.old_id = s.id AND f IS NOT NULL
@@ -65,6 +88,8 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
             SELECT jsonb_build_object(
                 'group', g.name, 'policy', respool.policy_of(s.id, g.name),
                 'had_members', coalesce(g.copy -> 'had_members', 'true'),
+                'reach', ARRAY(SELECT respool.within_reach(l, coming) FROM respool.leases l
+                               WHERE group_id = g.id AND coming.state = 'open' ORDER BY share),
                 'transactional', respool.is_transactional(g.id),
                 'gap', (SELECT coalesce(sum((part ->> 'skip')::bigint), 0)
                         FROM jsonb_array_elements(coalesce(respool.standby_gaps(s, g), (
@@ -72,36 +97,10 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
                             WHERE group_id = g.id AND kind = 'gap' AND term = s.term AND coming.term IS NULL))) part))
             FROM respool.groups g
             WHERE g.stream_id = s.id AND g.external IS NULL AND g.lives_in IS NULL
-              AND (coming.term IS NOT NULL OR g.awaits_failover)
+              AND (g.awaits_failover
+                   OR coming.term IS NOT NULL AND (_lossless OR NOT respool.is_placed(g, coming.term)))
             ORDER BY g.name))
-    FROM respool.find_stream(_stream) s, respool.coming_fork(s, _kind) coming
-$$;
-
--- Where a group stood at `_time`, or where it began. A merged row has the time of its last part,
--- so this errs early.
-CREATE OR REPLACE FUNCTION respool.positions_at(_stream text, _group text, _time timestamptz)
-RETURNS bigint[] LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(
-        SELECT coalesce(
-            (SELECT position FROM respool.progress p
-             WHERE p.group_id = l.group_id AND p.share = l.share AND p.at <= _time
-             ORDER BY epoch DESC, seq DESC LIMIT 1),
-            (SELECT least(position, lower(handled)) FROM respool.progress p
-             WHERE p.group_id = l.group_id AND p.share = l.share ORDER BY epoch, seq LIMIT 1))
-        FROM respool.find_group(_stream, _group) g JOIN respool.leases l ON l.group_id = g.id
-        ORDER BY l.share)
-$$;
-
--- The first message at or after the time of the next message from `_positions`, less the margin;
--- 0 if that has expired. `_idle_time` stands in where there is no next message.
-CREATE OR REPLACE FUNCTION respool.locate_by_margin(
-    _stream text, _positions jsonb, _margin_ms bigint, _idle_time timestamptz)
-RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN time <= s.expired_time THEN 0 ELSE respool.id_at(s, time) END
-    FROM respool.find_stream(_stream) s, LATERAL (
-        SELECT coalesce(respool.time_of(s, min(respool.next_id(s.id, n::integer - 1, stands))), _idle_time)
-            - respool.millis(_margin_ms) AS time
-        FROM unnest(respool.bigints(_positions)) WITH ORDINALITY AS given (stands, n)) next
+    FROM respool.find_stream(_stream) s, respool.coming_fork(s, _kind, _lossless) coming
 $$;
 
 -- Says which planned failover may promote this standby, and returns the stream's role.
@@ -147,11 +146,13 @@ BEGIN
         SELECT _group.id, respool.next_move(_group.id), 'gap', 'retention of the standby',
                respool.passed_over(_log, _gaps), _fork.term
         WHERE _gaps IS NOT NULL;
+        CONTINUE WHEN _fork.state = 'open' AND respool.is_placed(_group, _fork.term);
+        PERFORM respool.doubt_place(_group.id, _fork) WHERE _fork.state = 'open';
         UPDATE respool.groups SET awaits_failover = true WHERE id = _group.id;
     END LOOP;
     INSERT INTO respool.forks SELECT (_fork).*;
     UPDATE respool.streams SET
-        term = _fork.term, timeline = respool.timeline(), noticed_fork = NULL,
+        term = _fork.term, lineage = respool.lineage(), noticed_fork = NULL,
         floor = least(floor, _fork.fork_id)
     WHERE id = _log.id;
 END
@@ -159,14 +160,16 @@ $$;
 
 -- Makes this copy the primary of a new term, unless it is already. A standby in a window takes its
 -- twin along, since one cannot be written without the other. Takes the stream lock.
-CREATE OR REPLACE FUNCTION respool.promote(_stream text, _kind text, _handover bigint)
+CREATE OR REPLACE FUNCTION respool.promote(_stream text, _kind text, _handover bigint, _lossless boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
     _forks respool.forks[];
     _fork respool.forks;
 BEGIN
-    IF (respool.coming_fork(_log, _kind)).term IS NULL THEN
+    PERFORM respool.notice_fork(_log);
+    _log := respool.find_stream(_stream);
+    IF (respool.coming_fork(_log, _kind, _lossless)).term IS NULL THEN
         RETURN;
     END IF;
     IF _kind = 'planned' AND NOT EXISTS (
@@ -177,7 +180,7 @@ BEGIN
             'Run it again.');
     END IF;
     _forks := ARRAY(
-        SELECT respool.coming_fork(s, _kind) FROM respool.streams s
+        SELECT respool.coming_fork(s, _kind, _lossless) FROM respool.streams s
         WHERE id = _log.id OR (id = _log.twin_id AND role = 'standby' AND _log.role = 'standby') ORDER BY id);
     IF cardinality(_forks) = 2 THEN
         PERFORM respool.level_window(respool.window_of(_log.id));
@@ -187,6 +190,7 @@ BEGIN
         IF cardinality(_forks) = 2 THEN
             _fork.fork_id := (respool.head_of(_fork.stream_id)).next_id;
             _fork.recovered_to := _fork.fork_id;
+            _fork.doubt_to := _fork.fork_id;
         END IF;
         PERFORM respool.begin_term(respool.stream_by_id(_fork.stream_id), _fork);
     END LOOP;

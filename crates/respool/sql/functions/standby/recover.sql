@@ -1,147 +1,196 @@
--- The new primary after a failover: what its groups have done since, and mending what was missed.
+-- Mending what a failover lost: the effects that never ran, and the stranded messages. A group is
+-- mended on whichever stream of a window it lives.
 
--- The stream's latest fork, an unplanned one if it has any, and each group that was placed for it.
-CREATE OR REPLACE FUNCTION respool.aftermath(_stream text)
-RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
-    SELECT jsonb_build_object(
-        'stream', s.name, 'uid', s.uid, 'fork', f,
-        'twin', (SELECT t.name FROM respool.streams t JOIN respool.windows w ON t.id IN (w.old_id, w.new_id)
-                 WHERE t.id = s.twin_id AND w.mode = 'paired' AND w.state <> 'closed' AND t.term > 0),
-        'is_old', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id),
-        'heir', (SELECT s.replaced_by FROM respool.windows
-                 WHERE old_id = s.id AND mode = 'paired' AND state = 'closed' AND opened_at < f.at),
-        'is_old_primary', EXISTS (
-            SELECT FROM respool.set_asides a
-            WHERE a.stream_id = s.id AND a.term = f.term AND (a.report -> 'was_primary')::boolean),
-        'groups', ARRAY(
-            SELECT jsonb_build_object(
-                'group', g.name, 'uid', g.uid, 'placed', m.impact,
-                'gap', (SELECT impact FROM respool.moves WHERE group_id = g.id AND term = f.term AND kind = 'gap'),
-                'shares', ARRAY(
-                    SELECT jsonb_build_object(
-                        'handled_before', (SELECT coalesce(range_agg(ids), '{}')
-                            FROM respool.progress p, unnest(p.handled) ids
-                            WHERE p.group_id = g.id AND p.share = l.share AND p.era < m.id),
-                        'delivered', respool.handled_of(g.id, l.share, m.id)
-                            + respool.row_ids(g.id, l.share, 0, 'waiting', 'retrying')
-                            + (respool.span(respool.position_of(g.id, l.share), f.fork_id)
-                               - respool.row_ids(g.id, l.share, 0, 'dead', 'discarded')),
-                        'held_back', l.effects_off + (SELECT coalesce(range_agg(ids), '{}')
-                            FROM respool.progress p, unnest(p.muted) ids
-                            WHERE p.group_id = g.id AND p.share = l.share AND p.era >= m.id)
-                            - (SELECT coalesce(range_agg(ids), '{}')
-                            FROM respool.moves r, unnest(r.effects_off[l.share + 1]) ids
-                            WHERE r.group_id = g.id AND r.kind = 'recovery' AND r.term = f.term))
-                    FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share))
-            FROM respool.groups g
-            JOIN respool.moves m ON m.group_id = g.id AND m.kind = 'failover' AND m.term = f.term
-            WHERE g.stream_id = s.id ORDER BY g.name))
-    FROM respool.find_stream(_stream) s, LATERAL (
-        SELECT * FROM respool.forks WHERE stream_id = s.id ORDER BY kind = 'planned', term DESC LIMIT 1) f
-    WHERE s.role = 'primary'
+-- Locks the groups that live on a stream or its twin, which must all be under the stop `_token`.
+-- Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.stopped_groups(_log respool.streams, _token bigint)
+RETURNS SETOF respool.groups LANGUAGE plpgsql AS $$
+DECLARE
+    _group respool.groups;
+BEGIN
+    PERFORM respool.require_primary(_log);
+    FOR _group IN
+        SELECT * FROM respool.groups
+        WHERE stream_id = ANY (respool.with_twin(_log.id)) AND lives_in IS NULL AND external IS NULL
+        ORDER BY id FOR NO KEY UPDATE
+    LOOP
+        PERFORM respool.require_stop(_group, _token);
+        UPDATE respool.groups SET generation = generation + 1 WHERE id = _group.id;
+        RETURN NEXT _group;
+    END LOOP;
+END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.note_stranded(_stream text, _term integer, _stranded bigint)
-RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.forks SET stranded = _stranded
-    WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term
+-- Takes in what the old primary's groups had done, once. Locks the stream, then the groups.
+CREATE OR REPLACE FUNCTION respool.apply_report(_stream text, _term integer, _report jsonb, _token bigint)
+RETURNS void LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _fork respool.forks := (SELECT f FROM respool.forks f WHERE stream_id = _log.id AND term = _term);
+    _group respool.groups;
+    _share record;
+BEGIN
+    IF _fork.state = 'compared' THEN
+        RETURN;
+    END IF;
+    FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) LOOP
+        FOR _share IN SELECT (place).share, * FROM respool.weigh_report(_fork, _group, _report) LOOP
+            PERFORM respool.mark_done(_group.id, _share.share, _share.done);
+            UPDATE respool.leases
+            SET interrupted = interrupted + _share.uncertain, doubted = doubted - _share.uncertain
+            WHERE group_id = _group.id AND share = _share.share;
+            -- The state has changed, so who is allowed what is taken from before. Only a one-way
+            -- group loses the effects of what now turns out done.
+            PERFORM respool.guard_effects(_group.id, _share.share, respool.allowed_so_far(_group, _share.place)
+                + CASE WHEN _group.settings ->> 'effects' = 'one-way' THEN '{}'
+                       ELSE _share.done - (_share.place).effects_off END);
+        END LOOP;
+    END LOOP;
+    IF _report -> 'is_whole' = 'true' THEN
+        UPDATE respool.forks SET state = 'compared' WHERE stream_id = _log.id AND term = _term;
+        -- What it had recovered of earlier forks is here, or among its own stranded messages.
+        UPDATE respool.forks f SET recovered_to = greatest(f.recovered_to, there.recovered_to)
+        FROM jsonb_populate_recordset(NULL::respool.forks, _report -> 'forks') there
+        WHERE f.stream_id = _log.id AND f.term = there.term AND f.term < _term;
+    END IF;
+END
+$$;
+
+-- Releases the doubted ids that every fork has been found not to have run, and says how many of
+-- them now arrive with effects on. What a transactional group holds would write its rows again,
+-- so that waits for a decision. `_allow_effects` releases all that is doubted.
+-- Locks the stream, then the groups.
+CREATE OR REPLACE FUNCTION respool.recover_effects(
+    _stream text, _term integer, _token bigint, _allow_effects boolean, _client text)
+RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _open int8multirange := respool.span(1, CASE WHEN NOT _allow_effects THEN respool.doubt_bound(_log.id) END);
+    _group respool.groups;
+    _place respool.leases;
+    _held int8multirange;
+    _ids int8multirange;
+    _count bigint;
+    _total bigint := 0;
+BEGIN
+    FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) LOOP
+        _count := 0;
+        FOR _place IN SELECT p.* FROM respool.leases l, respool.place_of(l) p WHERE l.group_id = _group.id LOOP
+            _held := respool.held_ids(_group.id, _place.share);
+            _ids := _place.doubted - _place.interrupted - _open
+                - CASE WHEN respool.is_transactional(_group.id) AND NOT _allow_effects THEN _held ELSE '{}' END;
+            _count := _count + respool.id_count(_ids * _held)
+                + (respool.measure(_group.stream_id, _place.share, _ids * respool.kept_back(_place) - _held)).count;
+            PERFORM respool.mark_not_run(_group, _place.share, _ids, respool.actor(_client));
+            PERFORM respool.guard_effects(_group.id, _place.share, respool.allowed_so_far(_group, _place) + _ids);
+        END LOOP;
+        INSERT INTO respool.moves (group_id, id, kind, actor, reason, term, impact)
+        SELECT _group.id, respool.next_move(_group.id), 'recovery', respool.actor(_client),
+               'effects that were held back', _term, jsonb_build_object('recovered', _count, 'effects_on', _count)
+        WHERE _count > 0;
+        _total := _total + _count;
+    END LOOP;
+    RETURN _total;
+END
+$$;
+
+-- Stops waiting for a fork's old primary. What is in doubt because of it is then for a person to
+-- resolve. Locks the stream, then the groups.
+CREATE OR REPLACE FUNCTION respool.give_up_fork(_stream text, _term integer) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.lock_stream(_stream);
+    _fork respool.forks := (SELECT f FROM respool.forks f WHERE stream_id = _log.id AND term = _term);
+    _ids int8multirange := respool.span(1, CASE WHEN _fork.state = 'open' THEN _fork.doubt_to END);
+BEGIN
+    PERFORM respool.require_primary(_log);
+    UPDATE respool.forks f SET state = 'given-up' WHERE stream_id = _log.id AND term = _term AND respool.awaits_recovery(f);
+    UPDATE respool.groups SET generation = generation + 1 WHERE id IN (
+        SELECT id FROM respool.groups WHERE stream_id = ANY (respool.with_twin(_log.id)) ORDER BY id FOR NO KEY UPDATE);
+    UPDATE respool.leases l SET interrupted = interrupted + doubted * _ids, doubted = doubted - _ids
+    FROM respool.groups g WHERE g.id = l.group_id AND g.stream_id = ANY (respool.with_twin(_log.id));
+END
+$$;
+
+-- The ids that the messages at the places `_places` (from 1) of `_kept` have, from `_first_id` on.
+CREATE OR REPLACE FUNCTION respool.ids_at(_kept bigint[], _first_id bigint, _places int8multirange)
+RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(range_agg(int8range(_first_id + n - 1, _first_id + n)), '{}')
+    FROM unnest(_kept) WITH ORDINALITY AS kept (place, n) WHERE place <@ _places
 $$;
 
 -- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done,
--- and says how many were no duplicates. `_groups` gives each stopped group's `stream` and `name`, and
--- the places (from 1) of the messages that it has `handled` before. In a window they land in both
--- streams, so `_twin_term` marks them as recovered there too. Locks the stream, then those groups.
+-- and says how many were no duplicates. `_groups` gives, by name, the places (from 1) of those that
+-- each group had `handled`, `done` and `interrupted` on the old primary. In a window they land in
+-- both streams, so `_twin_term` marks them as recovered there too. `_begun_in` is the term in which
+-- their recovery first began. Locks the stream, then the groups.
 CREATE OR REPLACE FUNCTION respool.recover_stranded(
     _stream text, _term integer, _from bigint, _to bigint, _records text, _token bigint,
-    _groups jsonb, _twin_term integer, _client text)
+    _groups jsonb, _twin_term integer, _begun_in integer, _client text)
 RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
     _head respool.heads := respool.head_of(_log.id);
+    _fork respool.forks;
     _rows respool.inbox[];
     _stored record;
-    _given record;
+    _kept bigint[];
+    _appended int8multirange;
+    -- A primary that was lost since then may have appended and handled them already.
+    _may_have_run boolean := EXISTS (
+        SELECT FROM respool.forks WHERE stream_id = _log.id AND term > _begun_in AND state <> 'compared');
     _group respool.groups;
-    _repeats int8multirange;
+    _there respool.leases;
 BEGIN
-    PERFORM respool.require_primary(_log);
-    -- Only the old stream knows which of these its groups had handled.
+    -- Only the old stream can take what was produced to it, and knows of a fork before the window.
     PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.stream_by_id(old_id)).name),
         'Run `respool cutover reopen`, then recover again. If it cannot reopen, `retire --accept-loss` '
-        'gives up what was stranded before the window; the rest can then be recovered, with effects on.')
-    FROM respool.windows w WHERE mode = 'paired' AND state = 'closed'
-      AND (old_id = _log.id OR new_id = _log.id AND respool.awaits_recovery(w));
+        'gives up what was stranded before the window.')
+    FROM respool.windows WHERE mode = 'paired' AND state = 'closed' AND old_id = _log.id;
     UPDATE respool.forks SET recovered_to = _to
-    WHERE stream_id = _log.id AND term = _term AND recovered_to = _from;
+    WHERE stream_id = _log.id AND term = _term AND recovered_to = _from RETURNING * INTO _fork;
     IF NOT FOUND THEN
         RETURN 0;
     END IF;
     UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _log.twin_id AND term = _twin_term;
-    _rows := ARRAY(
-        SELECT ROW(n, NULL, clock_timestamp(), _log.id, key, idempotency_key,
-                   nullif(headers::text, '{}'), payload, NULL, NULL)::respool.inbox
-        FROM respool.unpack(decode(_records, 'hex')) ORDER BY n);
-    _stored := respool.append_rows(_log, _head, _rows);
 
-    FOR _given IN
-        SELECT * FROM jsonb_to_recordset(_groups) AS given (stream text, name text, handled int8multirange)
-        ORDER BY stream, name
-    LOOP
-        _group := respool.lock_group(_given.stream, _given.name);
-        IF _group.lives_in IS NOT NULL AND _twin_term IS NOT NULL THEN
-            _group := respool.lock_group(_group.lives_in, _given.name);
-        END IF;
-        PERFORM respool.require_home(_group);
-        PERFORM respool.require_stop(_group, _token);
-        SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') INTO _repeats
-        FROM (SELECT n, _head.next_id + row_number() OVER (ORDER BY n) - 1 AS id
-              FROM generate_series(1, cardinality(_rows)::bigint) n
-              WHERE n NOT IN (SELECT unnest(_stored._duplicates))) kept
-        WHERE n <@ _given.handled;
+    -- A key that has been produced since the fork counts, however long ago its window ended.
+    SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _log.id, m.key, idempotency_key,
+               nullif(headers::text, '{}'), payload, NULL, NULL)::respool.inbox ORDER BY n) FILTER (WHERE is_new), '{}'),
+           _head.duplicates + count(*) FILTER (WHERE NOT is_new)
+    INTO _rows, _head.duplicates
+    FROM respool.unpack(decode(_records, 'hex')) m, LATERAL (SELECT NOT EXISTS (
+        SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_log.key_space, _log.id)
+          AND k.key = m.idempotency_key AND k.expires_at > _fork.at)) AS fresh (is_new);
+    _stored := respool.append_rows(_log, _head, _rows);
+    _kept := ARRAY(SELECT seq FROM unnest(_rows) WITH ORDINALITY
+                   WHERE ordinality NOT IN (SELECT unnest(_stored._duplicates)) ORDER BY seq);
+    _appended := respool.span(_head.next_id, (_stored._saved).next_id);
+
+    FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) WHERE NOT isempty(_appended) LOOP
+        _there := jsonb_populate_record(NULL::respool.leases, _groups -> _group.name);
+        -- What a transactional group wrote there is not in its tables here.
+        _there.handled := respool.ids_at(
+            _kept, _head.next_id, CASE WHEN NOT respool.is_transactional(_group.id) THEN _there.handled END);
+        _there.done := respool.ids_at(_kept, _head.next_id, _there.done);
+        _there.interrupted := CASE
+            WHEN _may_have_run OR (NOT _groups ? _group.name AND _group.created_at < _fork.at)
+            THEN _appended - _there.done ELSE respool.ids_at(_kept, _head.next_id, _there.interrupted) END;
         -- On every share: a set may hold other shares' ids, which never match there.
-        PERFORM respool.place_share(_group, share, respool.position_of(group_id, share), _repeats)
-        FROM respool.leases WHERE group_id = _group.id;
-        UPDATE respool.leases SET effects_off = effects_off + _repeats WHERE group_id = _group.id;
+        UPDATE respool.leases SET
+            handled = handled + _there.handled, done = done + _there.done,
+            interrupted = interrupted + _there.interrupted,
+            effects_off = effects_off + respool.effects_off(_appended, _there.done, _there.interrupted,
+                CASE WHEN _group.settings ->> 'effects' = 'one-way' THEN '{}' ELSE _appended - _there.handled END)
+        WHERE group_id = _group.id;
         INSERT INTO respool.moves (group_id, id, kind, actor, reason, term, impact)
         SELECT _group.id, respool.next_move(_group.id), 'recovery', respool.actor(_client),
                'stranded messages', _term, jsonb_build_object(
-                   'repeat', repeats, 'effects_off', repeats,
-                   'recovered', (_stored._saved).next_id - _head.next_id - repeats,
-                   'first_id', _head.next_id, 'last_id', (_stored._saved).next_id - 1)
-        FROM (SELECT coalesce(sum(upper(r) - lower(r)), 0) FROM unnest(_repeats) r) AS counted (repeats)
-        WHERE (_stored._saved).next_id > _head.next_id;
+                   'repeat', repeats, 'recovered', cardinality(_kept) - repeats,
+                   'effects_off', respool.id_count((
+                       SELECT effects_off * _appended FROM respool.leases WHERE group_id = _group.id AND share = 0)),
+                   'first_id', lower(_appended), 'last_id', upper(_appended) - 1)
+        FROM respool.id_count(_there.handled) repeats;
     END LOOP;
-    RETURN (_stored._saved).next_id - _head.next_id;
-END
-$$;
-
--- Turns effects on for `_ids` (a set a share) of a stopped group, and gives those of `_messages`
--- that it has passed a delivery row, so that they arrive again. Locks the group.
-CREATE OR REPLACE FUNCTION respool.recover_effects(
-    _stream text, _group text, _term integer, _token bigint, _ids jsonb, _messages jsonb, _client text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _found respool.groups := respool.lock_group(_stream, _group);
-    _sets int8multirange[] := ARRAY(SELECT jsonb_array_elements_text(_ids)::int8multirange);
-    _positions bigint[] := ARRAY(
-        SELECT respool.position_of(group_id, share) FROM respool.leases WHERE group_id = _found.id ORDER BY share);
-BEGIN
-    PERFORM respool.require_stop(_found, _token), respool.require_home(_found);
-    UPDATE respool.leases SET effects_off = effects_off - _sets[share + 1] WHERE group_id = _found.id;
-    INSERT INTO respool.deliveries AS d (
-        group_id, id, share, state, attempts, history, changed_at, changed_by, time, record)
-    SELECT _found.id, id, share, 'retrying', 0, '[]', clock_timestamp(), respool.actor(_client), time,
-           decode(record, 'hex')
-    FROM jsonb_to_recordset(_messages) AS given (id bigint, share integer, time timestamptz, record text)
-    WHERE id < _positions[share + 1]
-    ON CONFLICT (group_id, id) DO UPDATE SET
-        state = 'retrying', attempts = 0, due_at = NULL, closed_by = NULL, record = excluded.record,
-        changed_at = excluded.changed_at, changed_by = excluded.changed_by
-    WHERE d.state = 'succeeded' OR d.closed_by IS NOT NULL;
-    INSERT INTO respool.moves (group_id, id, kind, actor, reason, term, effects_off, impact)
-    SELECT _found.id, respool.next_move(_found.id), 'recovery', respool.actor(_client),
-           'effects that were held back', _term, _sets,
-           jsonb_build_object('recovered', count(*), 'first_id', min(id), 'last_id', max(id))
-    FROM jsonb_to_recordset(_messages) AS given (id bigint);
+    RETURN cardinality(_kept);
 END
 $$;

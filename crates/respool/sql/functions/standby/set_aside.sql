@@ -1,5 +1,57 @@
 -- The old primary after a failover: keeping what only it has, and becoming a standby.
 
+-- One set a share of `_stream`, as one set that holds on any shares. Only where the shares differ,
+-- within `_among`, is each id looked up; `_unknown` are those of them that have expired.
+CREATE OR REPLACE FUNCTION respool.across_shares(
+    _stream respool.streams, _sets int8multirange[], _among int8multirange,
+    OUT _ids int8multirange, OUT _unknown int8multirange)
+LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT on_all + coalesce(found.ids, '{}'), differ - coalesce(found.known, '{}')
+    FROM (SELECT range_intersect_agg(ids * _among) FROM unnest(_sets) ids) AS a (on_all),
+         LATERAL (SELECT coalesce(range_agg(r), '{}') - on_all FROM unnest(_sets) ids, unnest(ids * _among) r) AS d (differ),
+         LATERAL (SELECT range_agg(int8range(id, id + 1)) FILTER (WHERE id <@ _sets[c.share + 1]) AS ids,
+                         range_agg(int8range(id, id + 1)) AS known
+                  FROM respool.chunks_in(_stream, differ) c, LATERAL (SELECT c.first_id + unnest(c.offsets)) AS m (id)
+                  WHERE id <@ differ) found
+$$;
+
+-- What a group has done in this database, on the shares of `_log`, whichever stream of a window it
+-- lives on. An effect that is owed once more is not `done`. Unless this copy `_is_whole`, the group
+-- may have gone further than it shows.
+CREATE OR REPLACE FUNCTION respool.last_deeds(_log respool.streams, _group respool.groups, _is_whole boolean)
+RETURNS TABLE (share integer, handled int8multirange, done int8multirange, interrupted int8multirange)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _home respool.streams := respool.stream_by_id(_group.stream_id);
+    _all int8multirange := respool.span(1, (respool.head_of(_home.id)).next_id);
+    _handled int8multirange[];
+    _done int8multirange[];
+    _interrupted int8multirange[];
+    _across record;
+BEGIN
+    -- A share has no message between its position and its next one, so it may claim that span.
+    SELECT array_agg(p.handled + idle ORDER BY p.share),
+           array_agg(p.done - p.interrupted - (respool.coming(p) - p.effects_off) + idle ORDER BY p.share),
+           array_agg(p.interrupted ORDER BY p.share)
+    INTO _handled, _done, _interrupted
+    FROM respool.leases l, respool.place_of(l) p, respool.position_of(l.group_id, l.share) stands,
+         respool.span(stands, CASE WHEN _home.id <> _log.id
+                                   THEN coalesce(respool.next_id(_home.id, l.share, stands), upper(_all)) END) idle
+    WHERE l.group_id = _group.id;
+    IF _home.id <> _log.id THEN
+        _handled := array_fill((respool.across_shares(_home, _handled, _all))._ids, ARRAY[_log.shares]);
+        _across := respool.across_shares(_home, _done, _all);
+        _done := array_fill(_across._ids, ARRAY[_log.shares]);
+        SELECT array_fill(_across._unknown + _ids + _unknown, ARRAY[_log.shares]) INTO _interrupted
+        FROM respool.across_shares(_home, _interrupted, _all);
+    END IF;
+    RETURN QUERY
+    SELECT n::integer - 1, s.handled, s.done, CASE WHEN _is_whole AND _group.lives_in IS NULL THEN s.interrupted
+                                                   ELSE respool.span(1, 9223372036854775807) - s.done END
+    FROM unnest(_handled, _done, _interrupted) WITH ORDINALITY AS s (handled, done, interrupted, n);
+END
+$$;
+
 -- Keeps the messages from `_fork_id` on, and what each group had done, as they stand once nobody
 -- uses this copy any more. Returns the same each time. Takes the stream lock.
 CREATE OR REPLACE FUNCTION respool.set_aside(_stream text, _term integer, _fork_id bigint)
@@ -8,6 +60,8 @@ DECLARE
     _log respool.streams := respool.lock_stream(_stream);
     _head bigint := (respool.head_of(_log.id)).next_id;
     _report jsonb := (SELECT report FROM respool.set_asides WHERE stream_id = _log.id AND term = _term);
+    -- A standby, or a primary that has itself gone back in time, does not know all that was done.
+    _is_whole boolean := _log.role = 'former' AND _log.noticed_fork IS NULL AND respool.lineage_change(_log) IS NULL;
     _segment bigint;
 BEGIN
     IF _report IS NOT NULL THEN
@@ -24,23 +78,19 @@ BEGIN
     INTO _fork_id FROM respool.windows
     WHERE new_id = _log.id AND mode = 'paired' AND start_id > 1 AND _fork_id = 1;
 
-    INSERT INTO respool.set_asides
+    INSERT INTO respool.set_asides (stream_id, term, report)
     SELECT _log.id, _term, jsonb_build_object(
-        'was_primary', _log.role = 'former',
+        'was_primary', _log.role = 'former', 'is_whole', _is_whole,
         'stranded', greatest(_head - greatest(_fork_id, _log.floor), 0),
-        'groups', coalesce(jsonb_object_agg(g.uid, ARRAY(
-            SELECT jsonb_build_object(
-                'handled', handled,
+        'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _log.id),
+        'groups', coalesce(jsonb_object_agg(name, ARRAY(
+            SELECT to_jsonb(d) || jsonb_build_object(
                 'handled_stranded', (respool.measure(
                     _log.id, share, handled * respool.span(greatest(_fork_id, _log.floor), _head))).count,
-                -- A group that has crossed to the other stream of a window may have handled anything there.
-                'in_flight', least(CASE WHEN g.lives_in IS NULL THEN in_flight END, (
-                    SELECT count(*) FROM respool.deliveries d WHERE d.group_id = g.id AND d.share = l.share
-                      AND state IN ('waiting', 'retrying') AND closed_by IS NULL)
-                    + respool.count_between(_log.id, share, respool.position_of(g.id, share), _head)))
-            FROM respool.leases l, respool.handled_of(g.id, share) handled
-            WHERE l.group_id = g.id ORDER BY share)), '{}'))
-    FROM respool.groups g WHERE g.stream_id = _log.id
+                'in_flight', (respool.measure(_log.id, share, interrupted * respool.span(_log.floor, _head))).count)
+            FROM respool.last_deeds(_log, g, _is_whole) d ORDER BY share)), '{}'))
+    FROM (SELECT DISTINCT ON (name) name, g FROM respool.groups g WHERE stream_id = ANY (respool.with_twin(_log.id))
+          ORDER BY name, lives_in IS NOT NULL, stream_id <> _log.id) homes
     RETURNING report INTO _report;
 
     FOR _segment IN SELECT id FROM respool.segments_of(_log.id) WHERE end_id > _fork_id LOOP
@@ -52,6 +102,28 @@ BEGIN
     END LOOP;
     RETURN _report;
 END
+$$;
+
+-- Notes how many of the messages that `_term` stranded here have been recovered, and with `_begun_in`
+-- that a recovery is about to append more. Returns the term in which the first one began.
+CREATE OR REPLACE FUNCTION respool.note_recovery(_stream text, _term integer, _recovered bigint, _begun_in integer)
+RETURNS integer LANGUAGE sql AS $$
+    UPDATE respool.set_asides SET recovered = greatest(recovered, _recovered), begun_in = least(begun_in, _begun_in)
+    WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term RETURNING begun_in
+$$;
+
+-- How many acknowledged messages a failover has left in this copy alone, as far as it knows.
+CREATE OR REPLACE FUNCTION respool.only_here(_log respool.streams) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT (SELECT coalesce(sum(greatest(
+                (a.report ->> 'stranded')::bigint - greatest(a.recovered, f.recovered_to - f.fork_id), 0)), 0)::bigint
+            FROM respool.set_asides a LEFT JOIN respool.forks f USING (stream_id, term) WHERE stream_id = _log.id)
+        -- Until a reconcile has told it of the fork, it goes by what its mirror last reported.
+        + CASE WHEN _log.role = 'former'
+                AND NOT EXISTS (SELECT FROM respool.set_asides WHERE stream_id = _log.id AND term > _log.term)
+            THEN (SELECT count(*) FROM respool.inbox WHERE stream_id = _log.id) + greatest(
+                (respool.head_of(_log.id)).next_id
+                - (SELECT greatest(max(copied_to), _log.floor) FROM respool.mirrors WHERE stream_id = _log.id), 0)
+            ELSE 0 END
 $$;
 
 -- The stranded chunks that hold the ids from `_from` up to but not including `horizon`: about
@@ -121,6 +193,6 @@ BEGIN
     PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _log.id AND g.external IS NULL;
     DELETE FROM respool.mirrors WHERE stream_id = _log.id;
     DELETE FROM respool.standbys WHERE stream_id = _log.id;
-    UPDATE respool.streams SET term = _term, source_revision = NULL WHERE id = _log.id;
+    UPDATE respool.streams SET term = _term, source_revision = NULL, noticed_fork = NULL WHERE id = _log.id;
 END
 $$;

@@ -36,12 +36,17 @@ BEGIN
             SELECT keeper, range_agg(ids) AS ids FROM due, unnest(due.handled) ids GROUP BY keeper
         ), muted AS (
             SELECT keeper, range_agg(ids) AS ids FROM due, unnest(due.muted) ids GROUP BY keeper
+        ), acted AS (
+            -- A held message that was released has been handled both ways, and its effect counts.
+            SELECT keeper, range_agg(ids) AS ids FROM due, unnest(due.handled - due.muted) ids
+            WHERE keeper IN (SELECT keeper FROM muted) GROUP BY keeper
         ), kept AS (
             UPDATE respool.progress p SET
                 grain = p.grain + 1, lowest = t.lowest, count = t.count, repeats = t.repeats,
-                at = t.at, within = t.within, settled = NULL,
-                handled = coalesce(handled.ids, '{}'), muted = coalesce(muted.ids, '{}')
+                at = t.at, within = t.within, settled = NULL, uncertain = NULL,
+                handled = coalesce(handled.ids, '{}'), muted = coalesce(muted.ids, '{}') - coalesce(acted.ids, '{}')
             FROM totals t LEFT JOIN handled USING (keeper) LEFT JOIN muted USING (keeper)
+            LEFT JOIN acted USING (keeper)
             WHERE p.ctid = t.keeper
         )
         DELETE FROM respool.progress WHERE ctid = ANY (ARRAY(SELECT place FROM due WHERE place <> keeper));

@@ -27,14 +27,15 @@ BEGIN
     DELETE FROM respool.deliveries WHERE ctid = ANY (ARRAY(
         SELECT d.ctid FROM respool.deliveries d
         LEFT JOIN respool.moves m ON m.group_id = d.group_id AND m.id = d.closed_by
-        WHERE (d.closed_by IS NOT NULL OR d.state = 'succeeded')
+        WHERE (d.closed_by IS NOT NULL OR d.state = 'succeeded') AND d.held_at IS NULL
           AND d.changed_at < now() - interval '30 days'
           AND coalesce(greatest(m.hold_until, m.at + interval '30 days') < now(), true)
         LIMIT 10000 FOR UPDATE OF d SKIP LOCKED));
 
     DELETE FROM respool.idempotency_keys WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM respool.idempotency_keys WHERE expires_at < now()
-        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+        SELECT k.ctid FROM respool.idempotency_keys k LEFT JOIN respool.keys_kept() kept USING (stream_id)
+        WHERE expires_at < now() AND coalesce(expires_at < kept.since, true)
+        LIMIT 10000 FOR UPDATE OF k SKIP LOCKED));
     GET DIAGNOSTICS _keys = ROW_COUNT;
     RETURN _keys = 10000;
 END

@@ -1,7 +1,8 @@
 -- The facts behind a checkup, from one snapshot. Nothing here locks, writes or drains, and no
 -- message is read. Whether a fact is a problem is for the client to say.
 
-CREATE OR REPLACE FUNCTION respool.group_vitals(_stream respool.streams, _group respool.groups, _head bigint)
+CREATE OR REPLACE FUNCTION respool.group_vitals(
+    _stream respool.streams, _group respool.groups, _head bigint, _change text)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
@@ -21,7 +22,8 @@ BEGIN
             FROM respool.members WHERE group_id = _group.id AND expires_at > statement_timestamp()
         )
         SELECT to_jsonb(totals) || jsonb_build_object(
-            'group', _group.name, 'member_count', live.members, 'backing_off_count', live.backing_off,
+            'group', _group.name, 'held', respool.held_count(_group.id),
+            'member_count', live.members, 'backing_off_count', live.backing_off,
             'oldest_unread_time', oldest.time, 'lost', respool.lost_to_retention(_group.id),
             'paused_since', CASE WHEN _group.paused THEN coalesce(_group.pause_turned_at, _group.created_at) END,
             'standstill', CASE WHEN oldest.share IS NOT NULL THEN jsonb_build_object(
@@ -38,7 +40,11 @@ BEGIN
                 ORDER BY m.id DESC LIMIT 1),
             'is_overtaken', _stream.role = 'standby' AND EXISTS (
                 SELECT FROM shares WHERE "position" <= _stream.expired_ids[share + 1]),
-            'is_external', _group.external IS NOT NULL, 'awaits_failover', _group.awaits_failover,
+            'is_external', _group.external IS NOT NULL,
+            -- Also at a fork that nobody has noticed yet.
+            'awaits_failover', _group.awaits_failover OR (
+                _change IS NOT NULL AND _group.settings ->> 'effects' = 'one-way' AND _group.external IS NULL
+                AND NOT respool.is_lossless(_stream.id, _group.name, _change)),
             'effects', _group.settings -> 'effects', 'policy', respool.policy_of(_stream.id, _group.name))
         FROM totals CROSS JOIN live LEFT JOIN oldest ON true);
 END
@@ -95,8 +101,9 @@ CREATE OR REPLACE FUNCTION respool.stream_vitals(_stream respool.streams)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _head respool.heads := respool.head_of(_stream.id);
+    _change text := CASE WHEN _stream.role = 'primary' THEN respool.lineage_change(_stream) END;
     _groups jsonb[] := ARRAY(
-        SELECT respool.group_vitals(_stream, g, _head.next_id) FROM respool.groups g
+        SELECT respool.group_vitals(_stream, g, _head.next_id, _change) FROM respool.groups g
         WHERE g.stream_id = _stream.id AND g.lives_in IS NULL ORDER BY g.name);
     _hold jsonb := respool.overdue_hold(_stream, _head.next_id, _groups);
 BEGIN
@@ -105,12 +112,14 @@ BEGIN
         'earliest', _stream.floor, 'head', _head.next_id,
         'held_back', coalesce(_hold -> 'messages', '0'), 'hold', _hold,
         'policy', respool.policy_of(_stream.id, ''),
-        'is_promoted_replica', _stream.noticed_fork IS NOT NULL OR EXISTS (
+        'undecided_fork', CASE WHEN respool.is_fork(_stream, _change) THEN _change
+                               WHEN _stream.role = 'primary' THEN _stream.noticed_fork ->> 'change' END,
+        'is_promoted_replica', EXISTS (
             SELECT FROM respool.forks WHERE stream_id = _stream.id AND term = _stream.term AND kind = 'replica'),
-        'loss', (
-            SELECT jsonb_build_object(
-                'at', at, 'unrecovered', stranded - least(stranded, recovered_to - fork_id))
-            FROM respool.forks WHERE stream_id = _stream.id AND kind <> 'planned' ORDER BY term DESC LIMIT 1),
+        'losses', ARRAY(
+            SELECT jsonb_build_object('at', at, 'unrecovered', stranded - least(stranded, recovered_to - fork_id))
+            FROM respool.forks f WHERE stream_id = _stream.id AND respool.awaits_recovery(f) ORDER BY term),
+        'only_here', respool.only_here(_stream),
         'window', (
             SELECT respool.window_status(_stream.name, 60000) FROM respool.windows
             WHERE old_id = _stream.id AND _stream.role = 'primary'),

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{TIMED_CALLS, Worker};
+use super::{Shift, TIMED_CALLS, Worker};
 use crate::consume::holding::Holding;
 use crate::consume::lanes::Job;
+use crate::consume::reach::Reach;
 use crate::model::error::{Error, Result};
 use crate::model::ids::unique_token;
 use crate::store::{Commit, DeliveryRow, Progress};
@@ -24,20 +25,73 @@ impl Worker<'_, '_> {
         Commit { group_id: self.tenure.claim.group_id, mark: self.mark, shares, rows }
     }
 
-    /// Sends a commit if one is due, or says when one will be.
+    /// Whether `jobs` may start as far as the reach goes. Those with effects off need none.
+    pub(super) fn is_within_reach(&self, jobs: &[Job]) -> bool {
+        self.reach.as_ref().is_none_or(|reach| {
+            jobs.iter().all(|job| !self.desk.flags(job).effects || reach.permits(job))
+        })
+    }
+
+    /// How many messages the reach should name besides those that run or are about to.
+    fn lead(&mut self, now: Instant) -> usize {
+        match (self.shift, &mut self.reach) {
+            (Shift::Messages(calls), Some(reach)) if !self.is_ending => {
+                let free = calls.saturating_sub(self.running.len());
+                reach.pace(now).max(free).min(self.member.options.in_flight())
+            }
+            // The others commit before every call anyway.
+            _ => 0,
+        }
+    }
+
+    /// Has the next commit name the reach as it should be now.
+    fn renew_reach(&mut self) {
+        let lead = self.lead(Instant::now());
+        if let Some(reach) = &mut self.reach {
+            let mut next = self.desk.upcoming(lead);
+            let awaiting = self.awaiting_reach.iter().flat_map(|(jobs, _)| jobs);
+            next.extend(awaiting.map(|job| (job.envelope.id, job.envelope.share)));
+            self.desk.set_reach(reach.promise(next));
+        }
+    }
+
+    /// Sends a commit if one is due, or says when one may be.
     pub(super) fn commit_if_due(&mut self) -> Option<Instant> {
-        if self.commit.is_some() || !self.has_news() {
+        if self.commit.is_some() || self.is_fenced {
             return None;
         }
+        let now = Instant::now();
+        let unused = self.reach.as_ref().map_or(0, Reach::unused);
+        let is_waited_for =
+            self.awaiting_reach.as_ref().is_some_and(|(jobs, _)| !self.is_within_reach(jobs));
+        // Behind a handler that hangs, the messages that were to follow it must not stay named.
+        if !is_waited_for && !self.has_news() && unused <= self.lead(now) {
+            return (unused > 0).then(|| now + COMMIT_EVERY);
+        }
         let is_done = self.member.options.until_idle && self.is_idle();
-        if Instant::now() < self.next_commit
+        if now < self.next_commit
+            && !is_waited_for
             && !is_done
             && !self.desk.holdings().any(Holding::needs_commit_soon)
         {
             return Some(self.next_commit);
         }
-        self.send_commit();
-        None
+        self.renew_reach();
+        if self.has_news() {
+            self.send_commit();
+            return None;
+        }
+        // The latest commit has named all of it already.
+        self.committed();
+        self.next_commit = now + COMMIT_EVERY;
+        Some(if is_waited_for { now } else { self.next_commit })
+    }
+
+    fn committed(&mut self) {
+        self.desk.committed();
+        if let Some(reach) = &mut self.reach {
+            reach.committed();
+        }
     }
 
     fn send_commit(&mut self) {
@@ -56,7 +110,7 @@ impl Worker<'_, '_> {
     pub(super) fn commit_ended(&mut self, result: Result<()>) {
         self.commit = None;
         match result {
-            Ok(()) => self.desk.committed(),
+            Ok(()) => self.committed(),
             Err(error) => self.fence(error),
         }
     }
@@ -68,6 +122,7 @@ impl Worker<'_, '_> {
                 let result = commit.await;
                 self.commit_ended(result);
             }
+            self.renew_reach();
             if !self.has_news() {
                 return;
             }

@@ -3,6 +3,7 @@
 use super::{Finished, Shift, Worker};
 use crate::consume::failure::{Cause, Failure};
 use crate::consume::lanes::Job;
+use crate::consume::reach::Ids;
 use crate::runtime::lock;
 
 impl Worker<'_, '_> {
@@ -11,6 +12,9 @@ impl Worker<'_, '_> {
             self.hunt_left = self.hunt_left.saturating_sub(1);
         }
         let landed = self.settle_ticket().await;
+        if let Some(reach) = &mut self.reach {
+            reach.finish(&jobs);
+        }
         let Some(outcome) = outcome else { return self.desk.put_back(jobs, usize::MAX) };
         let outcome = match landed {
             None => outcome,
@@ -22,7 +26,7 @@ impl Worker<'_, '_> {
             Cause::Stop => {
                 self.desk.put_back(jobs, usize::MAX);
                 self.member.shutdown.cancel();
-                self.grace_ends = Some(tokio::time::Instant::now());
+                self.end();
             }
             Cause::Delayed(delay) => {
                 jobs.into_iter().rev().for_each(|job| self.desk.postpone(job, None, false, delay));
@@ -47,6 +51,7 @@ impl Worker<'_, '_> {
     fn succeed(&mut self, jobs: &[Job], is_committed: bool) {
         jobs.iter().for_each(|job| self.desk.succeed(job));
         if is_committed {
+            self.desk.set_reach(Ids::new());
             self.desk.cut_commit();
             self.desk.committed();
         }

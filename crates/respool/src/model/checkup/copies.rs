@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::vitals::Loss;
 use super::{Clock, Finding, FindingKind, GroupVitals, Severity, StreamVitals, counted, roughly};
 use crate::model::copies::StreamRole;
 use crate::model::group_config::Effects;
@@ -14,8 +15,15 @@ const FROM_PRIMARY: &str = r#"--url "$RESPOOL_URL" --to "$STANDBY""#;
 const TO_STANDBY: &str = r#"--url "$PRIMARY" --to "$RESPOOL_URL""#;
 
 pub(super) fn findings(stream: &StreamVitals, clock: Clock) -> impl Iterator<Item = Finding> {
-    let single = [too_short(stream), unfinished(stream), unreconciled(stream, clock)];
-    single.into_iter().flatten().chain(stale_mirrors(stream, clock)).chain(no_policy(stream))
+    let single = [too_short(stream), undecided(stream).or(unfinished(stream)), stranded(stream)];
+    let losses = stream.losses.iter().filter(|_| stream.role == StreamRole::Primary);
+    let losses = losses.map(move |loss| unreconciled(stream, loss, clock));
+    single
+        .into_iter()
+        .flatten()
+        .chain(losses)
+        .chain(stale_mirrors(stream, clock))
+        .chain(no_policy(stream))
 }
 
 fn stale_mirrors(stream: &StreamVitals, clock: Clock) -> impl Iterator<Item = Finding> {
@@ -95,6 +103,27 @@ fn too_short(stream: &StreamVitals) -> Option<Finding> {
     Some(finding.run(format!("{set} --retention {enough}")))
 }
 
+fn undecided(stream: &StreamVitals) -> Option<Finding> {
+    let how = stream.undecided_fork.as_ref()?;
+    let waiting = stream.groups.iter().filter(|one| one.awaits_failover && one.policy.is_none());
+    let waiting: Vec<_> = waiting.map(|one| one.group.as_str()).collect();
+    let cause = format!("Its database has been {how}, and may have lost commits.");
+    let (severity, cause) = match (&waiting[..], &stream.mirrors[..]) {
+        ([], []) => (Severity::Warning, cause),
+        ([], _) => (Severity::Critical, cause + " Its mirror stands still."),
+        _ => {
+            let names = waiting.join(", ");
+            (
+                Severity::Critical,
+                format!("{cause} These one-way groups have no policy, and wait: {names}."),
+            )
+        }
+    };
+    let next_step = "Place the groups by their policies. If nothing was lost, add --lossless.";
+    let finding = Finding::new(FindingKind::ForkUndecided, severity, cause, next_step);
+    Some(finding.run(format!("respool failover {} --{how}", ShellWord(&stream.stream))))
+}
+
 fn unfinished(stream: &StreamVitals) -> Option<Finding> {
     let failover = format!("respool failover {}", ShellWord(&stream.stream));
     let finding = |cause: String, next_step| {
@@ -124,23 +153,35 @@ fn unfinished(stream: &StreamVitals) -> Option<Finding> {
     }
 }
 
-fn unreconciled(stream: &StreamVitals, clock: Clock) -> Option<Finding> {
-    let loss = stream.loss.as_ref().filter(|_| stream.role == StreamRole::Primary)?;
+fn unreconciled(stream: &StreamVitals, loss: &Loss, clock: Clock) -> Finding {
     let age = clock.age(loss.at);
-    let (severity, cause) = match loss.unrecovered {
-        Some(0) => return None,
-        Some(left) => {
-            let left = counted(left, "message");
-            (Severity::Warning, format!("The failover of {age} ago has stranded {left}."))
+    let cause = match loss.unrecovered {
+        Some(left @ 1..) => {
+            format!("The failover of {age} ago has stranded {}.", counted(left, "message"))
         }
-        // The old primary may be gone for good, and then nothing can be done.
-        None => (
-            if clock.is_forgotten(loss.at) { Severity::Notice } else { Severity::Warning },
-            format!("It failed over {age} ago, and has not been compared with the old primary."),
-        ),
+        _ => format!("It failed over {age} ago, and has not been recovered from the old primary."),
     };
-    let next_step = "As soon as the old primary answers, fence it and recover what only it holds.";
-    let finding = Finding::new(FindingKind::FailoverUnreconciled, severity, cause, next_step);
+    let next_step = "As soon as the old primary answers, fence it and recover what only it holds. \
+                     If it is gone for good, say so with `respool reconcile --accept-loss`.";
+    let finding =
+        Finding::new(FindingKind::FailoverUnreconciled, Severity::Warning, cause, next_step);
     let name = ShellWord(&stream.stream);
-    Some(finding.run(format!(r#"respool reconcile {name} --primary "$PRIMARY" --recover"#)))
+    finding.run(format!(r#"respool reconcile {name} --primary "$PRIMARY" --recover"#))
+}
+
+fn stranded(stream: &StreamVitals) -> Option<Finding> {
+    // On a primary, the failover that has not been recovered says it.
+    if stream.only_here == 0 || stream.role == StreamRole::Primary && !stream.losses.is_empty() {
+        return None;
+    }
+    let finding = Finding::new(
+        FindingKind::StrandedMessages,
+        Severity::Warning,
+        format!("A failover has left {} in this copy alone.", counted(stream.only_here, "message")),
+        "Recover them into the database that is the primary now, which $PRIMARY stands for.",
+    );
+    let name = ShellWord(&stream.stream);
+    Some(finding.run(format!(
+        r#"respool reconcile {name} --url "$PRIMARY" --primary "$RESPOOL_URL" --recover"#
+    )))
 }

@@ -48,6 +48,7 @@ kinds! {
     Stalled = "stalled", "A group has members, and its oldest unread message does not move.";
     BackingOff = "backing_off", "So many messages fail that members take a dependency to be down.";
     DeadLetters = "dead_letters", "Messages have used up their attempts. In a strict group, their shares stand still.";
+    HeldMessages = "held_messages", "Nobody knows whether some messages have had their effects, so those wait for a decision.";
     Paused = "paused", "A group is paused.";
     Gap = "gap", "Retention has lately removed messages that a group had not read, and may again.";
     RetentionHeldBack = "retention_held_back", "A group or a mirror keeps messages that are due to go.";
@@ -58,6 +59,8 @@ kinds! {
     StandbyTooShort = "standby_too_short", "A standby's retention does not cover a policy's margin or a group's place.";
     FailoverUnfinished = "failover_unfinished", "A stream refuses producers, or its groups wait, until a failover ends.";
     FailoverUnreconciled = "failover_unreconciled", "The old primary may hold acknowledged messages that the new one lacks.";
+    ForkUndecided = "fork_undecided", "The database was promoted or restored, and may have lost commits.";
+    StrandedMessages = "stranded_messages", "This copy holds acknowledged messages that the primary lacks.";
     UpkeepStopped = "upkeep_stopped", "Nobody applies retention or merges history.";
     UnsafeSetting = "unsafe_setting", "A setting of the server can lose commits or let tables grow.";
     SchemaUnusable = "schema_unusable", "The schema is missing, or too old or too new for this version.";

@@ -9,8 +9,12 @@ pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock)
         return Vec::new();
     }
     let names = format!("{} {}", ShellWord(&stream.stream), ShellWord(&group.group));
-    let found =
-        [standing(group, &names, clock), dead_letters(group, &names), gap(stream, group, clock)];
+    let found = [
+        standing(group, &names, clock),
+        dead_letters(group, &names),
+        held(group, &names),
+        gap(stream, group, clock),
+    ];
     found.into_iter().flatten().map(|finding| finding.of_group(&group.group)).collect()
 }
 
@@ -78,6 +82,17 @@ fn dead_letters(group: &GroupVitals, names: &str) -> Option<Finding> {
     let next_step = format!("See why with `respool dead list {names}`, mend that, and redrive.");
     let finding = Finding::new(FindingKind::DeadLetters, severity, cause, next_step);
     Some(finding.run(format!("respool dead redrive {names}")))
+}
+
+fn held(group: &GroupVitals, names: &str) -> Option<Finding> {
+    let finding = Finding::new(
+        FindingKind::HeldMessages,
+        Severity::Warning,
+        format!("It holds {} that may not have had their effects.", counted(group.held, "message")),
+        "After a failover, recover with the old primary first. Ask the provider about the rest, \
+         then release or dismiss them.",
+    );
+    (group.held > 0).then(|| finding.run(format!("respool effects list {names}")))
 }
 
 fn gap(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Option<Finding> {

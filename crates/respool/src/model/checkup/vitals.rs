@@ -66,11 +66,17 @@ pub struct StreamVitals {
     pub(super) hold: Option<Hold>,
     #[serde(skip_serializing)]
     pub(super) policy: Option<Policy>,
-    /// Its latest fork, recorded or only noticed, is a promotion of PostgreSQL's own replica.
+    /// How the database has gone back in time, until a failover has decided on that.
+    #[serde(skip_serializing)]
+    pub(super) undecided_fork: Option<String>,
+    /// Its latest failover was of that kind.
     #[serde(skip_serializing)]
     pub(super) is_promoted_replica: bool,
     #[serde(skip_serializing)]
-    pub(super) loss: Option<Loss>,
+    pub(super) losses: Vec<Loss>,
+    /// Acknowledged messages that a failover has left in this copy alone.
+    #[serde(skip_serializing)]
+    pub(super) only_here: u64,
 }
 
 /// Who holds retention back.
@@ -83,7 +89,7 @@ pub(super) struct Hold {
     pub(super) mirror: Option<String>,
 }
 
-/// The latest failover that was not planned.
+/// A failover that has not been recovered.
 #[derive(Debug, Clone, Deserialize)]
 pub(super) struct Loss {
     pub(super) at: Timestamp,
@@ -107,6 +113,8 @@ pub struct GroupVitals {
     pub waiting: u64,
     /// Dead letters.
     pub dead: u64,
+    /// Messages whose effects may or may not have happened.
+    pub held: u64,
     /// Shares that stand still at a dead letter.
     pub halted: u64,
     /// Messages that retention removed before the group had read them.

@@ -1,0 +1,129 @@
+-- Where a restart policy puts a group.
+
+-- Where a group stood at `_time`, or where it began. A merged row has the time of its last part,
+-- so this errs early.
+CREATE OR REPLACE FUNCTION respool.positions_at(_group_id integer, _time timestamptz)
+RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT coalesce(
+            (SELECT position FROM respool.progress p
+             WHERE p.group_id = l.group_id AND p.share = l.share AND p.at <= _time
+             ORDER BY epoch DESC, seq DESC LIMIT 1),
+            (SELECT least(position, lower(handled)) FROM respool.progress p
+             WHERE p.group_id = l.group_id AND p.share = l.share ORDER BY epoch, seq LIMIT 1))
+        FROM respool.leases l WHERE l.group_id = _group_id ORDER BY l.share)
+$$;
+
+-- Each position, lifted to the floor if it has expired.
+CREATE OR REPLACE FUNCTION respool.retained(_log respool.streams, _positions bigint[])
+RETURNS bigint[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY(SELECT CASE WHEN stands <= expired THEN _log.floor ELSE stands END
+                 FROM unnest(_positions, _log.expired_ids) AS shares (stands, expired))
+$$;
+
+-- The first message at or after the time of the next message from `_positions`, less the margin;
+-- 0 if that has expired. `_idle_time` stands in where there is no next message.
+CREATE OR REPLACE FUNCTION respool.locate_by_margin(
+    _log respool.streams, _positions bigint[], _margin interval, _idle_time timestamptz)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN time <= _log.expired_time THEN 0 ELSE respool.id_at(_log, time) END
+    FROM (SELECT coalesce(respool.time_of(_log, min(respool.next_id(_log.id, n::integer - 1, stands))), _idle_time)
+              - _margin AS time
+          FROM unnest(_positions) WITH ORDINALITY AS given (stands, n)) next
+$$;
+
+-- Each share's target under `_policy`, or NULL where the group stays. `_expired_from` is the oldest
+-- id of a margin that has expired (0 if not known), and `_ends_at_skip` says that a margin was cut
+-- short. It reads only what the fork has fixed, so a failover that is run again finds the same.
+CREATE OR REPLACE FUNCTION respool.restart_place(
+    _stream text, _group text, _policy jsonb, _fork jsonb,
+    OUT _targets bigint[], OUT _expired_from bigint, OUT _ends_at_skip boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _log respool.streams := respool.find_stream(_stream);
+    _found respool.groups := respool.find_group(_stream, _group);
+    _copied_at timestamptz := coalesce(_fork ->> 'copied_at', _fork ->> 'at');
+    _margin interval := respool.millis((_policy ->> 'margin_ms')::bigint);
+    _stands bigint[] := respool.retained(_log, respool.positions_at(_found.id, 'infinity'));
+    _copied bigint[] := respool.retained(_log, respool.positions_at(_found.id, _copied_at));
+    _wanted bigint[];
+    _place respool.leases;
+    _skipped bigint;
+BEGIN
+    _ends_at_skip := false;
+    IF _log.kind = 'queue' THEN
+        RETURN;
+    ELSIF _policy ->> 'restart' = 'newest' THEN
+        _targets := ARRAY(SELECT greatest(stands, (_fork ->> 'fork_id')::bigint) FROM unnest(_stands) stands);
+        RETURN;
+    ELSIF _fork ->> 'kind' = 'replica' AND respool.is_transactional(_found.id) THEN
+        RETURN; -- a replica has the group's tables as of its positions, so a margin would count twice
+    END IF;
+
+    _wanted := CASE _policy ->> 'by'
+        WHEN 'time' THEN array_fill(respool.locate_by_margin(_log, _copied, _margin, _copied_at), ARRAY[_log.shares])
+        ELSE respool.positions_at(_found.id, _copied_at - _margin) END;
+    SELECT min(wanted) INTO _expired_from FROM unnest(_wanted, _log.expired_ids) AS shares (wanted, expired)
+    HAVING bool_or(wanted <= expired AND expired > 0);
+    _targets := ARRAY(
+        SELECT least(wanted, copied, stands)
+        FROM unnest(respool.retained(_log, _wanted), _copied, _stands) AS shares (wanted, copied, stands));
+
+    -- What a skip passed over is not run, so a margin across it would have its effects.
+    FOR _place IN
+        SELECT p.* FROM respool.leases l, respool.place_of(l) p WHERE l.group_id = _found.id
+          AND (_found.settings ->> 'effects' = 'one-way' OR _policy ->> 'restart' = 'suppress-effects')
+    LOOP
+        _skipped := (respool.measure(_log.id, _place.share,
+            respool.span(_targets[_place.share + 1], _copied[_place.share + 1]) - _place.handled
+            - respool.row_ids(_found.id, _place.share, 0, 'waiting', 'retrying', 'dead', 'discarded'))).last_id;
+        IF _skipped IS NOT NULL THEN
+            _targets[_place.share + 1] := _skipped + 1;
+            _ends_at_skip := true;
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- Places a group that waits at a noticed fork by its own policy, once its members have let go.
+-- The move belongs to the term that an operator's failover will begin. Needs the group's lock.
+CREATE OR REPLACE FUNCTION respool.apply_policy(_log respool.streams, _group respool.groups)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _policy jsonb := respool.policy_of(_log.id, _group.name);
+    _head bigint := (respool.head_of(_log.id)).next_id;
+    _targets bigint[];
+    _shares jsonb;
+    _impact jsonb;
+BEGIN
+    IF _policy IS NULL OR _group.stop_token IS NOT NULL
+        OR EXISTS (SELECT FROM respool.leases WHERE group_id = _group.id AND member_id IS NOT NULL)
+    THEN
+        RETURN;
+    END IF;
+    _targets := (respool.restart_place(_log.name, _group.name, _policy, _log.noticed_fork))._targets;
+    WITH shares AS (
+        SELECT p.share, "from", "to", p.passed,
+               (respool.measure(_log.id, p.share, due * p.handled)).count AS repeat,
+               (respool.measure(_log.id, p.share, dropped - p.handled)).count AS skip,
+               (respool.measure(_log.id, p.share, dropped * p.handled)).count AS cancelled,
+               (respool.measure(_log.id, p.share, p.interrupted + p.doubted)).count AS uncertain,
+               (respool.measure(_log.id, p.share,
+                   respool.effects_off(due, p.done, p.interrupted + p.doubted, '{}'))).count AS effects_off
+        FROM respool.leases l, respool.place_of(l) p, respool.position_of(l.group_id, l.share) "from",
+             coalesce(_targets[l.share + 1], "from") "to",
+             respool.row_ids(l.group_id, l.share, 0, 'waiting', 'retrying') open,
+             respool.row_ids(l.group_id, l.share, 0, 'dead', 'discarded') settled,
+             LATERAL (SELECT respool.span("to", _head) - p.passed - settled + open AS due,
+                             respool.span("from", "to") - p.passed - settled - open AS dropped) ids
+        WHERE l.group_id = _group.id)
+    SELECT jsonb_agg(to_jsonb(shares) ORDER BY share), jsonb_build_object(
+               'repeat', sum(repeat), 'skip', sum(skip), 'cancelled', sum(cancelled),
+               'effects_off', sum(effects_off), 'uncertain', jsonb_build_object('min', 0, 'max', sum(uncertain)),
+               'shares', jsonb_agg(to_jsonb(shares) - 'passed' ORDER BY share))
+    INTO _shares, _impact FROM shares;
+    PERFORM respool.write_move(_log, _group, jsonb_populate_record(NULL::respool.moves, jsonb_build_object(
+        'kind', 'failover', 'term', _log.term + 1, 'actor', 'its policy', 'impact', _impact,
+        'reason', format('the policy of %s', _policy ->> 'owner'))), _shares, _can_be_undone => true);
+END
+$$;

@@ -54,38 +54,56 @@ impl Client {
 
     /// The names of all streams, in order.
     pub async fn stream_names(&self) -> Result<Vec<String>> {
-        match self.store().stream_names().await {
-            Err(error) if error.code() == Code::NotInstalled => Ok(Vec::new()),
-            names => names,
-        }
+        let ask = |store: Store| async move {
+            match store.stream_names().await {
+                Err(error) if error.code() == Code::NotInstalled => Ok(Vec::new()),
+                names => names,
+            }
+        };
+        self.list(ask, String::as_str).await
     }
 
     /// Reads a plan that [`Plan::save`] wrote, and previews it again as things stand now.
     pub async fn load_plan(&self, saved: &str) -> Result<Plan> {
-        Plan::load(self.store().clone(), saved).await
+        Plan::load(self.router.home(&Plan::stream_of(saved)?).store.clone(), saved).await
     }
 
-    /// Makes one full pass of upkeep now, whoever has the turn.
+    /// Makes one full pass of upkeep now, whoever has the turn, in each database in which streams
+    /// live.
     pub async fn upkeep(&self) -> Result<UpkeepReport> {
-        upkeep::pass(self.store(), true).await
+        let passes = self.router.ask_each(|store| async move { upkeep::pass(&store, true).await });
+        UpkeepReport::total(passes.await.into_iter().map(|(_, pass)| pass).collect())
     }
 
-    /// Finds what needs attention, and how every stream and group stands. It changes nothing.
+    /// Finds what needs attention, and how every stream and group stands where it lives. It changes
+    /// nothing.
     pub fn checkup(&self) -> Examine {
-        Examine::new(self.store().clone())
+        Examine::of_client(self.router.clone())
     }
 
     /// The restart policies of all streams and groups, in order.
     pub async fn policies(&self) -> Result<Vec<PolicyEntry>> {
-        self.store().policies().await
+        let ask = |store: Store| async move { store.policies().await };
+        self.list(ask, |entry| &entry.stream).await
     }
 
     /// Sets or removes restart policies, all or none. It works on a standby too, where the later
     /// of its own and the mirror's holds.
+    ///
+    /// For streams in two databases that takes two commits. If one is lost, set them again.
     pub async fn set_policies(&self, entries: impl IntoIterator<Item = PolicyEntry>) -> Result<()> {
         let entries: Vec<_> = entries.into_iter().collect();
         entries.iter().flat_map(|entry| &entry.policy).try_for_each(|policy| policy.check())?;
-        self.store().set_policies(&entries).await
+        let (first, second): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|entry| self.router.home(&entry.stream).index == 0);
+        let Some(other) = self.router.second().filter(|_| !second.is_empty()) else {
+            return self.own_store().set_policies(&first).await;
+        };
+        if !first.is_empty() {
+            other.store.try_policies(&second).await?;
+            self.own_store().set_policies(&first).await?;
+        }
+        other.store.set_policies(&second).await
     }
 
     /// Copies this database's streams, with their groups' places, to `standby`.
@@ -93,9 +111,11 @@ impl Client {
         Mirror::new(self.router.first().clone(), standby.own_store())
     }
 
-    /// Plans to promote this database's standby streams, whose primary is lost.
+    /// Plans to promote this database's standby streams, whose primary is lost. If the client has
+    /// that primary's URL as its second, it looks there too for signs of life.
     pub fn failover(&self) -> Failover {
-        Failover::new(self.own_store(), FailoverKind::Unplanned, None)
+        let other = self.router.second().map(|home| home.store.clone());
+        Failover::new(self.own_store(), FailoverKind::Unplanned, None).beside(other)
     }
 
     /// Plans to take this database's standby streams over from `primary`, which still runs.
@@ -116,13 +136,31 @@ impl Client {
         Reconcile::new(self.own_store(), old_primary.map(Self::own_store))
     }
 
-    /// The host and the database, with no password. With a standby, that of the latest promotion.
+    /// The host and the database, with no password. With a standby, each in which streams live.
     pub fn database(&self) -> String {
-        self.store().label()
+        let labels: Vec<_> = self.router.in_use().iter().map(|home| home.store.label()).collect();
+        labels.join(" and ")
     }
 
-    fn store(&self) -> &Store {
-        &self.router.latest().store
+    /// What each database says of the streams that live in it, in the order of their names.
+    async fn list<T, F>(
+        &self,
+        ask: impl Fn(Store) -> F,
+        stream_of: fn(&T) -> &str,
+    ) -> Result<Vec<T>>
+    where
+        F: Future<Output = Result<Vec<T>>>,
+    {
+        let mut all = Vec::new();
+        for (home, answer) in self.router.ask_each(ask).await {
+            let own = |entry: &T| self.router.lives_in(stream_of(entry), home);
+            all.extend(answer?.into_iter().filter(own));
+        }
+        for (_, error) in self.router.unused_and_down() {
+            tracing::warn!(%error, "streams that only that database knows of are not listed");
+        }
+        all.sort_by(|a, b| stream_of(a).cmp(stream_of(b)));
+        Ok(all)
     }
 
     /// That of the URL that it was connected to, wherever the streams live.
@@ -150,7 +188,7 @@ impl ClientBuilder {
 
     /// A second database, to which streams may fail over. The client then follows each stream's
     /// latest promotion, never goes back to an outdated primary, and fences one that it meets.
-    /// Either database may be down when it connects.
+    /// Either database may be down when it connects, but creating a stream needs both.
     pub fn standby(self, url: impl Into<String>) -> Self {
         Self { standby: Some(url.into()), ..self }
     }
@@ -174,8 +212,7 @@ impl ClientBuilder {
 
     /// Connects, and fails if there is a schema that does not serve this version.
     pub async fn connect(self, url: &str) -> Result<Client> {
-        let urls = std::iter::once(url).chain(self.standby.as_deref());
-        let stores = urls.map(|url| self.store(url)).collect::<Result<Vec<_>>>()?;
+        let stores = self.stores(url)?;
         let upkeep = stores.iter().filter_map(|store| {
             let turns = upkeep::take_turns(store.clone(), self.upkeep_every?);
             Some(AbortOnDropHandle::new(tokio::spawn(turns)))
@@ -194,9 +231,10 @@ impl ClientBuilder {
     }
 
     /// [`Client::checkup`] with no client: nothing runs in the background, and a schema that
-    /// [`connect`](Self::connect) would refuse is a finding.
+    /// [`connect`](Self::connect) would refuse is a finding. With a standby it fences an outdated
+    /// primary, as a client does.
     pub fn checkup(&self, url: &str) -> Result<Examine> {
-        self.store(url).map(Examine::new)
+        self.stores(url).map(Examine::of_stores)
     }
 
     /// The script that [`migrate`](Self::migrate) runs, for a tool of your own.
@@ -206,6 +244,10 @@ impl ClientBuilder {
 
     fn checked_schema(&self) -> Result<Schema> {
         self.schema.as_deref().map_or_else(|| Ok(Schema::default()), Schema::named)
+    }
+
+    fn stores(&self, url: &str) -> Result<Vec<Store>> {
+        std::iter::once(url).chain(self.standby.as_deref()).map(|url| self.store(url)).collect()
     }
 
     fn store(&self, url: &str) -> Result<Store> {

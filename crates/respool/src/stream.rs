@@ -68,15 +68,23 @@ impl<T> Stream<T> {
         self.router.home(&self.name).index != self.router.first().index
     }
 
+    /// The host and the database in which the client uses it, with no password.
+    pub fn database(&self) -> String {
+        self.store().label()
+    }
+
     /// Creates the stream unless it exists, and the schema unless that does. Call it at every
     /// start.
     ///
     /// Another share count or kind is an error. For all else the stored value wins, with a
     /// warning, so that an operator's change never stops a service from starting.
+    ///
+    /// A client with a [standby](crate::ClientBuilder::standby) creates it only while both
+    /// databases answer, since either may have it already.
     pub async fn register(&self, config: StreamConfig) -> Result<Registered<StreamConfig>> {
         check_name("stream", &self.name)?;
         config.check()?;
-        let store = self.store();
+        let store = &self.router.place(&self.name).await?.store;
         store.install_if_missing().await?;
         let mut registered = store.register_stream(&self.name, &config).await?;
         self.check_shape(&registered.config, &config)?;
@@ -132,12 +140,27 @@ impl<T> Stream<T> {
 
     /// Deletes it for good, with its messages, groups, dead letters and record of moves.
     /// Refused while any group has live members.
+    ///
+    /// A standby or a former primary leaves its name behind, so that callers are told where the
+    /// stream lives. A mirror can bring it back, and [`forget`](Self::forget) frees the name.
     pub async fn delete(&self) -> Result<()> {
         let store = self.store();
         store.delete_stream(&self.name).await?;
         // Upkeep returns whatever space this leaves.
         store.drop_segments().await.ok();
         Ok(())
+    }
+
+    /// The database in which it lives, if the client's first one has only its name left.
+    pub async fn moved_to(&self) -> Result<Option<String>> {
+        let mut found = self.router.first().store.copies(Some(&self.name)).await?;
+        Ok(found.departures.pop().map(|departure| departure.moved_to))
+    }
+
+    /// Frees the name that a deleted copy has left in the client's first database, and says whether
+    /// there was one. Whoever registers it there next makes a new, empty stream.
+    pub async fn forget(&self) -> Result<bool> {
+        self.router.first().store.forget_departure(&self.name).await
     }
 
     /// Stops holding retention back for the standby that [`StreamStatus::mirrors`] calls

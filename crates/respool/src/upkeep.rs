@@ -31,6 +31,28 @@ pub struct UpkeepReport {
     pub problems: Vec<Error>,
 }
 
+impl UpkeepReport {
+    /// The sum of passes in several databases. It fails only if all of them have.
+    pub(crate) fn total(passes: Vec<Result<Self>>) -> Result<Self> {
+        if let Some(Err(error)) = passes.first().filter(|_| passes.iter().all(Result::is_err)) {
+            return Err(error.clone());
+        }
+        let mut total = Self::default();
+        for pass in passes {
+            match pass {
+                Ok(Self { expired, segments_dropped, history_merged, problems }) => {
+                    total.expired += expired;
+                    total.segments_dropped += segments_dropped;
+                    total.history_merged += history_merged;
+                    total.problems.extend(problems);
+                }
+                Err(error) => total.problems.push(error),
+            }
+        }
+        Ok(total)
+    }
+}
+
 /// Makes a pass at every `interval` at which no other client has the turn.
 pub(crate) async fn take_turns(store: Store, interval: Duration) {
     let holder = unique_token();

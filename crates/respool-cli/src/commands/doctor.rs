@@ -1,7 +1,7 @@
 //! `respool doctor`.
 
 use clap::builder::PossibleValuesParser;
-use respool::{Checkup, Finding, FindingKind, Printable, Severity};
+use respool::{Checkup, ClientBuilder, Finding, FindingKind, Printable, Severity};
 use serde_json::json;
 
 use crate::choices::Tolerance;
@@ -11,7 +11,8 @@ use crate::output::{label, merged};
 
 /// Name what needs attention, and the command that mends it
 ///
-/// It changes nothing, and exits with 1 if it finds more than notices.
+/// It exits with 1 if it finds more than notices. It changes nothing, except that with
+/// --standby-url it fences an outdated primary, as every command does.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  respool doctor --stalled-after 1m --ignore gap")]
 pub(crate) struct Args {
@@ -25,7 +26,9 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let mut checkup = self.tolerance.over(context.builder().checkup(&context.url()?)?).await?;
+        let builder =
+            context.standby_url().into_iter().fold(context.builder(), ClientBuilder::standby);
+        let mut checkup = self.tolerance.over(builder.checkup(&context.url()?)?).await?;
         checkup
             .findings
             .retain(|found| !self.ignore.iter().any(|kind| kind == found.kind.as_str()));

@@ -1,13 +1,19 @@
 //! `respool failover`.
 
-use respool::Failover;
+use std::time::Duration;
+
+use respool::{Client, Failover};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::choices::Patience;
 use crate::context::{Context, DryRun};
 use crate::fault::Result;
 use crate::output::{self, merged};
 use crate::views::failover::render;
+
+/// How long the database at --standby-url has to answer. It may be the one that is lost.
+const OTHER_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
 
 /// Make this standby the primary, and place every group
 ///
@@ -37,6 +43,9 @@ pub(crate) struct Args {
     /// Go on where the standby no longer holds what a group has not read
     #[arg(long)]
     accept_gap: bool,
+    /// Go on though the primary still answers. What it takes until it is fenced is stranded
+    #[arg(long, conflicts_with = "primary")]
+    force: bool,
     /// Call an interrupted planned failover off, so that the primary takes producers again
     #[arg(long, requires = "primary", conflicts_with_all = ["dry_run", "except"])]
     abort: bool,
@@ -52,13 +61,14 @@ impl Args {
         let failover = match &self.primary {
             Some(url) => standby.planned_failover(&context.other_database(url).await?),
             None if self.promoted || self.restored => standby.replica_failover(),
-            None => standby.failover(),
+            None => with_both_urls(context).await.unwrap_or(standby).failover(),
         };
         let failover =
             if self.streams.is_empty() { failover } else { failover.streams(self.streams) };
         if self.abort {
             return call_off(context, failover).await;
         }
+        let failover = if self.force { failover.force() } else { failover };
         let failover = failover.except(self.except);
         let failover = if self.lossless { failover.lossless() } else { failover };
         let plan = if self.accept_gap { failover.accept_gap() } else { failover }.await?;
@@ -78,6 +88,12 @@ impl Args {
         let report = if self.patience.fence { apply.fence() } else { apply }.await?;
         context.print(&report, |report| format!("\n{}", render(report)))
     }
+}
+
+/// A client that can look for the primary at --standby-url, unless that would hold the failover up.
+async fn with_both_urls(context: &Context) -> Option<Client> {
+    context.standby_url()?;
+    timeout(OTHER_ANSWERS_WITHIN, context.client()).await.ok()?.ok()
 }
 
 async fn call_off(context: &Context, failover: Failover) -> Result {

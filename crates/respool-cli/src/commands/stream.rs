@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use respool::{ErrorKind, Raw, StreamConfig, StreamKind, StreamStatus};
+use respool::{ErrorKind, Printable, Raw, Stream, StreamConfig, StreamKind, StreamStatus};
 use serde_json::json;
 
 use crate::context::{Context, DryRun};
-use crate::fault::Result;
+use crate::fault::{self, Fault, Result};
 use crate::output::{self, bytes, label, merged, table};
 use crate::values::{self, Limit};
 use crate::views::stream::{fields, retention};
@@ -50,6 +50,17 @@ pub(crate) enum Command {
     /// Delete a stream with its messages and groups
     #[command(after_help = "Example:\n  respool stream delete orders --dry-run")]
     Delete {
+        /// The stream's name
+        stream: String,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+    /// Free the name of a stream that lives in another database
+    ///
+    /// Deleting a standby or a former primary leaves its name behind, so that services are told
+    /// where the stream lives. Once it is free, the next to register it makes a new, empty stream.
+    #[command(after_help = "Example:\n  respool stream forget clicks --dry-run")]
+    Forget {
         /// The stream's name
         stream: String,
         #[command(flatten)]
@@ -145,7 +156,8 @@ impl Command {
             }
             Self::Delete { stream, dry_run } => {
                 let stream = client.stream::<Raw>(&stream);
-                let (status, database) = (stream.status().await?, client.database());
+                let (status, database) = (stream.status().await?, stream.database());
+                refuse_other_copy(&stream)?;
                 let result =
                     |applied| merged(&status, &json!({ "applied": applied, "database": database }));
                 let plan = format!(
@@ -158,8 +170,45 @@ impl Command {
                 stream.delete().await?;
                 context.print(&result(true), |_| format!("Deleted stream {}.", stream.name()))
             }
+            Self::Forget { stream, dry_run } => {
+                forget(context, &client.stream(&stream), &dry_run).await
+            }
         }
     }
+}
+
+/// Whoever clears an old copy away with both URLs set must not lose the stream itself.
+fn refuse_other_copy(stream: &Stream<Raw>) -> Result {
+    if !stream.lives_at_standby_url() {
+        return Ok(());
+    }
+    let (name, database) = (stream.name(), stream.database());
+    Err(Fault::new(
+        fault::BAD_USAGE,
+        format!("stream \"{name}\" lives in {database}, and not in the database at --url"),
+        "Name the database whose copy is to go with --url, and give no standby: --standby-url ''.",
+    ))
+}
+
+async fn forget(context: &Context, stream: &Stream<Raw>, dry_run: &DryRun) -> Result {
+    let (name, moved_to) = (Printable(stream.name()), stream.moved_to().await?);
+    let result =
+        |applied| json!({ "applied": applied, "stream": stream.name(), "moved_to": moved_to });
+    let Some(database) = &moved_to else {
+        // For the error about a name that is not known at all.
+        stream.config().await?;
+        let text = format!("Stream {name} exists, so there is no name to free.");
+        return context.print(&result(false), |_| text);
+    };
+    let plan = format!(
+        "Plan: forget that stream {name} lives in {}\n\
+         A service with only this URL will then make a new, empty stream of that name.",
+        Printable(database)
+    );
+    if !context.approve(dry_run, plan, &result(false))? {
+        return Ok(());
+    }
+    context.print(&result(stream.forget().await?), |_| format!("The name {name} is free."))
 }
 
 fn list(streams: &[StreamStatus]) -> String {

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::choices::Tolerance;
+use respool::ClientBuilder;
 
+use crate::choices::Tolerance;
 use crate::context::Context;
 use crate::fault::Result;
 use crate::output::{self, Fields};
@@ -34,7 +35,9 @@ impl Args {
             None => None,
         };
         let every = (!self.once).then_some(self.every);
-        let client = context.builder().upkeep_every(every).connect(&context.url()?).await?;
+        let builder =
+            context.standby_url().into_iter().fold(context.builder(), ClientBuilder::standby);
+        let client = builder.upkeep_every(every).connect(&context.url()?).await?;
         let report = client.upkeep().await?;
         context.print(&report, |report| {
             Fields::default()

@@ -102,7 +102,7 @@ fn the_tuning_page_moves_one_stream_to_another_server() {
     }
     assert_eq!(shell.ok("respool consume clicks counter --until-idle --url \"$STANDBY\""), "7\n");
     shell.ok("echo 6 | respool produce orders --url \"$PRIMARY\"");
-    shell.exits(2, "respool read clicks --url \"$PRIMARY\"");
+    shell.exits(3, "respool read clicks --url \"$PRIMARY\"");
 }
 
 #[test]

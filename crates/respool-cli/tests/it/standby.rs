@@ -298,3 +298,58 @@ fn a_member_that_knows_both_urls_carries_on_when_the_primary_is_lost() {
     assert_eq!(member.line(), "4\n");
     assert_eq!(member.interrupt(), (0, String::new()));
 }
+
+#[test]
+fn a_failover_beside_a_live_primary_takes_force_and_fences_it() {
+    let shell = pair_on(&SERVER, 3);
+    shell.ok("respool policy set orders --restart early --owner shop");
+    let mirror = shell.start(MIRROR);
+    await_copy(&shell, "orders");
+    shell.ok(&format!("{FAILOVER} --dry-run"));
+    assert!(shell.exits(3, &format!("{FAILOVER} --yes")).err.contains("primary_alive"));
+    mirror.interrupt();
+
+    let knowing = format!(r#"{FAILOVER} --standby-url "$PRIMARY" --yes"#);
+    assert!(shell.exits(3, &knowing).err.contains("answers this client"));
+    shell.ok(&format!("{knowing} --force"));
+    assert_eq!([role(&shell, "$PRIMARY"), role(&shell, "$STANDBY")], ["former", "primary"]);
+}
+
+/// `orders` has moved to `$STANDBY`, and `stays` has not. Commands have both URLs.
+pub(crate) fn spread() -> Shell {
+    let mut shell = pair_on(&SERVER, 3);
+    shell.ok(&format!("{MIRROR} --once && {PLANNED} --yes && respool stream create stays"));
+    shell.variables.push(("RESPOOL_STANDBY_URL", shell.variables[1].1.clone()));
+    shell
+}
+
+#[test]
+fn with_both_urls_commands_show_each_stream_where_it_lives() {
+    let shell = spread();
+    let both = [json!(["orders", "primary"]), json!(["stays", "primary"])];
+    for streams in
+        [shell.json("respool stream list"), shell.json("respool doctor")["streams"].take()]
+    {
+        let shown = streams.as_array().unwrap().iter().map(|one| fields(one, ["stream", "role"]));
+        assert_eq!(Vec::from_iter(shown), both);
+    }
+    shell.ok("respool stream set orders --retention 1ms");
+    assert_eq!(shell.json("respool upkeep --once")["expired"], 3);
+}
+
+#[test]
+fn the_name_of_a_moved_stream_is_taken_until_it_is_forgotten() {
+    let mut shell = spread();
+    // With both URLs this would be the stream itself, and not its old copy.
+    shell.exits(2, "respool stream delete orders --yes");
+    shell.variables.pop();
+    shell.ok("respool stream delete orders --yes");
+    for command in ["stream create orders", "produce orders more.ndjson", "consume orders indexer"]
+    {
+        assert!(shell.exits(3, &format!("respool {command}")).err.contains("lives in"));
+    }
+    assert_eq!(shell.json("respool stream forget orders --dry-run")["applied"], false);
+    assert_eq!(shell.json("respool stream forget orders --yes")["applied"], true);
+    assert_eq!(shell.json("respool stream create orders")["created"], true);
+    assert_eq!(shell.json("respool stream forget orders --yes")["applied"], false);
+}

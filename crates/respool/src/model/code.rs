@@ -115,6 +115,8 @@ codes! {
         "Run `respool failover` against the standby, or with `--promoted` against a promoted replica.";
     NoFork = "no_fork", Refused, "Nothing shows that the database was promoted or restored.",
         "Check the URL. After a disk snapshot, or on a server that hides its timeline, add `--force`.";
+    PrimaryAlive = "primary_alive", Refused, "The primary still answers, so a failover would make a second one.",
+        "Hand over with `respool failover --primary`. To replace it all the same, add `--force`.";
     PolicyMissing = "policy_missing", Refused, "Nobody has decided where a stream's groups restart.",
         "Decide with `respool policy set`, which works on the standby too, or leave the stream out.";
     GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
@@ -154,7 +156,7 @@ codes! {
         "Nothing has changed. Apply the move again when the database is less busy.";
     LeaseLost = "lease_lost", LeaseLost, "The member no longer holds the share.",
         "Roll the transaction back. The messages arrive again, at whichever member holds the share.";
-    OutcomeUnknown = "outcome_unknown", OutcomeUnknown, "The connection was lost, and the database stayed out of reach.",
+    OutcomeUnknown = "outcome_unknown", OutcomeUnknown, "The answer was lost, and the database or its synchronous standby stayed out of reach.",
         "Look before you repeat a move. Producing again is safe with idempotency keys.";
 
     LoginFailed = "login_failed", Failed, "The server refused the login, or TLS failed.",

@@ -134,6 +134,11 @@ impl Plan {
         )
     }
 
+    /// The name of the stream that a saved plan concerns.
+    pub(crate) fn stream_of(saved: &str) -> Result<String> {
+        Ok(read_file(saved)?.preview.stream)
+    }
+
     pub(crate) async fn load(store: Store, saved: &str) -> Result<Self> {
         let File { preview, binding, .. } = read_file(saved)?;
         let name = GroupName {

@@ -5,6 +5,7 @@ mod meters;
 mod patience;
 mod pulse;
 mod router;
+mod routes;
 mod scan;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,23 +1,26 @@
 //! Which of a client's databases each stream lives in.
 //!
-//! With two databases, each is asked about all its streams twice a second. A stream's route only
-//! ever moves to a later term, so an old primary that comes back is never used again; it is fenced.
+//! With two databases, each is asked about all its streams twice a second, and an outdated primary
+//! is fenced.
 
-use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Pulse;
+use super::routes::Routes;
 use crate::model::code::Code;
-use crate::model::copies::{StreamCopy, StreamRole};
-use crate::model::error::Result;
-use crate::store::Store;
+use crate::model::error::{Error, Result};
+use crate::store::{Copies, Store};
 
 const SURVEY_EVERY: Duration = Duration::from_millis(500);
+/// A database that takes longer counts as down until it answers.
+const SILENT_AFTER: Duration = Duration::from_secs(10);
 
 /// One database.
 #[derive(Debug, Clone)]
@@ -27,40 +30,12 @@ pub(crate) struct Home {
     pub(crate) pulse: Pulse,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-struct Route {
-    index: usize,
-    uid: String,
-    term: u32,
-    /// The term's primary has been fenced, so its successor is in the other database.
-    is_over: bool,
-}
-
-impl Route {
-    fn told_by(copy: &StreamCopy, index: usize) -> Self {
-        let index = if copy.role.leads() { index } else { 1 - index };
-        Self {
-            index,
-            uid: copy.uid.clone(),
-            term: copy.term,
-            is_over: copy.role == StreamRole::Former,
-        }
-    }
-
-    /// Of two that disagree within one term, the first URL wins.
-    fn rank(&self) -> impl Ord + use<> {
-        (self.term, self.is_over, std::cmp::Reverse(self.index))
-    }
-}
-
-type Routes = watch::Sender<HashMap<String, Route>>;
-
 /// Clones share everything, and the tasks end with the last of them.
 #[derive(Debug, Clone)]
 pub(crate) struct Router {
     /// One or two.
     homes: Arc<[Home]>,
-    routes: Routes,
+    routes: watch::Sender<Routes>,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
@@ -77,34 +52,45 @@ impl Router {
             store,
         };
         let homes: Arc<[Home]> = stores.into_iter().enumerate().map(home).collect();
-        let routes = Routes::default();
-        let [first, second] = &*homes else {
-            homes[0].store.check_schema().await?;
-            return Ok(Self { homes, routes, _tasks: tasks.into() });
+        let router = Self { homes, routes: watch::Sender::default(), _tasks: Arc::default() };
+        let [first, second] = &*router.homes else {
+            router.first().store.check_schema().await?;
+            return Ok(Self { _tasks: tasks.into(), ..router });
         };
 
         let meet = async |home: &Home| {
-            home.store.check_schema().await?;
-            survey(&homes, home.index, &routes).await
+            if let Err(error) = home.store.check_schema().await {
+                router.note_fault(home, error.clone());
+                return Err(error);
+            }
+            router.survey(home).await
         };
         match tokio::join!(meet(first), meet(second)) {
             (Err(error), _) | (_, Err(error)) if !error.is_transient() => return Err(error),
             (Err(error), Err(_)) => return Err(error),
+            // Now, since a command may end before the tasks below have had a turn.
+            (Ok(in_first), Ok(in_second)) => {
+                router.fence_outdated(first, &in_first).await;
+                router.fence_outdated(second, &in_second).await;
+            }
             _ => {}
         }
-        for index in 0..homes.len() {
-            let (homes, routes) = (Arc::clone(&homes), routes.clone());
+        for home in [first, second] {
+            let (router, home) = (router.clone(), home.clone());
             // A task for each, so that a database that hangs does not hide the other's promotion.
             tasks.push(AbortOnDropHandle::new(tokio::spawn(async move {
                 loop {
-                    if let Err(error) = survey(&homes, index, &routes).await {
-                        tracing::debug!(%error, "cannot ask a database for its streams");
+                    match router.survey(&home).await {
+                        Ok(found) => router.fence_outdated(&home, &found).await,
+                        Err(error) => {
+                            tracing::debug!(%error, "cannot ask a database for its streams")
+                        }
                     }
                     sleep(SURVEY_EVERY).await;
                 }
             })));
         }
-        Ok(Self { homes, routes, _tasks: tasks.into() })
+        Ok(Self { _tasks: tasks.into(), ..router })
     }
 
     pub(crate) fn has_standby(&self) -> bool {
@@ -116,18 +102,34 @@ impl Router {
         &self.homes[0]
     }
 
-    /// The database of the latest promotion of any stream.
-    pub(crate) fn latest(&self) -> &Home {
+    /// That of the second.
+    pub(crate) fn second(&self) -> Option<&Home> {
+        self.homes.get(1)
+    }
+
+    /// The databases in which streams live; at least one.
+    pub(crate) fn in_use(&self) -> Vec<&Home> {
         let routes = self.routes.borrow();
-        &self.homes[routes.values().max_by_key(|route| route.rank()).map_or(0, |route| route.index)]
+        self.homes.iter().filter(|home| routes.is_in_use(home.index)).collect()
+    }
+
+    /// The databases that are down, and hold no stream as far as the other knows.
+    pub(crate) fn unused_and_down(&self) -> Vec<(&Home, Error)> {
+        let routes = self.routes.borrow();
+        let unused = self.homes.iter().filter(|home| !routes.is_in_use(home.index));
+        unused.filter_map(|home| Some((home, routes.fault(home.index)?.clone()))).collect()
     }
 
     pub(crate) fn home(&self, stream: &str) -> &Home {
         if !self.has_standby() {
             return self.first();
         }
-        let index = self.routes.borrow().get(stream).map(|route| route.index);
-        index.map_or_else(|| self.latest(), |index| &self.homes[index])
+        &self.homes[self.routes.borrow().index_of(stream)]
+    }
+
+    /// Whether `home` speaks for a stream that it has listed. It may be too new to have a route.
+    pub(crate) fn lives_in(&self, stream: &str, home: &Home) -> bool {
+        self.routes.borrow().known(stream).is_none_or(|index| index == home.index)
     }
 
     /// Completes once `stream` no longer lives in `home`.
@@ -135,41 +137,113 @@ impl Router {
         let mut changes = self.routes.subscribe();
         while self.home(stream).index == home.index && changes.changed().await.is_ok() {}
     }
-}
 
-async fn survey(homes: &[Home], index: usize, routes: &Routes) -> Result<()> {
-    let store = &homes[index].store;
-    for copy in store.copies(None).await?.copies {
-        let told = Route::told_by(&copy, index);
-        let mut known = told.clone();
-        routes.send_if_modified(|routes| match routes.get(&copy.stream) {
-            Some(route) if *route == told || route.rank() > told.rank() => {
-                known.clone_from(route);
-                false
-            }
-            _ => {
-                routes.insert(copy.stream.clone(), told);
-                true
+    /// Asks each database [in use](Self::in_use). One that is silent does not keep the other waiting.
+    pub(crate) async fn ask_each<T, F>(&self, ask: impl Fn(Store) -> F) -> Vec<(&Home, Result<T>)>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let homes = self.in_use();
+        let is_alone = homes.len() == 1;
+        let answers = homes.into_iter().map(|home| {
+            let answer = ask(home.store.clone());
+            async move {
+                tokio::select! {
+                    answer = answer => (home, answer),
+                    fault = self.down(home), if !is_alone => (home, Err(fault)),
+                }
             }
         });
-        if copy.role.leads()
-            && known.term > copy.term
-            && known.uid == copy.uid
-            && known.index != index
+        join_all(Vec::from_iter(answers)).await
+    }
+
+    /// Where to register `stream`. To create it, both databases must say that they do not have it.
+    pub(crate) async fn place(&self, stream: &str) -> Result<&Home> {
+        let [first, second] = &*self.homes else { return Ok(self.first()) };
+        let known = self.routes.borrow().known(stream);
+        if let Some(home) = known.map(|index| &self.homes[index])
+            && home.store.find_stream(stream).await.is_ok()
         {
-            let (stream, successor) = (copy.stream.as_str(), &homes[known.index].store);
-            match store
-                .step_aside((stream, &copy.uid), known.term, StreamRole::Former, successor)
-                .await
-            {
-                Ok(()) => {
-                    tracing::warn!(stream, database = store.label(), "fenced an outdated primary")
-                }
-                // That takes an operator. This client keeps away from it all the same.
-                Err(error) if error.code() == Code::PermissionDenied => {}
-                Err(error) => return Err(error),
+            return Ok(home);
+        }
+
+        let found = <[_; 2]>::from(tokio::join!(self.survey(first), self.survey(second)));
+        let home = self.home(stream);
+        let (here, there) = (&found[home.index], &found[1 - home.index]);
+        if here.as_ref().is_ok_and(|here| here.copy(stream).is_some()) {
+            return Ok(home);
+        }
+        let unknowable = |error: &Error| {
+            if !error.is_transient() {
+                return error.clone();
+            }
+            Error::new(
+                Code::Unavailable,
+                format!(
+                    "stream \"{stream}\" may live in a database that is down: {}",
+                    error.cause()
+                ),
+                "Try again once it is back. If it is lost for good, connect without its URL.",
+            )
+        };
+        here.as_ref().map_err(unknowable)?;
+        let there = there.as_ref().map_err(unknowable)?;
+        let other = &self.homes[1 - home.index].store;
+        if there.copy(stream).is_some() {
+            let (here, there) = (home.store.label(), other.label());
+            return Err(Error::new(
+                Code::CopiesConflict,
+                format!("stream \"{stream}\" is not in {here}, but {there} has a copy of it"),
+                "Check both URLs. Then promote that copy with `respool failover`, or delete it.",
+            ));
+        }
+        if there.departure(stream).is_some_and(|went| went.moved_to != home.store.label()) {
+            // For the error that names the third database to which it went.
+            other.find_stream(stream).await?;
+        }
+        Ok(home)
+    }
+
+    /// Completes, with the reason, once `home` counts as down.
+    async fn down(&self, home: &Home) -> Error {
+        let mut changes = self.routes.subscribe();
+        loop {
+            if let Some(fault) = changes.borrow_and_update().fault(home.index) {
+                return fault.clone();
+            }
+            // It cannot fail, as `self` holds the sender.
+            changes.changed().await.ok();
+        }
+    }
+
+    fn note_fault(&self, home: &Home, fault: Error) {
+        self.routes.send_if_modified(|routes| routes.note_fault(home.index, fault));
+    }
+
+    async fn survey(&self, home: &Home) -> Result<Copies> {
+        let mut asking = pin!(home.store.copies(None));
+        let answer = match timeout(SILENT_AFTER, &mut asking).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                let cause = format!("{} does not answer", home.store.label());
+                self.note_fault(home, Error::new(Code::Unavailable, cause, "Try again."));
+                asking.await
+            }
+        };
+        let found = answer.inspect_err(|error| self.note_fault(home, error.clone()))?;
+        self.routes.send_if_modified(|routes| routes.learn(home.index, &found));
+        Ok(found)
+    }
+
+    async fn fence_outdated(&self, home: &Home, found: &Copies) {
+        let successor = &self.homes[1 - home.index].store;
+        for copy in found.copies.iter().filter(|copy| copy.role.leads()) {
+            let term = self.routes.borrow().term_elsewhere(home.index, &copy.stream, &copy.uid);
+            let Some(term) = term.filter(|&term| term > copy.term) else { continue };
+            // That takes an operator. This client keeps away from it all the same.
+            if let Err(error) = home.store.fence(copy, term, successor).await {
+                tracing::debug!(%error, "cannot fence an outdated primary");
             }
         }
     }
-    Ok(())
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::report::{FailoverReport, GroupLanding, StreamFailover};
+use super::rivals::{self, Rival};
 use super::selection::Selection;
 use super::{handover, landing};
 use crate::model::code::Code;
@@ -48,7 +49,7 @@ pub struct Failover {
     except: Vec<String>,
     accept_gap: bool,
     lossless: bool,
-    force: bool,
+    rival: Rival,
 }
 
 impl Failover {
@@ -61,8 +62,22 @@ impl Failover {
             except: Vec::new(),
             accept_gap: false,
             lossless: false,
-            force: false,
+            rival: Rival::default(),
         }
+    }
+
+    /// `other` is the client's second database, which may be the primary.
+    pub(crate) fn beside(self, other: Option<Store>) -> Self {
+        Self { rival: Rival { other, ..self.rival }, ..self }
+    }
+
+    /// Goes ahead with an unplanned failover though the primary still answers. Until that is
+    /// fenced both take messages, and its own are stranded.
+    ///
+    /// For a replica's failover, it vouches that the database has gone back in time though nothing
+    /// shows that, as after a disk snapshot.
+    pub fn force(self) -> Self {
+        Self { rival: Rival { force: true, ..self.rival }, ..self }
     }
 
     /// Takes only these streams, at least one. By default it takes all.
@@ -84,11 +99,6 @@ impl Failover {
     /// its own place, no policy is needed, and no message is uncertain.
     pub fn lossless(self) -> Self {
         Self { lossless: true, ..self }
-    }
-
-    /// FORCE
-    pub fn force(self) -> Self {
-        Self { force: true, ..self }
     }
 
     /// Calls an interrupted planned failover off, so that the primary takes producers again.
@@ -157,7 +167,7 @@ impl Failover {
             sites.push(self.store.failover_site(&stream, self.kind, self.lossless).await?);
         }
         let (unnoticed, sites): (Vec<_>, Vec<_>) =
-            sites.into_iter().partition(|site| site.is_unnoticed && !self.force);
+            sites.into_iter().partition(|site| site.is_unnoticed && !self.rival.force);
         let named = self.streams.names()?;
         match unnoticed.iter().find(|site| sites.is_empty() || named.contains(&site.stream)) {
             Some(Site { stream, .. }) => Err(Error::new(
@@ -170,6 +180,9 @@ impl Failover {
     }
 
     async fn drill(self) -> Result<FailoverPlan> {
+        if let Some(primary) = &self.primary {
+            rivals::fence_outdated(primary, &self.store).await?;
+        }
         let mut report = FailoverReport {
             applied: false,
             database: self.store.label(),
@@ -289,7 +302,8 @@ impl FailoverPlan {
         self.refusal.as_ref()
     }
 
-    /// Promotes the streams of the preview, and places their groups.
+    /// Promotes the streams of the preview, and places their groups. An unplanned failover first
+    /// listens for the primary, for up to 5 seconds, and is refused if that still answers.
     pub fn apply(self) -> ApplyFailover {
         ApplyFailover { plan: self, manner: Manner::default() }
     }
@@ -329,6 +343,7 @@ impl ApplyFailover {
         if previewed.streams.is_empty() {
             return Ok(previewed);
         }
+        failover.rival.refuse_alive(&failover.store, &previewed).await?;
         // A policy or the standby's retention may have changed since the preview.
         let names = previewed.streams.into_iter().map(|stream| stream.stream);
         let FailoverPlan { failover, mut report, refusal } = failover.streams(names).await?;
@@ -355,6 +370,7 @@ impl ApplyFailover {
             *entry = describe(&site, fork, &report.groups[first_group..]);
             report.applied = true;
         }
+        failover.rival.fence(store).await;
         Ok(report)
     }
 }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::landing::{describe_gap, refuse_gaps};
 use super::link::{Link, check_pair};
+use super::rivals::fence_outdated;
 use crate::model::code::Code;
 use crate::model::copies::{FailoverKind, StreamCopy, StreamRole};
 use crate::model::error::{Error, Result};
@@ -153,6 +154,7 @@ pub(super) async fn call_off(
     for stream in streams {
         primary.find_stream(stream).await?;
     }
+    fence_outdated(primary, standby).await?;
     let mut opened = Vec::new();
     for copy in primary.copies(None).await?.copies {
         let is_chosen = streams.is_empty()

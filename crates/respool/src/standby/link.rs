@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::rivals::fence_those;
 use crate::model::code::Code;
 use crate::model::copies::{Fork, StreamCopy, StreamRole};
 use crate::model::error::{Error, Result};
@@ -40,14 +41,22 @@ impl<'a> Link<'a> {
     ) -> Result<Option<Self>> {
         // In this order: whoever sees a planned promotion then also sees its seal.
         let mut there = standby.copies(Some(stream)).await?;
-        let source = primary.copy_of(stream).await?;
-        let is_handed_over = |target: &StreamCopy| {
-            source.role == StreamRole::Sealed
-                && target.uid == source.uid
-                && target.term > source.term
-        };
-        if !source.role.leads() || there.copies.iter().any(is_handed_over) {
+        let mut here = primary.copies(Some(stream)).await?;
+        if here.departure(stream).is_some() {
             return Ok(None);
+        }
+        fence_those(primary, &here, standby, &there).await?;
+        let source = match here.copies.pop() {
+            Some(source) => source,
+            None => primary.copy_of(stream).await?,
+        };
+        let is_outdated = there.term_of(&source).is_some_and(|term| term > source.term);
+        if !source.role.leads() || (source.role == StreamRole::Sealed && is_outdated) {
+            return Ok(None);
+        }
+        if is_outdated && there.departure(stream).is_some() {
+            // For the error that says where it went.
+            standby.find_stream(stream).await?;
         }
         if let Some(target) = there.copies.pop() {
             check_pair(&source, &target, standby)?;

@@ -10,6 +10,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::heartbeat;
 use super::link::Link;
 use super::selection::Selection;
 use crate::model::code::Code;
@@ -38,6 +39,7 @@ pub struct Mirrored {
 /// A mirror about to run. Await it to copy streams to a standby.
 ///
 /// It copies each message once, through crashes and beside other mirrors, and reconnects by itself.
+/// It fences a primary whose standby has been promoted.
 /// A stream that cannot be copied is logged and dropped; once none is left, that is the error.
 /// Dropping the future is safe.
 #[must_use = "nothing is copied until this is awaited"]
@@ -90,6 +92,9 @@ impl<'a> IntoFuture for Mirror<'a> {
             let run = Run { primary, standby, streams, every, once, done: Mutex::default() };
             tokio::select! {
                 result = run.follow_all() => result?,
+                Err(error) = heartbeat::keep_beating(&run.primary.store, &run.standby), if !once => {
+                    return Err(error);
+                }
                 () = until => {}
             }
             Ok(std::mem::take(&mut *lock(&run.done)).into_values().collect())
@@ -181,14 +186,25 @@ impl Run {
     }
 
     async fn follow(&self, stream: &str) -> Result<()> {
-        let mut link = loop {
+        loop {
             match Link::open(&self.primary.store, &self.standby, stream).await? {
-                Some(link) => break link,
+                Some(link) => match self.copy(stream, link).await {
+                    // One of the two copies has been deleted. Opening anew shows what to do.
+                    Err(error) if error.code() == Code::StreamMoved => sleep(COPY_PAUSE).await,
+                    ended => return ended,
+                },
                 None if self.once => return Ok(()),
                 // A failback may make it the primary again.
                 None => sleep(self.every).await,
             }
-        };
+        }
+    }
+
+    async fn copy(&self, stream: &str, mut link: Link<'_>) -> Result<()> {
+        if !self.once {
+            // So that no message arrives from a running mirror that the standby has not heard.
+            heartbeat::beat(&self.primary.store, &self.standby).await?;
+        }
         let mut wake_ups = None;
         loop {
             let due = Instant::now() + self.every;

@@ -8,12 +8,14 @@ mod allowance;
 mod case;
 mod failover;
 mod handover;
+mod heartbeat;
 mod landing;
 mod link;
 mod mirror;
 mod reconcile;
 mod recover;
 mod report;
+mod rivals;
 mod selection;
 
 pub use failover::{ApplyFailover, Failover, FailoverPlan};

@@ -1,5 +1,7 @@
 //! Turns the drivers' errors into ours.
 
+use tokio_postgres::error::{DbError, Severity};
+
 use super::endpoint::EndpointError;
 use crate::model::code::Code;
 use crate::model::error::Error;
@@ -51,6 +53,22 @@ impl From<ServerError<'_>> for Error {
 /// As a rule, retention has dropped it between a statement's snapshot and its read.
 pub(super) fn misses_segment(state: &str, message: &str) -> bool {
     state == "42P01" && message.contains(".segment_")
+}
+
+/// The warning that a commit's wait for a synchronous standby was cancelled. It has no SQLSTATE of
+/// its own and its text may be translated, so it is known by its source too.
+pub(super) fn cancels_replication(notice: &DbError) -> bool {
+    notice.parsed_severity() == Some(Severity::Warning)
+        && (notice.routine() == Some("SyncRepWaitForLSN")
+            || notice.message().contains("wait for synchronous replication"))
+}
+
+pub(super) fn unreplicated() -> Error {
+    Error::new(
+        Code::Unavailable,
+        "a commit's wait for a synchronous standby was cancelled",
+        "Bring the standby back. Look before you repeat a change, as the primary may have it.",
+    )
 }
 
 #[cfg(feature = "sqlx")]

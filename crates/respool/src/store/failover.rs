@@ -16,7 +16,36 @@ use crate::model::stream_config::StreamKind;
 #[derive(Default, Deserialize)]
 pub(crate) struct Copies {
     pub(crate) database_id: String,
+    /// Both in the order of their names.
     pub(crate) copies: Vec<StreamCopy>,
+    pub(crate) departures: Vec<Departure>,
+}
+
+impl Copies {
+    pub(crate) fn copy(&self, stream: &str) -> Option<&StreamCopy> {
+        let place = self.copies.binary_search_by(|copy| copy.stream.as_str().cmp(stream));
+        self.copies.get(place.ok()?)
+    }
+
+    pub(crate) fn departure(&self, stream: &str) -> Option<&Departure> {
+        self.departures.iter().find(|departure| departure.stream == stream)
+    }
+
+    /// The latest term that this database knows of the stream of which `other` is a copy.
+    pub(crate) fn term_of(&self, other: &StreamCopy) -> Option<u32> {
+        let held = self.copy(&other.stream).map(|copy| (&copy.uid, copy.term));
+        let left = || self.departure(&other.stream).map(|went| (&went.uid, went.term));
+        held.or_else(left).filter(|(uid, _)| **uid == other.uid).map(|(_, term)| term)
+    }
+}
+
+/// What is left of a deleted copy of a stream that lives in another database.
+#[derive(Deserialize)]
+pub(crate) struct Departure {
+    pub(crate) stream: String,
+    pub(crate) uid: String,
+    pub(crate) term: u32,
+    pub(crate) moved_to: String,
 }
 
 /// One stream, as a failover finds it.
@@ -99,6 +128,13 @@ impl Store {
         self.perform("step_aside", arguments).await
     }
 
+    /// Makes `copy` a former primary, since `successor` knows of the later `term`.
+    pub(crate) async fn fence(&self, copy: &StreamCopy, term: u32, successor: &Self) -> Result<()> {
+        self.step_aside((&copy.stream, &copy.uid), term, StreamRole::Former, successor).await?;
+        tracing::warn!(stream = copy.stream, database = self.label(), "fenced an outdated primary");
+        Ok(())
+    }
+
     /// Takes back the seal under which `copy` was read, and fails if there is a later one.
     pub(crate) async fn unseal(&self, copy: &StreamCopy) -> Result<()> {
         self.perform("unseal", json!({ "stream": copy.stream, "revision": copy.revision })).await
@@ -120,8 +156,19 @@ impl Store {
     }
 
     pub(crate) async fn set_policies(&self, entries: &[PolicyEntry]) -> Result<()> {
+        self.find_subjects(entries).await?;
+        self.perform("set_policies", json!({ "entries": entries })).await
+    }
+
+    /// Fails if setting them would.
+    pub(crate) async fn try_policies(&self, entries: &[PolicyEntry]) -> Result<()> {
+        self.find_subjects(entries).await?;
+        self.perform("try_policies", json!({ "entries": entries })).await
+    }
+
+    /// For the nearest match to a wrong name, which one call for all could not give.
+    async fn find_subjects(&self, entries: &[PolicyEntry]) -> Result<()> {
         for PolicyEntry { stream, group, .. } in entries {
-            // For the nearest match, which the one call below could not give.
             match group {
                 Some(group) => {
                     self.perform("find_group", json!({ "stream": stream, "group": group })).await?
@@ -129,7 +176,7 @@ impl Store {
                 None => drop(self.find_stream(stream).await?),
             }
         }
-        self.perform("set_policies", json!({ "entries": entries })).await
+        Ok(())
     }
 
     pub(crate) async fn policies(&self) -> Result<Vec<PolicyEntry>> {

@@ -70,7 +70,33 @@ pub(crate) struct Places {
     places: Value,
 }
 
+/// A sign of life from the primary of a standby stream.
+#[derive(Deserialize)]
+pub(crate) struct Heartbeat {
+    pub(crate) stream: String,
+    pub(crate) primary: String,
+    /// By the standby's clock.
+    pub(crate) heard_after: Timestamp,
+}
+
 impl Store {
+    pub(crate) async fn clock(&self) -> Result<Timestamp> {
+        self.call("clock", json!({})).await
+    }
+
+    pub(crate) async fn database_id(&self) -> Result<String> {
+        self.call("database_id", json!({})).await
+    }
+
+    pub(crate) async fn note_heartbeat(&self, primary_id: &str, after: Timestamp) -> Result<()> {
+        let arguments = json!({ "primary_id": primary_id, "heard_after": after });
+        self.perform("note_heartbeat", arguments).await
+    }
+
+    pub(crate) async fn latest_heartbeat(&self, streams: &[&str]) -> Result<Option<Heartbeat>> {
+        self.call("latest_heartbeat", json!({ "streams": streams })).await
+    }
+
     /// Makes `standby`'s copy of a stream follow this one, and holds retention back for it.
     pub(crate) async fn link(&self, stream: &str, standby: &Self, standby_id: &str) -> Result<()> {
         let arguments =

@@ -31,12 +31,12 @@ use tokio_postgres::types::{ToSql, Type};
 
 pub(crate) use self::cutover::{Destination, Opening, Transfer, TransferShare};
 use self::endpoint::Endpoint;
-pub(crate) use self::failover::{GroupSite, Site};
+pub(crate) use self::failover::{Copies, GroupSite, Site};
 pub(crate) use self::log::{Append, AppendError, Appended, Reach};
 pub(crate) use self::members::{
     Claim, Commit, DeliveryRow, Identity, Lease, Memory, OpenRow, OpenRows, Progress, RowState,
 };
-pub(crate) use self::mirror::Shipment;
+pub(crate) use self::mirror::{Heartbeat, Shipment};
 pub(crate) use self::moves::ObservedShare;
 use self::pool::{Pool, QueryError};
 pub(crate) use self::pulse::Line;

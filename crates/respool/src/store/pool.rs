@@ -1,11 +1,12 @@
 //! Pooled connections.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
 use tokio_postgres::error::{Severity, SqlState};
-use tokio_postgres::{Client, Row};
+use tokio_postgres::{AsyncMessage, Client, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::Endpoint;
@@ -67,7 +68,12 @@ impl Pool {
         connection.reusable = false;
         let mut missed = None;
         let error = loop {
-            let error = match connection.client.query_typed(sql, parameters).await {
+            let answer = connection.client.query_typed(sql, parameters).await;
+            if connection.has_left_standby_behind() {
+                connection.reusable = answer.is_ok();
+                return Err(QueryError { error: errors::unreplicated(), may_have_committed: true });
+            }
+            let error = match answer {
                 Ok(rows) => {
                     connection.reusable = true;
                     return Ok(rows);
@@ -109,6 +115,9 @@ impl Pool {
         connection.reusable = false;
         connection.client.batch_execute(script).await.map_err(|error| errors::driver(&error))?;
         connection.reusable = true;
+        if connection.has_left_standby_behind() {
+            return Err(errors::unreplicated());
+        }
         Ok(())
     }
 }
@@ -126,7 +135,17 @@ struct Connection {
     /// False while a statement runs, so that a cancelled one never delays the next caller's.
     reusable: bool,
     generation: u64,
-    _io: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+    /// Set by `_io`, which reads a statement's warnings before it passes the answer on.
+    is_unreplicated: Arc<AtomicBool>,
+    _io: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Whether the last statement committed without waiting for a synchronous standby. That counts
+    /// as a lost answer, and whatever asks after one waits for the standby again.
+    fn has_left_standby_behind(&self) -> bool {
+        self.is_unreplicated.swap(false, Ordering::AcqRel)
+    }
 }
 
 impl managed::Manager for Dialer {
@@ -135,14 +154,24 @@ impl managed::Manager for Dialer {
 
     async fn create(&self) -> Result<Connection> {
         let (endpoint, generation) = (&self.endpoint, self.generation.load(Ordering::Relaxed));
-        let (client, io) =
+        let (client, mut io) =
             endpoint.connect().await.map_err(|error| errors::connect(error, &endpoint.label()))?;
-        Ok(Connection {
-            client,
-            reusable: true,
-            generation,
-            _io: AbortOnDropHandle::new(tokio::spawn(io)),
-        })
+        let is_unreplicated = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&is_unreplicated);
+        let io = AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| io.poll_message(context)).await {
+                match message {
+                    AsyncMessage::Notice(notice) if errors::cancels_replication(&notice) => {
+                        flag.store(true, Ordering::Release);
+                    }
+                    AsyncMessage::Notice(notice) => {
+                        tracing::debug!(notice = notice.message(), "PostgreSQL sent a notice");
+                    }
+                    _ => {}
+                }
+            }
+        }));
+        Ok(Connection { client, reusable: true, generation, is_unreplicated, _io: io })
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {

@@ -43,10 +43,10 @@ macro_rules! functions {
 
 /// The current definition of every function. Each migration installs them all anew.
 const FUNCTIONS: &str = functions! {
-    base: fail lookup run values;
+    base: fail lookup replication run values;
     log: append drain fetch head idempotency locate measure produce rate read record records segments
         share_of undrained write_chunks;
-    streams: configure_stream delete_stream register_stream stream_status;
+    streams: configure_stream delete_stream departures register_stream stream_status;
     groups: configure_group dead_letters delete_group external gaps group_status lag_curve place
         register_group;
     members: claim commit leases poison pulse;
@@ -54,7 +54,8 @@ const FUNCTIONS: &str = functions! {
     effects: held rule uncertain;
     moves: apply_move capture history stop;
     cutover: catch_up publish status transfer uses window;
-    standby: export import policies promote reconcile recover replica restart roles set_aside windows;
+    standby: export heartbeats import policies promote reconcile recover replica restart roles
+        set_aside windows;
     upkeep: merge_history pass prune retention upkeep_lease vitals;
     grants: doors grant;
 };

@@ -58,6 +58,11 @@ impl Store {
         self.perform("delete_stream", json!({ "stream": stream })).await
     }
 
+    /// Frees the name of a stream that lives elsewhere, and says whether it was taken.
+    pub(crate) async fn forget_departure(&self, stream: &str) -> Result<bool> {
+        self.call("forget_departure", json!({ "stream": stream })).await
+    }
+
     pub(crate) async fn stream_names(&self) -> Result<Vec<String>> {
         self.call("stream_names", json!({})).await
     }

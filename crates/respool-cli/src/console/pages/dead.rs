@@ -169,7 +169,7 @@ pub(super) async fn preview(
             "died until",
             covered.newest.map(|time| format!("{}; later ones are left alone", widgets::utc(time))),
         )
-        .with("database", console.client.database());
+        .with("database", console.client.stream::<respool::Raw>(&name.stream).database());
     let form = html! {
         (widgets::fields(&fields))
         form.padded.verdict method="post" action={ (here) "/resolve" } data-busy="Applying…" {

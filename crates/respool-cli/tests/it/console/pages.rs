@@ -204,3 +204,10 @@ fn a_cut_over_has_a_checklist_and_a_look_is_no_reader() {
     console.get(MAILER).says("reads another stream");
     console.get("streams/orders-v2/groups/mailer").is(200).says(" 100 now");
 }
+
+#[test]
+fn with_both_urls_the_overview_has_the_streams_of_both_databases() {
+    let shell = crate::standby::spread();
+    let console = Console::start(&shell, "");
+    console.get("").is(200).says("orders").says("stays").lacks("former");
+}

@@ -8,6 +8,7 @@ BEGIN
     SELECT * INTO _found FROM respool.streams WHERE name = _stream;
     IF NOT FOUND THEN
         PERFORM respool.refuse_retired(_stream);
+        PERFORM respool.refuse_departed(_stream);
         PERFORM respool.fail('unknown_stream', format('there is no stream "%s"', _stream),
             'See `respool stream list`, or create it with `respool stream create`.');
     END IF;

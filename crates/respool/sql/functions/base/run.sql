@@ -7,6 +7,9 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = local; -- the least that survives a crash
     END IF;
+    IF current_setting('client_min_messages') = 'error' THEN
+        SET LOCAL client_min_messages = warning; -- see replication.sql
+    END IF;
 END
 $$;
 

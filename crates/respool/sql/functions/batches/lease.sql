@@ -153,6 +153,7 @@ BEGIN
     ELSIF (max_messages BETWEEN 1 AND 1000) IS NOT TRUE THEN
         PERFORM respool.fail('invalid_setting', 'a batch has 1 to 1,000 messages', 'Ask for that many.');
     END IF;
+    PERFORM respool.require_synchronous_standby();
     CALL respool.offer_upkeep();
     CALL respool.drain(coalesce(stream, ''));
     LOOP

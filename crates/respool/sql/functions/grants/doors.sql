@@ -20,6 +20,7 @@ RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS 
 BEGIN
     IF _function = 'register_stream' THEN
         PERFORM respool.refuse_retired(_arguments ->> 'stream');
+        PERFORM respool.refuse_departed(_arguments ->> 'stream');
         RETURN CASE WHEN EXISTS (SELECT FROM respool.streams WHERE name = _arguments ->> 'stream')
                     THEN '{producer, consumer}' ELSE '{producer}' END;
     END IF;

@@ -30,7 +30,8 @@ CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql 
     SELECT 'respool.' || name FROM unnest('{
         streams, heads, voided_requests, segments, chunks, inbox, idempotency_keys, groups, members,
         leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
-        policies, forks, set_asides, stranded, windows, rejects, uses, retired}'::text[]) name
+        policies, forks, set_asides, stranded, windows, rejects, uses, retired,
+        departures, heartbeats}'::text[]) name
     UNION ALL
     SELECT respool.segment_table(id) FROM respool.segments
 $$;
@@ -49,6 +50,7 @@ BEGIN
                    ('SELECT ON respool.dead_letters, respool.grants, ' || _tables, '{consumer, operator}'),
                    ('INSERT, UPDATE, DELETE ON ' || _tables, '{operator}'),
                    ('SELECT ON respool.migrations, respool.streams, respool.retired', '{producer, consumer, operator}'),
+                   ('SELECT ON respool.departures', '{producer, consumer, operator}'),
                    ('INSERT ON respool.inbox', '{producer, operator}'),
                    ('INSERT ON respool.verdicts', '{consumer, operator}')
             UNION ALL

@@ -110,6 +110,9 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = local;
     END IF;
+    IF current_setting('client_min_messages') = 'error' THEN
+        SET LOCAL client_min_messages = warning;
+    END IF;
     FOR _n IN 1..cardinality(_payloads) LOOP
         INSERT INTO respool.inbox (stream_id, key, headers, payload, writer, request)
         VALUES (_stream.id, _keys[_n], _headers[_n], _payloads[_n],
@@ -120,7 +123,8 @@ $$;
 
 -- After a lost connection: the first id of the append named `_request`, or 0 if it has none to
 -- tell, or NULL if it did not happen. Then it never will: the stream lock waits out an append still
--- running, and a drain drops what is enqueued late.
+-- running, and a drain drops what is enqueued late. The lock is also a write, so the answer waits
+-- until the synchronous standbys have what it tells of.
 CREATE OR REPLACE FUNCTION respool.settle_append(_stream text, _request bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE

@@ -20,6 +20,7 @@ BEGIN
         INTO _start USING _log.floor;
     END IF;
     RETURN jsonb_build_object(
+        'database_id', respool.database_id(),
         'stream', _log, 'start', _start, 'counts', respool.counts_below(_log, _start),
         'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _log.id));
 END

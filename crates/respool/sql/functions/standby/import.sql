@@ -20,9 +20,12 @@ CREATE OR REPLACE FUNCTION respool.accept_offer(_offer jsonb, _primary text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _source respool.streams := jsonb_populate_record(NULL::respool.streams, _offer -> 'stream');
-    _created boolean := respool.register_stream(_source.name, _offer -> 'stream') -> 'created';
-    _log respool.streams := respool.lock_stream(_source.name);
+    _created boolean;
+    _log respool.streams;
 BEGIN
+    PERFORM respool.admit_return(_source);
+    _created := respool.register_stream(_source.name, _offer -> 'stream') -> 'created';
+    _log := respool.lock_stream(_source.name);
     -- A window gives its new stream, which has had no message, the ids of the old one.
     IF _created OR ((_log.uid, _log.role, _log.term) = (_source.uid, 'standby', _source.term)
         AND _log.begun_at IS NULL AND _source.begun_at IS NOT NULL AND (respool.head_of(_log.id)).next_id = 1)
@@ -41,8 +44,9 @@ BEGIN
             WHERE term > _log.term ORDER BY term LIMIT 1));
     END IF;
     PERFORM respool.lock_standby(_source.name, _source.uid, _source.term);
-    INSERT INTO respool.standbys (stream_id, "primary") VALUES (_log.id, _primary)
-    ON CONFLICT (stream_id) DO UPDATE SET "primary" = excluded."primary";
+    INSERT INTO respool.standbys (stream_id, "primary", primary_id)
+    VALUES (_log.id, _primary, (_offer ->> 'database_id')::uuid)
+    ON CONFLICT (stream_id) DO UPDATE SET "primary" = excluded."primary", primary_id = excluded.primary_id;
     PERFORM respool.import_forks(_log.id, _offer -> 'forks');
 END
 $$;

@@ -28,6 +28,9 @@ BEGIN
     IF NOT respool.may('producer') THEN
         PERFORM respool.fail_grant('producer');
     END IF;
+    IF current_setting('synchronous_standby_names') <> '' THEN
+        PERFORM respool.require_synchronous_standby();
+    END IF;
     PERFORM pg_advisory_xact_lock_shared('respool.inbox'::regclass::oid::integer, hashtext(_stream));
     _found := respool.find_stream(_stream);
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
@@ -58,7 +61,7 @@ $$;
 
 -- How the named streams, or all, stand in this database. Takes no lock.
 CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object('database_id', (SELECT id FROM respool.identity), 'copies', ARRAY(
+    SELECT jsonb_build_object('database_id', respool.database_id(), 'copies', ARRAY(
         SELECT jsonb_build_object(
             'stream', s.name, 'uid', s.uid, 'role', s.role, 'term', s.term, 'floor', s.floor,
             'stream_id', s.id, 'head', h.next_id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
@@ -67,7 +70,12 @@ CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id ORDER BY term))
         FROM respool.streams s, respool.head_of(s.id) h
         WHERE _streams IS NULL OR s.name IN (SELECT jsonb_array_elements_text(_streams))
-        ORDER BY s.name))
+        ORDER BY s.name),
+        'departures', ARRAY(
+            SELECT jsonb_build_object('stream', name, 'uid', uid, 'term', term, 'moved_to', moved_to)
+            FROM respool.departures
+            WHERE _streams IS NULL OR name IN (SELECT jsonb_array_elements_text(_streams))
+            ORDER BY name))
 $$;
 
 -- Needs the stream lock, and locks its groups. Producers and members notice at their next step.

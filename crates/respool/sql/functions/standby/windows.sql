@@ -40,6 +40,7 @@ BEGIN
     LOOP
         PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = (respool.lock_stream(_old.name)).id;
         PERFORM respool.delete_stream(_old.name);
+        PERFORM respool.forget_departure(_old.name);
     END LOOP;
     INSERT INTO respool.retired AS r (name, replaced_by)
     SELECT gone, _log.name FROM jsonb_array_elements_text(_news -> 'retired') gone

@@ -14,6 +14,7 @@ BEGIN
     DELETE FROM respool.inbox WHERE stream_id = _stream_id;
     DELETE FROM respool.idempotency_keys
     WHERE stream_id = _stream_id AND NOT EXISTS (SELECT FROM respool.streams WHERE key_space = _stream_id);
+    PERFORM respool.note_departure(_stream_id);
     DELETE FROM respool.streams WHERE id = _stream_id;
 END
 $$;

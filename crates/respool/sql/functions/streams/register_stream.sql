@@ -6,7 +6,7 @@ DECLARE
     _zeros bigint[] := array_fill(0, ARRAY[_wanted.shares]);
     _id integer;
 BEGIN
-    PERFORM respool.refuse_retired(_stream);
+    PERFORM respool.refuse_retired(_stream), respool.refuse_departed(_stream);
     -- Looking first keeps every start of a service from using up an id.
     INSERT INTO respool.streams (
         name, kind, shares, retention_ms, retention_bytes, allow_drop_past_committed,
@@ -17,6 +17,8 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM respool.streams WHERE name = _stream)
     ON CONFLICT (name) DO NOTHING RETURNING id INTO _id;
     IF FOUND THEN
+        -- The old stream may have gone since the first look.
+        PERFORM respool.refuse_retired(_stream), respool.refuse_departed(_stream);
         INSERT INTO respool.heads (stream_id, seq, next_id, counts, bytes, duplicates, at)
         VALUES (_id, 0, 1, _zeros, 0, 0, clock_timestamp());
     END IF;

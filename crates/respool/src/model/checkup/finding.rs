@@ -63,6 +63,7 @@ kinds! {
     StrandedMessages = "stranded_messages", "This copy holds acknowledged messages that the primary lacks.";
     UpkeepStopped = "upkeep_stopped", "Nobody applies retention or merges history.";
     UnsafeSetting = "unsafe_setting", "A setting of the server can lose commits or let tables grow.";
+    DatabaseDown = "database_down", "One of a client's two databases does not answer.";
     SchemaUnusable = "schema_unusable", "The schema is missing, or too old or too new for this version.";
 }
 
@@ -95,7 +96,7 @@ pub struct Finding {
     /// What a person should do.
     pub next_step: String,
     /// The shell command for that, if there is one. It holds no URL: `$RESPOOL_URL` stands for
-    /// this database, and `$PRIMARY` or `$STANDBY` for the other end of a mirror.
+    /// this database (`$RESPOOL_STANDBY_URL` for a client's second), and `$PRIMARY` or `$STANDBY` for the other end of a mirror.
     pub command: Option<String>,
 }
 

@@ -7,6 +7,7 @@ mod copies;
 mod database;
 mod finding;
 mod groups;
+mod pair;
 mod streams;
 mod vitals;
 
@@ -25,7 +26,7 @@ pub use self::vitals::{GroupVitals, StreamVitals};
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Checkup {
-    /// The host and the database.
+    /// The host and the database; both, if streams live in two.
     pub database: String,
     /// That moment, by the database's clock; by this one if the schema cannot be used.
     pub time: Timestamp,

@@ -4,6 +4,7 @@ mod disk;
 mod hosts;
 mod pooler;
 mod settings;
+mod synchronous;
 mod tour;
 
 use respool::{Code, Error, Stream};

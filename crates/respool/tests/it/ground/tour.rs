@@ -143,7 +143,7 @@ async fn fail_over(pair: &Pair) {
     assert_eq!(times(&pair.copy).await, times(&pair.orders).await);
 
     produce(&pair.orders, 31..=35).await;
-    assert!(apply(pair.unplanned()).await.applied);
+    assert!(apply(pair.unplanned().force()).await.applied);
     assert_one_dead(&copy).await;
     assert_eq!(rest(&copy).await, numbers(26..=30));
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 5);

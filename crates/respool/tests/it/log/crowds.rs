@@ -10,7 +10,7 @@ use crate::support::{Db, soon};
 const ENQUEUE: &str = "respool.enqueue";
 
 /// Produces 0, after a long wait for the lock.
-async fn wait_for_the_lock(db: &Db, orders: &Stream<u64>) {
+pub(crate) async fn wait_for_the_lock(db: &Db, orders: &Stream<u64>) {
     let (holder, sql) = (db.sql().await, db.sql().await);
     run(&holder, "BEGIN; SELECT respool.lock_stream('orders')").await;
     let release = async {

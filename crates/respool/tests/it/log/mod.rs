@@ -2,7 +2,7 @@
 
 mod backups;
 mod browsing;
-mod crowds;
+pub(crate) mod crowds;
 mod damage;
 mod drain;
 mod grants;

@@ -7,7 +7,7 @@ use respool::{Code, GroupConfig, Message, Position, Stream, StreamConfig, Stream
 use tokio::time::timeout;
 
 use super::fixture::{
-    Member, Pair, apply, handle, numbers, reaches, read_all, refused, run_mirror, stored,
+    Member, Pair, Running, apply, handle, numbers, reaches, read_all, refused, run_mirror, stored,
 };
 use super::traffic::Traffic;
 use crate::support::{eventually, payloads, produce};
@@ -196,13 +196,19 @@ async fn a_promotion_cuts_a_running_mirror_off_at_the_fork() {
     pair.indexer().await;
     pair.mirror().await;
     let mirror = run_mirror(&pair.primary, &pair.standby);
-    let mut traffic = Traffic::default();
-    traffic.add_rust(&pair.orders);
+    let orders = pair.orders.clone();
+    let producer = Running::start(|_| async move {
+        loop {
+            if let Err(error) = orders.produce_batch(&[1, 2, 3, 4, 5]).await {
+                break error;
+            }
+        }
+    });
     reaches(&pair.copy, 100).await;
 
-    let fork_id = apply(pair.unplanned()).await.streams[0].fork.fork_id;
+    let fork_id = apply(pair.unplanned().force()).await.streams[0].fork.fork_id;
     refused(mirror.end().await, Code::StreamMoved);
-    traffic.stop().await;
+    assert_eq!(producer.end().await.code(), Code::StreamMoved);
     let status = pair.copy.status().await.unwrap();
     assert_eq!((status.role, status.head), (StreamRole::Primary, fork_id));
     assert!(in_full(&pair.orders).await.starts_with(&in_full(&pair.copy).await));

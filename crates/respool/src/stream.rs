@@ -139,13 +139,23 @@ impl<T> Stream<T> {
     }
 
     /// Deletes it for good, with its messages, groups, dead letters and record of moves.
-    /// Refused while any group has live members.
+    /// Refused while any group has live members, or while this copy alone holds messages that a
+    /// failover has [stranded](StreamStatus::stranded).
     ///
     /// A standby or a former primary leaves its name behind, so that callers are told where the
     /// stream lives. A mirror can bring it back, and [`forget`](Self::forget) frees the name.
     pub async fn delete(&self) -> Result<()> {
+        self.delete_copy(false).await
+    }
+
+    /// [`delete`](Self::delete), stranded messages and all.
+    pub async fn delete_accepting_loss(&self) -> Result<()> {
+        self.delete_copy(true).await
+    }
+
+    async fn delete_copy(&self, accept_loss: bool) -> Result<()> {
         let store = self.store();
-        store.delete_stream(&self.name).await?;
+        store.delete_stream(&self.name, accept_loss).await?;
         // Upkeep returns whatever space this leaves.
         store.drop_segments().await.ok();
         Ok(())

@@ -43,7 +43,7 @@ pub(crate) struct Args {
     /// Go on where the standby no longer holds what a group has not read
     #[arg(long)]
     accept_gap: bool,
-    /// Go on though the primary still answers. What it takes until it is fenced is stranded
+    /// Go on though the primary still answers, or though nothing shows a promotion or a restore
     #[arg(long, conflicts_with = "primary")]
     force: bool,
     /// Call an interrupted planned failover off, so that the primary takes producers again

@@ -52,6 +52,9 @@ pub(crate) enum Command {
     Delete {
         /// The stream's name
         stream: String,
+        /// Also delete acknowledged messages that a failover has left in this copy alone
+        #[arg(long)]
+        accept_loss: bool,
         #[command(flatten)]
         dry_run: DryRun,
     },
@@ -154,7 +157,7 @@ impl Command {
                 stream.configure(|config| settings.over(config)).await?;
                 context.print(&stream.status().await?, show)
             }
-            Self::Delete { stream, dry_run } => {
+            Self::Delete { stream, accept_loss, dry_run } => {
                 let stream = client.stream::<Raw>(&stream);
                 let (status, database) = (stream.status().await?, stream.database());
                 refuse_other_copy(&stream)?;
@@ -167,7 +170,11 @@ impl Command {
                 if !context.approve(&dry_run, plan, &result(false))? {
                     return Ok(());
                 }
-                stream.delete().await?;
+                if accept_loss {
+ stream.delete_accepting_loss().await?;
+ } else {
+ stream.delete().await?;
+ }
                 context.print(&result(true), |_| format!("Deleted stream {}.", stream.name()))
             }
             Self::Forget { stream, dry_run } => {

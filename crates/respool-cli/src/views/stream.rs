@@ -30,6 +30,7 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
         .with_each("replaced by", &status.replaced_by)
         .with_each("mirrored to", status.mirrors.iter().map(mirror))
         .with_each("mirrored from", status.mirrored_from.iter().map(mirror))
+        .with_each("stranded here", Some(status.stranded).filter(|&count| count > 0))
         .with("shares", config.shares)
         .with("messages", status.messages)
         .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))

@@ -78,7 +78,7 @@ fn the_printed_migration_installs_a_working_schema() {
     assert!(psql.current_dir(&shell.folder).status().unwrap().success());
 
     assert_eq!(shell.json("respool upkeep --once --schema bus")["expired"], 0);
-    assert_eq!(shell.json("respool migrate --schema bus")["version"], 1);
+    assert_eq!(shell.json("respool migrate --schema bus")["version"], 2);
     shell.exits(2, "respool upkeep --once");
 }
 

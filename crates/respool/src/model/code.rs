@@ -121,6 +121,8 @@ codes! {
         "Decide with `respool policy set`, which works on the standby too, or leave the stream out.";
     GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
         "Wait for the primary, or give those messages up with `respool failover --accept-gap`.";
+    LossNotAccepted = "loss_not_accepted", Refused, "This copy holds acknowledged messages that exist nowhere else.",
+        "Recover them with `respool reconcile --recover` on the primary, or add `--accept-loss`.";
     ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.",
         "End the transactions that the error names, or allow more time with `--wait`, and run it again.";
     TargetExpired = "target_expired", Refused, "Retention has removed messages that the position needs.",

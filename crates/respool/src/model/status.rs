@@ -41,6 +41,8 @@ pub struct StreamStatus {
     pub last_time: Option<Timestamp>,
     /// How many repeats of an idempotency key it has dropped.
     pub duplicates: u64,
+    /// Acknowledged messages that a failover has left in this copy alone, until they are recovered.
+    pub stranded: u64,
     /// What its messages take on disk.
     pub disk_bytes: u64,
     /// The names of its groups.

@@ -54,8 +54,8 @@ impl Store {
         self.call("configure_stream", json!({ "stream": stream, "changes": changes })).await
     }
 
-    pub(crate) async fn delete_stream(&self, stream: &str) -> Result<()> {
-        self.perform("delete_stream", json!({ "stream": stream })).await
+    pub(crate) async fn delete_stream(&self, stream: &str, accept_loss: bool) -> Result<()> {
+        self.perform("delete_copy", json!({ "stream": stream, "accept_loss": accept_loss })).await
     }
 
     /// Frees the name of a stream that lives elsewhere, and says whether it was taken.

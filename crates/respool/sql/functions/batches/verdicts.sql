@@ -169,7 +169,7 @@ BEGIN
             id + (fate = 'run')::integer) AS ids
         FROM fates f JOIN jsonb_populate_recordset(NULL::respool.progress, _batch.shares) p USING (share)
     ), totals AS (
-        SELECT share, max(id) + 1 AS reach, range_agg(ids) AS handled,
+        SELECT share, max(id) + 1 AS gets_to, range_agg(ids) AS handled,
                coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS muted,
                min(id) FILTER (WHERE step = 'run') AS lowest, count(*) FILTER (WHERE is_done) AS count,
                count(*) FILTER (WHERE is_done AND repeat) AS repeats,
@@ -180,7 +180,7 @@ BEGIN
         SELECT * FROM fates WHERE fate IN ('wait', 'retrying', 'dead')
     )
     SELECT (SELECT jsonb_agg(before || to_jsonb(t) || jsonb_build_object(
-                'position', greatest((before ->> 'position')::bigint, reach)) ORDER BY share)
+                'position', greatest((before ->> 'position')::bigint, gets_to)) ORDER BY share)
             FROM jsonb_array_elements(_batch.shares) before JOIN totals t ON share = (before ->> 'share')::integer),
            (SELECT coalesce(jsonb_agg(jsonb_build_object(
                 'id', id, 'share', share, 'state', CASE fate WHEN 'wait' THEN 'waiting' ELSE fate END,

@@ -105,9 +105,10 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 FROM respool.weigh_report(f, home, CASE WHEN f.state <> 'compared' THEN _report END) w))
         FROM respool.find_stream(_stream) s
         JOIN respool.forks f ON f.stream_id = s.id AND f.term = _term
-        JOIN respool.groups g ON g.stream_id = s.id,
-        LATERAL (SELECT * FROM respool.moves WHERE group_id = g.id AND kind = 'failover' AND term = _term
-                 ORDER BY id LIMIT 1) m
+        JOIN respool.groups g ON g.stream_id = s.id
+        CROSS JOIN LATERAL (
+            SELECT * FROM respool.moves WHERE group_id = g.id AND kind = 'failover' AND term = _term
+            ORDER BY id LIMIT 1) m
         JOIN respool.groups home ON home.id = coalesce((
             SELECT id FROM respool.groups
             WHERE stream_id = ANY (respool.with_twin(s.id)) AND name = g.name AND lives_in IS NULL), g.id)

@@ -18,3 +18,18 @@ BEGIN
     DELETE FROM respool.streams WHERE id = _stream_id;
 END
 $$;
+
+-- The same at somebody's request, which must not take the only copy of a message along unawares.
+CREATE OR REPLACE FUNCTION respool.delete_copy(_stream text, _accept_loss boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stranded bigint := respool.only_here(respool.lock_stream(_stream));
+BEGIN
+    IF _stranded > 0 AND NOT _accept_loss THEN
+        PERFORM respool.fail('loss_not_accepted',
+            format('a failover has left %s acknowledged messages of "%s" in this copy alone', _stranded, _stream),
+            'Recover them with `respool reconcile --recover` on the primary, or give them up with --accept-loss.');
+    END IF;
+    PERFORM respool.delete_stream(_stream);
+END
+$$;

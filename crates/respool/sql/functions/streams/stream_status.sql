@@ -30,7 +30,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
             FROM unnest(respool.readable_from(s)) WITH ORDINALITY AS shares (lowest, n)) END,
         'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
         'last_time', CASE WHEN s.floor < h.next_id THEN h.last_time END,
-        'duplicates', h.duplicates,
+        'duplicates', h.duplicates, 'stranded', respool.only_here(s),
         'disk_bytes', (
             SELECT coalesce(sum(pg_total_relation_size(to_regclass(respool.segment_table(id)))), 0)
             FROM respool.segments WHERE stream_id = s.id),

@@ -138,8 +138,8 @@ impl Apply {
     async fn stop_and_move(&self, stop: &mut Stop<'_>) -> Result<(Move, bool)> {
         stop.begin(std::slice::from_ref(&self.plan.name), self.if_stopped, &self.manner).await?;
 
-        let (facts, assessment) = self.approve().await?;
-        let id = self.write(stop, &facts, &assessment).await?;
+        let (facts, assessment) = stop.keep_alive_during(self.approve()).await?;
+        let id = stop.keep_alive_during(self.write(stop, &facts, &assessment)).await?;
         self.manner.report(Step::Applied(id));
         let read_back = self.read_back(id, &assessment).await?;
         self.manner.report(Step::ReadBack);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Step;
 use crate::model::code::Code;
@@ -15,6 +16,7 @@ use crate::store::Store;
 
 /// How long a group stays stopped after the last sign of life from the operator.
 const STOP_LASTS: Duration = Duration::from_secs(10);
+const EXTEND_EVERY: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_millis(25);
 /// How often to ask again for a group that somebody else has stopped.
 const RETRY_EVERY: Duration = Duration::from_millis(250);
@@ -162,6 +164,28 @@ impl<'a> Stop<'a> {
             holders.extend(self.store.hold_stop(name, self.token, STOP_LASTS, fence).await?);
         }
         Ok(holders)
+    }
+
+    /// Keeps it from lapsing for as long as `work` takes.
+    ///
+    /// That is done by a task and a connection of their own, since `work` may compute for long or
+    /// use every connection. It ends if this future is dropped.
+    pub(crate) async fn keep_alive_during<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (store, token, groups) =
+            (self.store.on_new_connection()?, self.token, self.groups.clone());
+        let _keeper = AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                sleep(EXTEND_EVERY).await;
+                for name in &groups {
+                    // Whatever relies on the stop checks it, and reports a lapse.
+                    store.hold_stop(name, token, STOP_LASTS, false).await.ok();
+                }
+            }
+        }));
+        work.await
     }
 
     pub(crate) async fn lift(&self) -> Result<()> {

@@ -51,7 +51,8 @@ impl<T> Group<T> {
     }
 
     /// Creates the group unless it exists. Call it at every start: an existing group resumes
-    /// where it stands, and its stored settings win.
+    /// where it stands, and its stored settings win. The one exception is
+    /// [`Effects::OneWay`], which always takes effect.
     pub async fn register(&self, config: GroupConfig) -> Result<Registered<GroupConfig>> {
         check_name("group", self.name())?;
         config.check()?;
@@ -61,6 +62,11 @@ impl<T> Group<T> {
             Err(error) if error.code() == Code::UnknownGroup => self.create(&config).await?,
             Err(error) => return Err(error),
         };
+        // Also for a new one: in a window, it may only stand in for a group on the other stream.
+        if config.effects == Effects::OneWay {
+            self.store().declare_one_way(&self.name).await?;
+            registered.config.effects = Effects::OneWay;
+        }
         if !registered.created && config.start.is_some() {
             tracing::info!(
                 group = self.name(),
@@ -197,7 +203,7 @@ impl<T> Group<T> {
     }
 
     /// Deletes it for good, with its dead letters and its record of moves. Refused while it has
-    /// live members.
+    /// live members. A queue keeps the waiting, retrying and dead jobs for its next group.
     pub async fn delete(&self) -> Result<()> {
         self.store().delete_group(&self.name).await
     }

@@ -74,6 +74,7 @@ pub use model::ids::{MessageId, MoveId, Share};
 pub use model::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
 pub use model::message::Message;
 pub use model::packed::Draft;
+pub use model::passwords::without_passwords;
 pub use model::payload::{Decode, Encode, Raw};
 pub use model::planner::DeliveryChoice;
 pub use model::policy::{FindBy, Policy, PolicyEntry, Restart};

@@ -49,7 +49,7 @@ impl<T> Read<T> {
         let home = self.router.home(&self.stream).clone();
         let bounds = home.store.bounds(&self.stream).await?;
         let from = locate(&home.store, &self.stream, &bounds, self.from).await?;
-        let (until_id, until_time) = match self.until {
+        let (until_id, until_time) = match self.until.map(|until| until.fixed(bounds.time)) {
             None => (None, None),
             // Either may lie ahead of the stream, so they are compared, not looked up.
             Some(Position::Id(id)) => (Some(id), None),
@@ -102,7 +102,7 @@ pub(crate) async fn locate(
     bounds: &Bounds,
     position: Position,
 ) -> Result<MessageId> {
-    match position {
+    match position.fixed(bounds.time) {
         Position::Earliest => Ok(bounds.floor),
         Position::Head => Ok(bounds.head),
         Position::Id(id) => store.locate_id(stream, id).await,
@@ -111,7 +111,7 @@ pub(crate) async fn locate(
             let id = bounds.head.get().saturating_sub(count).max(1);
             store.locate_id(stream, MessageId::new(id)).await
         }
-        Position::AsOf(_) | Position::Forward(_) => Err(Error::new(
+        _ => Err(Error::new(
             Code::InvalidPosition,
             format!("{position} is relative to what an existing group has read"),
             "Write earliest, head, id:101, back:500 or a time.",

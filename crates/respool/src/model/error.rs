@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::code::{Code, ErrorKind};
+use super::passwords::without_passwords;
 use super::text::Printable;
 
 /// The result of every fallible call.
@@ -29,7 +30,13 @@ impl Error {
         cause: impl Into<String>,
         next_step: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self(Arc::new(Details { code, cause: cause.into(), next_step: next_step.into() }))
+        let cause = without_passwords(&cause.into());
+        let next_step = match next_step.into() {
+            Cow::Owned(text) => without_passwords(&text).into(),
+            // Fixed advice quotes nobody, and may show how a URL is written.
+            advice => advice,
+        };
+        Self(Arc::new(Details { code, cause, next_step }))
     }
 
     pub(crate) fn invalid_setting(cause: impl Into<String>) -> Self {

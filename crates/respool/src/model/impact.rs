@@ -21,7 +21,8 @@ pub enum MoveKind {
     Move,
     /// To where the group stood before another move.
     Undo,
-    /// The group was made with a start that passes over messages.
+    /// The group was made with a start that passes over messages, or a backfill has since put
+    /// messages before its start.
     Start,
     /// Retention removed messages that the group had not read.
     Gap,

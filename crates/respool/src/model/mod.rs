@@ -15,6 +15,7 @@ pub(crate) mod message;
 pub(crate) mod millis;
 pub(crate) mod names;
 pub(crate) mod packed;
+pub(crate) mod passwords;
 pub(crate) mod payload;
 pub(crate) mod planner;
 pub(crate) mod policy;

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::code::Code;
 use super::error::{Error, Result};
+use super::passwords::without_passwords;
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -37,6 +38,8 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if fits {
         return Ok(());
     }
+    // Before the cut, which could take away what marks a password.
+    let name = without_passwords(name);
     let shown = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
     Err(Error::new(
         Code::InvalidName,

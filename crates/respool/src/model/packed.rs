@@ -41,7 +41,8 @@ impl<'a, T> Draft<'a, T> {
         self
     }
 
-    /// Drops the message if the stream has seen this key within its window. At most 1,024 bytes.
+    /// Drops the message if the stream has seen this key within its window. At most 1,024 bytes,
+    /// and not blank.
     pub fn idempotency_key(mut self, key: impl Into<Cow<'a, str>>) -> Self {
         self.idempotency_key = Some(key.into());
         self
@@ -64,6 +65,14 @@ impl<'a, T> Draft<'a, T> {
             let key = key.as_deref().unwrap_or_default();
             check_size(what, key.len(), MAX_KEY_BYTES)?;
             check_text(what, key)?;
+        }
+        if self.idempotency_key.as_deref().is_some_and(|key| key.trim().is_empty()) {
+            let next_step = "Give each message a key of its own.";
+            return Err(Error::new(
+                Code::InvalidMessage,
+                "the idempotency key is blank",
+                next_step,
+            ));
         }
         if self.headers.is_empty() {
             return Ok(None);

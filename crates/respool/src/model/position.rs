@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::code::Code;
 use super::error::{Error, Result};
 use super::ids::MessageId;
+use super::passwords::without_passwords;
 use super::text::storable;
 
 /// Names the next message to deliver.
@@ -34,15 +36,35 @@ pub enum Position {
     Head,
     /// `id:101`: that message.
     Id(MessageId),
-    /// A time with its zone, or `10m ago`: the first message at or after it.
+    /// A time with its zone: the first message at or after it.
     AtTime(Timestamp),
+    /// `10m ago`: the same for a time that is counted back on the database's clock, when the
+    /// position is used.
+    Ago(Duration),
     /// `as-of:TIME`: on each share, the lowest id that the group has handled since then.
     AsOf(Timestamp),
+    /// `as-of:10m ago`: the same for a time that is counted back on the database's clock.
+    AsOfAgo(Duration),
     /// `back:500`: that many of the group's messages before where it stands. Without a group,
     /// that many before the head.
     Back(u64),
     /// `forward:500`: that many of the group's messages after where it stands.
     Forward(u64),
+}
+
+impl Position {
+    /// The same position, with a relative time fixed to an instant. `now` should be the database's
+    /// time, such as [`GroupStatus::time`](crate::GroupStatus::time): its clock has timed the
+    /// messages, and this machine's may differ.
+    #[must_use]
+    pub fn fixed(self, now: Timestamp) -> Self {
+        let before = |length| now.checked_sub(length).unwrap_or(Timestamp::MIN);
+        match self {
+            Self::Ago(length) => Self::AtTime(before(length)),
+            Self::AsOfAgo(length) => Self::AsOf(before(length)),
+            other => other,
+        }
+    }
 }
 
 const SPELLINGS: &str = "Write earliest, head, id:101, back:500, forward:500, \"10m ago\", \
@@ -51,7 +73,6 @@ const SPELLINGS: &str = "Write earliest, head, id:101, back:500, forward:500, \"
 impl FromStr for Position {
     type Err = Error;
 
-    /// `10m ago` is fixed to an instant here, by this machine's clock.
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         // PostgreSQL's bigint is the limit.
@@ -68,7 +89,9 @@ impl FromStr for Position {
             },
             ("back", count) => number(count).map(Self::Back),
             ("forward", count) => number(count).map(Self::Forward),
+            ("as-of", time) if is_relative(time) => parse_ago(time.trim()).map(Self::AsOfAgo),
             ("as-of", time) => parse_time(time.trim()).map(Self::AsOf),
+            _ if is_relative(text) => parse_ago(text).map(Self::Ago),
             _ => match number(text) {
                 Ok(n) => Err(invalid(
                     text,
@@ -81,16 +104,23 @@ impl FromStr for Position {
     }
 }
 
+/// The name of a zone can end in these letters too, as America/Chicago does.
+fn is_relative(text: &str) -> bool {
+    text.ends_with("ago") && !text.contains('/')
+}
+
+fn parse_ago(text: &str) -> Result<Duration> {
+    let length = |span: Span| {
+        let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        Timestamp::UNIX_EPOCH.checked_sub(length).ok()?;
+        Duration::try_from(length).ok()
+    };
+    let span = text.strip_suffix("ago").and_then(|span| span.trim().parse().ok());
+    let next_step = "Use weeks, days, hours, minutes or seconds, as in \"1h 30m ago\".";
+    span.and_then(length).ok_or_else(|| invalid(text, "is not a length of time", next_step))
+}
+
 fn parse_time(text: &str) -> Result<Timestamp> {
-    if let Some(span) = text.strip_suffix("ago") {
-        let since = |span: Span| {
-            let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-            Timestamp::now().checked_sub(length).ok().filter(|_| !length.is_negative())
-        };
-        let next_step = "Use weeks, days, hours, minutes or seconds, as in \"1h 30m ago\".";
-        let time = span.trim().parse().ok().and_then(since);
-        return time.ok_or_else(|| invalid(text, "is not a length of time", next_step));
-    }
     if let Ok(time) = text.parse() {
         return Ok(time);
     }
@@ -123,7 +153,7 @@ fn parse_time(text: &str) -> Result<Timestamp> {
 }
 
 fn invalid(text: &str, fault: &str, next_step: impl Into<String>) -> Error {
-    let cause = format!("\"{}\" {fault}", storable(text, 80));
+    let cause = format!("\"{}\" {fault}", storable(&without_passwords(text), 80));
     Error::new(Code::InvalidPosition, cause, next_step.into())
 }
 
@@ -141,12 +171,15 @@ impl<'de> Deserialize<'de> for Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        let signed = |length| SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX);
+        match *self {
             Self::Earliest => f.write_str("earliest"),
             Self::Head => f.write_str("head"),
             Self::Id(id) => write!(f, "id:{id}"),
             Self::AtTime(time) => write!(f, "{time}"),
+            Self::Ago(length) => write!(f, "{:#} ago", signed(length)),
             Self::AsOf(time) => write!(f, "as-of:{time}"),
+            Self::AsOfAgo(length) => write!(f, "as-of:{:#} ago", signed(length)),
             Self::Back(count) => write!(f, "back:{count}"),
             Self::Forward(count) => write!(f, "forward:{count}"),
         }
@@ -171,6 +204,7 @@ mod tests {
             "2026-03-03 06:30 UTC",
             "2026-03-03 07:30 Europe/Paris",
             "2026-03-03T07:30[Europe/Paris]",
+            "2026-03-03 00:30 America/Chicago",
         ] {
             assert_eq!(text.parse::<Position>().unwrap(), expected, "{text}");
         }
@@ -178,8 +212,9 @@ mod tests {
 
     #[test]
     fn ago_counts_days_as_24_hours() {
-        let Ok(Position::AsOf(time)) = "as-of:1d 2h ago".parse() else { panic!("not read") };
-        assert_eq!(Timestamp::now().duration_since(time).as_hours(), 26);
+        let position: Position = "as-of:1d 2h ago".parse().unwrap();
+        let now = "2026-03-29T12:00Z".parse().unwrap();
+        assert_eq!(position.fixed(now), "as-of:2026-03-28T10:00Z".parse().unwrap());
     }
 
     #[test]

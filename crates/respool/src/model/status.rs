@@ -14,7 +14,7 @@ use super::stream_config::StreamConfig;
 pub struct Registered<Config> {
     /// If not, it existed already, and a group's start was not used.
     pub created: bool,
-    /// The stored settings, which win over those that were given.
+    /// The stored settings. They win over those that were given, except over one-way effects.
     pub config: Config,
     /// The settings whose stored value differs from the given one.
     #[serde(default)]
@@ -31,6 +31,10 @@ pub struct StreamStatus {
     pub config: StreamConfig,
     /// How many messages can be read.
     pub messages: u64,
+    /// On a queue whose group was deleted: the waiting, retrying and dead jobs that the next
+    /// group gets, besides `messages`.
+    #[serde(default)]
+    pub left_jobs: u64,
     /// The oldest retained id.
     pub earliest: MessageId,
     /// The id that the next message gets.

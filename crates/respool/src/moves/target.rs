@@ -52,12 +52,16 @@ pub(super) async fn find(
         Target::Before(id) => Some(move_to_undo(store, name, id).await?),
         _ => None,
     };
+    let undoes = undone.as_ref().map(|undone| undone.id);
+    let facts = store.capture(name, undoes).await?;
+    let target = match target {
+        Target::Position(position) => Target::Position(position.fixed(facts.status.time)),
+        other => other,
+    };
     let as_of = match target {
         Target::Position(Position::AsOf(time)) if kind != MoveKind::Skip => Some(time),
         _ => None,
     };
-    let undoes = undone.as_ref().map(|undone| undone.id);
-    let facts = store.capture(name, undoes).await?;
     only.into_iter().flatten().try_for_each(|&share| check_share(&facts, share))?;
     let is_chosen = |n: usize| only.is_none_or(|only| only.iter().any(|share| share.index() == n));
     let positions: Vec<_> = (facts.shares.iter().enumerate())
@@ -200,6 +204,7 @@ impl Finder<'_> {
                 return Ok(vec![None; self.positions.len()]);
             }
             Position::AsOf(time) => return self.as_of(time).await,
+            Position::Ago(_) | Position::AsOfAgo(_) => unreachable!("`find` has fixed the time"),
             Position::Back(count) => return self.by_distance(count, -1, Ord::min).await,
             Position::Forward(count) => return self.by_distance(count, 1, Ord::max).await,
         };

@@ -57,6 +57,10 @@ impl Store {
         self.call_on(name, "configure_group", json!({ "changes": changes })).await
     }
 
+    pub(crate) async fn declare_one_way(&self, name: &GroupName) -> Result<()> {
+        self.perform("declare_one_way", json!(name)).await
+    }
+
     pub(crate) async fn pause_group(&self, name: &GroupName, paused: bool) -> Result<()> {
         self.call_on::<IgnoredAny>(name, "configure_group", json!({ "paused": paused }))
             .await

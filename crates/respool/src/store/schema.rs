@@ -47,13 +47,13 @@ const FUNCTIONS: &str = functions! {
     log: append drain fetch head idempotency locate measure produce rate read record records segments
         share_of undrained write_chunks;
     streams: configure_stream delete_stream departures register_stream stream_status;
-    groups: configure_group dead_letters delete_group external gaps group_status lag_curve place
-        register_group;
+    groups: configure_group dead_letters delete_group external gaps group_status lag_curve left_jobs
+        place register_group;
     members: claim commit leases poison pulse;
     batches: choose lease verdicts;
     effects: held rule uncertain;
     moves: apply_move capture history stop;
-    cutover: catch_up publish status transfer uses window;
+    cutover: catch_up owed_history publish status transfer uses window;
     standby: export heartbeats import policies promote reconcile recover replica restart roles
         set_aside windows;
     upkeep: merge_history pass prune retention upkeep_lease vitals;

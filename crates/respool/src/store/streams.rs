@@ -27,6 +27,8 @@ pub(crate) struct Bounds {
     pub(crate) mark: Mark,
     /// The lowest id of each share that may be read.
     pub(crate) readable_from: Vec<MessageId>,
+    /// The database's clock.
+    pub(crate) time: Timestamp,
 }
 
 impl Store {

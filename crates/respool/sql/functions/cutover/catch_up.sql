@@ -24,7 +24,7 @@ BEGIN
     IF _window.backfilling AND _old.floor < _new.floor THEN
         IF respool.has_begun_to_expire(_window, _new) THEN
             PERFORM respool.lock_window(_stream);
-            UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
+            PERFORM respool.end_backfill(_window);
             RETURN 0; -- the new stream's own retention has begun, so it wants no older history
         END IF;
         _page := respool.appends_before(_old.id, _new.floor);
@@ -42,7 +42,7 @@ BEGIN
     END IF;
     IF _window.backfilling AND _new.floor <= _old.floor THEN
         PERFORM respool.lock_window(_stream);
-        UPDATE respool.windows SET backfilling = false WHERE old_id = _old.id;
+        PERFORM respool.end_backfill(_window);
     END IF;
     RETURN CASE WHEN _window.backfilling THEN greatest(_new.floor - _old.floor, 0) ELSE 0 END;
 END

@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS 
         WHEN 'unpaired' THEN coalesce(
             CASE WHEN n.floor < (respool.head_of(n.id)).next_id THEN respool.id_at(o, respool.time_of(n, n.floor)) END,
             h.next_id) - o.floor
-        ELSE (respool.stream_status(o.name) ->> 'messages')::bigint END
+        ELSE (respool.stream_status(o.name) ->> 'messages')::bigint + respool.count_left_jobs(o.id) END
         + (SELECT count(*) FROM respool.groups g JOIN respool.deliveries d ON d.group_id = g.id
            WHERE g.stream_id = o.id AND _window.mode <> 'paired'
              AND (d.closed_by IS NULL AND d.state IN ('waiting', 'retrying', 'dead') OR d.held_at IS NOT NULL))

@@ -99,6 +99,9 @@ BEGIN
         END IF;
         UPDATE respool.windows SET backfilling = true
         WHERE old_id = _old.id AND _backfill AND _old.floor < _to.floor;
+        UPDATE respool.groups SET generation = generation + 1 WHERE id IN (
+            SELECT id FROM respool.groups g WHERE stream_id = _to.id AND respool.awaits_history(g)
+            ORDER BY id FOR NO KEY UPDATE);
         RETURN;
     END IF;
     _head := respool.head_of(_old.id);
@@ -139,6 +142,7 @@ BEGIN
         FROM generate_series(0, _to.shares - 1) share WHERE _wanted.mode = 'paired' AND _group.external IS NULL;
         UPDATE respool.groups
         SET lives_in = CASE WHEN external IS NULL THEN respool.home_elsewhere(_to.id, name) END,
+            earliest_id = CASE WHEN _wanted.mode = 'paired' AND earliest_id IS NOT NULL THEN _head.next_id END,
             generation = generation + 1
         WHERE id = _group.id;
     END LOOP;
@@ -226,9 +230,9 @@ BEGIN
     END IF;
     WHILE NOT (respool.drain_piece(_old))._complete LOOP
     END LOOP;
+    PERFORM respool.end_backfill(_window);
     IF _state = 'closing' THEN
-        UPDATE respool.windows
-        SET state = 'closed', closed_at = clock_timestamp(), quiet_ms = _quiet_ms, backfilling = false
+        UPDATE respool.windows SET state = 'closed', closed_at = clock_timestamp(), quiet_ms = _quiet_ms
         WHERE old_id = _window.old_id;
     ELSE
         PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _old.id AND g.lives_in IS NOT NULL;

@@ -34,7 +34,7 @@ BEGIN
             'group_names', 'refresh_group', 'group_status', 'history', 'observe', 'list_dead',
             'count_dead', 'list_held', 'count_held', 'lag_curve',
             'stream_bounds', 'stream_status', 'stream_rate', 'locate',
-            'refuse_expired', 'note_read')
+            'refuse_expired', 'note_read', 'declare_one_way')
         THEN '{consumer}'
         -- Upkeep only carries out stored settings, and must go on where no operator runs.
         WHEN _function IN (

@@ -15,6 +15,16 @@ BEGIN
 END
 $$;
 
+-- Makes a group one-way, on whichever stream of a window it lives. Its own consumers may ask for
+-- this one change, since it only makes moves more careful.
+CREATE OR REPLACE FUNCTION respool.declare_one_way(_stream text, _group text) RETURNS void LANGUAGE sql AS $$
+    SELECT respool.configure_group(s.name, g.name, '{"effects": "one-way"}')
+    FROM respool.find_group(_stream, _group) named
+    JOIN respool.streams s ON s.name = coalesce(named.lives_in, _stream)
+    JOIN respool.groups g ON g.stream_id = s.id AND g.name = _group
+    WHERE g.lives_in IS NULL AND g.settings ->> 'effects' IS DISTINCT FROM 'one-way'
+$$;
+
 -- A trigger, since moves, cut-overs and mirrors change the pause as well.
 CREATE OR REPLACE FUNCTION respool.stamp_pause() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -8,7 +8,7 @@ END
 $$;
 
 -- Brings what is stored about a group up to date: members that have expired, a stop that has
--- lapsed, gaps, and positions kept elsewhere. Locks the group, then leases.
+-- lapsed, backfilled history, gaps, and positions kept elsewhere. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.refresh_group(_stream text, _group text)
 RETURNS respool.groups LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
@@ -17,6 +17,9 @@ BEGIN
     PERFORM respool.reap(_found);
     -- On a standby only the mirror writes positions.
     IF (respool.stream_by_id(_found.stream_id)).role <> 'standby' AND _found.lives_in IS NULL THEN
+        IF respool.awaits_history(_found) THEN
+            PERFORM respool.give_history(_found);
+        END IF;
         PERFORM respool.record_gaps(_found);
         IF _found.external IS NOT NULL AND NOT respool.is_behind_door() THEN
             PERFORM respool.sample_external(_found);

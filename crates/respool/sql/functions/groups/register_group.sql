@@ -25,9 +25,10 @@ BEGIN
         PERFORM respool.fail_expired(_log);
     END IF;
 
-    INSERT INTO respool.groups (stream_id, name, settings, external, lives_in)
+    INSERT INTO respool.groups (stream_id, name, settings, external, lives_in, earliest_id)
     VALUES (_log.id, _group, _settings, _external,
-            CASE WHEN _external IS NULL THEN respool.home_elsewhere(_log.id, _group) END)
+            CASE WHEN _external IS NULL THEN respool.home_elsewhere(_log.id, _group) END,
+            CASE WHEN _external IS NULL AND _start IS NULL THEN coalesce(_log.begun_at, 1) END)
     RETURNING * INTO _new;
     IF _new.lives_in IS NULL AND _log.replaced_by IS NOT NULL AND _log.kind = 'log' THEN
         PERFORM respool.fail_replaced(_stream, _log.replaced_by);
@@ -45,6 +46,7 @@ BEGIN
                     ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
     PERFORM respool.place_share(_new, share, _starts[share + 1])
     FROM generate_series(0, _log.shares - 1) share;
+    PERFORM respool.adopt_jobs(_new) WHERE _external IS NULL;
 
     -- A start that passes over messages is a decision like any other, and so is recorded.
     INSERT INTO respool.moves (group_id, id, kind, actor, impact)

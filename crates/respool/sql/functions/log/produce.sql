@@ -31,6 +31,10 @@ BEGIN
             respool.check_size('key', _key_bytes, 1024),
             respool.check_size('idempotency key', _idempotency_bytes, 1024);
     END IF;
+    IF respool.is_blank(idempotency_key) THEN
+        PERFORM respool.fail('invalid_message', 'the idempotency key is blank',
+            'Give each message a key of its own, or pass NULL for none.');
+    END IF;
     IF headers IS NOT NULL THEN
         IF jsonb_typeof(headers) <> 'object' OR headers @? 'strict $.* ? (@.type() != "string")' THEN
             PERFORM respool.fail('invalid_message', 'headers must be a JSON object of strings',

@@ -87,6 +87,7 @@ BEGIN
         SELECT share FROM respool.leases
         WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
           AND _log.role = 'primary' AND NOT _found.awaits_failover AND _found.lives_in IS NULL
+          AND NOT (SELECT respool.awaits_history(_found))
           AND _members[share % cardinality(_members) + 1] = _member_id);
     UPDATE respool.leases l SET
         member_id = _member_id, epoch = epoch + 1, token = respool.new_token(),

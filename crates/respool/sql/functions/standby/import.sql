@@ -116,9 +116,10 @@ BEGIN
 END
 $$;
 
--- What the standby has of each group, by its uid, and the number of the copy that brought it.
+-- What the standby has of each group, by its uid, and of the jobs that a deleted one has left. Also
+-- the number of the copy that brought it.
 CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object('seq', b.seq, 'whole_seq', b.whole_seq, 'groups', (
+    SELECT jsonb_build_object('seq', b.seq, 'whole_seq', b.whole_seq, 'groups', coalesce((
         SELECT jsonb_object_agg(g.uid, (g.copy - 'ranks' - 'repeats') || jsonb_build_object(
             'move', (SELECT max(id) FROM respool.moves WHERE group_id = g.id),
             'tips', ARRAY(
@@ -126,7 +127,8 @@ CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANG
                         WHERE p.group_id = l.group_id AND p.share = l.share
                         ORDER BY epoch DESC, seq DESC LIMIT 1)
                 FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share)))
-        FROM respool.groups g WHERE g.stream_id = s.id))
+        FROM respool.groups g WHERE g.stream_id = s.id), '{}')
+        || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id)))
     FROM respool.find_stream(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
 $$;
 
@@ -187,6 +189,7 @@ BEGIN
             <> (given.epoch, given.effects_off, given.passed, given.interrupted, given.doubted));
     UPDATE respool.groups SET
         settings = _source.settings, paused = _source.paused, era = _source.era, lives_in = _source.lives_in,
+        earliest_id = _source.earliest_id,
         copy = copy || jsonb_build_object(
             'generation', _source.generation, 'had_members', _news -> 'had_members',
             'ranks', jsonb_path_query_array(_place, '$.leases[*].rank'),
@@ -224,6 +227,9 @@ BEGIN
         UPDATE respool.streams SET source_revision = _source.revision WHERE id = _log.id;
     END IF;
     PERFORM respool.import_window(_log, _places -> 'cutover', (_places ->> 'at')::timestamptz);
+    IF _log.kind = 'queue' AND NOT respool.import_left_jobs(_log, _source, _places -> 'left_jobs') THEN
+        RETURN false;
+    END IF;
     _log := respool.stream_by_id(_log.id);
     PERFORM respool.drop_group(g) FROM respool.groups g
     WHERE g.stream_id = _log.id AND NOT _places -> 'groups' @> jsonb_build_array(

@@ -3,7 +3,7 @@ CREATE OR REPLACE FUNCTION respool.stream_bounds(_stream text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'stream_id', s.id, 'floor', s.floor, 'head', h.next_id, 'mark_id', h.mark_id,
-        'mark_token', h.mark_token, 'readable_from', respool.readable_from(s))
+        'mark_token', h.mark_token, 'readable_from', respool.readable_from(s), 'time', statement_timestamp())
     FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
 $$;
 
@@ -31,6 +31,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
         'last_time', CASE WHEN s.floor < h.next_id THEN h.last_time END,
         'duplicates', h.duplicates, 'stranded', respool.only_here(s),
+        'left_jobs', respool.count_left_jobs(s.id),
         'disk_bytes', (
             SELECT coalesce(sum(pg_total_relation_size(to_regclass(respool.segment_table(id)))), 0)
             FROM respool.segments WHERE stream_id = s.id),

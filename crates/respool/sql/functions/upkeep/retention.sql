@@ -16,10 +16,11 @@ $$;
 CREATE OR REPLACE FUNCTION respool.oldest_unread(_stream_id integer)
 RETURNS TABLE ("group" text, id bigint) LANGUAGE sql STABLE AS $$
     SELECT g.name, coalesce(
+        CASE WHEN respool.awaits_history(g) THEN (respool.stream_by_id(_stream_id)).begun_at END,
         min(respool.next_id(_stream_id, l.share, respool.position_of(g.id, l.share))),
         (respool.head_of(_stream_id)).next_id)
     FROM respool.groups g JOIN respool.leases l ON l.group_id = g.id
-    WHERE g.stream_id = _stream_id AND g.lives_in IS NULL GROUP BY g.name
+    WHERE g.stream_id = _stream_id AND g.lives_in IS NULL GROUP BY g.id
 $$;
 
 -- The ids that the floor must not pass: what groups have not read, what mirrors have not copied,

@@ -6,4 +6,5 @@ mod fixture;
 mod placing;
 mod publication;
 mod random;
+mod stopping;
 mod traffic;

@@ -4,8 +4,8 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use respool::{
-    Batch, Client, Code, DeadFilter, Delivery, ExternalTable, Failure, GroupConfig, Position,
-    StreamConfig,
+    Batch, Client, Code, DeadFilter, Delivery, Effects, ExternalTable, Failure, GroupConfig,
+    Position, StreamConfig,
 };
 use tokio_postgres::Client as Sql;
 use tokio_postgres::error::SqlState;
@@ -275,4 +275,19 @@ async fn every_definer_is_pinned_and_private_and_every_table_is_granted() {
           AND relkind IN ('r', 'v') AND NOT has_table_privilege(oid, 'SELECT')";
     let rows = granted(&db, &["operator"]).await.sql().await.query(strays, &[]).await.unwrap();
     assert_eq!(Vec::from_iter(rows.iter().map(|row| row.get::<_, &str>(0))), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_consumer_can_make_its_group_one_way_and_not_repeatable_again() {
+    let db = Db::new().await;
+    let group = indexer(&db.orders(StreamConfig::default()).await, GroupConfig::default()).await;
+    let consumer = granted(&db, &["consumer"]).await;
+    let own = consumer.client.stream::<u64>("orders").group("indexer");
+
+    let declared = GroupConfig::default().effects(Effects::OneWay).max_attempts(3);
+    let registered = own.register(declared).await.unwrap();
+    assert_eq!(registered.config, GroupConfig::default().effects(Effects::OneWay));
+    assert_eq!(registered.differing, ["max_attempts"]);
+    assert_eq!(own.register(GroupConfig::default()).await.unwrap().differing, ["effects"]);
+    assert_eq!(group.config().await.unwrap(), registered.config);
 }

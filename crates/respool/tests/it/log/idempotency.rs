@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use respool::{Draft, MessageId, StreamConfig};
+use respool::{Code, Draft, MessageId, StreamConfig};
 
-use super::tools::{ids, number, numbers, read_all, run};
+use super::tools::{ids, number, numbers, read_all, refusal, run};
 use crate::support::{Db, eventually, soon};
 
 fn keyed<'a>(pairs: &'a [(u64, &'a str)]) -> impl Iterator<Item = Draft<'a, u64>> {
@@ -18,11 +18,11 @@ async fn a_direct_produce_reports_its_duplicates() {
     let orders = db.orders(StreamConfig::default()).await;
     orders.produce(&1).idempotency_key("a").await.unwrap();
 
-    let mixed = keyed(&[(2, "a"), (3, "b"), (4, "b"), (5, "")]).chain([Draft::new(&6)]);
+    let mixed = keyed(&[(2, "a"), (3, "b"), (4, "b"), (5, "c")]).chain([Draft::new(&6)]);
     let receipt = orders.produce_batch(mixed).await.unwrap();
     assert_eq!((receipt.produced, receipt.duplicates), (3, 2));
     assert_eq!(receipt.first_id, Some(MessageId::new(2)));
-    let receipt = orders.produce_batch(keyed(&[(7, "b"), (8, "")])).await.unwrap();
+    let receipt = orders.produce_batch(keyed(&[(7, "b"), (8, "c")])).await.unwrap();
     assert_eq!((receipt.produced, receipt.duplicates, receipt.first_id), (0, 2, None));
 
     assert_eq!(numbers(&orders).await, [1, 3, 5, 6]);
@@ -101,4 +101,22 @@ async fn a_key_is_forgotten_after_its_window_and_belongs_to_one_stream() {
     })
     .await;
     assert_eq!(refunds.produce(&2).idempotency_key("a").await.unwrap().duplicates, 1);
+}
+
+#[tokio::test]
+async fn a_blank_key_is_refused_alike_by_the_library_and_by_sql() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default()).await;
+    let sql = db.sql().await;
+    let spaces: String = ('\0'..=char::MAX).filter(|c| c.is_whitespace()).collect();
+    for blank in ["", " ", &spaces] {
+        let error = orders.produce(&1).idempotency_key(blank).await.unwrap_err();
+        assert_eq!(error.code(), Code::InvalidMessage);
+        let produce =
+            format!("SELECT respool.produce('orders', '1', idempotency_key => '{blank}')");
+        assert_eq!(refusal(&sql, &produce).await.detail(), Some("invalid_message"));
+    }
+    orders.produce(&2).key("").idempotency_key(" a ").await.unwrap();
+    run(&sql, "SELECT respool.produce('orders', '3', '', idempotency_key => ' b ')").await;
+    assert_eq!(numbers(&orders).await, [2, 3]);
 }

@@ -1,8 +1,11 @@
 //! A queue has one group, whose members compete, and what it has settled is gone.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
-use respool::{Code, Delivery, GroupConfig, Position, StreamConfig, StreamKind};
+use respool::{
+    Code, DeadFilter, Delivery, Failure, GroupConfig, Position, StreamConfig, StreamKind,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::tools::{AT_ONCE, number, numbers, rest, run, segment_tables, until_due};
@@ -76,6 +79,42 @@ async fn a_settled_message_cannot_be_read_again_even_by_a_new_group() {
     assert_eq!(payloads(&consume_all(&successor).await), Vec::from_iter(13..=20));
     assert_eq!(db.client.upkeep().await.unwrap().expired, 20);
     assert_eq!(segment_tables(&sql).await, 0);
+}
+
+#[tokio::test]
+async fn the_next_group_gets_the_jobs_that_were_retrying_waiting_delayed_or_dead() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let db = Db::new().await;
+    let jobs = db.orders(queue()).await;
+    let group = indexer(&jobs, GroupConfig::default().backoff(HOUR).max_backoff(HOUR)).await;
+    // Job 33 has the key of job 1, and so waits behind it.
+    produce(&jobs, [1, 2, 3, 33, 4, 5]).await;
+    let handler = async |job: Delivery<u64>| match job.payload() {
+        1 => Err("broken".into()),
+        2 => Err(Failure::delay(HOUR)),
+        3 => Err(Failure::give_up("hopeless")),
+        _ => Ok(()),
+    };
+    soon(group.consume(handler).max_messages(1)).await.unwrap();
+
+    // The second group is deleted before it has run, and hands them on.
+    for name in ["indexer", "second"] {
+        jobs.group(name).register(GroupConfig::default()).await.unwrap();
+        jobs.group(name).delete().await.unwrap();
+        db.client.upkeep().await.unwrap();
+    }
+    let next = indexer(&jobs, GroupConfig::default()).await;
+    let status = next.status().await.unwrap();
+    assert_eq!((status.unread, status.retrying, status.waiting, status.dead), (1, 2, 1, 1));
+    let sql = db.sql().await;
+    let later = "SELECT count(*) FROM respool.deliveries WHERE due_at > now()";
+    assert_eq!(number(&sql, later).await, 2);
+
+    run(&sql, "UPDATE respool.deliveries SET due_at = NULL").await;
+    let arrived = consume_all(&next).await;
+    assert_eq!((payloads(&arrived), arrived[0].attempt()), (vec![1, 2, 33, 5], 2));
+    let letters = next.dead_letters(DeadFilter::default()).page(None).await.unwrap();
+    assert_eq!(letters[0].attempts[0].error, "hopeless");
 }
 
 #[tokio::test]

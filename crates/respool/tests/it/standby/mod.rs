@@ -3,6 +3,7 @@
 mod crash;
 pub(crate) mod fixture;
 mod interrupted;
+mod leftovers;
 mod mirror;
 mod names;
 mod places;

@@ -11,7 +11,12 @@ use respool_embedded::Server;
 use serde::Serialize;
 
 use crate::fault::{self, Fault, Result};
-use crate::output;
+use crate::{output, values};
+
+/// Whoever has set one of these has a database in mind, and has more likely forgotten the URL than
+/// chosen the embedded one.
+const DATABASE_VARIABLES: [&str; 5] =
+    ["DATABASE_URL", "PGHOST", "PGHOSTADDR", "PGSERVICE", "PGDATABASE"];
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
@@ -29,13 +34,16 @@ pub(crate) struct Context {
     )]
     standby_url: Option<String>,
     /// The folder of the embedded PostgreSQL
-    #[arg(long, global = true, env = "RESPOOL_DATA_DIR", value_name = "DIR")]
+    #[arg(long, global = true, env = "RESPOOL_DATA_DIR", hide_env_values = true)]
+    #[arg(value_name = "DIR", value_parser = values::folder)]
     data_dir: Option<PathBuf>,
     /// The schema that holds everything
-    #[arg(long, global = true, env = "RESPOOL_SCHEMA", default_value = "respool")]
+    #[arg(long, global = true, env = "RESPOOL_SCHEMA", hide_env_values = true)]
+    #[arg(default_value = "respool")]
     schema: String,
     /// Only poll, and never use LISTEN, as behind a transaction pooler
-    #[arg(long, global = true, env = "RESPOOL_NO_LISTEN", value_parser = FalseyValueParser::new())]
+    #[arg(long, global = true, env = "RESPOOL_NO_LISTEN", hide_env_values = true)]
+    #[arg(value_parser = FalseyValueParser::new())]
     no_listen: bool,
     /// Print JSON
     #[arg(long, global = true)]
@@ -88,10 +96,27 @@ impl Context {
         if let Some(url) = self.given_url()? {
             return Ok(url.to_owned());
         }
+        if let (None, Some(variable)) = (&self.data_dir, self.other_database_named_by()) {
+            return Err(Fault::new(
+                fault::DATABASE_UNCLEAR,
+                format!("{variable} names a database, but RESPOOL_URL is not set"),
+                format!(
+                    "To use a database of yours, set --url or RESPOOL_URL.\n\
+                     For the embedded PostgreSQL, set --data-dir or RESPOOL_DATA_DIR{}.",
+                    self.data_dir().map_or(String::new(), |dir| format!(" to {}", dir.display()))
+                ),
+            ));
+        }
         let server = self.start_embedded()?;
         let folder = server.data_dir().to_string_lossy();
         output::note(format_args!("Using the embedded PostgreSQL in {}.", Printable(&folder)));
         Ok(server.url())
+    }
+
+    fn other_database_named_by(&self) -> Option<&'static str> {
+        let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let standby = self.standby_url().map(|_| "--standby-url or RESPOOL_STANDBY_URL");
+        standby.or_else(|| DATABASE_VARIABLES.into_iter().find(is_set))
     }
 
     pub(crate) fn builder(&self) -> ClientBuilder {

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use respool::{ErrorKind, Printable};
+use respool::{ErrorKind, Printable, without_passwords};
 use serde_json::json;
 
 use crate::input::{self, InputError};
@@ -46,6 +46,12 @@ own_codes! {
         "`respool dead list` gives the ids of those that are unresolved.";
     NOT_CONFIRMED = "not_confirmed", Refused, "The plan was shown, and nobody said yes.",
         "Add `--yes` to apply it, or `--dry-run` only to look.";
+    DATABASE_UNCLEAR = "database_unclear", Refused, "No URL is given, but another variable names a database.",
+        "Set `--url` or `RESPOOL_URL` to use that database, or `--data-dir` or `RESPOOL_DATA_DIR` for the embedded one.";
+    SIMILAR_GROUP = "similar_group", Refused, "`consume --exec` would create a group whose name is nearly that of a one-way group.",
+        "Check the name. If a new group is meant, say where it begins with `--start`.";
+    LINE_BREAK = "line_break", Failed, "A payload that is not JSON has a line break, and so would look like two messages.",
+        "Use `--json` with `read` or `consume`, or `consume --exec`.";
     NOT_RESUMED = "not_resumed", Failed, "A group did not go on from where a move put it.",
         "The move stands. Check with `respool group show` that the group has members and is not paused.";
     NEEDS_ATTENTION = "needs_attention", Failed, "The doctor has found a warning or worse.",
@@ -74,7 +80,9 @@ impl Fault {
         cause: impl Into<String>,
         next_step: impl Into<String>,
     ) -> Self {
-        Self { code: code.name, exit: code.exit, cause: cause.into(), next_step: next_step.into() }
+        let [cause, next_step] =
+            [cause.into(), next_step.into()].map(|text| without_passwords(&text));
+        Self { code: code.name, exit: code.exit, cause, next_step }
     }
 
     /// For a file that the user named and that cannot be opened.

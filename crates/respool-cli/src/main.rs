@@ -21,7 +21,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::commands::Command;
 use crate::context::Context;
-use crate::fault::Fault;
+use crate::fault::{Exit, Fault};
 
 /// Durable message streams with consumer groups on plain PostgreSQL.
 #[derive(Debug, Parser)]
@@ -36,7 +36,10 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, context } = Cli::parse();
+    let Cli { command, context } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error),
+    };
     let level = std::env::var("RESPOOL_LOG").ok().and_then(|level| level.parse().ok());
     tracing_subscriber::fmt()
         .with_max_level(level.unwrap_or(LevelFilter::WARN))
@@ -55,4 +58,14 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(fault) => fault.report(context.json),
     }
+}
+
+/// Prints help or a complaint about an argument, which may quote a URL that is in the wrong place.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let text = error.render().to_string();
+    match respool::without_passwords(&text) {
+        shown if error.use_stderr() && shown != text => output::note(shown.trim_end()),
+        _ => error.exit(),
+    }
+    ExitCode::from(Exit::BadInput as u8)
 }

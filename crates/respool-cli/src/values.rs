@@ -1,10 +1,11 @@
 //! Reading durations, sizes and choices from arguments.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jiff::{Span, SpanRelativeTo, Timestamp};
-use respool::Position;
+use jiff::{Span, SpanRelativeTo};
+use respool::{Position, without_passwords};
 use serde::de::DeserializeOwned;
 
 /// A limit that can also be lifted.
@@ -63,12 +64,35 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "write a whole number of bytes, as in 4096, 500MB or 8MiB".to_owned())
 }
 
-pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
+/// A position that is a time. Only the database can say which instant a relative one is.
+pub(crate) fn time(text: &str) -> Result<Position, String> {
     match text.parse() {
-        Ok(Position::AtTime(time)) => Ok(time),
+        Ok(time @ (Position::AtTime(_) | Position::Ago(_))) => Ok(time),
         _ => {
             Err("write a time with its zone, as in 2026-03-03T09:14:00Z, or \"10m ago\"".to_owned())
         }
+    }
+}
+
+/// What a bare `--primary` stands for. The variable alone must choose nothing: with a primary, a
+/// failover is of another kind, and a reconcile fences it.
+pub(crate) const PRIMARY_VARIABLE: &str = "$RESPOOL_PRIMARY_URL";
+
+pub(crate) fn primary_url(text: &str) -> Result<String, String> {
+    if text != PRIMARY_VARIABLE {
+        return Ok(text.to_owned());
+    }
+    std::env::var("RESPOOL_PRIMARY_URL").map_err(|_| "set that variable, or give a URL".to_owned())
+}
+
+/// A folder that is made if it is missing, and so must not be a URL in the wrong place.
+pub(crate) fn folder(text: &str) -> Result<PathBuf, String> {
+    match text {
+        "" => Err("name a folder".to_owned()),
+        _ if text.contains("://") || without_passwords(text) != text => {
+            Err("name a folder here, and a database with --url".to_owned())
+        }
+        _ => Ok(text.into()),
     }
 }
 

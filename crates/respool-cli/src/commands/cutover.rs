@@ -198,7 +198,7 @@ async fn export_gap(plan: &Plan, path: &Path) -> Result {
     let mut count = 0_u64;
     plan.export_skipped(|message| -> Result {
         count += 1;
-        file.write_all(&message)?;
+        file.write_all(&output::payload_on_one_line(&message)?)?;
         Ok(file.write_all(b"\n")?)
     })
     .await?;

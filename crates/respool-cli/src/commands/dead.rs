@@ -1,7 +1,9 @@
 //! `respool dead`.
 
 use jiff::Timestamp;
-use respool::{Attempt, DeadFilter, DeadLetter, MessageId, Printable, Raw};
+use respool::{
+    Attempt, DeadFilter, DeadLetter, DeadLetters, Group, MessageId, Position, Printable, Raw,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -38,10 +40,10 @@ pub(crate) struct Selection {
     ids: Vec<u64>,
     /// Only those that died at or after this time
     #[arg(long, value_name = "TIME", value_parser = values::time)]
-    since: Option<Timestamp>,
+    since: Option<Position>,
     /// Only those that died at or before this time
     #[arg(long, value_name = "TIME", value_parser = values::time)]
-    until: Option<Timestamp>,
+    until: Option<Position>,
     /// Only those whose last error contains this
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
@@ -83,21 +85,28 @@ impl Command {
 }
 
 impl Selection {
-    fn filter(&self) -> DeadFilter {
+    async fn letters(&self, group: &Group<Raw>) -> Result<DeadLetters> {
         let all = DeadFilter::default();
-        let filter = if self.ids.is_empty() {
+        let mut filter = if self.ids.is_empty() {
             all
         } else {
             all.ids(self.ids.iter().copied().map(MessageId::new))
         };
-        let filter = self.since.into_iter().fold(filter, DeadFilter::since);
-        let filter = self.until.into_iter().fold(filter, DeadFilter::until);
-        self.error.iter().fold(filter, DeadFilter::error)
+        if self.since.or(self.until).is_some() {
+            let now = group.status().await?.time;
+            if let Some(Position::AtTime(time)) = self.since.map(|since| since.fixed(now)) {
+                filter = filter.since(time);
+            }
+            if let Some(Position::AtTime(time)) = self.until.map(|until| until.fixed(now)) {
+                filter = filter.until(time);
+            }
+        }
+        Ok(group.dead_letters(self.error.iter().fold(filter, DeadFilter::error)))
     }
 
     /// Prints a page at a time, so that any number fits in memory, and says how many.
     async fn print(&self, context: &Context, text: fn(&[DeadLetter]) -> String) -> Result<usize> {
-        let letters = context.group(&self.name).await?.dead_letters(self.filter());
+        let letters = self.letters(&context.group(&self.name).await?).await?;
         let mut page = letters.page(None).await?;
         let mut count = 0;
         while let Some(last) = page.last() {
@@ -127,7 +136,7 @@ impl Resolve {
     async fn run(self, context: &Context, redrive: bool) -> Result {
         let (client, name) = (context.client().await?, &self.selection.name);
         let group = client.stream::<Raw>(&name.stream).group(&name.group);
-        let letters = group.dead_letters(self.selection.filter());
+        let letters = self.selection.letters(&group).await?;
         let plan = if redrive { letters.redrive().await? } else { letters.discard().await? };
         let (verb, done) = if redrive { ("redrive", "Redrove") } else { ("discard", "Discarded") };
 

@@ -28,8 +28,9 @@ pub(crate) struct Args {
     /// Leave this stream out
     #[arg(long, value_name = "STREAM", value_delimiter = ',')]
     except: Vec<String>,
-    /// The primary still runs: hand over with no repeat and no gap
+    /// The primary still runs: hand over with no repeat and no gap. Without a URL, it reads RESPOOL_PRIMARY_URL
     #[arg(long, value_name = "URL", conflicts_with_all = ["promoted", "restored", "lossless"])]
+    #[arg(num_args = 0..=1, default_missing_value = crate::values::PRIMARY_VARIABLE, value_parser = crate::values::primary_url)]
     primary: Option<String>,
     /// This database is PostgreSQL's own replica, and has been promoted
     #[arg(long)]

@@ -20,7 +20,7 @@ pub(crate) struct Args {
     #[arg(value_name = "STREAM")]
     streams: Vec<String>,
     /// The standby
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", env = "RESPOOL_MIRROR_URL", hide_env_values = true)]
     to: String,
     /// End once the standby has all that there is now
     #[arg(long)]

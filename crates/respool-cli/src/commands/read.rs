@@ -38,7 +38,12 @@ impl Args {
         let (mut lines, mut unconverted) = (Lines::new(context.json), None);
         for _ in 0..self.max.unwrap_or(u64::MAX) {
             match reader.next().await {
-                Ok(Some(message)) => lines.add_message(&message)?,
+                Ok(Some(message)) => {
+                    if let Err(fault) = lines.add_message(&message) {
+                        lines.write()?;
+                        return Err(fault);
+                    }
+                }
                 Ok(None) => break,
                 // A cut-over's placeholder has a payload that is not in this stream's form.
                 Err(error) if error.code() == Code::Undecodable => {

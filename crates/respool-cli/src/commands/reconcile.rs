@@ -28,8 +28,9 @@ pub(crate) struct Args {
     /// The streams to reconcile [default: all that have failed over]
     #[arg(value_name = "STREAM")]
     streams: Vec<String>,
-    /// The old primary. It is fenced even with --dry-run, or no figure would hold
+    /// The old primary. It is fenced even with --dry-run, or no figure would hold. Without a URL, it reads RESPOOL_PRIMARY_URL
     #[arg(long, value_name = "URL")]
+    #[arg(num_args = 0..=1, default_missing_value = crate::values::PRIMARY_VARIABLE, value_parser = crate::values::primary_url)]
     primary: Option<String>,
     /// Append the stranded messages, and give their effects to those that the old primary never ran
     #[arg(long)]

@@ -68,6 +68,7 @@ pub(super) fn quote(text: &str) -> String {
 
 /// The first `shown` characters, safe to print. For a parser's message, which may quote its input.
 pub(super) fn excerpt(text: &str, shown: usize) -> String {
+    let text = respool::without_passwords(text);
     let more = if text.chars().nth(shown).is_some() { "..." } else { "" };
     escape(text.chars().take(shown)) + more
 }

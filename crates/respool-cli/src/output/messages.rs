@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{Fields, terminal_safe_json};
+use crate::fault::{self, Fault, Result};
 
 /// All but its payload, for people.
 pub(crate) fn message_fields(message: &Message<Raw>) -> Fields {
@@ -94,6 +95,27 @@ fn json_on_one_line(text: &str) -> Option<Cow<'_, RawValue>> {
     RawValue::from_string(json.get().replace(['\n', '\r'], " ")).ok().map(Cow::Owned)
 }
 
+/// A payload as stored, but with spaces for the line breaks of JSON. Any other with a line break
+/// would pass for two messages, and is refused.
+pub(crate) fn payload_on_one_line(message: &Message<Raw>) -> Result<Cow<'_, [u8]>> {
+    let payload: &[u8] = message;
+    if memchr::memchr2(b'\n', b'\r', payload).is_none() {
+        return Ok(payload.into());
+    }
+    if serde_json::from_slice::<&RawValue>(payload).is_ok() {
+        let flat = |&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte };
+        return Ok(payload.iter().map(flat).collect());
+    }
+    if !payload.contains(&b'\n') {
+        return Ok(payload.into());
+    }
+    Err(Fault::new(
+        fault::LINE_BREAK,
+        format!("message {} has a line break, and is not JSON", message.id()),
+        "With --json, `respool read` and `respool consume` put any payload on one line.",
+    ))
+}
+
 /// Collects messages, one a line, to be written in one go.
 #[derive(Debug)]
 pub(crate) struct Lines {
@@ -107,11 +129,11 @@ impl Lines {
         Self { as_json, to_terminal: io::stdout().is_terminal(), buffer: Vec::new() }
     }
 
-    pub(crate) fn add_message(&mut self, message: &Message<Raw>) -> io::Result<()> {
+    pub(crate) fn add_message(&mut self, message: &Message<Raw>) -> Result {
         self.add(message, None)
     }
 
-    pub(crate) fn add_delivery(&mut self, delivery: &Delivery<Raw>) -> io::Result<()> {
+    pub(crate) fn add_delivery(&mut self, delivery: &Delivery<Raw>) -> Result {
         let flags = DeliveryJson {
             attempt: delivery.attempt(),
             repeat: delivery.is_repeat(),
@@ -122,20 +144,27 @@ impl Lines {
         self.add(delivery, Some(flags))
     }
 
-    fn add(&mut self, message: &Message<Raw>, delivery: Option<DeliveryJson>) -> io::Result<()> {
+    fn add(&mut self, message: &Message<Raw>, delivery: Option<DeliveryJson>) -> Result {
         let json = || MessageJson { delivery, ..MessageJson::new(message) };
         match (self.as_json, self.to_terminal) {
-            (false, false) => self.buffer.extend_from_slice(message),
+            (false, false) => self.buffer.extend_from_slice(&payload_on_one_line(message)?),
             (false, true) => {
                 write!(self.buffer, "{}", Printable(&String::from_utf8_lossy(message)))?
             }
-            (true, false) => serde_json::to_writer(&mut self.buffer, &json())?,
+            (true, false) => {
+                serde_json::to_writer(&mut self.buffer, &json()).map_err(io::Error::from)?
+            }
             (true, true) => {
-                self.buffer.extend(terminal_safe_json(&serde_json::to_string(&json())?).bytes())
+                let json = serde_json::to_string(&json()).map_err(io::Error::from)?;
+                self.buffer.extend(terminal_safe_json(&json).bytes());
             }
         }
         self.buffer.push(b'\n');
         Ok(())
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.buffer
     }
 
     /// Returns once standard output has accepted all of them.

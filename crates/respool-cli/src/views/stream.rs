@@ -33,6 +33,7 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
         .with_each("stranded here", Some(status.stranded).filter(|&count| count > 0))
         .with("shares", config.shares)
         .with("messages", status.messages)
+        .with_each("left jobs", Some(status.left_jobs).filter(|&count| count > 0))
         .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))
         .with("head", format_args!("id:{}  {}", status.head, or_dash(status.last_time)))
         .with("on disk", bytes(status.disk_bytes))

@@ -37,7 +37,7 @@ fn the_bad_deploy_runbook_works() {
     let shell = Shell::with_orders(50);
     shell.ok("respool group create orders billing --effects one-way --start earliest");
     shell.ok("respool consume orders billing --until-idle");
-    let _member = shell.start("respool consume orders billing");
+    let _member = shell.start("respool consume orders billing > /dev/null");
     for command in commands(include_str!("../../../../docs/runbooks/bad-deploy.md")) {
         shell.ok(&command.replace("2026-03-03T09:14:00Z", "1h ago"));
     }
@@ -53,7 +53,7 @@ fn the_guide_to_rebuilding_works() {
     for command in commands(include_str!("../../../../docs/runbooks/rebuild.md")) {
         shell.ok(command);
         if command.contains("group create") {
-            members.push(shell.start("respool consume orders search-v2"));
+            members.push(shell.start("respool consume orders search-v2 > /dev/null"));
         }
     }
     assert_eq!(

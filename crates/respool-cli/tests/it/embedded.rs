@@ -27,6 +27,25 @@ fn commands_that_start_at_once_share_one_embedded_server_that_keeps_its_data() {
 }
 
 #[test]
+fn a_variable_that_names_a_database_keeps_the_embedded_server_from_being_the_default() {
+    let shell = Shell::new();
+    let _stop = Stop(&shell);
+    let nowhere = shell.folder.path().join("nowhere");
+    for variable in ["PGHOST", "DATABASE_URL", "RESPOOL_STANDBY_URL"] {
+        // With no binaries, a command that goes wrong starts nothing in the default folder.
+        let script = format!(
+            "unset RESPOOL_URL RESPOOL_DATA_DIR; export HOME={0} XDG_DATA_HOME={0} RESPOOL_PG_BIN={0}
+             {variable}={0} respool stream list",
+            nowhere.display()
+        );
+        let said = shell.exits(3, &script).err;
+        assert!([variable, "--url", "--data-dir"].iter().all(|word| said.contains(word)), "{said}");
+    }
+    let named = format!("unset RESPOOL_URL; PGHOST={} respool stream list", nowhere.display());
+    assert!(shell.exits(0, &named).err.contains("Using the embedded PostgreSQL"));
+}
+
+#[test]
 fn the_demo_mends_the_bad_deploy_and_mails_nothing_twice() {
     let demo = Shell::new().json("respool demo");
     let story = &demo["bad_deploy"];

@@ -83,3 +83,17 @@ fn a_queue_forgets_what_is_settled_and_can_only_be_skipped() {
     assert!(shell.ok("respool skip jobs workers --to head --yes").contains("discarded"));
     assert_eq!(shell.ok("respool read jobs"), "");
 }
+
+#[test]
+fn deleting_the_group_of_a_queue_says_what_stays_for_the_next() {
+    let shell = Shell::new();
+    shell.write("in.ndjson", orders(10));
+    shell.ok("respool stream create jobs --queue && respool produce jobs in.ndjson");
+    shell.ok(&format!("respool consume jobs workers --until-idle --max-attempts 1 {FAIL_ON_TENS}"));
+
+    let plan = shell.ok("respool group delete jobs workers --yes");
+    assert!(plan.contains("1 dead jobs stay for its next group"), "{plan}");
+    assert_eq!(shell.json("respool stream show jobs")["left_jobs"], 1);
+    shell.ok("respool group create jobs others");
+    assert_eq!(ids(shell.json("respool dead list jobs others").as_array().unwrap()), [10]);
+}

@@ -52,6 +52,17 @@ fn a_key_or_a_message_past_its_limit_is_refused_by_line() {
 }
 
 #[test]
+fn a_blank_idempotency_key_is_refused_by_line() {
+    let shell = Shell::with_orders(0);
+    for blank in ["", " \\t"] {
+        shell.write("in.ndjson", format!("{{\"k\":\"a\"}}\n{{\"k\":\"{blank}\"}}\n"));
+        let ran = shell.exits(2, "respool produce orders in.ndjson --idempotency-field k");
+        assert!(ran.err.contains("line 2") && ran.err.contains("blank"), "{ran:?}");
+    }
+    assert_eq!(shell.json("respool stream show orders")["messages"], 0);
+}
+
+#[test]
 fn a_line_of_an_open_pipe_reaches_a_follower() {
     let shell = Shell::with_orders(0);
     let mut follower = shell.start("respool read orders --follow");

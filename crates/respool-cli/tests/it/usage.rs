@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::doctor::sql;
 use crate::support::Shell;
 
 #[test]
@@ -66,6 +67,93 @@ fn a_password_is_never_printed() {
         let ran = shell.exits(code, &format!("RESPOOL_URL='{url}' respool stream list"));
         assert!(!ran.err.contains("hunter2"), "{}", ran.err);
         assert!(!shell.ok(&format!("RESPOOL_URL='{url}' respool --help")).contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_password_is_not_printed_from_a_url_in_the_wrong_place() {
+    let shell = Shell::with_orders(1);
+    shell.ok("respool group create orders audit");
+    let long = format!("postgres://me:{}@db/shop", "hunter2 ".repeat(20));
+    for url in ["postgres://me:hunter2@db/shop", "host=db password=hunter2", &long] {
+        for script in [
+            "respool \"$U\"",
+            "respool stream list \"$U\"",
+            "respool stream show \"$U\" --json",
+            "respool stream create \"$U\"",
+            "respool stream list --schema \"$U\"",
+            "respool embedded status --data-dir \"$U\"",
+            "respool group show orders \"$U\"",
+            "respool read orders --from \"$U\"",
+            "respool read orders --max \"$U\"",
+            "respool produce orders \"$U\"",
+            "respool produce orders --key-field \"$U.\"",
+            "respool explain \"$U\"",
+            "respool reconcile \"$U\"",
+            "RESPOOL_SCHEMA=$U RESPOOL_DATA_DIR=$U RESPOOL_NO_LISTEN=$U respool read --help",
+            "RESPOOL_MIRROR_URL=$U respool mirror --help",
+        ] {
+            let ran = shell.run(&format!("U='{url}'; {script}"));
+            let printed = ran.out + &ran.err;
+            assert!(!printed.is_empty() && !printed.contains("hunter2"), "{script}: {printed}");
+        }
+    }
+}
+
+#[test]
+fn every_url_can_come_from_a_variable_and_none_chooses_the_kind_of_failover() {
+    let (primary, mut standby) = (Shell::with_orders(3), Shell::new());
+    primary.ok(&format!("RESPOOL_MIRROR_URL='{}' respool mirror --once", standby.url));
+    let ran = standby.exits(2, "respool failover --dry-run --primary");
+    assert!(ran.err.contains("RESPOOL_PRIMARY_URL"), "{}", ran.err);
+
+    standby.variables.push(("RESPOOL_PRIMARY_URL", primary.url.clone()));
+    let drill: Value = serde_json::from_str(&standby.run("respool failover --json").out).unwrap();
+    assert_eq!(drill["kind"], "unplanned");
+    assert_eq!(standby.json("respool failover --primary --yes")["kind"], "planned");
+    assert_eq!(standby.json("respool reconcile --primary")["stranded"], 0);
+}
+
+#[test]
+fn a_relative_time_counts_back_from_the_clock_of_the_database() {
+    let shell = Shell::with_orders(10);
+    shell.ok(
+        "respool consume orders audit --until-idle --max-attempts 1 --exec '[ $RESPOOL_ID != 1 ]'",
+    );
+    // From here on the database says that an hour has passed, and this machine does not.
+    sql(
+        &shell,
+        "CREATE FUNCTION public.statement_timestamp() RETURNS timestamptz
+         RETURN pg_catalog.statement_timestamp() + interval '1 hour';
+         DO $$ BEGIN
+             EXECUTE format('ALTER DATABASE %I SET search_path = public, pg_catalog', current_database());
+         END $$",
+    );
+    for (minutes, all) in [(50, 0), (70, 1)] {
+        let ago = format!("{minutes}m ago");
+        let lines = |script: String| shell.ok(&script).lines().count();
+        assert_eq!(lines(format!("respool read orders --from '{ago}'")), 10 * all);
+        assert_eq!(lines(format!("respool read orders --until '{ago}'")), 10 - 10 * all);
+        let group = shell.json(&format!("respool group create orders g{minutes} --start '{ago}'"));
+        assert_eq!(group["unread"], 10 * all);
+        for to in [&ago, &format!("as-of:{ago}")] {
+            let plan = shell.json(&format!("respool rewind orders audit --to '{to}' --dry-run"));
+            assert_eq!(plan["repeat"], 9 * all, "{to}");
+        }
+        for (flag, count) in [("since", all), ("until", 1 - all)] {
+            let letters = shell.json(&format!("respool dead list orders audit --{flag} '{ago}'"));
+            assert_eq!(letters.as_array().unwrap().len(), count, "{flag}");
+        }
+    }
+}
+
+#[test]
+fn creating_a_group_again_can_make_it_one_way_but_never_repeatable() {
+    let shell = Shell::with_orders(1);
+    shell.ok("respool group create orders mailer");
+    for effects in ["one-way", "repeatable"] {
+        let group = shell.json(&format!("respool group create orders mailer --effects {effects}"));
+        assert_eq!(group["config"]["effects"], "one-way");
     }
 }
 

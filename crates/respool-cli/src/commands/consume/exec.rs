@@ -3,7 +3,6 @@
 
 use std::io;
 use std::process::Stdio;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
@@ -12,6 +11,7 @@ use respool::{Delivery, Failure, Raw};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, Command};
 
+use super::tally::Tally;
 use crate::context::GroupArgs;
 
 /// How much of the end of a failed command's standard error is recorded.
@@ -23,8 +23,12 @@ pub(super) async fn run(
     command: &str,
     name: &GroupArgs,
     delivery: Delivery<Raw>,
-    broken: &OnceLock<io::Error>,
+    tally: &Tally,
 ) -> Result<(), Failure> {
+    if tally.suppresses(&delivery) {
+        tally.count_suppressed(&[delivery]);
+        return Ok(());
+    }
     let mut child = Command::new("sh")
         .args(["-c", command])
         .envs(variables(name, &delivery))
@@ -33,9 +37,7 @@ pub(super) async fn run(
         // Its own group: Ctrl-C lets it finish, and a timeout ends all that it has started.
         .process_group(0)
         .spawn()
-        .map_err(|error| {
-            super::stop(broken, io::Error::other(format!("cannot start sh: {error}")))
-        })?;
+        .map_err(|error| tally.stop(io::Error::other(format!("cannot start sh: {error}"))))?;
     let mut unfinished = KillOnDrop(child.id().map(|id| Pid::from_raw(id.cast_signed())));
     let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
 

@@ -1,19 +1,23 @@
 //! `respool consume`.
 
 mod exec;
+mod outlet;
+mod print;
+mod tally;
 
-use std::io;
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
 
 use respool::{
-    Batch, Code, Consumed, Failure, Group, GroupConfig, GroupStatus, Position, Printable, Raw,
+    Client, Code, Consume, Consumed, Effects, Group, GroupConfig, GroupStatus, Position, Printable,
+    Raw,
 };
 
+use self::print::Printer;
+use self::tally::Tally;
 use crate::context::{self, Context, GroupArgs};
-use crate::fault::Result;
-use crate::output::{self, Lines};
-use crate::{interrupt, values};
+use crate::fault::{self, Fault, Result};
+use crate::{interrupt, output, values};
 
 const PRINT_BATCH: usize = 1000;
 /// A slow reader of the output is no failure of a message.
@@ -21,7 +25,8 @@ const PRINT_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// Join a group, creating it if need be, and print its messages or run a command on each
 ///
-/// A message is committed only once the output has accepted it, or the command has exited with 0.
+/// A message is committed only once it has left the pipe or reached the file, or the command has
+/// exited with 0. One whose effects are off is committed without being run, and only --json prints it.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  respool consume orders audit --until-idle\n  \
     respool consume orders mailer --exec ./send-mail --max-attempts 3")]
@@ -40,6 +45,9 @@ pub(crate) struct Args {
     /// A shell command that gets each payload on standard input, and the rest in RESPOOL_* variables
     #[arg(long, value_name = "CMD")]
     exec: Option<String>,
+    /// Also run or print the messages whose effects are off
+    #[arg(long)]
+    deliver_suppressed: bool,
     /// Set the number of failures after which the group gives a message up
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
@@ -60,43 +68,60 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
         let start = self.start.as_deref().map(str::parse).transpose()?;
-        let stream = context.stream(&self.name.stream).await?;
+        let Some(command) = &self.exec else { return self.print(context, start).await };
+        let tally = Tally::new(self.deliver_suppressed);
+        let group = self.open(context, start).await?;
+        let member = group
+            .consume(|delivery| exec::run(command, &self.name, delivery, &tally))
+            .concurrency(self.concurrency)
+            .timeout(self.timeout);
+        let ended = self.adjust(member).until(interrupt::signalled()?).await;
+        tally.report_suppressed("run");
+        let Consumed { handled, failed, dead, .. } = ended?;
+        output::note(format_args!(
+            "Handled {handled}; {failed} attempts failed; {dead} ended dead."
+        ));
+        tally.result()
+    }
+
+    async fn print(&self, context: &Context, start: Option<Position>) -> Result {
+        // A line of JSON says itself whether its effects are off.
+        let tally = Arc::new(Tally::new(self.deliver_suppressed || context.json));
+        let printer = Printer::new(context.json, Arc::clone(&tally))?;
+        let group = self.open(context, start).await?;
+        let member =
+            group.consume_batches(PRINT_BATCH, |batch| printer.print(batch)).timeout(PRINT_TIMEOUT);
+        let ended = self.adjust(member).until(printer.until(interrupt::signalled()?)).await;
+        tally.report_suppressed("printed");
+        ended?;
+        tally.result()
+    }
+
+    fn adjust<'a>(&self, member: Consume<'a>) -> Consume<'a> {
+        let member = self.max.into_iter().fold(member, Consume::max_messages);
+        let member = self.member.iter().fold(member, Consume::name);
+        let member = self.version_label.iter().fold(member, Consume::version);
+        if self.until_idle { member.until_idle() } else { member }
+    }
+
+    async fn open(&self, context: &Context, start: Option<Position>) -> Result<Group<Raw>> {
+        let client = context.client().await?;
+        let stream = client.stream(&self.name.stream);
         let group = stream.group(&self.name.group);
         super::read::warn_if_closed(&stream).await?;
-        if let Some(other) = self.join(context, &group, start).await?.lives_in {
+        if let Some(other) = self.join(context, &client, &group, start).await?.lives_in {
             output::note(format_args!(
                 "The group reads {other}; it comes here only with a cut-over."
             ));
         }
-
-        let broken = OnceLock::new();
-        let member = match &self.exec {
-            Some(command) => group
-                .consume(|delivery| exec::run(command, &self.name, delivery, &broken))
-                .concurrency(self.concurrency)
-                .timeout(self.timeout),
-            None => group
-                .consume_batches(PRINT_BATCH, |batch| print(batch, context.json, &broken))
-                .timeout(PRINT_TIMEOUT),
-        };
-        let member = self.max.into_iter().fold(member, respool::Consume::max_messages);
-        let member = self.member.iter().fold(member, respool::Consume::name);
-        let member = self.version_label.iter().fold(member, respool::Consume::version);
-        let member = if self.until_idle { member.until_idle() } else { member };
-        let Consumed { handled, failed, dead, .. } = member.until(interrupt::signalled()?).await?;
-
-        if self.exec.is_some() {
-            output::note(format_args!(
-                "Handled {handled}; {failed} attempts failed; {dead} ended dead."
-            ));
-        }
-        broken.into_inner().map_or(Ok(()), |error| Err(error.into()))
+        Ok(group)
     }
 
     /// Makes sure that the group exists, and that the user means to take its messages.
     async fn join(
         &self,
         context: &Context,
+        client: &Client,
         group: &Group<Raw>,
         start: Option<Position>,
     ) -> Result<GroupStatus> {
@@ -110,6 +135,9 @@ impl Args {
         };
         match group.status().await {
             Err(error) if error.code() == Code::UnknownGroup => {
+                if self.exec.is_some() && start.is_none() {
+                    refuse_near_miss(client, &self.name).await?;
+                }
                 confirm(
                     format_args!("{error}\nA group holds retention back until it is deleted."),
                     "Create it?",
@@ -158,21 +186,32 @@ impl Args {
     }
 }
 
-/// Ends the member for a fault that is not the message's, and keeps it for the exit code.
-fn stop(broken: &OnceLock<io::Error>, error: io::Error) -> Failure {
-    broken.get_or_init(|| error);
-    Failure::stop()
+/// A new group would run the command on the whole history, so a slip in the name of a one-way
+/// group would repeat all its effects.
+async fn refuse_near_miss(client: &Client, name: &GroupArgs) -> Result {
+    let twin = client.stream::<Raw>(&name.stream).status().await?.twin;
+    for stream in [&name.stream].into_iter().chain(&twin) {
+        let stream = client.stream::<Raw>(stream);
+        for other in stream.group_names().await? {
+            if is_near_miss(&name.group, &other)
+                && stream.group(&other).config().await?.effects == Effects::OneWay
+            {
+                return Err(Fault::new(
+                    fault::SIMILAR_GROUP,
+                    format!(
+                        "there is no group \"{}\", but \"{other}\" has one-way effects",
+                        name.group
+                    ),
+                    "Check the name. To create another group, say where it begins with --start.",
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
-async fn print(
-    batch: Batch<Raw>,
-    as_json: bool,
-    broken: &OnceLock<io::Error>,
-) -> Result<(), Failure> {
-    let written = tokio::task::spawn_blocking(move || {
-        let mut lines = Lines::new(as_json);
-        batch.iter().try_for_each(|delivery| lines.add_delivery(delivery))?;
-        lines.write()
-    });
-    written.await.map_err(io::Error::other).flatten().map_err(|error| stop(broken, error))
+/// Whether two names differ only in case and in up to two slips; fewer, if they are short.
+fn is_near_miss(name: &str, other: &str) -> bool {
+    let slips = strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
+    name != other && slips <= (other.chars().count() / 3).min(2)
 }

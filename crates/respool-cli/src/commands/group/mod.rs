@@ -5,7 +5,7 @@ mod settings;
 use std::io;
 use std::time::Duration;
 
-use respool::{Code, GroupConfig, GroupStatus, Raw};
+use respool::{Code, GroupConfig, GroupStatus, Raw, StreamKind};
 use serde_json::json;
 
 use self::settings::{External, Settings};
@@ -19,6 +19,8 @@ use crate::views;
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
     /// Create a group unless it exists
+    ///
+    /// An existing group keeps its settings, except that --effects one-way always takes effect.
     #[command(
         after_help = "Example:\n  respool group create orders mailer --start head --effects one-way"
     )]
@@ -81,6 +83,8 @@ pub(crate) enum Command {
         wait: Option<Option<Duration>>,
     },
     /// Delete a group with its dead letters and its history
+    ///
+    /// A queue keeps the waiting, retrying and dead jobs for its next group.
     #[command(after_help = "Example:\n  respool group delete orders indexer --dry-run")]
     Delete {
         #[command(flatten)]
@@ -160,7 +164,10 @@ async fn create(
         output::note("The start was not used; `respool move` moves a group.");
     }
     if !registered.differing.is_empty() {
-        output::note("Its settings are unchanged; `respool group set` changes them.");
+        output::note(format_args!(
+            "It keeps its {}; `respool group set` changes settings.",
+            registered.differing.join(", ")
+        ));
     }
     let status = group.status().await?;
     let verb = if registered.created { "was created" } else { "exists already" };
@@ -186,13 +193,21 @@ async fn list(context: &Context, stream: Option<String>) -> Result {
 
 async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result {
     let client = context.client().await?;
-    let group = client.stream::<Raw>(&name.stream).group(&name.group);
+    let stream = client.stream::<Raw>(&name.stream);
+    let group = stream.group(&name.group);
     let (status, database) = (group.status().await?, client.database());
     let result = |applied| merged(&status, &json!({ "applied": applied, "database": database }));
-    let plan = format!(
+    let mut plan = format!(
         "Plan: delete this group from {database}, for good\n{}",
         views::group::summary(&status)
     );
+    if stream.config().await?.kind == StreamKind::Queue {
+        let GroupStatus { unread, waiting, retrying, dead, .. } = status;
+        plan += &format!(
+            "\nNote: the queue's {unread} unread, {waiting} waiting, {retrying} retrying and \
+             {dead} dead jobs stay for its next group."
+        );
+    }
     if !context.approve(dry_run, plan, &result(false))? {
         return Ok(());
     }

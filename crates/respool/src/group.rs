@@ -203,7 +203,7 @@ impl<T> Group<T> {
     }
 
     /// Deletes it for good, with its dead letters and its record of moves. Refused while it has
-    /// live members. A queue keeps the waiting, retrying and dead jobs for its next group.
+    /// live members. A queue keeps its unsettled, held and dead jobs for its next group.
     pub async fn delete(&self) -> Result<()> {
         self.store().delete_group(&self.name).await
     }

@@ -138,8 +138,9 @@ fn watch_passes_only_once_members_have_resumed() {
     assert!(shell.exits(1, "respool watch orders indexer --timeout 0").err.contains("paused"));
 
     shell.ok("respool group resume orders indexer");
+    assert_eq!(Vec::from_iter((0..100).map(|_| member.line())), first[100..]);
     assert_eq!(shell.json("respool watch orders indexer --timeout 1m")["resumed"], true);
-    assert_eq!(member.interrupt(), (0, first[100..].concat()));
+    assert_eq!(member.interrupt(), (0, String::new()));
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub struct StreamStatus {
     pub config: StreamConfig,
     /// How many messages can be read.
     pub messages: u64,
-    /// On a queue whose group was deleted: the waiting, retrying and dead jobs that the next
+    /// On a queue whose group was deleted: the waiting, retrying, held and dead jobs that the next
     /// group gets, besides `messages`.
     #[serde(default)]
     pub left_jobs: u64,

@@ -84,7 +84,7 @@ pub(crate) enum Command {
     },
     /// Delete a group with its dead letters and its history
     ///
-    /// A queue keeps the waiting, retrying and dead jobs for its next group.
+    /// A queue keeps its unsettled, held and dead jobs for its next group.
     #[command(after_help = "Example:\n  respool group delete orders indexer --dry-run")]
     Delete {
         #[command(flatten)]
@@ -202,10 +202,10 @@ async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result
         views::group::summary(&status)
     );
     if stream.config().await?.kind == StreamKind::Queue {
-        let GroupStatus { unread, waiting, retrying, dead, .. } = status;
+        let GroupStatus { unread, waiting, retrying, held, dead, .. } = status;
         plan += &format!(
-            "\nNote: the queue's {unread} unread, {waiting} waiting, {retrying} retrying and \
-             {dead} dead jobs stay for its next group."
+            "\nNote: the queue's {unread} unread, {waiting} waiting, {retrying} retrying, \
+             {held} held and {dead} dead jobs stay for its next group."
         );
     }
     if !context.approve(dry_run, plan, &result(false))? {

@@ -18,6 +18,12 @@ BEGIN
 END
 $$;
 
+-- The ids that a backfill may yet give to a group. A lost primary may have given them already.
+CREATE OR REPLACE FUNCTION respool.awaited_ids(_group_id integer) RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT respool.span(1, CASE WHEN respool.awaits_history(g) THEN earliest_id END)
+    FROM respool.groups g WHERE id = _group_id
+$$;
+
 -- Takes a group that awaits history back to it, once the backfill has ended and its members have
 -- let go: a fence would make them repeat what they had in hand. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.give_history(_group respool.groups) RETURNS void LANGUAGE plpgsql AS $$
@@ -41,6 +47,8 @@ BEGIN
         - respool.row_ids(group_id, share, 0, 'waiting', 'retrying', 'dead', 'discarded'))
     WHERE group_id = _group.id;
     PERFORM respool.place_share(_group, share, _log.begun_at) FROM generate_series(0, _log.shares - 1) share;
+    PERFORM respool.guard_effects(_group.id, l.share, respool.allowed_so_far(_group, p))
+    FROM respool.leases l, respool.place_of(l) p WHERE l.group_id = _group.id;
     UPDATE respool.groups SET earliest_id = _log.begun_at, generation = generation + 1 WHERE id = _group.id;
 END
 $$;

@@ -140,6 +140,10 @@ BEGIN
     FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _to.id ORDER BY id FOR NO KEY UPDATE LOOP
         PERFORM respool.place_share(_group, share, _head.next_id)
         FROM generate_series(0, _to.shares - 1) share WHERE _wanted.mode = 'paired' AND _group.external IS NULL;
+        -- The old stream's history lies before a start that was not `earliest`.
+        PERFORM respool.mark_done(_group.id, share, respool.span(1, _head.next_id))
+        FROM generate_series(0, _to.shares - 1) share
+        WHERE _wanted.mode = 'paired' AND _group.earliest_id IS NULL AND respool.home_elsewhere(_to.id, _group.name) IS NULL;
         UPDATE respool.groups
         SET lives_in = CASE WHEN external IS NULL THEN respool.home_elsewhere(_to.id, name) END,
             earliest_id = CASE WHEN _wanted.mode = 'paired' AND earliest_id IS NOT NULL THEN _head.next_id END,

@@ -31,7 +31,8 @@ CREATE OR REPLACE FUNCTION respool.within_reach(_lease respool.leases, _fork res
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 BEGIN
     _lease.passed := respool.passed_of(_lease);
-    RETURN respool.coming(_lease) * respool.span(1, _fork.doubt_to) - _lease.effects_off;
+    RETURN (respool.coming(_lease) + respool.awaited_ids(_lease.group_id)) * respool.span(1, _fork.doubt_to)
+        - _lease.effects_off;
 END
 $$;
 

@@ -18,11 +18,12 @@ $$;
 -- Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.drop_group(_group respool.groups) RETURNS void LANGUAGE sql AS $$
     SELECT FROM respool.groups WHERE id = _group.id FOR UPDATE;
-    DELETE FROM respool.leases WHERE group_id = _group.id;
+    SELECT FROM respool.leases WHERE group_id = _group.id ORDER BY share FOR UPDATE;
     UPDATE respool.streams s SET settled_before = respool.readable_from(s)
     WHERE id = _group.stream_id AND kind = 'queue' AND role <> 'standby';
     SELECT respool.leave_jobs(_group) FROM respool.streams
     WHERE id = _group.stream_id AND kind = 'queue' AND role <> 'standby' AND _group.external IS NULL;
+    DELETE FROM respool.leases WHERE group_id = _group.id;
     DELETE FROM respool.progress WHERE group_id = _group.id;
     DELETE FROM respool.policies WHERE stream_id = _group.stream_id AND "group" = _group.name;
     DELETE FROM respool.groups WHERE id = _group.id;

@@ -46,7 +46,7 @@ BEGIN
                     ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
     PERFORM respool.place_share(_new, share, _starts[share + 1])
     FROM generate_series(0, _log.shares - 1) share;
-    PERFORM respool.adopt_jobs(_new) WHERE _external IS NULL;
+    PERFORM respool.adopt_jobs(_log, _new) WHERE _log.kind = 'queue' AND _external IS NULL;
 
     -- A start that passes over messages is a decision like any other, and so is recorded.
     INSERT INTO respool.moves (group_id, id, kind, actor, impact)

@@ -1,5 +1,5 @@
--- The open delivery rows of a queue's deleted group, kept for its next group. The log has let their
--- messages go, so these are the only copies.
+-- The open and held delivery rows of a queue's deleted group, kept for its next group. The log has
+-- let their messages go, so these are the only copies.
 CREATE TABLE respool.left_jobs (
     stream_id  integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
     id         bigint NOT NULL,
@@ -14,8 +14,13 @@ CREATE TABLE respool.left_jobs (
     changed_by text,
     time       timestamptz NOT NULL,
     record     bytea NOT NULL,
+    held_at    timestamptz,
+    effect_only boolean NOT NULL,
     PRIMARY KEY (stream_id, id)
 );
+
+-- What that group's leases said of the jobs that are left, in the log or in those rows.
+ALTER TABLE respool.streams ADD left_leases jsonb;
 
 -- For a group that started at `earliest`: where its stream began when the group was last placed
 -- there. What a backfill adds below is owed to it.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use respool::{Code, Delivery, Failure, GroupConfig, Position, Step};
+use respool::{Code, Delivery, Effects, Failure, GroupConfig, Position, Step};
 use tokio::sync::Notify;
 
 use super::fixture::{
@@ -84,7 +84,9 @@ async fn history_goes_to_a_group_that_started_at_earliest_and_is_on_record_for_a
     produce(&scene.old, 1..=100).await;
     indexer(&scene.new, GroupConfig::default()).await;
     let late = scene.new.group("late");
-    late.register(GroupConfig::default().start(Position::Head)).await.unwrap();
+    late.register(GroupConfig::default().start(Position::Head).effects(Effects::OneWay))
+        .await
+        .unwrap();
     for _twice in 0..2 {
         scene.backfill().await;
     }
@@ -96,6 +98,7 @@ async fn history_goes_to_a_group_that_started_at_earliest_and_is_on_record_for_a
     assert_eq!(payloads(&consume_all(&late).await), all(101..=110));
     let skipped = late.history(9).await.unwrap().into_iter().map(|entry| entry.impact.skip);
     assert_eq!(all(skipped), [100]);
+    assert_eq!(apply(late.rewind(Position::Earliest).suppress_effects()).await.effects_off, 110);
 }
 
 #[tokio::test]

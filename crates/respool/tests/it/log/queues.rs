@@ -118,6 +118,25 @@ async fn the_next_group_gets_the_jobs_that_were_retrying_waiting_delayed_or_dead
 }
 
 #[tokio::test]
+async fn the_next_group_does_not_get_a_job_that_had_succeeded_behind_a_slower_one() {
+    let db = Db::new().await;
+    let jobs = db.orders(queue().shares(1)).await;
+    let group = indexer(&jobs, GroupConfig::default()).await;
+    produce(&jobs, 1..=3).await;
+    let handler = async |job: Delivery<u64>| match job.payload() {
+        1 => std::future::pending().await,
+        _ => Ok(()),
+    };
+    tokio::select! {
+        ended = group.consume(handler).concurrency(3).into_future() => panic!("{ended:?}"),
+        () = eventually(async || group.status().await.unwrap().unread == 1) => {}
+    }
+    run(&db.sql().await, "UPDATE respool.members SET expires_at = now()").await;
+    eventually(async || group.delete().await.is_ok()).await;
+    assert_eq!(payloads(&consume_all(&indexer(&jobs, GroupConfig::default()).await).await), [1]);
+}
+
+#[tokio::test]
 async fn unsettled_messages_outlast_retention_while_there_is_no_group() {
     let db = Db::new().await;
     let jobs = db.orders(queue().retention(AT_ONCE)).await;

@@ -1,10 +1,12 @@
-//! What a deleted group or an earlier format has left in a stream travels with it.
+//! What a deleted group, a backfill or an earlier format has left in a stream travels with it.
 
-use respool::{Delivery, Failure, GroupConfig, Position, Raw, Restart, StreamConfig, StreamKind};
+use respool::{
+    Delivery, Failure, GroupConfig, PolicyEntry, Position, Raw, Restart, StreamConfig, StreamKind,
+};
 
-use super::fixture::{Pair, apply, decide, exact};
+use super::fixture::{Pair, apply, decide, exact, one_way};
 use crate::log::tools::{noise, numbers, run};
-use crate::support::{indexer, produce, soon};
+use crate::support::{consume_all, indexer, produce, soon};
 
 #[tokio::test]
 async fn the_jobs_of_a_deleted_group_reach_the_standby_and_leave_it_with_the_next_group() {
@@ -60,4 +62,43 @@ async fn messages_with_a_blank_idempotency_key_are_read_mirrored_and_recovered()
     assert_eq!(numbers(&pair.copy).await, [1, 2]);
     let first = pair.copy.read(Position::Earliest).await.unwrap().next().await.unwrap().unwrap();
     assert_eq!(first.idempotency_key(), Some(""));
+}
+
+#[tokio::test]
+async fn the_next_group_of_a_queue_repeats_no_effect_that_a_failover_has_left_uncertain() {
+    let pair = Pair::with(StreamConfig::default().kind(StreamKind::Queue)).await;
+    pair.group("mailer", one_way(), exact(Restart::SuppressEffects)).await;
+    produce(&pair.orders, 1..=5).await;
+    pair.mirror().await;
+    apply(pair.unplanned()).await;
+    let mailer = pair.copy.group("mailer");
+    soon(mailer.consume(|_| async { Ok(()) }).max_messages(2)).await.unwrap();
+    mailer.delete().await.unwrap();
+
+    let next = indexer(&pair.copy, one_way()).await;
+    assert_eq!(next.status().await.unwrap().held, 2);
+    let arrived = consume_all(&next).await;
+    assert_eq!(Vec::from_iter(arrived.iter().map(Delivery::effects_allowed)), [false; 3]);
+    assert_eq!(next.status().await.unwrap().held, 5);
+}
+
+#[tokio::test]
+async fn history_that_a_lost_primary_may_have_delivered_arrives_with_effects_off() {
+    let pair = Pair::new().await;
+    produce(&pair.orders, 1..=5).await;
+    let new = pair.primary.client.stream::<u64>("new");
+    new.register(StreamConfig::default()).await.unwrap();
+    indexer(&new, one_way()).await;
+    let policy = |stream| PolicyEntry::new(stream, None, exact(Restart::SuppressEffects));
+    pair.primary.client.set_policies(["orders", "new"].map(policy)).await.unwrap();
+    let open = "SELECT respool.open_window('orders', 'new', true, false, NULL, NULL)";
+    run(&pair.primary.sql().await, open).await;
+    pair.mirror().await;
+
+    apply(pair.unplanned()).await;
+    soon(pair.copy.cutover().open("new").backfill()).await.unwrap();
+    let group = pair.standby.client.stream::<u64>("new").group("indexer");
+    let arrived = consume_all(&group).await;
+    assert_eq!(Vec::from_iter(arrived.iter().map(Delivery::effects_allowed)), [false; 5]);
+    assert_eq!(group.status().await.unwrap().held, 5);
 }

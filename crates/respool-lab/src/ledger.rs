@@ -5,17 +5,20 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
 use respool::{Delivery, Move};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Result, cents};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) actor: String,
+    /// A shell handler notes no time.
+    #[serde(default)]
     pub(crate) at: Timestamp,
     #[serde(flatten)]
     pub(crate) event: Event,
@@ -40,6 +43,8 @@ pub(crate) enum Event {
         payload: u64,
     },
     Started(Call),
+    /// The effect of a one-way group: the mail is out, whatever happens next.
+    Acted(Call),
     /// The handler is about to return. The commit may yet be lost or refused.
     Succeeded(Call),
     Failed(Call),
@@ -50,14 +55,34 @@ pub(crate) enum Event {
         group: String,
         record: Box<Move>,
     },
+    /// An operator is about to let these messages have their effects once more.
+    Allowed {
+        group: String,
+        ids: Range<u64>,
+    },
+    /// A backup is about to begin. The database returns to it when the primary is next lost.
+    BackingUp,
+    /// The primary is gone, and nothing has taken its place yet.
+    PrimaryLost,
+    /// Something for the report to add up.
+    Counted {
+        what: String,
+        count: u64,
+    },
     /// An error that no fault excuses.
     Surprised {
         error: String,
     },
 }
 
+impl Event {
+    pub(crate) fn counted(what: &str, count: u64) -> Self {
+        Self::Counted { what: what.to_owned(), count }
+    }
+}
+
 /// One message as a handler got it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub(crate) group: String,
     pub(crate) id: u64,
@@ -65,17 +90,22 @@ pub(crate) struct Call {
     pub(crate) payload: u64,
     pub(crate) repeat: bool,
     pub(crate) effects: bool,
+    pub(crate) uncertain: bool,
+    #[serde(default)]
+    pub(crate) effect_only: bool,
 }
 
 impl Call {
-    pub(crate) fn of(group: &str, delivery: &Delivery<u64>) -> Self {
+    pub(crate) fn of(stream: &str, group: &str, delivery: &Delivery<u64>) -> Self {
         Self {
             group: group.to_owned(),
             id: delivery.id().get(),
             share: delivery.share().get(),
-            payload: *delivery.payload(),
+            payload: delivery.payload() / cents::factor(stream),
             repeat: delivery.is_repeat(),
             effects: delivery.effects_allowed(),
+            uncertain: delivery.is_uncertain(),
+            effect_only: delivery.is_effect_only(),
         }
     }
 }
@@ -113,4 +143,16 @@ impl Ledger {
 pub(crate) fn read(path: &Path) -> Result<Vec<Entry>> {
     let text = std::fs::read_to_string(path)?;
     Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+}
+
+/// The calls in which a group has acted.
+pub(crate) fn effects_of(path: &Path, group: &str) -> Result<Vec<Call>> {
+    let text = std::fs::read_to_string(path)?;
+    // Parsing is slow, and most lines are of other kinds.
+    let likely = text.lines().filter(|line| line.contains("acted") && line.contains(group));
+    let calls = likely.filter_map(|line| match serde_json::from_str::<Entry>(line).ok()?.event {
+        Event::Acted(call) if call.group == group => Some(call),
+        _ => None,
+    });
+    Ok(calls.collect())
 }

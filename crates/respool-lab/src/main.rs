@@ -2,6 +2,7 @@
 
 mod actor;
 mod bench;
+mod cents;
 mod check;
 mod faults;
 mod ledger;

@@ -1,6 +1,5 @@
 //! A member whose handler notes all that it sees, and misbehaves on request.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -12,8 +11,10 @@ use super::Actor;
 use crate::Result;
 use crate::ledger::{Call, Event};
 
-const RECORD_EFFECTS: &str =
+pub(super) const RECORD_EFFECTS: &str =
     "INSERT INTO effects (payload, repeat) SELECT * FROM unnest($1::bigint[], $2::boolean[])";
+/// Longer than a lease, and than an operator waits before fencing.
+const SLOW_CALL: Duration = Duration::from_millis(1200);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
@@ -31,6 +32,12 @@ pub(super) struct Options {
     /// Fail some messages at their first attempt, and give up on a few.
     #[arg(long, conflicts_with = "batch")]
     flaky: bool,
+    /// Note an effect for each message whose effects are on.
+    #[arg(long, conflicts_with = "batch")]
+    one_way: bool,
+    /// At random, fail or give up before an effect, or take very long after it.
+    #[arg(long, requires = "one_way")]
+    erratic: bool,
     /// How long each call takes.
     #[arg(long, value_name = "MS", default_value_t = 0)]
     work_ms: u64,
@@ -51,14 +58,12 @@ pub(super) struct Options {
 struct Member<'a> {
     actor: &'a Actor,
     options: &'a Options,
-    freezes_next: Arc<AtomicBool>,
     /// A transaction has failed, and the member has to join anew.
     was_cut_off: AtomicBool,
 }
 
-pub(super) async fn run(actor: &Actor, options: &Options) -> Result<()> {
-    let member = Member { actor, options, freezes_next: Arc::default(), was_cut_off: false.into() };
-    signal_hook::flag::register(Signal::SIGUSR1 as i32, Arc::clone(&member.freezes_next))?;
+pub(super) async fn run(actor: &Actor, options: &Options) {
+    let member = Member { actor, options, was_cut_off: false.into() };
     while !actor.end.is_cancelled() {
         match member.serve().await {
             Ok(()) if member.was_cut_off.swap(false, Ordering::Relaxed) => {}
@@ -66,18 +71,17 @@ pub(super) async fn run(actor: &Actor, options: &Options) -> Result<()> {
             Err(error) => actor.shrug(error).await,
         }
     }
-    Ok(())
 }
 
 impl Member<'_> {
     async fn serve(&self) -> respool::Result<()> {
         let Options { stream, group, batch, concurrency, until_idle, .. } = self.options;
-        let (_, group) = self.actor.find_group(stream, group).await?;
+        let (stream, group) = self.actor.find_group(stream, group).await?;
         let member = match *batch {
-            Some(size) => {
-                group.consume_batches(size, async |batch| self.handle(&batch, Some(&batch)).await)
-            }
-            None => group.consume(async |delivery| self.handle(&[delivery], None).await),
+            Some(size) => group.consume_batches(size, async |batch| {
+                self.handle(&stream, &batch, Some(&batch)).await
+            }),
+            None => group.consume(async |delivery| self.handle(&stream, &[delivery], None).await),
         };
         let member = member
             .name(&self.actor.name)
@@ -88,17 +92,18 @@ impl Member<'_> {
 
     async fn handle(
         &self,
+        stream: &str,
         deliveries: &[Delivery<u64>],
         batch: Option<&Batch<u64>>,
     ) -> Result<(), Failure> {
-        let note = |event: fn(Call) -> Event| {
-            let calls = deliveries.iter().map(|delivery| Call::of(&self.options.group, delivery));
-            self.actor.ledger.note(calls.map(event));
-        };
+        let calls =
+            Vec::from_iter(deliveries.iter().map(|it| Call::of(stream, &self.options.group, it)));
+        let note =
+            |event: fn(Call) -> Event| self.actor.ledger.note(calls.iter().cloned().map(event));
         let Options { die_on, freeze_on, give_up_on, flaky, transactional, work_ms, .. } =
             *self.options;
         let holds = |id| deliveries.iter().any(|delivery| Some(delivery.id().get()) == id);
-        let one_in = |n| flaky && deliveries[0].payload().is_multiple_of(n);
+        let one_in = |n| flaky && calls[0].payload.is_multiple_of(n);
 
         note(Event::Started);
         if holds(die_on) {
@@ -116,16 +121,21 @@ impl Member<'_> {
             return Err("told to fail this attempt".into());
         }
 
+        if self.options.one_way && calls[0].effects {
+            self.act(note).await?;
+        }
         match batch.filter(|_| transactional) {
             None => {
-                self.freeze_if_asked()?;
+                self.actor.freeze_if_asked()?;
                 note(Event::Succeeded);
             }
             // A stop leaves no delivery row, so the checker can follow the group exactly.
-            Some(batch) => self.commit(batch, || note(Event::Succeeded)).await.map_err(|_| {
-                self.was_cut_off.store(true, Ordering::Relaxed);
-                Failure::stop()
-            })?,
+            Some(batch) => {
+                self.commit(batch, &calls, || note(Event::Succeeded)).await.map_err(|_| {
+                    self.was_cut_off.store(true, Ordering::Relaxed);
+                    Failure::stop()
+                })?
+            }
         }
         if work_ms > 0 {
             sleep(Duration::from_millis(work_ms)).await;
@@ -133,22 +143,37 @@ impl Member<'_> {
         Ok(())
     }
 
-    async fn commit(&self, batch: &Batch<u64>, note_success: impl FnOnce()) -> Result<()> {
-        let payloads: Vec<_> = batch.iter().map(|entry| entry.payload().cast_signed()).collect();
-        let repeats: Vec<_> = batch.iter().map(Delivery::is_repeat).collect();
+    async fn act(&self, note: impl Fn(fn(Call) -> Event)) -> Result<(), Failure> {
+        let one_in = |n| self.options.erratic && fastrand::u32(..n) == 0;
+        if one_in(300) {
+            note(Event::GaveUp);
+            return Err(Failure::give_up("the provider refuses"));
+        }
+        if one_in(30) {
+            note(Event::Failed);
+            return Err("the provider is busy".into());
+        }
+        note(Event::Acted);
+        if one_in(300) {
+            sleep(SLOW_CALL).await;
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &self,
+        batch: &Batch<u64>,
+        calls: &[Call],
+        note_success: impl FnOnce(),
+    ) -> Result<()> {
+        let payloads: Vec<_> = calls.iter().map(|call| call.payload.cast_signed()).collect();
+        let repeats: Vec<_> = calls.iter().map(|call| call.repeat).collect();
         let mut connection = self.actor.connection().await?;
         let mut transaction = connection.transaction().await?;
         transaction.execute(RECORD_EFFECTS, &[&payloads, &repeats]).await?;
         batch.commit_within(&mut transaction).await?;
         note_success();
-        self.freeze_if_asked()?;
+        self.actor.freeze_if_asked()?;
         Ok(transaction.commit().await?)
-    }
-
-    fn freeze_if_asked(&self) -> nix::Result<()> {
-        match self.freezes_next.swap(false, Ordering::Relaxed) {
-            true => raise(Signal::SIGSTOP),
-            false => Ok(()),
-        }
     }
 }

@@ -3,14 +3,19 @@
 //! An actor ends cleanly when its standard input closes, so it does not outlive whoever started it.
 
 mod connections;
+mod exec_member;
 mod member;
 mod mover;
 mod producer;
+mod sql_member;
 mod step;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, raise};
 use respool::{Client, Code, ErrorKind, Group};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +23,8 @@ use tokio_util::sync::CancellationToken;
 use self::connections::Connections;
 use crate::Result;
 use crate::ledger::{Event, Ledger};
+
+pub(crate) use self::exec_member::command_line;
 
 /// How long an actor waits after an error.
 const BREATH: Duration = Duration::from_millis(100);
@@ -50,10 +57,14 @@ enum Role {
     Produce(producer::Options),
     /// Is a member of a group, on whichever stream of a cut-over that lives.
     Consume(member::Options),
+    /// Is such a member in plain SQL.
+    ConsumeInSql(sql_member::Options),
+    /// Runs `respool consume --exec` as such a member, with a handler that always acts.
+    ConsumeByExec(exec_member::Options),
     /// Rewinds, skips and undoes at random.
     Move(mover::Options),
-    /// Copies a stream from the database to the standby.
-    Mirror { stream: String },
+    /// Copies streams from the database to the standby.
+    Mirror { streams: Vec<String> },
     /// Takes one step of a cut-over or a failover, and ends.
     #[command(flatten)]
     Step(step::Step),
@@ -68,11 +79,14 @@ struct Actor {
     connections: Connections,
     ledger: Ledger,
     end: CancellationToken,
+    /// Set by SIGUSR1, at which a member freezes before its commit and a producer has a burst.
+    signalled: Arc<AtomicBool>,
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
     let Options { url, standby_url, name, ledger, seed, role } = options;
-    let end = input_closed();
+    let (end, signalled) = (input_closed(), Arc::default());
+    signal_hook::flag::register(Signal::SIGUSR1 as i32, Arc::clone(&signalled))?;
     let mut builder = Client::builder().upkeep_every(UPKEEP_EVERY);
     if let Some(url) = &standby_url {
         builder = builder.standby(url);
@@ -84,14 +98,17 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         connections: Connections::default(),
         name,
         end,
+        signalled,
     };
 
     let rng = fastrand::Rng::with_seed(seed);
     match role {
         Role::Produce(options) => producer::run(&actor, &options, rng).await,
-        Role::Consume(options) => member::run(&actor, &options).await?,
+        Role::Consume(options) => member::run(&actor, &options).await,
+        Role::ConsumeInSql(options) => sql_member::run(&actor, &options).await,
+        Role::ConsumeByExec(options) => exec_member::run(&actor, &options, &ledger).await?,
         Role::Move(options) => mover::run(&actor, &options, rng).await,
-        Role::Mirror { stream } => actor.mirror(&stream).await,
+        Role::Mirror { streams } => actor.mirror(&streams).await,
         Role::Step(step) => step.take(&actor).await?,
     }
     Ok(())
@@ -110,6 +127,14 @@ impl Actor {
             self.ledger.note([Event::Surprised { error }]);
         }
         sleep(BREATH).await;
+    }
+
+    fn take_signal(&self) -> bool {
+        self.signalled.swap(false, Ordering::Relaxed)
+    }
+
+    fn freeze_if_asked(&self) -> nix::Result<()> {
+        if self.take_signal() { raise(Signal::SIGSTOP) } else { Ok(()) }
     }
 
     /// The group on `stream`, or on its replacement if a cut-over has taken the group there.
@@ -133,10 +158,10 @@ impl Actor {
         self.connections.to(url).await
     }
 
-    async fn mirror(&self, stream: &str) {
+    async fn mirror(&self, streams: &[String]) {
         let copy = async || {
             let (primary, standby) = (self.client_of(0).await?, self.client_of(1).await?);
-            let mirror = primary.mirror(&standby).streams([stream]).every(BREATH * 3);
+            let mirror = primary.mirror(&standby).streams(streams).every(BREATH * 3);
             mirror.until(self.end.cancelled()).await
         };
         while let Err(error) = copy().await {

@@ -18,20 +18,28 @@ pub(super) struct Options {
     stream: String,
     #[arg(required = true)]
     groups: Vec<String>,
+    /// Never skip, so that no message is excused. Some rewinds are then rebuilds.
+    #[arg(long)]
+    no_skips: bool,
 }
 
 pub(super) async fn run(actor: &Actor, options: &Options, mut rng: Rng) {
     while !actor.end.is_cancelled() {
         let group = &options.groups[rng.usize(..options.groups.len())];
-        if let Err(error) = move_once(actor, &options.stream, group, &mut rng).await {
+        if let Err(error) = move_once(actor, options, group, &mut rng).await {
             actor.shrug(error).await;
         }
         sleep(Duration::from_millis(rng.u64(100..700))).await;
     }
 }
 
-async fn move_once(actor: &Actor, stream: &str, group: &str, rng: &mut Rng) -> respool::Result<()> {
-    let (stream, group) = actor.find_group(stream, group).await?;
+async fn move_once(
+    actor: &Actor,
+    options: &Options,
+    group: &str,
+    rng: &mut Rng,
+) -> respool::Result<()> {
+    let (stream, group) = actor.find_group(&options.stream, group).await?;
     let status = group.status().await?;
     // Until then the group's place has ids ahead of its positions, which no record shows.
     // A failover carries them along, and there are three at most.
@@ -47,7 +55,7 @@ async fn move_once(actor: &Actor, stream: &str, group: &str, rng: &mut Rng) -> r
     let undoable = [MoveKind::Rewind, MoveKind::Skip, MoveKind::Undo];
     let mut proposal = match recent.first().filter(|latest| undoable.contains(&latest.kind)) {
         Some(latest) if rng.u8(..4) == 0 => group.undo(latest.id),
-        _ => propose(&group, &status, rng),
+        _ => propose(&group, &status, options.no_skips, rng),
     };
     if status.config.effects == Effects::OneWay {
         proposal = proposal.suppress_effects();
@@ -55,12 +63,13 @@ async fn move_once(actor: &Actor, stream: &str, group: &str, rng: &mut Rng) -> r
     apply(actor, &stream, group.name(), proposal.await?, rng.bool()).await
 }
 
-fn propose(group: &Group<u64>, status: &GroupStatus, rng: &mut Rng) -> Propose {
+fn propose(group: &Group<u64>, status: &GroupStatus, no_skips: bool, rng: &mut Rng) -> Propose {
     let a_moment_ago = Timestamp::now() - Duration::from_millis(rng.u64(..800));
     let proposal = match rng.u8(..6) {
         0 => group.rewind(Position::AsOf(a_moment_ago)),
         1 => group.rewind(Position::AtTime(a_moment_ago)),
         2 | 3 => group.rewind(Position::Back(rng.u64(1..100))),
+        _ if no_skips => group.rewind(Position::Back(rng.u64(1..50))).rebuild(),
         4 => group.skip(Position::Forward(rng.u64(1..20))),
         _ => group.skip(Position::Head),
     };

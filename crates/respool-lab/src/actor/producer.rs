@@ -9,13 +9,15 @@ use tokio::time::sleep;
 use tokio_postgres::error::Severity;
 
 use super::{Actor, BREATH};
-use crate::Result;
 use crate::ledger::Event;
+use crate::{Result, cents};
 
 /// All producers share the keys, so that a key's order crosses processes and ways of producing.
 const KEYS: u64 = 24;
 /// How many sends pass before it looks for a cut-over again.
 const LOOK_EVERY: u32 = 20;
+/// How many messages a burst has.
+const BURST: Range<u64> = 100..400;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
@@ -46,7 +48,11 @@ pub(super) async fn run(actor: &Actor, options: &Options, rng: Rng) {
     let mut producer = Producer { actor, stream: actor.client.stream(&options.stream), rng };
     let mut next = options.first;
     while !actor.end.is_cancelled() {
-        let payloads = next..next + producer.rng.u64(1..=5);
+        let is_burst = actor.take_signal();
+        if is_burst {
+            actor.ledger.note([Event::counted("bursts", 1)]);
+        }
+        let payloads = next..next + producer.rng.u64(if is_burst { BURST } else { 1..6 });
         next = payloads.end;
         actor.ledger.note(payloads.clone().map(|payload| Event::Offered {
             stream: options.stream.clone(),
@@ -74,6 +80,11 @@ impl Way {
 }
 
 impl Producer<'_> {
+    /// The payload in the form that its stream holds.
+    fn stored(&self, payload: u64) -> u64 {
+        payload * cents::factor(self.stream.name())
+    }
+
     /// In a cut-over, turns to the other stream if that takes producers.
     async fn change_names(&mut self) {
         let Ok(status) = self.stream.status().await else { return };
@@ -105,7 +116,8 @@ impl Producer<'_> {
 
     async fn send_singles(&mut self, payloads: Range<u64>) {
         let send = async |payload| {
-            match self.stream.produce(&payload).key(Way::Singles.key_of(payload)).await {
+            match self.stream.produce(&self.stored(payload)).key(Way::Singles.key_of(payload)).await
+            {
                 Ok(receipt) => self.acknowledge(payload..payload + 1, Some(receipt)),
                 Err(error) => {
                     if error.kind() != ErrorKind::OutcomeUnknown {
@@ -123,11 +135,12 @@ impl Producer<'_> {
     }
 
     async fn send_batch(&mut self, payloads: Range<u64>) {
-        let numbers = Vec::from_iter(payloads.clone());
         while !self.actor.end.is_cancelled() {
-            let draft =
-                |n| Draft::new(n).key(Way::Batches.key_of(*n)).idempotency_key(u64::to_string(n));
-            match self.stream.produce_batch(numbers.iter().map(draft)).await {
+            let stored = Vec::from_iter(payloads.clone().map(|payload| self.stored(payload)));
+            let drafts = stored.iter().zip(payloads.clone()).map(|(stored, n)| {
+                Draft::new(stored).key(Way::Batches.key_of(n)).idempotency_key(n.to_string())
+            });
+            match self.stream.produce_batch(drafts).await {
                 Ok(receipt) => return self.acknowledge(payloads, Some(receipt)),
                 Err(error) => self.recover_from(error).await,
             }
@@ -150,7 +163,7 @@ impl Producer<'_> {
         let mut connection = self.actor.connection().await?;
         let mut transaction = connection.transaction().await?;
         for payload in payloads {
-            let key = Way::Transactions.key_of(payload);
+            let (key, payload) = (Way::Transactions.key_of(payload), self.stored(payload));
             if self.rng.bool() {
                 self.stream.produce(&payload).key(key).within(&mut transaction).await?;
             } else {

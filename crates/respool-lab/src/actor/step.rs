@@ -1,12 +1,13 @@
-//! The steps of a cut-over and of a failover. Each is tried until it is done, by as many
+//! An operator's steps, as of a cut-over or a failover. Each is tried until it is done, by as many
 //! processes as it takes.
 
 use std::time::Duration;
 
-use respool::{Placement, StreamConfig};
+use respool::{Placement, Position, StreamConfig};
 
 use super::{Actor, mover};
-use crate::Result;
+use crate::ledger::Event;
+use crate::{Result, cents};
 
 const WAIT: Duration = Duration::from_secs(3);
 
@@ -26,6 +27,12 @@ pub(super) enum Step {
     Promote,
     /// Brings to the standby what only the database had.
     Recover,
+    /// Places the groups that wait, after PostgreSQL's own replica was promoted.
+    Promoted,
+    /// Places the groups that wait, after a dump was restored.
+    Restored,
+    /// Lets a one-way group's latest messages have their effects once more.
+    Allow { stream: String, group: String },
 }
 
 impl Step {
@@ -45,7 +52,11 @@ impl Step {
             Self::Open { old, new, shares } => {
                 let config: StreamConfig = stream(old).config().await?;
                 stream(new).register(config.shares(*shares)).await?;
-                stream(old).cutover().open(new).backfill().await?;
+                let mut open = stream(old).cutover().open(new).backfill();
+                if cents::factor(new) > 1 {
+                    open = open.convert("cents.there").convert_back("cents.back");
+                }
+                open.await?;
             }
             Self::CutOver { old, group } | Self::CutBack { old, group } => {
                 let (lives_on, _) = actor.find_group(old, group).await?;
@@ -62,12 +73,34 @@ impl Step {
                 let (primary, standby) = (actor.client_of(0).await?, actor.client_of(1).await?);
                 standby.planned_failover(&primary).await?.apply().wait(WAIT).await?;
             }
-            Self::Promote => drop(actor.client_of(1).await?.failover().await?.apply().await?),
+            Self::Promote => {
+                drop(actor.client_of(1).await?.failover().force().await?.apply().await?)
+            }
             Self::Recover => {
                 let (lost, promoted) = (actor.client_of(0).await?, actor.client_of(1).await?);
-                promoted.reconcile(Some(&lost)).await?.recover().await?;
+                let recovered = promoted.reconcile(Some(&lost)).await?.recover().await?;
+                let count = Event::counted("messages stranded and recovered", recovered.appended);
+                actor.ledger.note([count]);
             }
+            Self::Promoted => drop(actor.client.replica_failover().await?.apply().await?),
+            Self::Restored => drop(actor.client.restored_failover().await?.apply().await?),
+            Self::Allow { stream, group } => allow_effects(actor, stream, group).await?,
         }
         Ok(())
     }
+}
+
+async fn allow_effects(actor: &Actor, stream: &str, name: &str) -> respool::Result<()> {
+    let (stream, group) = actor.find_group(stream, name).await?;
+    // On a live group the plan would be stale at once.
+    group.pause().await?;
+    group.wait_for_pause(WAIT).await?;
+    let plan = group.rewind(Position::Back(20)).allow_effects().await?;
+    let head = group.status().await?.head.get();
+    let lowest = plan.preview().impact.shares.iter().map(|share| share.to.get()).min();
+    let ids = lowest.unwrap_or(head)..head;
+    actor.ledger.note([Event::Allowed { group: name.to_owned(), ids }]);
+    let applied = mover::apply(actor, &stream, name, plan, true).await;
+    group.resume().await?;
+    applied
 }

@@ -39,7 +39,6 @@ pub(super) fn check(
         match event {
             Event::Succeeded(call) | Event::GaveUp(call) if call.group == group.name => {
                 trial.endings.entry(call.payload).or_default().push(Ending { line, at: *at, call });
-                findings.count("handler calls", 1);
             }
             Event::Moved { stream, group: name, record } if *name == group.name => {
                 trial.check_on_record(stream, record, findings);
@@ -105,10 +104,14 @@ impl<'a> Trial<'a> {
                 .filter(|ending| Some(ending.at) > commit.due_since && ending.at <= commit.by);
             let latest = latest_line.entry(self.log.key_of(commit.id)).or_default();
             let in_order = in_time.clone().filter(|ending| ending.line > *latest);
-            let is_muted = commit.is_repeat && self.group.style == Style::OneWay;
+            // A one-way group's first delivery has effects off if it was in hand at a fence.
+            let has_right_effects = |call: &Call| match self.group.style {
+                Style::OneWay => !(commit.is_repeat && call.effects),
+                _ => call.effects,
+            };
             // What the lost primary did is not on record, and a recovery sets flags by it.
             let mut rightly_flagged = in_order.clone().filter(|Ending { at, call, .. }| {
-                (call.repeat, call.effects) == (commit.is_repeat, !is_muted)
+                (call.repeat == commit.is_repeat && has_right_effects(call))
                     || *at > self.failed_over_at()
             });
 

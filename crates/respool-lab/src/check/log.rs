@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 
 use super::{Findings, Promise, StreamRecord};
 use crate::ledger::{Entry, Event};
@@ -80,10 +79,9 @@ impl<'a> Log<'a> {
         Some(self.offers.get(self.payloads.get(&id)?)?.key)
     }
 
-    /// By the documented hash. `stream` is the old one or its replacement.
+    /// `stream` is the old one or its replacement.
     pub(super) fn share_of(&self, id: u64, stream: &str) -> Option<u16> {
-        let hash = u32::from_be_bytes(*Sha256::digest(self.key_of(id)?).first_chunk()?);
-        u16::try_from(hash % u32::from(*self.stream.shares.get(stream)?)).ok()
+        super::share_of(self.key_of(id)?, *self.stream.shares.get(stream)?)
     }
 
     /// Ids that nobody saw: a producer died before its answer, and a gap took the message.
@@ -107,9 +105,6 @@ impl<'a> Log<'a> {
         }
 
         let acknowledged = self.offers.iter().filter(|(_, offer)| offer.acknowledged.is_some());
-        findings.count("messages acknowledged", acknowledged.clone().count() as u64);
-        let disowned = self.offers.values().filter(|offer| offer.is_disowned);
-        findings.count("messages rolled back or refused", disowned.count() as u64);
         let missing = BTreeSet::from_iter(acknowledged.map(|(payload, _)| payload));
         let missing = Vec::from_iter(missing.into_iter().filter(|n| !ids.contains_key(n)));
         // A receipt for a duplicate has no id, so its message may be among the unseen.
@@ -123,7 +118,6 @@ impl<'a> Log<'a> {
         self.check_order(findings);
         if let Some(failover) = &self.stream.failover {
             let (count, listed) = (failover.stranded_count, failover.stranded.len() as u64);
-            findings.count("messages stranded and recovered", listed);
             if count != listed {
                 let detail = format!("reconcile counts {count} stranded, and lists {listed}");
                 findings.broken(Promise::TrueCounts, detail);

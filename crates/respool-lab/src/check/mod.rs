@@ -1,11 +1,14 @@
 //! The checker: holds what processes noted against what the databases have on record.
 //!
-//! It is pure, and shares no logic with the library: it computes shares, places and counts in
-//! its own plain way, with sets of single ids.
+//! It is pure, and shares no logic with the library. It has two halves. One counts as a user
+//! would, by payloads, and takes only the skips from the record: [`owed`] and [`one_way`]. The
+//! other replays the record with sets of single ids, to see whether it is true.
 
 mod effects;
 mod group;
 mod log;
+mod one_way;
+mod owed;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -16,8 +19,10 @@ use std::fmt;
 use jiff::Timestamp;
 use respool::{GroupReconciled, Move};
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 use self::log::Log;
+use self::owed::Owed;
 use crate::ledger::{Entry, Event};
 
 #[derive(Debug, Default)]
@@ -26,6 +31,8 @@ pub(crate) struct Evidence {
     pub(crate) streams: Vec<StreamRecord>,
     /// The rows that the transactional group has committed, in either database.
     pub(crate) effects: Vec<Effect>,
+    /// How many faults have struck.
+    pub(crate) faults: u64,
 }
 
 /// A stream together with its replacement, if it has one. The two have the same ids.
@@ -37,6 +44,8 @@ pub(crate) struct StreamRecord {
     pub(crate) head: u64,
     /// The ids and payloads that can still be read.
     pub(crate) retained: Vec<(u64, u64)>,
+    /// It is a log with no retention.
+    pub(crate) keeps_all: bool,
     /// All of them have caught up.
     pub(crate) groups: Vec<GroupRecord>,
     pub(crate) failover: Option<Failover>,
@@ -46,6 +55,8 @@ pub(crate) struct StreamRecord {
 pub(crate) struct GroupRecord {
     pub(crate) name: String,
     pub(crate) style: Style,
+    /// Its record is enough to tell what it must have handled.
+    pub(crate) is_replayed: bool,
     /// Its history on both streams, oldest first.
     pub(crate) moves: Vec<Recorded>,
     pub(crate) dead: BTreeSet<u64>,
@@ -60,7 +71,7 @@ pub(crate) struct Recorded {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
     Plain,
-    /// Every rewind suppresses its effects.
+    /// Its handlers note their effects in the ledger.
     OneWay,
     Transactional,
     /// It has delivery rows, which no record lists, so its counts can only be bounded.
@@ -101,6 +112,12 @@ pub(crate) enum Promise {
     TrueCounts,
     /// Transactional effects happen once, and suppressed ones not again.
     EffectsOnce,
+    /// Every acknowledged message has had its one-way effect, outside a recorded skip.
+    NoEffectMissing,
+    /// None has had it twice, unless that was allowed or flagged as uncertain.
+    NoSecondEffect,
+    /// The flag is no blanket excuse.
+    FewUncertain,
     /// Work goes on after every fault, with no error that a fault does not explain.
     Recovery,
 }
@@ -136,24 +153,71 @@ impl Findings<'_> {
     }
 }
 
+/// By the documented hash.
+fn share_of(key: &str, shares: u16) -> Option<u16> {
+    let hash = u32::from_be_bytes(*Sha256::digest(key).first_chunk()?);
+    u16::try_from(hash.checked_rem(shares.into())?).ok()
+}
+
 /// Every violation, ordered by promise.
 pub(crate) fn all(evidence: &Evidence, tally: &mut Tally) -> Vec<Violation> {
     let mut findings = Findings { violations: Vec::new(), tally };
     for Entry { actor, event, .. } in &evidence.ledger {
-        if let Event::Surprised { error } = event {
-            findings.broken(Promise::Recovery, format!("{actor}: {error}"));
+        match event {
+            Event::Surprised { error } => {
+                findings.broken(Promise::Recovery, format!("{actor}: {error}"));
+            }
+            Event::Counted { what, count } => findings.count(what, *count),
+            Event::Started(_) => findings.count("handler calls", 1),
+            _ => {}
         }
     }
     for stream in &evidence.streams {
-        let log = Log::rebuild(&evidence.ledger, stream, &mut findings);
-        log.check(&mut findings);
-        for group in &stream.groups {
-            let commits = group::check(&evidence.ledger, &log, group, &mut findings);
-            if group.style == Style::Transactional {
-                effects::check(&evidence.effects, &log, group, &commits, &mut findings);
-            }
+        count_moves(stream, &mut findings);
+        check_as_a_user(evidence, stream, &mut findings);
+        if stream.groups.iter().any(|group| group.is_replayed) {
+            check_the_record(evidence, stream, &mut findings);
         }
     }
     findings.violations.sort_by_key(|violation| violation.promise);
     findings.violations
+}
+
+fn count_moves(stream: &StreamRecord, findings: &mut Findings<'_>) {
+    for group in &stream.groups {
+        let mut lives_on = &stream.name;
+        for Recorded { stream, record } in &group.moves {
+            // A cut-over is on record on both streams.
+            if std::mem::replace(&mut lives_on, stream) == stream {
+                findings.count("moves", 1);
+                findings.count(&format!("moves: {}", record.kind), 1);
+            }
+        }
+    }
+}
+
+fn check_as_a_user(evidence: &Evidence, stream: &StreamRecord, findings: &mut Findings<'_>) {
+    let owed = Owed::gather(&evidence.ledger, stream, findings);
+    if stream.keeps_all {
+        owed.check_log(findings);
+    }
+    for group in &stream.groups {
+        match group.style {
+            Style::OneWay => one_way::check(evidence, &owed, group, findings),
+            _ if group.is_replayed => {}
+            Style::Transactional => owed.check_rows(&evidence.effects, findings),
+            Style::Plain | Style::Flaky => owed.check_handled(&evidence.ledger, group, findings),
+        }
+    }
+}
+
+fn check_the_record(evidence: &Evidence, stream: &StreamRecord, findings: &mut Findings<'_>) {
+    let log = Log::rebuild(&evidence.ledger, stream, findings);
+    log.check(findings);
+    for group in stream.groups.iter().filter(|group| group.is_replayed) {
+        let commits = group::check(&evidence.ledger, &log, group, findings);
+        if group.style == Style::Transactional {
+            effects::check(&evidence.effects, &log, group, &commits, findings);
+        }
+    }
 }

@@ -51,8 +51,11 @@ pub(super) fn replay(
             era = Some((recorded, place.commits.len()));
             continue;
         }
-        findings.count(&format!("moves: {}", recorded.record.kind), 1);
-        if recorded.record.kind == MoveKind::Recovery {
+        // These move no position.
+        if matches!(
+            recorded.record.kind,
+            MoveKind::Recovery | MoveKind::Release | MoveKind::Dismiss
+        ) {
             continue;
         }
         place.go_on_to(recorded);

@@ -1,11 +1,11 @@
 //! The processes of a round. Whichever dies is started again, as a supervisor would.
 
 use std::fs::File;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::time::Instant;
 
@@ -45,9 +45,10 @@ impl Part {
 
     pub(super) fn signal(&self, signal: Signal) {
         // It is our child and has not been waited for, so the id is still its own.
-        if let Some(process) = &self.process {
-            kill(Pid::from_raw(process.id().cast_signed()), signal).ok();
-        }
+        let Some(process) = &self.process else { return };
+        let id = Pid::from_raw(process.id().cast_signed());
+        // The others also reach a `respool consume` that the actor has started.
+        if signal == Signal::SIGUSR1 { kill(id, signal) } else { killpg(id, signal) }.ok();
     }
 
     /// Sends `signal`, which stops the process now or soon, and thaws it at `end`.
@@ -64,8 +65,8 @@ impl Part {
 
 impl Drop for Part {
     fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
         if let Some(process) = &mut self.process {
-            process.kill().ok();
             process.wait().ok();
         }
     }
@@ -75,7 +76,7 @@ impl Drop for Part {
 pub(super) struct Cast {
     pub(super) parts: Vec<Part>,
     folder: PathBuf,
-    ledger: Ledger,
+    pub(super) ledger: Ledger,
     seed: u64,
     started: u64,
 }
@@ -98,6 +99,21 @@ impl Cast {
 
     pub(super) fn has(&self, kind: Kind) -> bool {
         self.parts.iter().any(|part| part.kind == kind)
+    }
+
+    /// Has each producer of batches send a large one.
+    pub(super) fn burst(&self) {
+        let producers = self.parts.iter().filter(|part| part.kind == Kind::Producer);
+        for part in producers.filter(|part| part.role.ends_with("batches")) {
+            part.signal(Signal::SIGUSR1);
+        }
+    }
+
+    /// Freezes the mirrors until `end`, in place of any earlier end.
+    pub(super) fn freeze_mirrors(&mut self, end: Instant) {
+        for part in self.parts.iter_mut().filter(|part| part.kind == Kind::Mirror) {
+            part.freeze(Signal::SIGSTOP, end);
+        }
     }
 
     /// Grows with the work that gets done.
@@ -149,7 +165,7 @@ impl Cast {
         command.envs(["RESPOOL_URL", "RESPOOL_STANDBY_URL"].into_iter().zip(&part.urls));
         command.args(["actor", "--name", &name, "--ledger"]).arg(ledger_in(&self.folder));
         command.arg(format!("--seed={}", self.seed.rotate_left(32) ^ self.started));
-        command.args(part.role.split(' '));
+        command.args(part.role.split(' ')).process_group(0);
         if part.kind == Kind::Producer {
             command.arg(format!("--first={}", self.started * PAYLOADS_EACH));
         }

@@ -9,17 +9,20 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout};
 
 use super::cast::{Cast, Kind, Part};
-use super::ground::{LEASE, Site};
+use super::ground::LEASE;
 use super::proxy::Mishap;
+use super::site::Site;
 use crate::Result;
 
 /// Requests that change something, by a word that only they contain.
-const WRITES: [&str; 13] = [
+const WRITES: [&str; 15] = [
     "respool.enqueue",
     "respool.append",
     "respool.append",
     "commit_progress",
     "commit_progress",
+    "commit_batch",
+    "lease_batch",
     "COMMIT",
     "COMMIT",
     "apply_move",

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use respool::{Client, Code, DeadFilter, ErrorKind, Position, ReconcileList, Stream};
+use respool::{Client, Code, DeadFilter, ErrorKind, Position, ReconcileList, Stream, StreamKind};
 use tokio::time::sleep;
 
 use super::cast::ledger_in;
-use super::ground::{ACCOUNTS, INDEXER, MAILER, ORDER_GROUPS, ORDERS, Site, TICKER, TICKS};
+use super::ground::{self, Ground, MAILER, ORDERS};
+use super::script::Plot;
 use crate::check::{Effect, Evidence, Failover, GroupRecord, Recorded, StreamRecord, Style};
-use crate::{Result, ledger, sql};
+use crate::{Result, cents, ledger, sql};
 
 /// Tries a few times, since pooled connections may date from before a crash.
 pub(super) async fn insist<T>(attempt: impl AsyncFn() -> respool::Result<T>) -> Result<T> {
@@ -25,74 +26,69 @@ pub(super) async fn insist<T>(attempt: impl AsyncFn() -> respool::Result<T>) -> 
     Ok(attempt().await?)
 }
 
-pub(super) async fn is_idle(client: &Client, stream: &str, group: &str) -> bool {
-    let status = async |stream: &str| client.stream::<u64>(stream).group(group).status().await;
-    let Ok(first) = status(stream).await else { return false };
-    match &first.lives_in {
-        Some(other) => status(other).await.is_ok_and(|status| status.is_idle()),
-        None => first.is_idle(),
+pub(super) async fn evidence(ground: &Ground, folder: &Path, faults: u64) -> Result<Evidence> {
+    let mut streams = Vec::new();
+    for name in ground::streams(ground.plot) {
+        let client = &ground.home_of(name).client;
+        let mut record = insist(async || stream_record(client, name, ground.plot).await).await?;
+        if name == ORDERS && ground.plot == Plot::Cutover {
+            record.failover =
+                insist(async || failover(client, &ground.standby().client).await).await?;
+        }
+        streams.push(record);
     }
-}
 
-pub(super) async fn evidence(sites: &[Site; 2], primary: usize, folder: &Path) -> Result<Evidence> {
-    let (client, other) = (&sites[primary].client, &sites[1 - primary].client);
-    let mut orders = insist(async || stream_record(client, ORDERS, &ORDER_GROUPS).await).await?;
-    orders.failover = insist(async || failover(client, other).await).await?;
-    let ticks = insist(async || stream_record(&sites[0].client, TICKS, &[TICKER]).await).await?;
-
+    let forked_at = streams.iter().find_map(|stream| Some(stream.failover.as_ref()?.at));
     let mut effects = Vec::new();
-    for (n, site) in sites.iter().enumerate() {
+    for site in &ground.sites {
+        let is_promoted = site.url == ground.primary().url;
         let sql = sql::connect(&site.server.url()).await?;
         for row in sql.query("SELECT payload, repeat, at FROM effects", &[]).await? {
             let at: Timestamp = row.get("at");
-            let forked_at = orders.failover.as_ref().map(|failover| failover.at);
             effects.push(Effect {
                 payload: row.get::<_, i64>("payload").unsigned_abs(),
                 repeat: row.get("repeat"),
-                after_failover: n == primary && forked_at.is_some_and(|fork| at > fork),
+                after_failover: is_promoted && forked_at.is_some_and(|fork| at > fork),
             });
         }
     }
-    Ok(Evidence {
-        ledger: ledger::read(&ledger_in(folder))?,
-        streams: vec![orders, ticks],
-        effects,
-    })
+    Ok(Evidence { ledger: ledger::read(&ledger_in(folder))?, streams, effects, faults })
 }
 
-async fn stream_record(
-    client: &Client,
-    name: &str,
-    groups: &[&str],
-) -> respool::Result<StreamRecord> {
+async fn stream_record(client: &Client, name: &str, plot: Plot) -> respool::Result<StreamRecord> {
     let first = client.stream::<u64>(name);
     let status = first.status().await?;
     let mut copies = vec![first];
     copies.extend(status.twin.or(status.replaced_by).map(|twin| client.stream(&twin)));
 
-    let mut record = StreamRecord { name: name.to_owned(), ..StreamRecord::default() };
-    for copy in &copies {
+    let is_log = status.config.kind == StreamKind::Log;
+    let keeps_all = is_log && !plot.has_one_history();
+    let mut record = StreamRecord { name: name.to_owned(), keeps_all, ..StreamRecord::default() };
+    for copy in copies.iter().filter(|_| is_log) {
         let status = copy.status().await?;
         record.shares.insert(status.stream, status.config.shares);
         record.head = record.head.max(status.head.get());
         let mut reader = copy.read(Position::Earliest).await?;
         while let Some(message) = reader.next().await? {
-            record.retained.push((message.id().get(), *message.payload()));
+            record
+                .retained
+                .push((message.id().get(), message.payload() / cents::factor(copy.name())));
         }
     }
-    for group in groups {
-        record.groups.push(group_record(&copies, group).await?);
+    for group in ground::groups(plot, name) {
+        record.groups.push(group_record(&copies, group, plot).await?);
     }
     Ok(record)
 }
 
-async fn group_record(copies: &[Stream<u64>], name: &str) -> respool::Result<GroupRecord> {
-    let style = match name {
-        INDEXER => Style::Flaky,
-        MAILER => Style::OneWay,
-        ACCOUNTS => Style::Transactional,
-        _ => Style::Plain,
-    };
+async fn group_record(
+    copies: &[Stream<u64>],
+    name: &str,
+    plot: Plot,
+) -> respool::Result<GroupRecord> {
+    let style = ground::style_of(name);
+    // The other one-way groups leave messages behind their positions, which no record lists.
+    let is_replayed = plot.has_one_history() && (style != Style::OneWay || name == MAILER);
     let (mut moves, mut dead) = (Vec::new(), BTreeSet::new());
     for copy in copies {
         let group = copy.group(name);
@@ -107,7 +103,7 @@ async fn group_record(copies: &[Stream<u64>], name: &str) -> respool::Result<Gro
         }
     }
     moves.sort_by_key(|recorded| recorded.record.time);
-    Ok(GroupRecord { name: name.to_owned(), style, moves, dead })
+    Ok(GroupRecord { name: name.to_owned(), style, is_replayed, moves, dead })
 }
 
 async fn failover(promoted: &Client, lost: &Client) -> respool::Result<Option<Failover>> {
@@ -121,7 +117,8 @@ async fn failover(promoted: &Client, lost: &Client) -> respool::Result<Option<Fa
 
     let mut stranded = BTreeSet::new();
     let list = reconciliation.export(ReconcileList::Stranded, |listed| {
-        stranded.extend(serde_json::from_slice::<u64>(listed.message.payload()));
+        let stored = serde_json::from_slice::<u64>(listed.message.payload());
+        stranded.extend(stored.map(|stored| stored / cents::factor(listed.stream)));
         Ok::<_, respool::Error>(())
     });
     list.await?;

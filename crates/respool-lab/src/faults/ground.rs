@@ -1,92 +1,159 @@
-//! Two servers behind proxies, and the streams and groups of a round.
+//! The servers, streams and groups of a round.
 
 use std::time::Duration;
 
-use respool::{Client, Effects, GroupConfig, Policy, PolicyEntry, Position, Restart, StreamConfig};
-use respool_embedded::Server;
-use tokio::task::block_in_place;
+use respool::{
+    Effects, GroupConfig, Policy, PolicyEntry, Position, Restart, StreamConfig, StreamKind,
+};
 
-use super::proxy::Proxy;
-use crate::{Result, sql};
+use super::script::Plot;
+use super::site::Site;
+use crate::Result;
+use crate::check::Style;
 
-/// Mirrored, cut over to [`NEW_ORDERS`] and failed over. Its retention waits for its groups.
+/// Mirrored, cut over and failed over. Its retention, if it has one, waits for its groups.
 pub(super) const ORDERS: &str = "orders";
-pub(super) const NEW_ORDERS: &str = "orders.v2";
 /// Stays in the first database. Its retention overtakes its group.
 pub(super) const TICKS: &str = "ticks";
+/// A queue, which goes where the orders go.
+pub(super) const JOBS: &str = "jobs";
 
 /// Never moved but by a cut-over or a failover, so its ledger shows the whole log.
 pub(super) const ARCHIVE: &str = "archive";
 /// Concurrent, with retries and dead letters.
 pub(super) const INDEXER: &str = "indexer";
-/// With one-way effects.
-pub(super) const MAILER: &str = "mailer";
 /// Commits in its handlers' transactions.
 pub(super) const ACCOUNTS: &str = "accounts";
-pub(super) const ORDER_GROUPS: [&str; 4] = [ARCHIVE, INDEXER, MAILER, ACCOUNTS];
 pub(super) const TICKER: &str = "ticker";
+
+/// One-way, a message at a time. The only one-way group that operators skip.
+pub(super) const MAILER: &str = "mailer";
+/// One-way and concurrent, with slow calls, retries and dead letters.
+pub(super) const PAGER: &str = "pager";
+/// One-way, in SQL.
+pub(super) const TEXTER: &str = "texter";
+/// One-way, by `consume --exec`.
+pub(super) const PRINTER: &str = "printer";
+/// One-way and like the pager, on the queue.
+pub(super) const WORKER: &str = "worker";
 
 pub(super) const LEASE: Duration = Duration::from_secs(1);
 
-const EFFECTS: &str = "
-    CREATE TABLE effects (
-        payload bigint NOT NULL, repeat boolean NOT NULL,
-        at timestamptz NOT NULL DEFAULT clock_timestamp())";
-
-pub(super) struct Site {
-    pub(super) server: Server,
-    pub(super) proxy: Proxy,
-    /// Leads through the proxy.
-    pub(super) url: String,
-    /// Goes past it, and does no upkeep.
-    pub(super) client: Client,
+pub(super) fn streams(plot: Plot) -> [&'static str; 2] {
+    [ORDERS, if plot.has_one_history() { TICKS } else { JOBS }]
 }
 
-impl Site {
-    async fn start() -> Result<Self> {
-        let builder = Server::builder().listen_tcp().setting("max_connections", 300);
-        // A crash here ends processes and not the machine, so a sync would only slow it down.
-        let server = block_in_place(|| builder.setting("fsync", "off").start())?;
-        let direct = server.tcp_url().ok_or("the server has no TCP port")?;
-        let port = direct.parse::<tokio_postgres::Config>()?.get_ports()[0];
-        let proxy = Proxy::before(port).await?;
-        let login = direct.split_once('@').map_or("", |(login, _)| login);
-        let url = format!("{login}@{}/postgres?sslmode=disable", proxy.address);
-        let client = Client::builder().upkeep_every(None).connect(&server.url()).await?;
-        let site = Self { server, proxy, url, client };
-        site.execute(EFFECTS).await?;
-        Ok(site)
-    }
+/// The streams that have a standby, if there is one.
+pub(super) fn mirrored(plot: Plot) -> Vec<&'static str> {
+    streams(plot).into_iter().filter(|&stream| stream != TICKS).collect()
+}
 
-    pub(super) async fn execute(&self, script: &str) -> Result<()> {
-        Ok(sql::connect(&self.server.url()).await?.batch_execute(script).await?)
+pub(super) fn groups(plot: Plot, stream: &str) -> &'static [&'static str] {
+    match (stream, plot) {
+        (TICKS, _) => &[TICKER],
+        (JOBS, _) => &[WORKER],
+        (_, Plot::Failovers) => &[ARCHIVE, MAILER, PAGER, TEXTER, PRINTER],
+        (_, Plot::Restores) => &[ARCHIVE, ACCOUNTS, MAILER, PAGER, TEXTER, PRINTER],
+        _ => &[ARCHIVE, INDEXER, ACCOUNTS, MAILER, PAGER, TEXTER, PRINTER],
     }
 }
 
-/// The primary and its standby, with everything registered and copied once.
-pub(super) async fn prepare() -> Result<[Site; 2]> {
-    let (primary, standby) = (Site::start().await?, Site::start().await?);
-    let seconds = Duration::from_secs;
+/// Each group of a round, after its stream.
+pub(super) fn all_groups(plot: Plot) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let of = move |stream| groups(plot, stream).iter().map(move |&group| (stream, group));
+    streams(plot).into_iter().flat_map(of)
+}
 
-    // The size limit makes segments small, so that many are made and dropped.
-    let config = StreamConfig::default().shares(4).retention_bytes(32 << 10);
-    let orders = primary.client.stream::<u64>(ORDERS);
-    orders.register(config.clone().retention(seconds(5)).undo_window(seconds(3))).await?;
-    let group = GroupConfig::default().start(Position::Earliest).lease(LEASE);
-    let group = group.backoff(Duration::from_millis(50)).outage_after(0);
-    for name in ORDER_GROUPS {
-        let effects = if name == MAILER { Effects::OneWay } else { Effects::default() };
-        orders.group(name).register(group.clone().effects(effects)).await?;
+pub(super) fn style_of(group: &str) -> Style {
+    match group {
+        ARCHIVE | TICKER => Style::Plain,
+        INDEXER => Style::Flaky,
+        ACCOUNTS => Style::Transactional,
+        _ => Style::OneWay,
+    }
+}
+
+pub(super) fn policy(restart: Restart) -> Policy {
+    Policy::new(restart, "the fault run").margin(LEASE)
+}
+
+pub(super) struct Ground {
+    pub(super) plot: Plot,
+    /// One, or two if the plot needs a standby.
+    pub(super) sites: Vec<Site>,
+    primary: usize,
+}
+
+impl Ground {
+    /// With everything registered, and copied once.
+    pub(super) async fn prepare(plot: Plot) -> Result<Self> {
+        let mut ground = Self { plot, sites: vec![Site::start().await?], primary: 0 };
+        ground.register().await?;
+        if plot.has_standby() {
+            ground.sites.push(Site::start().await?);
+            ground.mirror_once().await?;
+        }
+        Ok(ground)
     }
 
-    let ticks = primary.client.stream::<u64>(TICKS);
-    ticks.register(config.retention(seconds(1)).allow_drop_past_committed(true)).await?;
-    ticks.group(TICKER).register(group).await?;
+    /// The site on which the orders are, or are about to be.
+    pub(super) fn primary(&self) -> &Site {
+        &self.sites[self.primary]
+    }
 
-    let policy = |restart| Policy::new(restart, "the fault run").margin(seconds(1));
-    let stream = PolicyEntry::new(ORDERS, None, policy(Restart::Early));
-    let mailer = PolicyEntry::new(ORDERS, Some(MAILER), policy(Restart::SuppressEffects));
-    primary.client.set_policies([stream, mailer]).await?;
-    primary.client.mirror(&standby.client).streams([ORDERS]).once().await?;
-    Ok([primary, standby])
+    /// The other site, or else the same.
+    pub(super) fn standby(&self) -> &Site {
+        &self.sites[(self.primary + 1) % self.sites.len()]
+    }
+
+    pub(super) fn home_of(&self, stream: &str) -> &Site {
+        if stream == TICKS { &self.sites[0] } else { self.primary() }
+    }
+
+    pub(super) fn swap_roles(&mut self) {
+        self.primary = (self.primary + 1) % self.sites.len();
+    }
+
+    pub(super) async fn mirror_once(&self) -> respool::Result<()> {
+        let mirror = self.primary().client.mirror(&self.standby().client);
+        mirror.streams(mirrored(self.plot)).once().await.map(drop)
+    }
+
+    async fn register(&self) -> Result<()> {
+        let client = &self.primary().client;
+        for stream in streams(self.plot) {
+            client.stream::<u64>(stream).register(self.config_of(stream)).await?;
+        }
+
+        let config = GroupConfig::default().start(Position::Earliest).lease(LEASE);
+        let config = config.backoff(Duration::from_millis(50)).outage_after(0);
+        let mut policies = vec![PolicyEntry::new(ORDERS, None, policy(Restart::Early))];
+        for (stream, group) in all_groups(self.plot) {
+            let is_one_way = style_of(group) == Style::OneWay;
+            let effects = if is_one_way { Effects::OneWay } else { Effects::default() };
+            let config = config.clone().effects(effects);
+            client.stream::<u64>(stream).group(group).register(config).await?;
+            // Neither policy may repeat an effect. A group with none waits for the operator.
+            let restart = match group {
+                MAILER | TEXTER | PRINTER => Restart::SuppressEffects,
+                PAGER => Restart::Early,
+                _ => continue,
+            };
+            policies.push(PolicyEntry::new(stream, Some(group), policy(restart)));
+        }
+        Ok(client.set_policies(policies).await?)
+    }
+
+    fn config_of(&self, stream: &str) -> StreamConfig {
+        let seconds = Duration::from_secs;
+        let config = StreamConfig::default().shares(4);
+        // The size limit makes segments small, so that many are made and dropped.
+        let short = config.clone().retention_bytes(32 << 10);
+        match stream {
+            JOBS => config.kind(StreamKind::Queue),
+            TICKS => short.retention(seconds(1)).allow_drop_past_committed(true),
+            _ if self.plot.has_one_history() => short.retention(seconds(5)).undo_window(seconds(3)),
+            _ => config,
+        }
+    }
 }

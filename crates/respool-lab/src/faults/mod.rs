@@ -3,25 +3,31 @@
 //! A seed fixes the script and the random choices, but not the timing, so a round that fails
 //! keeps its ledger, its logs and the records that the checker saw.
 
+mod backup;
 mod cast;
 mod fault;
 mod gather;
 mod ground;
+mod operator;
 mod plant;
 mod proxy;
+mod roles;
 mod round;
 mod script;
+mod site;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde::Serialize;
 
 use self::fault::Fault;
 use self::plant::Plant;
 use self::round::Round;
-use crate::Result;
+use self::script::Plot;
 use crate::check::{self, Promise, Tally, Violation};
+use crate::{Result, actor};
 
 /// How many violations of one promise a round prints.
 const SHOWN: usize = 3;
@@ -40,9 +46,9 @@ pub(crate) struct Options {
     /// Strike only with these faults.
     #[arg(long, value_name = "FAULT", value_delimiter = ',')]
     only: Vec<Fault>,
-    /// Leave out the cut-over and the failovers.
-    #[arg(long)]
-    moves_only: bool,
+    /// What happens in the rounds. Their seeds pick from these in turn.
+    #[arg(long, value_delimiter = ',', default_value = "cutover,failovers,restores")]
+    plot: Vec<Plot>,
     /// Break the schema in these ways first, to see the checker notice.
     #[arg(long, value_name = "BUG", value_delimiter = ',')]
     plant: Vec<Plant>,
@@ -61,14 +67,28 @@ struct Report {
     kept: Vec<PathBuf>,
 }
 
+impl Options {
+    fn plot_of(&self, seed: u64) -> Plot {
+        self.plot[(seed.wrapping_sub(1) % self.plot.len() as u64) as usize]
+    }
+}
+
 pub(crate) async fn run(options: Options) -> Result<()> {
+    // Before any server starts.
+    actor::command_line()?;
     let mut report = Report { rounds: options.rounds, ..Report::default() };
     for seed in (options.seed..).take(options.rounds as usize) {
         let folder =
             tempfile::Builder::new().prefix(&format!("respool-faults-{seed}-")).tempdir()?;
+        let began = Instant::now();
         let violations = play(&options, seed, folder.path(), &mut report).await?;
         let struck: u64 = report.faults.values().sum();
-        eprintln!("seed {seed}: {} violations; {struck} faults so far", violations.len());
+        eprintln!(
+            "seed {seed} ({:?}, {} s): {} violations; {struck} faults so far",
+            options.plot_of(seed),
+            began.elapsed().as_secs(),
+            violations.len()
+        );
         for same in violations.chunk_by(|a, b| a.promise == b.promise) {
             same.iter().take(SHOWN).for_each(|violation| eprintln!("  {violation}"));
         }
@@ -99,7 +119,7 @@ async fn play(
     let mut round = Round::prepare(options, seed, folder).await?;
     let played = async {
         round.play().await?;
-        round.settle().await?;
+        round.settle(folder).await?;
         round.evidence(folder).await
     };
     let played = played.await;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -33,6 +34,7 @@ struct Trap {
 #[derive(Default)]
 struct Switches {
     trap: Mutex<Option<Trap>>,
+    is_closed: AtomicBool,
     cuts: watch::Sender<()>,
     stalled_until: watch::Sender<Option<Instant>>,
 }
@@ -60,6 +62,11 @@ impl Proxy {
 
     pub(super) fn cut_all(&self) {
         self.switches.cuts.send_replace(());
+    }
+
+    /// While it is closed, a connection breaks at its next byte.
+    pub(super) fn set_closed(&self, is_closed: bool) {
+        self.switches.is_closed.store(is_closed, Ordering::SeqCst);
     }
 
     /// Holds all traffic, and then lets it through.
@@ -102,6 +109,9 @@ async fn relay(mut client: TcpStream, server_port: u16, switches: Arc<Switches>)
         let stalled_until = *switches.stalled_until.borrow();
         if let Some(end) = stalled_until.filter(|&end| end > Instant::now()) {
             sleep_until(end).await;
+        }
+        if switches.is_closed.load(Ordering::SeqCst) {
+            return Ok(());
         }
         if let Some(mishap) = switches.spring(&request) {
             break mishap;

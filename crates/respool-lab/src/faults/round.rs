@@ -6,100 +6,70 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use nix::sys::signal::Signal;
-use respool::{Policy, PolicyEntry, Restart};
+use respool::{PolicyEntry, Restart};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 
+use super::backup::Backup;
 use super::cast::{Cast, Kind};
 use super::fault::Fault;
-use super::ground::{
-    self, ACCOUNTS, ARCHIVE, INDEXER, LEASE, MAILER, NEW_ORDERS, ORDER_GROUPS, ORDERS, Site,
-    TICKER, TICKS,
-};
-use super::script::{self, Act};
-use super::{Options, gather};
+use super::ground::{self, Ground, LEASE, ORDERS};
+use super::script::{Act, Plot};
+use super::site::Site;
+use super::{Options, gather, operator, roles};
 use crate::Result;
-use crate::check::Evidence;
+use crate::check::{Evidence, Style};
+use crate::ledger::Event;
 
 /// How long the script may stand still under faults, and how long groups have to catch up.
 const PATIENCE: Duration = Duration::from_secs(120);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// The most by which the ledger grows between two faults.
+const BYTES_A_FAULT: u64 = 300_000;
+/// How many faults there are to a burst, besides the bursts before each loss.
+const FAULTS_A_BURST: u8 = 30;
 
 pub(super) struct Round<'a> {
     options: &'a Options,
     rng: Rng,
-    // Before the sites, so that the processes end before their servers do.
+    // Before the ground, so that the processes end before their servers do.
     cast: Cast,
-    sites: [Site; 2],
-    /// The site on which the orders are, or are about to be.
-    primary: usize,
-    /// The other one has been lost, and has not returned.
+    ground: Ground,
+    /// The other site has been lost, and has not returned.
     is_alone: bool,
     pub(super) faults: BTreeMap<Fault, u64>,
 }
 
 impl<'a> Round<'a> {
     pub(super) async fn prepare(options: &'a Options, seed: u64, folder: &Path) -> Result<Self> {
-        let sites = ground::prepare().await?;
-        for site in &sites {
+        let ground = Ground::prepare(options.plot_of(seed)).await?;
+        for site in &ground.sites {
             for plant in &options.plant {
                 site.execute(plant.sql()).await?;
             }
         }
-
         let mut cast = Cast::new(folder, seed)?;
-        let [first, second] = sites.each_ref().map(|site| site.url.as_str());
-        let both = &[first, second];
-        for way in ["singles", "batches", "transactions"] {
-            cast.add(Kind::Producer, format!("produce {ORDERS} {way}"), both);
-        }
-        cast.add(
-            Kind::Member,
-            format!("consume {ORDERS} {ARCHIVE} --batch 100 --work-ms 50"),
-            both,
-        );
-        for _ in 0..2 {
-            for member in [
-                format!("{INDEXER} --flaky --concurrency 4 --work-ms 2"),
-                format!("{MAILER} --work-ms 1"),
-                format!("{ACCOUNTS} --batch 40 --transactional --work-ms 40"),
-            ] {
-                cast.add(Kind::Member, format!("consume {ORDERS} {member}"), both);
-            }
-        }
-        for _ in 0..2 {
-            cast.add(Kind::Mover, format!("move {ORDERS} {INDEXER} {MAILER} {ACCOUNTS}"), both);
-        }
-        cast.add(Kind::Mirror, format!("mirror {ORDERS}"), both);
-        cast.add(Kind::Mirror, format!("mirror {ORDERS}"), &[second, first]);
-        cast.add(Kind::Producer, format!("produce {TICKS} batches"), &[first]);
-        // A little slower than its producer, so that retention catches up with it.
-        cast.add(Kind::Member, format!("consume {TICKS} {TICKER} --work-ms 30"), &[first]);
-
+        roles::fill(&mut cast, &ground);
         let (rng, faults) = (Rng::with_seed(seed), BTreeMap::new());
-        Ok(Self { options, rng, cast, sites, primary: 0, is_alone: false, faults })
+        Ok(Self { options, rng, cast, ground, is_alone: false, faults })
     }
 
     /// Returns once the script is through, and at least the wanted number of faults has struck.
     pub(super) async fn play(&mut self) -> Result<()> {
-        let mut acts = VecDeque::from(script::write(&mut self.rng));
-        if self.options.moves_only {
-            acts.clear();
-        }
+        let mut acts = VecDeque::from(self.ground.plot.write(&mut self.rng));
         let faults_an_act = self.options.faults / (acts.len() as u64 + 1);
         let (mut next_act_at, mut last_act) = (faults_an_act, Instant::now());
         loop {
             self.let_work().await?;
-            let struck: u64 = self.faults.values().sum();
             if !self.cast.has(Kind::Step) {
-                if acts.is_empty() && struck >= self.options.faults {
+                if acts.is_empty() && self.struck() >= self.options.faults {
                     return Ok(());
                 }
                 last_act = Instant::now();
-                if struck >= next_act_at
-                    && let Some(act) = acts.pop_front()
-                {
+                // A loss does not wait, or most of the traffic would be lost with it.
+                let is_due = self.struck() >= next_act_at
+                    || matches!(acts.front(), Some(Act::UnplannedFailover | Act::GoBack(_)));
+                if is_due && let Some(act) = acts.pop_front() {
                     next_act_at += faults_an_act;
                     self.begin(act).await?;
                 }
@@ -108,7 +78,14 @@ impl<'a> Round<'a> {
                 return Err(format!("`{}` never got done", step.map_or("", |s| &s.role)).into());
             }
             self.strike().await?;
+            if self.rng.u8(..FAULTS_A_BURST) == 0 {
+                self.cast.burst();
+            }
         }
+    }
+
+    fn struck(&self) -> u64 {
+        self.faults.values().sum()
     }
 
     async fn strike(&mut self) -> Result<()> {
@@ -116,7 +93,7 @@ impl<'a> Round<'a> {
             if self.options.only.is_empty() { Fault::value_variants() } else { &self.options.only };
         let fault = kinds[self.rng.usize(..kinds.len())];
         let on_primary = self.rng.u8(..3) > 0 || self.is_alone;
-        let site = &self.sites[if on_primary { self.primary } else { 1 - self.primary }];
+        let site = if on_primary { self.ground.primary() } else { self.ground.standby() };
         if fault.strike(&mut self.cast, site, &mut self.rng).await? {
             *self.faults.entry(fault).or_default() += 1;
         }
@@ -125,7 +102,7 @@ impl<'a> Round<'a> {
 
     /// Spaces faults by the work done between them, so that a slow machine gets through too.
     async fn let_work(&mut self) -> Result<()> {
-        let goal = self.cast.ledger_bytes()? + self.rng.u64(1..150_000);
+        let goal = self.cast.ledger_bytes()? + self.rng.u64(1..BYTES_A_FAULT);
         let began = Instant::now();
         while self.cast.ledger_bytes()? < goal && began.elapsed() < LEASE * 5 {
             self.pass(LOOK_EVERY).await?;
@@ -142,64 +119,104 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
+    /// Sends a burst, and returns while the groups are likely to be in the middle of it.
+    async fn burst(&mut self) -> Result<()> {
+        self.cast.burst();
+        let head_start = Duration::from_millis(self.rng.u64(100..600));
+        self.pass(head_start).await
+    }
+
     async fn begin(&mut self, act: Act) -> Result<()> {
         let role = match act {
-            Act::CutOver(role) => role,
+            Act::Step(role) => role,
             Act::PlannedFailover => {
-                self.primary = 1 - self.primary;
+                self.count("failovers: planned");
+                self.ground.swap_roles();
                 "hand-over".to_owned()
             }
+            Act::BreakLink => return self.break_link().await,
             Act::UnplannedFailover => {
-                self.lose_primary().await?;
+                self.lose_primary()?;
                 "promote".to_owned()
             }
-            Act::Recovery => {
-                block_in_place(|| self.sites[1 - self.primary].server.restart())?;
+            Act::Return => {
                 self.is_alone = false;
-                "recover".to_owned()
+                return Ok(block_in_place(|| self.ground.standby().server.restart())?);
             }
+            Act::Recovery => "recover".to_owned(),
+            Act::BackUp(backup) => {
+                self.burst().await?;
+                self.cast.ledger.note([Event::BackingUp]);
+                return block_in_place(|| backup.take(&self.ground.primary().server));
+            }
+            Act::GoBack(backup) => self.go_back(backup)?.to_owned(),
         };
-        let urls = [1 - self.primary, self.primary].map(|n| self.sites[n].url.as_str());
-        self.cast.add(Kind::Step, role, &urls);
+        let urls = [self.ground.standby(), self.ground.primary()].map(|site| site.url.as_str());
+        self.cast.add(Kind::Step, role, &urls[..self.ground.sites.len()]);
         Ok(())
     }
 
-    async fn lose_primary(&mut self) -> Result<()> {
-        // Retention ends here, so that the log from the fork on can be read afterwards.
-        let [primary, standby] = [self.primary, 1 - self.primary].map(|n| &self.sites[n].client);
-        let orders = primary.stream::<u64>(NEW_ORDERS);
-        let policy = Policy::new(Restart::Early, "the fault run").margin(LEASE);
+    fn count(&self, what: &str) {
+        self.cast.ledger.note([Event::counted(what, 1)]);
+    }
+
+    async fn break_link(&mut self) -> Result<()> {
         gather::insist(async || {
-            orders.configure(|config| config.retention(None).retention_bytes(None)).await?;
-            primary.set_policies([PolicyEntry::new(NEW_ORDERS, None, policy.clone())]).await?;
-            primary.mirror(standby).streams([ORDERS]).once().await
+            // Retention ends here, so that the log from the fork on can be read afterwards.
+            let client = &self.ground.primary().client;
+            if let Some(new) = client.stream::<u64>(ORDERS).status().await?.replaced_by {
+                let orders = client.stream::<u64>(&new);
+                orders.configure(|config| config.retention(None).retention_bytes(None)).await?;
+                let policy = PolicyEntry::new(&new, None, ground::policy(Restart::Early));
+                client.set_policies([policy]).await?;
+            }
+            self.ground.mirror_once().await
         })
         .await?;
-
-        // The link fails first, so that messages and commits are left behind.
-        for part in self.cast.parts.iter_mut().filter(|part| part.kind == Kind::Mirror) {
-            part.freeze(Signal::SIGSTOP, Instant::now() + LEASE * 3);
-        }
-        let head_start = Duration::from_millis(self.rng.u64(..2000));
-        self.pass(head_start).await?;
-        block_in_place(|| self.sites[self.primary].server.crash())?;
-        self.cast.remove(Kind::Mover);
-        (self.primary, self.is_alone) = (1 - self.primary, true);
+        self.burst().await?;
+        self.cast.freeze_mirrors(Instant::now() + PATIENCE);
         Ok(())
     }
 
-    /// Ends the traffic and the moves, and waits until every group has caught up.
-    pub(super) async fn settle(&mut self) -> Result<()> {
+    fn lose_primary(&mut self) -> Result<()> {
+        block_in_place(|| self.ground.primary().server.crash())?;
+        self.cast.ledger.note([Event::PrimaryLost]);
+        self.count("failovers: unplanned");
+        // They wake with a copy in hand, before the promotion or after it.
+        self.cast.freeze_mirrors(Instant::now() + LEASE.mul_f64(self.rng.f64() * 3.0));
+        if self.ground.plot == Plot::Cutover {
+            self.cast.remove(Kind::Mover);
+        }
+        self.ground.swap_roles();
+        self.is_alone = true;
+        Ok(())
+    }
+
+    /// Returns the step that the operator has to take.
+    fn go_back(&self, backup: Backup) -> Result<&'static str> {
+        let site = self.ground.primary();
+        block_in_place(|| backup.lose_primary(site))?;
+        self.cast.ledger.note([Event::PrimaryLost]);
+        block_in_place(|| backup.take_over(site))?;
+        let (what, step) = match backup {
+            Backup::Replica => ("failovers: to a lagging replica", "promoted"),
+            Backup::Dump => ("failovers: to a restored dump", "restored"),
+        };
+        self.count(what);
+        Ok(step)
+    }
+
+    /// Ends the traffic and the moves, and clears up until every group has caught up.
+    pub(super) async fn settle(&mut self, folder: &Path) -> Result<()> {
         self.cast.remove(Kind::Producer);
         self.cast.remove(Kind::Mover);
-        // A request that a trap holds back may still produce or move.
-        self.pass(LEASE * 3).await?;
+        // A request that a trap holds back may still produce or move, and a frozen member act.
+        self.pass(LEASE * 4).await?;
         let began = Instant::now();
-        let orders = ORDER_GROUPS.map(|group| (self.primary, ORDERS, group));
-        for (site, stream, group) in orders.into_iter().chain([(0, TICKS, TICKER)]) {
-            while !gather::is_idle(&self.sites[site].client, stream, group).await {
+        for (stream, group) in ground::all_groups(self.ground.plot) {
+            while let Some(obstacle) = self.tend(stream, group, folder).await {
                 if began.elapsed() > PATIENCE {
-                    return Err(format!("group {group} never caught up").into());
+                    return Err(format!("group {group} never caught up: {obstacle}").into());
                 }
                 self.pass(LOOK_EVERY).await?;
             }
@@ -208,9 +225,28 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// Keeps both databases and their logs, for whoever looks into a violation.
+    /// Does what a group needs from an operator, and says why it is not finished, if it is not.
+    async fn tend(&self, stream: &str, group: &str, folder: &Path) -> Option<String> {
+        let client = &self.ground.home_of(stream).client;
+        let status = match operator::status(client, stream, group).await {
+            Ok(status) => status,
+            Err(error) => return Some(error.to_string()),
+        };
+        if status.is_idle() {
+            if ground::style_of(group) != Style::OneWay || status.dead + status.held == 0 {
+                return None;
+            }
+            if let Err(error) = operator::clear_up(client, &status, folder, &self.cast.ledger).await
+            {
+                return Some(error.to_string());
+            }
+        }
+        Some(format!("{status:?}"))
+    }
+
+    /// Keeps the databases and their logs, for whoever looks into a violation.
     pub(super) fn dump(&self, folder: &Path) -> Result<()> {
-        for (n, Site { server, .. }) in self.sites.iter().enumerate() {
+        for (n, Site { server, .. }) in self.ground.sites.iter().enumerate() {
             std::fs::copy(server.log_file(), folder.join(format!("server-{n}.log")))?;
             let file = std::fs::File::create(folder.join(format!("database-{n}.sql")))?;
             server.command("pg_dump").stdout(file).status()?;
@@ -219,6 +255,6 @@ impl<'a> Round<'a> {
     }
 
     pub(super) async fn evidence(&self, folder: &Path) -> Result<Evidence> {
-        gather::evidence(&self.sites, self.primary, folder).await
+        gather::evidence(&self.ground, folder, self.struck()).await
     }
 }

@@ -1,11 +1,11 @@
-//! Each rule of the checker, on a small true story with one lie in it.
+//! The half that replays the record.
 
 use jiff::Timestamp;
 use respool::Move;
 use serde_json::json;
 
-use super::Promise::*;
-use super::*;
+use crate::check::Promise::*;
+use crate::check::*;
 use crate::ledger::Call;
 
 /// The line at which the group is rewound to id 2. Line N happens at second N.
@@ -17,7 +17,7 @@ fn second(n: usize) -> Timestamp {
 
 /// Message N has the payload 100 + N.
 fn call(id: u64, repeat: bool) -> Call {
-    Call { group: "g".into(), id, share: 0, payload: 100 + id, repeat, effects: true }
+    Call { group: "g".into(), id, payload: 100 + id, repeat, effects: true, ..Call::default() }
 }
 
 fn rewind() -> Move {
@@ -46,6 +46,7 @@ fn story() -> Evidence {
     let group = GroupRecord {
         name: "g".into(),
         style: Style::Transactional,
+        is_replayed: true,
         moves: vec![Recorded { stream: "s".into(), record: rewind() }],
         dead: BTreeSet::new(),
     };
@@ -62,16 +63,14 @@ fn story() -> Evidence {
         effects: [(101, false), (102, false), (103, false), (102, true), (103, true)]
             .map(effect)
             .into(),
+        faults: 0,
     }
 }
 
 fn broken_by(lie: impl FnOnce(&mut Evidence)) -> Vec<Promise> {
     let mut evidence = story();
     lie(&mut evidence);
-    let mut promises =
-        Vec::from_iter(all(&evidence, &mut Tally::default()).iter().map(|v| v.promise));
-    promises.dedup();
-    promises
+    super::broken_in(&evidence)
 }
 
 fn group(evidence: &mut Evidence) -> &mut GroupRecord {
@@ -148,5 +147,5 @@ fn a_wrong_count_or_flag_is_found() {
 fn an_effect_too_many_or_too_few_is_found() {
     assert_eq!(broken_by(|story| story.effects[3].repeat = false), [EffectsOnce]);
     assert_eq!(broken_by(|story| _ = story.effects.pop()), [EffectsOnce]);
-    assert_eq!(broken_by(|story| group(story).style = Style::OneWay), [EffectsOnce]);
+    assert!(broken_by(|story| group(story).style = Style::OneWay).contains(&EffectsOnce));
 }

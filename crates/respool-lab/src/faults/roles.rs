@@ -1,0 +1,61 @@
+//! Who takes part in a round.
+
+use super::cast::{Cast, Kind};
+use super::ground::{
+    self, ACCOUNTS, ARCHIVE, Ground, INDEXER, MAILER, ORDERS, PAGER, PRINTER, TEXTER, TICKER, TICKS,
+};
+use super::script::Plot;
+
+pub(super) fn fill(cast: &mut Cast, ground: &Ground) {
+    let plot = ground.plot;
+    let urls = Vec::from_iter(ground.sites.iter().map(|site| site.url.as_str()));
+    let urls_of = |stream| if stream == TICKS { &urls[..1] } else { &urls[..] };
+
+    for way in ["singles", "transactions"] {
+        cast.add(Kind::Producer, format!("produce {ORDERS} {way}"), &urls);
+    }
+    for stream in ground::streams(plot) {
+        cast.add(Kind::Producer, format!("produce {stream} batches"), urls_of(stream));
+    }
+    for (stream, group) in ground::all_groups(plot) {
+        for member in members(plot, group) {
+            cast.add(Kind::Member, format!("{member} {stream} {group}"), urls_of(stream));
+        }
+    }
+    for groups in moved_groups(plot) {
+        cast.add(Kind::Mover, format!("move {ORDERS} {groups}"), &urls);
+    }
+    if let [first, second] = urls[..] {
+        let role = format!("mirror {}", ground::mirrored(plot).join(" "));
+        cast.add(Kind::Mirror, &role, &[first, second]);
+        cast.add(Kind::Mirror, &role, &[second, first]);
+    }
+}
+
+fn members(plot: Plot, group: &str) -> &'static [&'static str] {
+    const TRANSACTIONAL: &str = "consume --batch 40 --transactional --work-ms 40";
+    match group {
+        ARCHIVE => &["consume --batch 100 --work-ms 50"],
+        INDEXER => &["consume --flaky --concurrency 4 --work-ms 2"; 2],
+        // A batch that a member in SQL loses can leave a retry, which a replay cannot follow.
+        ACCOUNTS if plot.has_one_history() => &[TRANSACTIONAL; 2],
+        ACCOUNTS => &[TRANSACTIONAL, "consume-in-sql"],
+        // A little slower than its producer, so that retention catches up with it.
+        TICKER => &["consume --work-ms 30"],
+        MAILER => &["consume --one-way --work-ms 1"; 2],
+        TEXTER => &["consume-in-sql --one-way"; 2],
+        PRINTER => &["consume-by-exec"],
+        _ => &["consume --one-way --erratic --concurrency 8 --work-ms 5"; 2],
+    }
+}
+
+/// What each of the operators moves.
+fn moved_groups(plot: Plot) -> Vec<String> {
+    let never_skipped = format!("{PAGER} {TEXTER} {PRINTER} --no-skips");
+    if plot.has_one_history() {
+        let replayed = format!("{INDEXER} {MAILER} {ACCOUNTS}");
+        vec![replayed.clone(), replayed, never_skipped]
+    } else {
+        vec![MAILER.to_owned(), never_skipped]
+    }
+}

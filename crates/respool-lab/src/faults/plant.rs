@@ -1,5 +1,7 @@
 //! Bugs that can be planted in the schema, to show that the checker finds them.
 
+use super::ground::{MAILER, PAGER, PRINTER, TEXTER};
+
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Plant {
     /// A member that has lost its lease can still commit.
@@ -10,11 +12,19 @@ pub(super) enum Plant {
     Reordering,
     /// The record of a move overstates its repeats.
     Miscount,
+    /// The mailer's messages are not taken to be uncertain after a failover.
+    BlindFailover,
+    /// The texter's messages come again after a crash with no flag.
+    NoFlag,
+    /// One crash makes all of the pager's later messages uncertain.
+    WideFlag,
+    /// The printer's uncertain messages are passed with effects off, and not held.
+    NoHold,
 }
 
 impl Plant {
-    pub(super) fn sql(self) -> &'static str {
-        match self {
+    pub(super) fn sql(self) -> String {
+        let script = match self {
             Self::NoFence => {
                 "CREATE OR REPLACE FUNCTION respool.fence(
                      _group_id integer, _share integer, _epoch bigint, _token bigint)
@@ -37,6 +47,34 @@ impl Plant {
                  CREATE TRIGGER miscount BEFORE INSERT ON respool.moves
                  FOR EACH ROW WHEN (NEW.kind = 'rewind') EXECUTE FUNCTION miscount()"
             }
-        }
+            Self::BlindFailover => {
+                let change = "NEW.effects_off = NEW.effects_off * NEW.done; NEW.doubted = '{}'";
+                return spoil("leases", MAILER, change);
+            }
+            Self::NoFlag => return spoil("leases", TEXTER, "NEW.interrupted = '{}'"),
+            Self::WideFlag => {
+                let change = "IF NOT isempty(NEW.interrupted) THEN
+                                  NEW.interrupted = '{[1,1000000)}' - NEW.done;
+                                  NEW.effects_off = NEW.effects_off * NEW.done;
+                              END IF";
+                return spoil("leases", PAGER, change);
+            }
+            Self::NoHold => return spoil("deliveries", PRINTER, "NEW.held_at = NULL"),
+        };
+        script.to_owned()
     }
+}
+
+/// Changes each row that is written for `group`. One bug to a group lets a round try them all.
+fn spoil(table: &str, group: &str, change: &str) -> String {
+    format!(
+        "CREATE FUNCTION spoil_{group}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF (SELECT name FROM respool.groups WHERE id = NEW.group_id) = '{group}' THEN
+                 {change};
+             END IF;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER spoil_{group} BEFORE INSERT OR UPDATE ON respool.{table}
+         FOR EACH ROW EXECUTE FUNCTION spoil_{group}()"
+    )
 }

@@ -45,7 +45,7 @@ impl<'a> Round<'a> {
         let ground = Ground::prepare(options.plot_of(seed)).await?;
         for site in &ground.sites {
             for plant in &options.plant {
-                site.execute(plant.sql()).await?;
+                site.execute(&plant.sql()).await?;
             }
         }
         let mut cast = Cast::new(folder, seed)?;

@@ -1,6 +1,5 @@
 //! The fault run finds nothing in the product, and finds what is planted in it.
 
-use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -13,38 +12,55 @@ fn run(options: &str) -> (bool, Value) {
     (output.status.success(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
-#[test]
-#[ignore = "takes a minute and both cores"]
-fn a_short_run_through_a_cut_over_and_failovers_breaks_no_promise() {
-    let (passed, report) = run("--faults 30");
+fn passes_with(options: &str, counts: &[&str]) {
+    let (passed, report) = run(options);
     assert!(passed, "{report:#}");
-    for what in
-        ["messages acknowledged", "transactional effects", "moves: cutover", "moves: failover"]
-    {
+    for what in ["messages acknowledged", "one-way effects"].iter().chain(counts) {
         assert!(report["checked"][what].as_u64() > Some(0), "no {what} in {report:#}");
     }
 }
 
-#[test]
-#[ignore = "takes a minute and both cores"]
-fn the_checker_finds_every_planted_bug() {
-    let mut unfound = BTreeSet::from(["effects-once", "nothing-lost", "key-order", "true-counts"]);
+/// Each of `unfound` is a promise, and a word in the detail of its violation.
+fn finds(options: &str, mut unfound: Vec<(&str, &str)>) {
     // A bug shows only once the schedule hits it, so rounds go on until each has been hit.
     for seed in 1..=10 {
-        let plants = "--plant no-fence,lossy-inbox,reordering,miscount";
-        let (passed, report) = run(&format!(
-            "--seed {seed} --faults 12 --only freeze-before-commit --moves-only {plants}"
-        ));
-        assert!(!passed);
+        let (_, report) = run(&format!("--seed {seed} {options}"));
         for folder in report["kept"].as_array().unwrap() {
             std::fs::remove_dir_all(folder.as_str().unwrap()).unwrap();
         }
         for violation in report["violations"].as_array().unwrap() {
-            unfound.remove(violation["promise"].as_str().unwrap());
+            let detail = violation["detail"].as_str().unwrap();
+            unfound.retain(|&(promise, word)| {
+                !(violation["promise"] == promise && detail.contains(word))
+            });
         }
         if unfound.is_empty() {
             return;
         }
     }
     panic!("no violation of {unfound:?}");
+}
+
+/// One test, since rounds that run side by side starve each other.
+#[test]
+#[ignore = "takes some minutes and both cores"]
+fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
+    passes_with("--plot cutover --faults 20", &["transactional effects", "moves: cutover"]);
+    passes_with("--plot failovers --faults 10", &["messages stranded and recovered"]);
+    passes_with("--plot restores --faults 10", &["held messages dismissed"]);
+
+    let freezes = "--faults 12 --only freeze-before-commit";
+    finds(
+        &format!("--plot moves {freezes} --plant no-fence,lossy-inbox,reordering,miscount"),
+        ["effects-once", "nothing-lost", "key-order", "true-counts"].map(|it| (it, "")).into(),
+    );
+    finds(
+        &format!("--plot restores {freezes} --plant blind-failover,no-flag,wide-flag,no-hold"),
+        vec![
+            ("no-second-effect", "mailer"),
+            ("no-second-effect", "texter"),
+            ("few-uncertain", "pager"),
+            ("no-effect-missing", "printer"),
+        ],
+    );
 }

@@ -12,7 +12,7 @@ use crate::ledger::{Call, Event};
 use crate::{Result, cents};
 
 const MESSAGES: &str = "
-    SELECT id, share, payload::bigint, repeat, effects, uncertain, effect_only
+    SELECT id, share, payload::text::bigint, repeat, effects, uncertain, effect_only
     FROM respool.batch_messages($1::text::uuid)";
 const BATCH_SIZE: usize = 20;
 /// After this many polls in vain it asks where the group lives.

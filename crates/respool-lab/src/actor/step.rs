@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use respool::{Placement, Position, StreamConfig};
+use respool::{Code, Placement, Position, StreamConfig};
 
 use super::{Actor, mover};
 use crate::ledger::Event;
@@ -27,10 +27,8 @@ pub(super) enum Step {
     Promote,
     /// Brings to the standby what only the database had.
     Recover,
-    /// Places the groups that wait, after PostgreSQL's own replica was promoted.
-    Promoted,
-    /// Places the groups that wait, after a dump was restored.
-    Restored,
+    /// Places the groups that wait, after a replica was promoted or a dump restored.
+    Resume,
     /// Lets a one-way group's latest messages have their effects once more.
     Allow { stream: String, group: String },
 }
@@ -82,8 +80,11 @@ impl Step {
                 let count = Event::counted("messages stranded and recovered", recovered.appended);
                 actor.ledger.note([count]);
             }
-            Self::Promoted => drop(actor.client.replica_failover().await?.apply().await?),
-            Self::Restored => drop(actor.client.restored_failover().await?.apply().await?),
+            Self::Resume => match actor.client.replica_failover().await {
+                // An earlier attempt got through.
+                Err(error) if error.code() == Code::NoFork => {}
+                plan => drop(plan?.apply().await?),
+            },
             Self::Allow { stream, group } => allow_effects(actor, stream, group).await?,
         }
         Ok(())

@@ -26,8 +26,8 @@ use self::fault::Fault;
 use self::plant::Plant;
 use self::round::Round;
 use self::script::Plot;
-use crate::check::{self, Promise, Tally, Violation};
-use crate::{Result, actor};
+use crate::check::{self, Evidence, Promise, Tally, Violation};
+use crate::{Result, actor, ledger};
 
 /// How many violations of one promise a round prints.
 const SHOWN: usize = 3;
@@ -132,7 +132,14 @@ async fn play(
             std::fs::write(folder.join("records.txt"), records)?;
             check::all(&evidence, &mut report.checked)
         }
-        Err(error) => vec![Violation { promise: Promise::Recovery, detail: error.to_string() }],
+        Err(error) => {
+            // The errors that actors have met may be why the round got stuck.
+            let ledger = ledger::read(&cast::ledger_in(folder))?;
+            let evidence = Evidence { ledger, ..Evidence::default() };
+            let mut violations = check::all(&evidence, &mut Tally::default());
+            violations.insert(0, Violation { promise: Promise::Recovery, detail: error.to_string() });
+            violations
+        }
     };
     if !violations.is_empty() {
         round.dump(folder)?;

@@ -149,7 +149,7 @@ impl<'a> Round<'a> {
                 self.cast.ledger.note([Event::BackingUp]);
                 return block_in_place(|| backup.take(&self.ground.primary().server));
             }
-            Act::GoBack(backup) => self.go_back(backup)?.to_owned(),
+            Act::GoBack(backup) => { self.go_back(backup)?; "resume".to_owned() }
         };
         let urls = [self.ground.standby(), self.ground.primary()].map(|site| site.url.as_str());
         self.cast.add(Kind::Step, role, &urls[..self.ground.sites.len()]);
@@ -192,18 +192,16 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// Returns the step that the operator has to take.
-    fn go_back(&self, backup: Backup) -> Result<&'static str> {
+    fn go_back(&self, backup: Backup) -> Result<()> {
         let site = self.ground.primary();
         block_in_place(|| backup.lose_primary(site))?;
         self.cast.ledger.note([Event::PrimaryLost]);
         block_in_place(|| backup.take_over(site))?;
-        let (what, step) = match backup {
-            Backup::Replica => ("failovers: to a lagging replica", "promoted"),
-            Backup::Dump => ("failovers: to a restored dump", "restored"),
-        };
-        self.count(what);
-        Ok(step)
+        self.count(match backup {
+            Backup::Replica => "failovers: to a lagging replica",
+            Backup::Dump => "failovers: to a restored dump",
+        });
+        Ok(())
     }
 
     /// Ends the traffic and the moves, and clears up until every group has caught up.

@@ -171,10 +171,10 @@ impl Command {
                     return Ok(());
                 }
                 if accept_loss {
- stream.delete_accepting_loss().await?;
- } else {
- stream.delete().await?;
- }
+                    stream.delete_accepting_loss().await?;
+                } else {
+                    stream.delete().await?;
+                }
                 context.print(&result(true), |_| format!("Deleted stream {}.", stream.name()))
             }
             Self::Forget { stream, dry_run } => {

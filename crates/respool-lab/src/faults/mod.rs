@@ -137,7 +137,8 @@ async fn play(
             let ledger = ledger::read(&cast::ledger_in(folder))?;
             let evidence = Evidence { ledger, ..Evidence::default() };
             let mut violations = check::all(&evidence, &mut Tally::default());
-            violations.insert(0, Violation { promise: Promise::Recovery, detail: error.to_string() });
+            violations
+                .insert(0, Violation { promise: Promise::Recovery, detail: error.to_string() });
             violations
         }
     };

@@ -149,7 +149,10 @@ impl<'a> Round<'a> {
                 self.cast.ledger.note([Event::BackingUp]);
                 return block_in_place(|| backup.take(&self.ground.primary().server));
             }
-            Act::GoBack(backup) => { self.go_back(backup)?; "resume".to_owned() }
+            Act::GoBack(backup) => {
+                self.go_back(backup)?;
+                "resume".to_owned()
+            }
         };
         let urls = [self.ground.standby(), self.ground.primary()].map(|site| site.url.as_str());
         self.cast.add(Kind::Step, role, &urls[..self.ground.sites.len()]);

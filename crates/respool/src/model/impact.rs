@@ -70,6 +70,8 @@ pub struct Impact {
     pub cancelled: u64,
     /// Messages that will arrive with effects off.
     pub effects_off: u64,
+    /// Those among them that are uncertain, and so will be held.
+    pub held: u64,
     /// In a one-way group: messages that the move brings back with effects on.
     pub effects_on: u64,
     /// In a one-way group: messages that will arrive with effects on, though those are done or

@@ -143,6 +143,7 @@ pub(crate) struct Affected {
     /// Dead letters that run again.
     pub(crate) revived: IdSet,
     pub(crate) effects_off: IdSet,
+    pub(crate) held: IdSet,
     /// The rest are empty unless the group is one-way.
     pub(crate) effects_on: IdSet,
     pub(crate) effects_repeated: IdSet,
@@ -269,6 +270,7 @@ fn plan_share(
             cancelled: dropped.within(&known),
             revived: added.within(&place.dead),
             effects_off: effects_off.within(&due_after),
+            held: effects_off.within(&due_after).within(&state.uncertain()),
             effects_on: one_way(added.without(&effects_off)),
             effects_repeated: one_way(allowed.within(&due_after)),
             to_decide: one_way(added.within(&state.spent())),

@@ -60,7 +60,7 @@ pub(super) async fn within_stream(
             let measured = if in_log.is_empty() { 0 } else { counts.next().unwrap_or_default() };
             measured + ids.within(&plan.expired_rows).len()
         };
-        let [repeat, skip, recovered, cancelled, _revived, off, on, repeated, undecided] =
+        let [repeat, skip, recovered, cancelled, _revived, off, held, on, repeated, undecided] =
             sets(&plan.affected).map(count);
         let Change { share, from, to, .. } = plan.change;
         impact.shares.push(ShareImpact {
@@ -78,6 +78,7 @@ pub(super) async fn within_stream(
         impact.recovered += recovered;
         impact.cancelled += cancelled;
         impact.effects_off += off;
+        impact.held += held;
         impact.effects_on += on;
         impact.effects_repeated += repeated;
         impact.deliveries.reset += plan.deliveries.reset;
@@ -97,7 +98,7 @@ pub(super) async fn within_stream(
     })
 }
 
-fn sets(affected: &Affected) -> [&IdSet; 9] {
+fn sets(affected: &Affected) -> [&IdSet; 10] {
     [
         &affected.repeat,
         &affected.skip,
@@ -105,6 +106,7 @@ fn sets(affected: &Affected) -> [&IdSet; 9] {
         &affected.cancelled,
         &affected.revived,
         &affected.effects_off,
+        &affected.held,
         &affected.effects_on,
         &affected.effects_repeated,
         &affected.to_decide,
@@ -185,17 +187,12 @@ impl Assessment {
                 "This is a queue: the {count} messages are discarded, with no undo."
             ));
         }
-        if impact.effects_off > 0
-            && facts.shares.iter().zip(&self.changes).any(|(share, change)| {
-                let uncertain = share.effects.uncertain().without(&change.cleared);
-                !uncertain.within(&change.effects_off).is_empty()
-            })
-        {
-            notes.push(
-                "Messages whose effects may or may not have happened arrive with effects off, and \
-                 are then held."
-                    .to_owned(),
-            );
+        if impact.held > 0 {
+            notes.push(format!(
+                "The effects of {} messages may or may not have happened. Those arrive with effects \
+                 off, and are then held.",
+                impact.held
+            ));
         }
         if let (Some(window), Some(oldest)) = (status.config.provider_window, impact.first_time)
             && (impact.effects_repeated > 0 || impact.repeat > impact.effects_off)

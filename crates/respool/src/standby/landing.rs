@@ -11,7 +11,7 @@ use crate::model::effects::EffectsChoice;
 use crate::model::error::{Error, Result};
 use crate::model::group_config::Effects;
 use crate::model::ids::MessageId;
-use crate::model::impact::MoveKind;
+use crate::model::impact::{Impact, MoveKind};
 use crate::model::names::GroupName;
 use crate::model::planner::{DeliveryChoice, Facts, Request};
 use crate::model::policy::{Policy, Restart};
@@ -99,9 +99,15 @@ pub(super) async fn plan(
     let plan =
         Plan::for_request(store.clone(), name.clone(), &facts, request, target, notes).await?;
     let mut preview = plan.preview().clone();
-    preview.impact.skip += group.gap;
+    add_gap(&mut preview.impact, group);
     let (policy, gap, transactional) = (policy.cloned(), group.gap, group.transactional);
     Ok((plan, GroupLanding { applied: false, policy, gap, transactional, plan: preview }))
+}
+
+/// The gap is a move of its own in the record, and one step to whoever fails over.
+fn add_gap(impact: &mut Impact, group: &GroupSite) {
+    impact.skip += group.gap - group.cancelled;
+    impact.cancelled += group.cancelled;
 }
 
 /// Has `request` carry `policy` out, and returns its target in words.
@@ -165,7 +171,7 @@ pub(super) async fn place(
             }
             applied => {
                 landing.plan.impact = applied?.record().impact.clone();
-                landing.plan.impact.skip += landing.gap;
+                add_gap(&mut landing.plan.impact, group);
                 return Ok(Some(GroupLanding { applied: true, ..landing }));
             }
         }

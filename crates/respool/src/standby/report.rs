@@ -47,7 +47,8 @@ pub struct GroupLanding {
     pub applied: bool,
     /// The policy that decides. A queue and a planned failover need none.
     pub policy: Option<Policy>,
-    /// Unread messages that the standby's retention has removed. They count as skipped.
+    /// Unread messages that the standby's retention has removed. They count as skipped, or as
+    /// cancelled if they were repeats.
     pub gap: u64,
     /// It commits in its handlers' transactions, and their tables do not travel with a mirror.
     pub transactional: bool,

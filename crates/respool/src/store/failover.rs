@@ -79,6 +79,8 @@ pub(crate) struct GroupSite {
     pub(crate) transactional: bool,
     /// Its unread messages that the standby's own retention has removed.
     pub(crate) gap: u64,
+    /// The repeats among those.
+    pub(crate) cancelled: u64,
     /// Each share's ids that promoting will put in doubt.
     pub(crate) reach: Vec<IdSet>,
 }

@@ -4,6 +4,7 @@
 
 mod batches;
 mod cutover;
+mod effects;
 mod ground;
 mod log;
 mod manual;

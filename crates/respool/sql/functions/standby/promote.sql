@@ -91,11 +91,13 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
                 'reach', ARRAY(SELECT respool.within_reach(l, coming) FROM respool.leases l
                                WHERE group_id = g.id AND coming.state = 'open' ORDER BY share),
                 'transactional', respool.is_transactional(g.id),
-                'gap', (SELECT coalesce(sum((part ->> 'skip')::bigint), 0)
-                        FROM jsonb_array_elements(coalesce(respool.standby_gaps(s, g), (
-                            SELECT impact -> 'shares' FROM respool.moves
-                            WHERE group_id = g.id AND kind = 'gap' AND term = s.term AND coming.term IS NULL))) part))
-            FROM respool.groups g
+                'gap', gap.skip + gap.cancelled, 'cancelled', gap.cancelled)
+            FROM respool.groups g, LATERAL (
+                SELECT coalesce(sum((part ->> 'skip')::bigint), 0) AS skip,
+                       coalesce(sum((part ->> 'cancelled')::bigint), 0) AS cancelled
+                FROM jsonb_array_elements(coalesce(respool.standby_gaps(s, g), (
+                    SELECT impact -> 'shares' FROM respool.moves
+                    WHERE group_id = g.id AND kind = 'gap' AND term = s.term AND coming.term IS NULL))) part) gap
             WHERE g.stream_id = s.id AND g.external IS NULL AND g.lives_in IS NULL
               AND (g.awaits_failover
                    OR coming.term IS NOT NULL AND (_lossless OR NOT respool.is_placed(g, coming.term)))

@@ -108,6 +108,7 @@ BEGIN
                (respool.measure(_log.id, p.share, dropped - p.handled)).count AS skip,
                (respool.measure(_log.id, p.share, dropped * p.handled)).count AS cancelled,
                (respool.measure(_log.id, p.share, p.interrupted + p.doubted)).count AS uncertain,
+               (respool.measure(_log.id, p.share, due * (p.interrupted + p.doubted))).count AS held,
                (respool.measure(_log.id, p.share,
                    respool.effects_off(due, p.done, p.interrupted + p.doubted, '{}'))).count AS effects_off
         FROM respool.leases l, respool.place_of(l) p, respool.position_of(l.group_id, l.share) "from",
@@ -119,7 +120,8 @@ BEGIN
         WHERE l.group_id = _group.id)
     SELECT jsonb_agg(to_jsonb(shares) ORDER BY share), jsonb_build_object(
                'repeat', sum(repeat), 'skip', sum(skip), 'cancelled', sum(cancelled),
-               'effects_off', sum(effects_off), 'uncertain', jsonb_build_object('min', 0, 'max', sum(uncertain)),
+               'effects_off', sum(effects_off), 'held', sum(held),
+               'uncertain', jsonb_build_object('min', 0, 'max', sum(uncertain)),
                'shares', jsonb_agg(to_jsonb(shares) - 'passed' ORDER BY share))
     INTO _shares, _impact FROM shares;
     PERFORM respool.write_move(_log, _group, jsonb_populate_record(NULL::respool.moves, jsonb_build_object(

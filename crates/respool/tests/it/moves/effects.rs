@@ -117,14 +117,13 @@ async fn an_undo_does_not_bring_back_a_suppression_that_was_over() {
 }
 
 #[tokio::test]
-async fn an_undo_that_would_end_a_later_suppression_has_to_decide() {
+async fn an_undo_does_not_end_a_later_suppression() {
     let scene = mailer().await;
     let skip = apply(scene.group.skip(id(56))).await;
     scene.rest().await;
     apply(scene.group.rewind(id(56)).suppress_effects()).await;
 
-    assert_eq!(refusal(scene.group.undo(skip.id)).await, Code::EffectsUndecided);
-    apply(scene.group.undo(skip.id).suppress_effects()).await;
+    apply(scene.group.undo(skip.id)).await;
     assert_eq!(muted(&scene).await, all(56..=60));
 }
 

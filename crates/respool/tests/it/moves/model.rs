@@ -45,7 +45,10 @@ pub(super) struct Outcome {
     pub(super) repeat: Vec<u64>,
     pub(super) skip: Vec<u64>,
     pub(super) recovered: Vec<u64>,
+    pub(super) cancelled: Vec<u64>,
     pub(super) effects_off: Vec<u64>,
+    pub(super) effects_on: Vec<u64>,
+    pub(super) effects_repeated: Vec<u64>,
     pub(super) revived: Vec<u64>,
     /// How many rows are reset, kept, skipped and reopened.
     pub(super) rows: [u64; 4],
@@ -100,32 +103,33 @@ impl Model {
             }
 
             let (was_due, is_due) = (self.will_arrive(old), after.will_arrive(&new));
-            if request.targets[old.share].is_some() {
-                if let Some((_, earlier)) = &request.undoes {
-                    let was_muted = earlier.messages.get(n).is_some_and(|then| then.muted);
-                    new.muted = was_muted || (old.muted && old.row.is_some());
-                }
-                match request.suppress {
-                    Some(true) => new.muted |= old.handled && (is_due || row_fate == Some(KEPT)),
-                    Some(false) => new.muted &= !is_due,
-                    None => {}
-                }
-            }
-            new.muted &= is_due || new.row.is_some();
-
             let was_dead = old.row == Some(Row::Dead);
+            let is_chosen = request.targets[old.share].is_some();
+            let earlier = request.undoes.as_ref().filter(|_| is_chosen).map(|(_, group)| group);
+            let was_muted = old.muted
+                || earlier.and_then(|group| group.messages.get(n)).is_some_and(|then| then.muted);
+            let was_allowed = (was_due || was_dead) && !was_muted;
+            let is_allowed = match request.suppress.filter(|_| is_chosen) {
+                Some(true) => false,
+                Some(false) => was_allowed || is_due,
+                None => was_allowed,
+            };
+            new.muted = old.handled && !is_allowed && (is_due || new.row.is_some());
+
             let is_gone = !is_due && new.row.is_none();
             for (list, holds) in [
                 (&mut outcome.repeat, old.handled && is_due),
                 (&mut outcome.skip, !old.handled && (was_due || was_dead) && is_gone),
                 (&mut outcome.recovered, !old.handled && !was_due && !was_dead && is_due),
+                (&mut outcome.cancelled, old.handled && (was_due || was_dead) && is_gone),
                 (&mut outcome.effects_off, new.muted && is_due),
+                (&mut outcome.effects_on, !new.muted && !was_due && is_due),
+                (&mut outcome.effects_repeated, old.handled && !new.muted && is_due),
                 (&mut outcome.revived, was_dead && is_due),
             ] {
                 list.extend(holds.then_some(old.id));
             }
-            let is_new_repeat = old.handled && is_due && (!was_due || (old.muted && !new.muted));
-            outcome.is_undecided |= is_new_repeat && request.suppress.is_none();
+            outcome.is_undecided |= old.handled && is_due && !was_due && request.suppress.is_none();
             after.messages[n] = new;
         }
         (after, outcome)

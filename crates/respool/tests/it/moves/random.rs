@@ -206,11 +206,15 @@ impl Run {
 }
 
 fn check(impact: &Impact, before: &Model, after: &Model, outcome: &Outcome) {
-    let Outcome { repeat, skip, recovered, effects_off, revived, rows, .. } = outcome;
+    let Outcome { repeat, skip, recovered, cancelled, effects_off, revived, rows, .. } = outcome;
     let length = |ids: &Vec<u64>| ids.len() as u64;
     assert_eq!(counts(impact), [repeat, skip, recovered].map(length).into(), "{outcome:?}");
-    assert_eq!(impact.effects_off, length(effects_off), "{outcome:?}");
-    let affected = || [repeat, skip, recovered, revived].into_iter().flatten().copied();
+    assert_eq!(
+        [impact.cancelled, impact.effects_off, impact.effects_on, impact.effects_repeated],
+        [cancelled, effects_off, &outcome.effects_on, &outcome.effects_repeated].map(length),
+        "{outcome:?}"
+    );
+    let affected = || [repeat, skip, recovered, cancelled, revived].into_iter().flatten().copied();
     assert_eq!(span(impact), affected().min().zip(affected().max()), "{outcome:?}");
     let found = impact.deliveries;
     assert_eq!([found.reset, found.kept, found.skipped, found.reopened], *rows);

@@ -106,6 +106,20 @@ async fn what_handlers_saw_through_a_crash_lies_within_the_figures_of_reconcile(
     for (name, _) in GROUPS {
         until_idle(&orders.group(name)).await;
     }
+    // What the mailer had in hand at the crash may or may not have gone out.
+    let (held, group) = (pair.copy.group("mailer").held(), pair.copy.group("mailer"));
+    let sent = those(&members[1].seen(), Delivery::effects_allowed);
+    let (mut went_out, mut in_hand) = (Vec::new(), 0);
+    for one in held.page(None).await.unwrap() {
+        let number = serde_json::from_slice(&one.message.0).unwrap();
+        went_out.extend(sent.contains(&number).then_some(one.message.id()));
+        in_hand += 1;
+    }
+    assert!(in_hand <= 100, "{in_hand} are uncertain");
+    held.clone().ids(went_out).dismiss().await.unwrap().apply().await.unwrap();
+    held.release().await.unwrap().apply().await.unwrap();
+    until_idle(&group).await;
+
     let [early, mailer, ticker] = members;
     let (early, mailer) = (early.stop().await, mailer.stop().await);
     ticker.stop().await;
@@ -114,8 +128,6 @@ async fn what_handlers_saw_through_a_crash_lies_within_the_figures_of_reconcile(
 
     let after = pair.reconcile().await;
     let [early, mailer, _] = &after.report().groups[..] else { panic!("{after:?}") };
-    let sent_twice = sent.values().filter(|&&times| times > 1).count() as u64;
-    println!("after recovery: {sent_twice} effects twice, {:?}", after.report().groups);
     assert_eq!((early.missed, mailer.missed, mailer.suppressed), (0, 0, 0));
-    assert!(sent_twice <= mailer.uncertain.max);
+    assert!(sent.values().all(|&times| times == 1));
 }

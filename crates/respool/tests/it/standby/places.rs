@@ -57,7 +57,8 @@ async fn a_replay_with_effects_off_goes_on_after_a_pause_and_a_failover() {
     group.resume().await.unwrap();
     let seen = consume_all(&group).await;
     assert_eq!(those(&seen, |one| one.is_repeat() && !one.effects_allowed()), numbers(5..=8));
-    assert_eq!(those(&seen, Delivery::effects_allowed), [9, 10]);
+    assert_eq!(those(&seen, Delivery::is_uncertain), [9, 10]);
+    assert!(!seen.iter().any(Delivery::effects_allowed));
 }
 
 #[tokio::test]

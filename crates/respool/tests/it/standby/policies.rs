@@ -94,8 +94,8 @@ async fn effects_are_off_up_to_the_fork_and_on_past_it() {
 async fn a_lagging_group_has_effects_off_only_as_far_as_its_allowance_reaches() {
     let pair = Pair::new().await;
     let allowed = exact(Restart::SuppressEffects).allowance(Duration::from_secs(2));
-    let group = pair.group("mailer", one_way().rate_limit(50), allowed).await;
-    pair.group("unused", one_way(), exact(Restart::SuppressEffects)).await;
+    let group = pair.group("mailer", one_way().rate_limit(50), allowed.clone()).await;
+    pair.group("unused", one_way(), allowed).await;
     produce(&pair.orders, 1..=5000).await;
     let mut handled = 0;
     while group.status().await.unwrap().rate.is_none() {

@@ -110,7 +110,7 @@ async fn a_group_ahead_of_the_mirror_passes_nothing_and_the_uncopied_span_is_rep
 }
 
 #[tokio::test]
-async fn without_the_old_primary_it_gives_bounds_and_redrives_the_suppressed_messages() {
+async fn without_the_old_primary_it_gives_bounds_and_repeats_effects_only_if_allowed() {
     let pair = forked().await;
     pair.arrivals("mailer").await;
     refused(pair.primary.client.reconcile(None).await, Code::NoFailover);
@@ -119,7 +119,11 @@ async fn without_the_old_primary_it_gives_bounds_and_redrives_the_suppressed_mes
     assert_eq!(figures(alone.report()), [(0, 0, 0), (0, 0, 20), (0, 20, 0)]);
     assert!(alone.report().groups.iter().all(|group| group.uncertain.max == 20));
     assert_eq!(listed(&alone, ReconcileList::Suppressed, Some("mailer")).await, numbers(11..=30));
-    assert_eq!(counts(alone.recover().await.unwrap()), (0, 0, 20));
+    refused(alone.recover().await, Code::EffectsUndecided);
+    assert!(pair.arrivals("mailer").await.is_empty());
+
+    let alone = pair.standby.client.reconcile(None).await.unwrap();
+    assert_eq!(counts(alone.recover().allow_effects().await.unwrap()), (0, 0, 20));
     let seen = consume_all(&pair.copy.group("mailer")).await;
     assert_eq!(those(&seen, Delivery::effects_allowed), numbers(11..=30));
 }

@@ -1,7 +1,5 @@
 //! PostgreSQL's own replica is promoted while it lags.
 
-use std::fs;
-
 use respool::{
     Code, Delivery, FailoverKind, GroupConfig, Placement, Position, Restart, StreamConfig,
 };
@@ -12,25 +10,15 @@ use super::fixture::{
     Member, Pair, apply, decide, exact, landing, numbers, one_way, policy, refused, stored, those,
     until_idle,
 };
-use crate::support::files::{base_backup, succeed};
+use crate::support::files::{make_replica, promote_replica};
 use crate::support::{consume_all, eventually, payloads, produce, soon};
-
-/// Loses the primary, and promotes the replica at the same address.
-fn promote_replica(server: &Server) {
-    let folder = server.cluster_dir();
-    server.crash().unwrap();
-    fs::remove_dir_all(&folder).unwrap();
-    fs::rename(folder.with_file_name("replica"), &folder).unwrap();
-    server.restart().unwrap();
-    succeed(server.command("psql").args(["-Xc", "SELECT pg_promote()"]));
-}
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     let server = Server::temporary().unwrap();
     let pair = Pair::on(&server, StreamConfig::default()).await;
     let indexer = pair.indexer().await;
-    let mailer = pair.group("mailer", one_way(), exact(Restart::SuppressEffects)).await;
+    let mailer = pair.group("mailer", one_way(), None).await;
     let ticker = pair.group("ticker", GroupConfig::default(), exact(Restart::Newest)).await;
     let (indexed, mailed) = (Member::start(&indexer), Member::start(&mailer));
     produce(&pair.orders, 1..=10).await;
@@ -46,7 +34,7 @@ async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     let resume =
         "UPDATE respool.groups SET paused = false, generation = generation + 1 WHERE paused";
     pair.primary.sql().await.batch_execute(resume).await.unwrap();
-    block_in_place(|| base_backup(&server, &server.cluster_dir().with_file_name("replica")));
+    block_in_place(|| make_replica(&server));
     sql.batch_execute("COMMIT").await.unwrap();
 
     produce(&pair.orders, 21..=30).await;
@@ -63,6 +51,8 @@ async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     assert_eq!(mailed.seen().len(), 30);
     refused(pair.try_mirror().await, Code::Forked);
 
+    decide(&pair.primary, Some("mailer"), exact(Restart::SuppressEffects)).await;
+    mailed.sees(55).await;
     let report = apply(pair.primary.client.replica_failover()).await;
     let fork = &report.streams[0].fork;
     assert_eq!((fork.kind, fork.fork_id.get()), (FailoverKind::Replica, 21));
@@ -104,7 +94,7 @@ async fn groups_that_commit_with_their_tables_are_not_moved_back_on_a_replica() 
     sql.batch_execute("CALL respool.lease_batch('orders', 'in-sql', 'psql')").await.unwrap();
     sql.batch_execute("SELECT respool.commit_batch(id) FROM respool.batches").await.unwrap();
 
-    let report = apply(pair.primary.client.replica_failover()).await;
+    let report = apply(pair.primary.client.replica_failover().force()).await;
     let repeats = |group| landing(&report, group).plan.impact.repeat;
     assert_eq!(["plain", "in-rust", "in-sql"].map(repeats), [3, 0, 0]);
 

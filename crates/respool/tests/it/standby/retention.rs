@@ -174,7 +174,9 @@ async fn a_gap_that_only_the_last_copy_shows_calls_a_planned_failover_off() {
     assert!(error.cause().contains("miss 10 messages"), "{error}");
     produce(&pair.orders, [61]).await;
 
-    apply(pair.planned().accept_gap()).await;
+    let report = apply(pair.planned().accept_gap()).await;
+    let impact = &report.groups[0].plan.impact;
+    assert_eq!((impact.skip, impact.cancelled), (0, 10));
     assert_eq!(pair.arrivals("indexer").await, numbers(51..=61));
 }
 

@@ -268,17 +268,16 @@ async fn its_old_stream_is_neither_retired_nor_left_out_of_the_recovery() {
     cutover.close().force().quiet(Duration::ZERO).await.unwrap();
 
     assert!(refused(cutover.retire().await, Code::WindowRefused).cause().contains("stranded"));
-    refused(pair.reconcile().await.recover().await, Code::WindowRefused);
-    cutover.reopen().await.unwrap();
     assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 20);
+    assert_eq!(pair.reconcile().await.recover().await.unwrap().appended, 0);
     let seen = consume_all(&new_in(&pair.standby).group("mailer")).await;
     assert_eq!(those(&seen, |one| !one.effects_allowed()), numbers(101..=120));
-    cutover.close().force().quiet(Duration::ZERO).await.unwrap();
+    assert_eq!(seen.len(), 20);
     cutover.retire().await.unwrap();
 }
 
 #[tokio::test]
-async fn what_a_group_did_after_a_crossing_that_was_not_copied_is_uncertain() {
+async fn what_a_group_did_after_a_crossing_that_was_not_copied_counts() {
     let pair = scene().await;
     handle(&pair.indexer().await, 100).await;
     lost_in_mid_window(&pair, async || {
@@ -286,7 +285,12 @@ async fn what_a_group_did_after_a_crossing_that_was_not_copied_is_uncertain() {
         handle(&new_in(&pair.primary).group("indexer"), 20).await;
     })
     .await;
-    assert_eq!(pair.reconcile().await.report().groups[0].uncertain.max, 20);
+    let both = pair.reconcile().await;
+    let figures = &both.report().groups[0];
+    assert_eq!((figures.missed, figures.uncertain.max), (0, 0));
+    both.recover().await.unwrap();
+    let seen = consume_all(&pair.copy.group("indexer")).await;
+    assert_eq!(those(&seen, |one| one.is_repeat()), numbers(101..=120));
 }
 
 #[tokio::test]

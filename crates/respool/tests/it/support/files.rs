@@ -13,6 +13,12 @@ pub(crate) fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
+pub(crate) fn dump(server: &Server, url: &str) -> Vec<u8> {
+    let output = server.command("pg_dump").args(["--no-owner", url]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
 /// Loads a dump into a new database, and returns its URL.
 pub(crate) fn restore(server: &Server, dump: &[u8]) -> String {
     let (url, file) = (server.create_database().unwrap(), tempfile::NamedTempFile::new().unwrap());
@@ -39,4 +45,19 @@ pub(crate) fn base_backup(server: &Server, folder: &Path) {
     succeed(server.command("pg_basebackup").args(flags).arg(folder));
     fs::write(folder.join("standby.signal"), "").unwrap();
     hand_over(folder, server).unwrap();
+}
+
+/// A replica as of now, which never gets anything later.
+pub(crate) fn make_replica(server: &Server) {
+    base_backup(server, &server.cluster_dir().with_file_name("replica"));
+}
+
+/// Loses the primary, and promotes that replica at the same address.
+pub(crate) fn promote_replica(server: &Server) {
+    let folder = server.cluster_dir();
+    server.crash().unwrap();
+    fs::remove_dir_all(&folder).unwrap();
+    fs::rename(folder.with_file_name("replica"), &folder).unwrap();
+    server.restart().unwrap();
+    succeed(server.command("psql").args(["-Xc", "SELECT pg_promote()"]));
 }

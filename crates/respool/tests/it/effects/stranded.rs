@@ -1,0 +1,101 @@
+//! Acknowledged messages that only an old primary has.
+
+use std::time::Duration;
+
+use respool::Code;
+
+use super::*;
+use crate::standby::fixture::{apply, decide, refused, stored};
+use crate::support::eventually;
+
+/// The primary has 1 to 100 and has mailed 70 of them. Its standby took over with the first 50.
+async fn stranding() -> (Pair, Outbox) {
+    let ((pair, mailer), outbox) = (mirrored_mailer(50).await, Outbox::default());
+    outbox.work(&mailer).await;
+    pair.mirror().await;
+    produce(&pair.orders, 51..=100).await;
+    outbox.handle(&mailer, 20).await;
+    apply(pair.unplanned()).await;
+    (pair, outbox)
+}
+
+#[tokio::test]
+async fn they_are_recovered_after_a_second_failover() {
+    let (pair, outbox) = stranding().await;
+    let back = pair.reversed();
+    produce(&back.orders, 101..=110).await;
+    back.mirror().await;
+    produce(&back.orders, 111..=120).await;
+    outbox.handle(&mailer_of(&back.primary), 15).await;
+    apply(back.unplanned()).await;
+
+    let (client, mailer) = (&back.standby.client, mailer_of(&back.standby));
+    let findings = client.checkup().await.unwrap().findings;
+    assert!(findings.iter().any(|found| found.cause.contains("stranded 50")), "{findings:?}");
+    assert_eq!(back.reconcile().await.report().unrecovered, Some(60));
+    assert_eq!(recover(&back).await.appended, 60);
+    assert_eq!(recover(&back).await.appended, 0);
+    outbox.work(&mailer).await;
+    outbox.has_each_once(1..=120);
+    assert_eq!(sorted(stored(&back.copy).await), numbers(1..=120));
+    for kind in [FindingKind::StrandedMessages, FindingKind::FailoverUnreconciled] {
+        assert_eq!(finding(client, kind).await, None);
+    }
+}
+
+#[tokio::test]
+async fn a_recovery_that_is_lost_with_its_primary_is_not_mailed_twice() {
+    let (pair, outbox) = stranding().await;
+    let back = pair.reversed();
+    back.mirror().await;
+    let pair = back.reversed();
+    recover(&pair).await;
+    outbox.handle(&mailer_of(&pair.standby), 10).await;
+    let back = pair.reversed();
+    apply(back.unplanned()).await;
+
+    recover(&back).await;
+    outbox.work(&mailer_of(&back.standby)).await;
+    outbox.has_each_once(1..=100);
+    assert_eq!(sorted(stored(&back.copy).await), numbers(1..=100));
+}
+
+#[tokio::test]
+async fn their_only_copy_is_not_deleted_unless_the_loss_is_accepted() {
+    for is_recovered in [false, true] {
+        let (pair, _) = stranding().await;
+        pair.reconcile().await;
+        assert!(refused(pair.orders.delete().await, Code::LossNotAccepted).cause().contains("50"));
+        assert!(finding(&pair.primary.client, FindingKind::StrandedMessages).await.is_some());
+        if is_recovered {
+            recover(&pair).await;
+            assert_eq!(finding(&pair.primary.client, FindingKind::StrandedMessages).await, None);
+            pair.orders.delete().await.unwrap();
+        } else {
+            pair.orders.delete_accepting_loss().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn one_that_was_produced_again_is_not_doubled_however_late_the_recovery_is() {
+    let window = Duration::from_millis(1);
+    let pair = Pair::with(StreamConfig::default().idempotency_window(window)).await;
+    decide(&pair.primary, None, policy(Restart::Early)).await;
+    pair.mirror().await;
+    for n in [1, 2] {
+        pair.orders.produce(&n).idempotency_key(format!("order-{n}")).await.unwrap();
+    }
+    apply(pair.unplanned()).await;
+    pair.copy.produce(&1).idempotency_key("order-1").await.unwrap();
+    let (sql, fresh) = (
+        pair.standby.sql().await,
+        "SELECT count(*) FROM respool.idempotency_keys WHERE expires_at >= now()",
+    );
+    eventually(async || crate::log::tools::number(&sql, fresh).await == 0).await;
+    pair.standby.client.upkeep().await.unwrap();
+
+    let recovered = recover(&pair).await;
+    assert_eq!((recovered.appended, recovered.duplicates), (1, 1));
+    assert_eq!(stored(&pair.copy).await, [1, 2]);
+}

@@ -80,6 +80,22 @@ tests:
           - exp_labels: { severity: warning, stream: s, group: g }
             exp_annotations: { summary: Group g of s has 1200 messages set aside. }
 
+  - name: held messages fire one alert, until they are resolved
+    interval: 1m
+    input_series:
+      - { series: 'respool_group_held_messages{stream="s",group="g"}', values: 0x4 3x15 0x5 }
+      - series: respool_findings{kind="held_messages",severity="warning",stream="s",group="g"}
+        values: _x5 1x15 stale
+    alert_rule_test:
+      - { eval_time: 14m, alertname: RespoolMessagesHeld }
+      - eval_time: 15m
+        alertname: RespoolMessagesHeld
+        exp_alerts:
+          - exp_labels: { severity: warning, stream: s, group: g }
+            exp_annotations: { summary: "Group g of s holds 3 messages. Run `respool effects list`." }
+      - { eval_time: 18m, alertname: RespoolWarningFinding }
+      - { eval_time: 21m, alertname: RespoolMessagesHeld }
+
   - name: a new loss fires for an hour, and an old one does not
     interval: 1m
     input_series:

@@ -26,9 +26,10 @@ groups:
         annotations: &finding
           summary: "{{ $labels.kind }} {{- with $labels.stream }} in {{ . }}{{ end }} {{- with $labels.group }}, group {{ . }}{{ end }}. Run `respool doctor`."
 
-      # Long enough for a deploy, during which a group has no member. Gaps have their own alert.
+      # Long enough for a deploy, during which a group has no member. Gaps and held messages have
+      # their own alerts.
       - alert: RespoolWarningFinding
-        expr: respool_findings{severity="warning", kind!="gap"} > 0
+        expr: respool_findings{severity="warning", kind!~"gap|held_messages"} > 0
         for: 10m
         labels:
           severity: warning
@@ -49,6 +50,15 @@ groups:
           severity: warning
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} has {{ $value }} messages set aside."
+
+      # Nothing resolves them by itself, and somebody may be waiting for their effects.
+      - alert: RespoolMessagesHeld
+        expr: respool_group_held_messages > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Group {{ $labels.group }} of {{ $labels.stream }} holds {{ $value }} messages. Run `respool effects list`."
 
       - alert: RespoolMessagesLost
         expr: increase(respool_group_lost_messages_total[1h]) > 0

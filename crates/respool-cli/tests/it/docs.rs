@@ -46,11 +46,40 @@ fn the_bad_deploy_runbook_works() {
 }
 
 #[test]
+fn the_page_on_effects_works() {
+    let page = include_str!("../../../../docs/effects.md");
+    let (example, rest) = page.split_once("## Held messages").unwrap();
+    let shell = Shell::with_orders(100);
+    shell.write("send-mail", "#!/bin/sh\necho $RESPOOL_ID >> mails\n");
+    shell.ok("chmod +x send-mail");
+    for command in commands(example) {
+        shell.ok(command);
+    }
+
+    // As after a disk snapshot: nobody knows whether 101 to 103 were mailed.
+    shell.ok("seq 3 | respool produce orders");
+    shell.ok("respool policy set orders --group mailer --restart early --owner us");
+    shell.ok("respool failover --restored --force --yes");
+    let mail = "respool consume orders mailer --until-idle --exec ./send-mail";
+    shell.ok(mail);
+    shell.exits(1, "respool group verify orders mailer");
+    for command in lines_of_blocks(rest) {
+        shell.ok(command);
+    }
+    shell.ok(mail);
+    shell.ok("respool group verify orders mailer");
+    assert_eq!(shell.ok("sort -n mails"), shell.ok("seq 102"));
+}
+
+/// Its first part, on rebuilding in place, is run with the SQL loop in `examples`.
+#[test]
 fn the_guide_to_rebuilding_works() {
+    let page = include_str!("../../../../docs/runbooks/rebuild.md");
+    let (_, beside) = page.split_once("## Beside the old one").unwrap();
     let shell = Shell::with_orders(50);
     shell.ok("respool consume orders search --until-idle");
     let mut members = Vec::new();
-    for command in commands(include_str!("../../../../docs/runbooks/rebuild.md")) {
+    for command in commands(beside) {
         shell.ok(command);
         if command.contains("group create") {
             members.push(shell.start("respool consume orders search-v2 > /dev/null"));

@@ -128,3 +128,25 @@ fn the_page_on_consuming_from_sql_works() {
     let group = shell.json("respool group show orders totals");
     assert_eq!((&group["unread"], &group["members"]), (&json!(0), &json!([])));
 }
+
+#[test]
+fn the_guide_to_rebuilding_fills_the_table_of_the_sql_loop() {
+    let shell = shop(250);
+    let consuming = include_str!("../../../../docs/sql-consumers.md");
+    run_blocks(&shell, consuming);
+    let (_, server_loop) = consuming.split_once("The loop can also run on the server").unwrap();
+
+    let guide = include_str!("../../../../docs/runbooks/rebuild.md");
+    let (in_place, _) = guide.split_once("## Beside the old one").unwrap();
+    let blocks = in_place.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let psql_path = format!("'{}' ", SERVER.command("psql").get_program().display());
+    let sales = || psql(&shell, &["-c", "SELECT count(*), sum(cents) FROM sales"]);
+    for command in blocks.flat_map(str::lines) {
+        if command.contains("group verify") {
+            assert_eq!(sales(), "0|\n");
+            run_blocks(&shell, server_loop);
+        }
+        shell.ok(&command.replace("psql ", &psql_path));
+    }
+    assert_eq!(sales(), "250|31375\n");
+}

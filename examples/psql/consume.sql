@@ -11,7 +11,8 @@ CALL respool.lease_batch(:'stream', :'group', 'psql', max_messages => 1000) \gse
     FROM respool.batch_messages(:'batch')
     WHERE (payload ->> 'customer' IS NOT NULL AND payload ->> 'cents' ~ '^\d{1,12}$') IS NOT TRUE;
 
-    -- The batch now leaves out what has failed. The total already has what a rewind repeats.
+    -- The batch now leaves out what has failed. The total already has what a rewind repeats;
+    -- `rewind --rebuild` fills an emptied table.
     INSERT INTO totals
     SELECT payload ->> 'customer', sum((payload ->> 'cents')::bigint)
     FROM respool.batch_messages(:'batch') WHERE NOT repeat GROUP BY 1

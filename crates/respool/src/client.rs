@@ -130,8 +130,8 @@ impl Client {
         Failover::new(self.own_store(), FailoverKind::Replica, None)
     }
 
-    /// Compares this database, which a failover promoted, with its old primary. Without that, it
-    /// gives the bounds.
+    /// Compares this database, which a failover promoted, with its old primary. Without that,
+    /// what only it knows is reported as unknown.
     pub fn reconcile(&self, old_primary: Option<&Self>) -> Reconcile {
         Reconcile::new(self.own_store(), old_primary.map(Self::own_store))
     }

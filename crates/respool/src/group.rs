@@ -202,8 +202,8 @@ impl<T> Group<T> {
         Err(Error::new(Code::NotVerified, cause, next_step))
     }
 
-    /// Deletes it for good, with its dead letters and its record of moves. Refused while it has
-    /// live members. A queue keeps its unsettled, held and dead jobs for its next group.
+    /// Deletes it for good, with its dead letters, held messages and record of moves. Refused while it
+    /// has live members. A queue keeps its unsettled, held and dead jobs for its next group.
     pub async fn delete(&self) -> Result<()> {
         self.store().delete_group(&self.name).await
     }

@@ -17,7 +17,7 @@ pub struct Totals {
 
 /// Registers the group `totals`, and returns a member of it.
 ///
-/// A rewind would add its orders a second time. So empty the table, and rewind to `earliest`.
+/// A rewind would add its orders a second time. So empty the table, and rebuild from `earliest`.
 pub(crate) async fn member<'a>(
     orders: &'a Stream<Order>,
     database: &'a Database,

@@ -118,7 +118,7 @@ impl Command {
     pub(super) async fn run(self, context: &Context) -> Result {
         let client = context.client().await?;
         let of = |old: &str| client.stream::<respool::Raw>(old).cutover();
-        let database = client.database();
+        let database_of = |old: &str| client.stream::<respool::Raw>(old).database();
         match self {
             Self::Open { old, new, backfill, unpaired, convert, convert_back } => {
                 let open = convert.into_iter().fold(of(&old).open(&new), OpenWindow::convert);
@@ -138,11 +138,11 @@ impl Command {
                 context.print(&of(&old).status().await?, views::cutover::status)
             }
             Self::Close { end, quiet } => {
-                let cutover = of(&end.old);
+                let (cutover, database) = (of(&end.old), database_of(&end.old));
                 end.run(context, &cutover, cutover.close().quiet(quiet), ("close", &database)).await
             }
             Self::Abort(end) => {
-                let cutover = of(&end.old);
+                let (cutover, database) = (of(&end.old), database_of(&end.old));
                 end.run(context, &cutover, cutover.abort(), ("abort", &database)).await
             }
             Self::Reopen { old } => {
@@ -150,6 +150,7 @@ impl Command {
                 context.print(&of(&old).status().await?, views::cutover::status)
             }
             Self::Retire { old, accept_loss, dry_run } => {
+                let database = database_of(&old);
                 let (cutover, verb) = (of(&old), ("retire", database.as_str()));
                 let retire =
                     if accept_loss { cutover.retire().accept_loss() } else { cutover.retire() };

@@ -108,25 +108,20 @@ impl Selection {
     async fn print(&self, context: &Context, text: fn(&[DeadLetter]) -> String) -> Result<usize> {
         let letters = self.letters(&context.group(&self.name).await?).await?;
         let mut page = letters.page(None).await?;
-        let mut count = 0;
+        let (mut array, mut count) = (output::JsonArray::default(), 0);
         while let Some(last) = page.last() {
             if context.json {
-                for (n, letter) in page.iter().enumerate() {
-                    let json =
-                        serde_json::to_string(&as_json(letter)).map_err(std::io::Error::from)?;
-                    let lead = if count + n == 0 { '[' } else { ',' };
-                    output::line(format_args!("{lead}{}", output::terminal_safe_json(&json)))?;
-                }
+                page.iter().try_for_each(|letter| array.add(&as_json(letter)))?;
             } else {
                 output::line(text(&page))?;
             }
             count += page.len();
             page = letters.page(Some(last.message.id())).await?;
         }
-        match (context.json, count) {
-            (true, 0) => output::line("[]")?,
-            (true, _) => output::line("]")?,
-            (false, _) => output::note(format_args!("{count} dead letters.")),
+        if context.json {
+            array.end()?;
+        } else {
+            output::note(format_args!("{count} dead letters."));
         }
         Ok(count)
     }
@@ -135,12 +130,12 @@ impl Selection {
 impl Resolve {
     async fn run(self, context: &Context, redrive: bool) -> Result {
         let (client, name) = (context.client().await?, &self.selection.name);
-        let group = client.stream::<Raw>(&name.stream).group(&name.group);
-        let letters = self.selection.letters(&group).await?;
+        let stream = client.stream::<Raw>(&name.stream);
+        let letters = self.selection.letters(&stream.group(&name.group)).await?;
         let plan = if redrive { letters.redrive().await? } else { letters.discard().await? };
         let (verb, done) = if redrive { ("redrive", "Redrove") } else { ("discard", "Discarded") };
 
-        let (preview, database) = (plan.preview().clone(), client.database());
+        let (preview, database) = (plan.preview().clone(), stream.database());
         let result = |applied, count| {
             merged(&preview, &json!({ "applied": applied, "count": count, "database": database }))
         };

@@ -113,7 +113,7 @@ impl Resolve {
         let Selection { name, ids } = &self.selection;
         let plan = decision.plan(self.selection.open(context).await?).await?;
         let preview = plan.preview().clone();
-        let database = context.client().await?.database();
+        let database = context.client().await?.stream::<respool::Raw>(&name.stream).database();
         let result = |applied, count| {
             merged(&preview, &json!({ "applied": applied, "count": count, "database": database }))
         };

@@ -22,7 +22,8 @@ pub(crate) enum Command {
     Set {
         #[command(flatten)]
         subject: Subject,
-        /// Repeat, skip to the present, or repeat with effects off
+        /// Go back by the margin, skip to the present, or go back with effects off in any group; a
+        /// one-way group repeats no effect under any
         #[arg(long, value_parser = choice::<Restart>(&["early", "newest", "suppress-effects"]))]
         restart: Restart,
         /// How much earlier than the last copied position [default: 10m]

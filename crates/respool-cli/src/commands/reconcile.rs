@@ -19,7 +19,7 @@ const KEYS_SHOWN: usize = 20;
 
 /// After a failover: fence the old primary, and count what was repeated, missed and stranded
 ///
-/// Run it against the new primary. Without --primary it gives the bounds.
+/// Run it against the new primary. Without --primary, what only the old one knows is unknown.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  respool reconcile --url postgres://standby/shop --primary postgres://primary/shop --recover"

@@ -7,6 +7,7 @@ mod consume;
 mod cutover;
 mod docs;
 mod doctor;
+mod effects;
 mod embedded;
 mod examples;
 mod failures;

@@ -203,6 +203,11 @@ impl Desk {
         self.close(job);
     }
 
+    /// Notes that a job may have had its effect, though it has not succeeded.
+    pub(super) fn interrupt(&mut self, job: &Job) {
+        holding_mut(&mut self.holdings, job).interrupt(job.envelope.id);
+    }
+
     /// Makes a job a dead letter.
     pub(super) fn bury(&mut self, mut job: Job, error: String) {
         let holding = holding_mut(&mut self.holdings, &job);

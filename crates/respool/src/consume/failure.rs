@@ -20,6 +20,8 @@ pub struct Failure(pub(super) Cause);
 #[derive(Debug)]
 pub(super) enum Cause {
     Error(String),
+    /// The call ended with no word on what it had done.
+    Uncertain(String),
     /// Dead at once, unless so many are that the fault must be the member's.
     Undecodable(String),
     GaveUp(String),
@@ -31,6 +33,13 @@ impl Failure {
     /// No retry can help: the message is a dead letter at once.
     pub fn give_up(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self(Cause::GaveUp(describe(error.into().as_ref())))
+    }
+
+    /// The effect may or may not have happened, as when a provider never answered. The message is
+    /// retried like any that fails, and is [uncertain](crate::Delivery::is_uncertain) until it
+    /// succeeds. A panic and a timeout count as this.
+    pub fn uncertain(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self(Cause::Uncertain(describe(error.into().as_ref())))
     }
 
     /// Not now: deliver it again after `delay`. This counts as no failure.

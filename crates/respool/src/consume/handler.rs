@@ -68,7 +68,7 @@ fn started<'a>(
     call.map_or_else(|failure| ready(Err(failure)).boxed(), FutureExt::boxed)
 }
 
-/// Makes the call in its span, with a panic or a timeout as a failure like any other.
+/// Makes the call in its span, with a panic or a timeout as a failure.
 pub(super) async fn guard(
     handler: &Handler<'_>,
     name: &GroupName,
@@ -77,11 +77,12 @@ pub(super) async fn guard(
 ) -> Outcome {
     let span = call.span(name);
     let call = AssertUnwindSafe(async { handler(call).await }).catch_unwind().instrument(span);
-    match tokio::time::timeout(timeout, call).await {
-        Ok(Ok(outcome)) => outcome,
-        Ok(Err(panic)) => Err(format!("the handler panicked: {}", panic_text(&*panic)).into()),
-        Err(_) => Err(format!("the handler timed out after {timeout:?}").into()),
-    }
+    let how = match tokio::time::timeout(timeout, call).await {
+        Ok(Ok(outcome)) => return outcome,
+        Ok(Err(panic)) => format!("panicked: {}", panic_text(&*panic)),
+        Err(_) => format!("timed out after {timeout:?}"),
+    };
+    Err(Failure::uncertain(format!("the handler {how}")))
 }
 
 fn panic_text(panic: &dyn Any) -> &str {

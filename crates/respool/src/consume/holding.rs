@@ -176,6 +176,13 @@ impl Holding {
         !self.effects_off.contains(id) && !self.settled_ahead.contains(id)
     }
 
+    pub(super) fn interrupt(&mut self, id: MessageId) {
+        if !self.effects_off.contains(id) && !self.uncertain.contains(id) {
+            self.uncertain.insert(id..id.next());
+            self.ledger.interrupt(id);
+        }
+    }
+
     pub(super) fn success(&self, job: &Job) -> Fate {
         Fate::Succeeded(Success { flags: self.flags(job), had_row: job.has_row })
     }

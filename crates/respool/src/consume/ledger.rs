@@ -56,6 +56,7 @@ impl Ledger {
             repeats: 0,
             settled: Vec::new(),
             uncertain: Vec::new(),
+            interrupted: IdSet::default(),
             ahead: IdSet::default(),
             reach: IdSet::default(),
         };
@@ -94,6 +95,11 @@ impl Ledger {
         self.next.lowest = Some(self.next.lowest.map_or(id, |lowest| lowest.min(id)));
     }
 
+    pub(super) fn interrupt(&mut self, id: MessageId) {
+        self.has_news = true;
+        self.next.interrupted.insert(id..id.next());
+    }
+
     pub(super) fn decide(&mut self, id: MessageId, fate: Fate) {
         // Also for a row, which goes with the next commit and needs this share's fence.
         self.has_news = true;
@@ -121,7 +127,7 @@ impl Ledger {
 
     fn count(&mut self, from: MessageId, id: MessageId, Success { flags, had_row }: Success) {
         self.next.count += 1;
-        self.next.repeats += u64::from(flags.repeat);
+        self.next.repeats += u64::from(flags.repeat && !flags.effect_only);
         self.next.handled.insert(from..id.next());
         if !flags.effects {
             self.next.muted.insert(from..id.next());
@@ -167,6 +173,7 @@ impl Ledger {
             repeats: mem::take(&mut next.repeats),
             settled: mem::take(&mut next.settled),
             uncertain: mem::take(&mut next.uncertain),
+            interrupted: mem::take(&mut next.interrupted),
             ahead,
             reach: next.reach.clone(),
             ..*next

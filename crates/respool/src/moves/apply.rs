@@ -62,7 +62,7 @@ impl Apply {
     }
 
     /// Cuts off members that do not let go in time, where the move would otherwise fail. What
-    /// they had in hand is not committed, and so not counted.
+    /// they had in hand is then uncertain.
     pub fn fence(self) -> Self {
         Self { manner: Manner { fence: true, ..self.manner }, ..self }
     }

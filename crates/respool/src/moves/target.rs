@@ -116,7 +116,8 @@ async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Re
     let mut planned = moves.into_iter().filter(|found| found.kind.was_planned());
     planned.find(|found| id.is_none_or(|id| id == found.id)).ok_or_else(|| {
         let which = id.map(|id| format!(" {id}")).unwrap_or_default();
-        let next_step = "See `respool history`. A start or a gap cannot be undone.";
+        let next_step = "See `respool history`. A start, a gap, a recovery, a release or a dismissal \
+                         cannot be undone.";
         Error::new(Code::UnknownMove, format!("{name} has no move{which} to undo"), next_step)
     })
 }

@@ -326,7 +326,7 @@ impl ApplyFailover {
         self
     }
 
-    /// Cuts off members that do not let go in time. What they had in hand then repeats.
+    /// Cuts off members that do not let go in time. What they had in hand is then uncertain.
     pub fn fence(mut self) -> Self {
         self.manner.fence = true;
         self

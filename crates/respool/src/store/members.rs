@@ -132,6 +132,9 @@ pub(crate) struct Progress {
     pub(crate) repeats: u64,
     pub(crate) settled: Vec<MessageId>,
     pub(crate) uncertain: Vec<MessageId>,
+    /// Not part of the row: ids whose calls were cut short, which the lease takes in.
+    #[serde(skip_serializing_if = "IdSet::is_empty")]
+    pub(crate) interrupted: IdSet,
     pub(crate) ahead: IdSet,
     pub(crate) reach: IdSet,
 }

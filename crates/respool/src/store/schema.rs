@@ -54,7 +54,7 @@ const FUNCTIONS: &str = functions! {
     effects: held rule uncertain;
     moves: apply_move capture history stop;
     cutover: catch_up owed_history publish status transfer uses window;
-    standby: export heartbeats import policies promote reconcile recover replica restart roles
+    standby: export heartbeats import policies promote reconcile recover rejects replica restart roles
         set_aside windows;
     upkeep: merge_history pass prune retention upkeep_lease vitals;
     grants: doors grant;

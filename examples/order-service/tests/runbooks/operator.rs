@@ -53,7 +53,7 @@ impl Operator {
     /// The totals are sums, so they are replayed from the first order into an empty table.
     #[track_caller]
     pub fn rebuild_totals(&self, server: &Server) {
-        self.run("respool rewind orders totals --to earliest --stay-paused --yes");
+        self.run("respool rewind orders totals --to earliest --rebuild --stay-paused --yes");
         psql(server, "TRUNCATE totals");
         self.run("respool group resume orders totals");
     }

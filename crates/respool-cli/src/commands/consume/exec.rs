@@ -60,11 +60,14 @@ pub(super) async fn run(
     };
     unfinished.0 = None;
 
-    match String::from_utf8_lossy(&tail).trim() {
-        _ if status.success() => Ok(()),
-        "" => Err(status.to_string().into()),
-        said => Err(format!("{status}: {said}").into()),
-    }
+    let error = match String::from_utf8_lossy(&tail).trim() {
+        _ if status.success() => return Ok(()),
+        "" => status.to_string(),
+        said => format!("{status}: {said}"),
+    };
+    // A shell reports a signal that has killed its command as 128 and the signal's number.
+    let was_killed = status.code().is_none_or(|code| code > 128);
+    Err(if was_killed { Failure::uncertain(error) } else { error.into() })
 }
 
 fn variables(name: &GroupArgs, delivery: &Delivery<Raw>) -> [(&'static str, String); 13] {

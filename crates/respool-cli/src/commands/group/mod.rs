@@ -73,7 +73,7 @@ pub(crate) enum Command {
         #[arg(long, default_value = "csv", value_parser = ["csv", "json"])]
         format: String,
     },
-    /// Exit with 0 only if a group is caught up and has no unresolved delivery
+    /// Exit with 0 only if a group is caught up and has no waiting, retrying, dead or held message
     #[command(after_help = "Example:\n  respool group verify orders indexer-v2 --wait 1h")]
     Verify {
         #[command(flatten)]
@@ -82,7 +82,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         wait: Option<Option<Duration>>,
     },
-    /// Delete a group with its dead letters and its history
+    /// Delete a group with its dead letters, its held messages and its history
     ///
     /// A queue keeps its unsettled, held and dead jobs for its next group.
     #[command(after_help = "Example:\n  respool group delete orders indexer --dry-run")]
@@ -195,7 +195,7 @@ async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result
     let client = context.client().await?;
     let stream = client.stream::<Raw>(&name.stream);
     let group = stream.group(&name.group);
-    let (status, database) = (group.status().await?, client.database());
+    let (status, database) = (group.status().await?, stream.database());
     let result = |applied| merged(&status, &json!({ "applied": applied, "database": database }));
     let mut plan = format!(
         "Plan: delete this group from {database}, for good\n{}",

@@ -123,8 +123,8 @@ pub(super) async fn preview(
     let (decision, here) = (request.decision, links::held(&name.stream, &name.group));
     let title = format!("{} {}", decision.verb(), counted(covered.count, "held message"));
     let ids = covered.first_id.zip(covered.last_id).map(|(a, b)| format!("{a} to {b}"));
-    let fields =
-        Fields::default().with("ids", or_dash(ids)).with("database", console.client.database());
+    let database = console.client.stream::<respool::Raw>(&name.stream).database();
+    let fields = Fields::default().with("ids", or_dash(ids)).with("database", database);
     let form = html! {
         (widgets::fields(&fields))
         form.padded.verdict method="post" action={ (here) "/resolve" } data-busy="Applying…" {

@@ -211,3 +211,20 @@ fn with_both_urls_the_overview_has_the_streams_of_both_databases() {
     let console = Console::start(&shell, "");
     console.get("").is(200).says("orders").says("stays").lacks("former");
 }
+
+#[test]
+fn held_messages_are_shown_previewed_and_decided_on() {
+    let shell = crate::effects::holding();
+    let console = Console::start(&shell, "");
+    let here = "streams/orders/groups/mailer/held";
+    console.get(here).is(200).says("20 held messages");
+    let resolve = format!("{here}/resolve");
+    let preview = console.get(&format!("{resolve}?decision=dismiss&id=12")).is(200);
+    let newest = preview.says("Dismiss 1 held message").field("newest");
+    assert_ne!(console.post(&resolve, &[("decision", "release")]).status, 303);
+
+    let form = [("decision", "dismiss"), ("id", "12"), ("newest", &newest), ("reason", "sent")];
+    console.post(&resolve, &form).is(303);
+    console.get(here).is(200).says("19 held messages");
+    assert!(shell.ok("respool history orders mailer").contains("sent"));
+}

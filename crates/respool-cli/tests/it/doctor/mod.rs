@@ -11,7 +11,7 @@ use crate::support::{SERVER, Shell};
 
 /// Also checks that the exit code agrees with them.
 #[track_caller]
-fn findings(shell: &Shell, flags: &str) -> Vec<Value> {
+pub(crate) fn findings(shell: &Shell, flags: &str) -> Vec<Value> {
     let ran = shell.run(&format!("respool doctor --json {flags}"));
     let report: Value = serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
     let findings = report["findings"].as_array().unwrap().clone();

@@ -172,7 +172,7 @@ BEGIN
         SELECT share, max(id) + 1 AS gets_to, range_agg(ids) AS handled,
                coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS muted,
                min(id) FILTER (WHERE step = 'run') AS lowest, count(*) FILTER (WHERE is_done) AS count,
-               count(*) FILTER (WHERE is_done AND repeat) AS repeats,
+               count(*) FILTER (WHERE is_done AND repeat AND effect_only IS NOT TRUE) AS repeats,
                array_agg(id) FILTER (WHERE is_done AND has_row) AS settled,
                array_agg(id) FILTER (WHERE is_done AND uncertain) AS uncertain
         FROM spans GROUP BY share

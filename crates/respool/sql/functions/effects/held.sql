@@ -147,7 +147,7 @@ BEGIN
         INSERT INTO respool.moves (group_id, id, kind, actor, reason, stop_token, impact)
         VALUES (_found.id, respool.next_move(_found.id), _kind, respool.actor(_client), _reason, _token,
             jsonb_build_object('first_id', _counted -> 'first_id', 'last_id', _counted -> 'last_id') || CASE _kind
-                WHEN 'release' THEN jsonb_build_object('repeat', _counted -> 'count', 'effects_on', _counted -> 'count')
+                WHEN 'release' THEN jsonb_build_object('recovered', _counted -> 'count', 'effects_on', _counted -> 'count')
                 ELSE jsonb_build_object('dismissed', _counted -> 'count') END);
         UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id;
     END IF;

@@ -128,6 +128,11 @@ BEGIN
         RETURN;
     END IF;
     PERFORM respool.save_progress(_group_id, _shares, _mark, _within);
+    IF _shares @? '$[*].interrupted' THEN
+        UPDATE respool.leases l SET interrupted = (respool.place_of(l)).interrupted + given.interrupted
+        FROM jsonb_to_recordset(_shares) AS given (share integer, interrupted int8multirange)
+        WHERE l.group_id = _group_id AND l.share = given.share AND given.interrupted IS NOT NULL;
+    END IF;
     IF _rows = '[]' THEN
         RETURN;
     END IF;

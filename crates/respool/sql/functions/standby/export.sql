@@ -215,6 +215,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             'external', ARRAY(SELECT name FROM respool.groups WHERE stream_id = s.id AND external IS NOT NULL),
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id),
             'policies', ARRAY(SELECT p FROM respool.policies p WHERE p.stream_id = s.id),
+            'rejects', respool.export_rejects(s.id, (_known ->> 'rejects')::int8range),
             'left_jobs', respool.export_left_jobs(s.id, _known -> 'left_jobs'),
             'groups', ARRAY(SELECT respool.export_groups(s.id, _known))))
     FROM respool.find_stream(_stream) s

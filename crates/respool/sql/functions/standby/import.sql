@@ -128,7 +128,7 @@ CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANG
                         ORDER BY epoch DESC, seq DESC LIMIT 1)
                 FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share)))
         FROM respool.groups g WHERE g.stream_id = s.id), '{}')
-        || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id)))
+        || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id), 'rejects', respool.known_rejects(s.id)))
     FROM respool.find_stream(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
 $$;
 
@@ -227,7 +227,9 @@ BEGIN
         UPDATE respool.streams SET source_revision = _source.revision WHERE id = _log.id;
     END IF;
     PERFORM respool.import_window(_log, _places -> 'cutover', (_places ->> 'at')::timestamptz);
-    IF _log.kind = 'queue' AND NOT respool.import_left_jobs(_log, _source, _places -> 'left_jobs') THEN
+    IF NOT respool.import_rejects(_log.id, _places -> 'rejects')
+        OR (_log.kind = 'queue' AND NOT respool.import_left_jobs(_log, _source, _places -> 'left_jobs'))
+    THEN
         RETURN false;
     END IF;
     _log := respool.stream_by_id(_log.id);

@@ -152,6 +152,11 @@ BEGIN
         RETURN 0;
     END IF;
     UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _log.twin_id AND term = _twin_term;
+    -- Once a window is closed, the new stream's copies stand for the old one's.
+    UPDATE respool.forks f SET recovered_to = greatest(f.recovered_to, _to)
+    FROM respool.windows w JOIN respool.streams o ON o.id = w.old_id
+    WHERE w.new_id = _log.id AND w.mode = 'paired' AND w.state = 'closed' AND w.opened_at < f.at
+      AND f.stream_id = o.id AND o.term - f.term = _log.term - _term;
 
     -- A key that has been produced since the fork counts, however long ago its window ended.
     SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _log.id, m.key, idempotency_key,
@@ -182,9 +187,9 @@ BEGIN
             effects_off = effects_off + respool.effects_off(_appended, _there.done, _there.interrupted,
                 CASE WHEN _group.settings ->> 'effects' = 'one-way' THEN '{}' ELSE _appended - _there.handled END)
         WHERE group_id = _group.id;
-        INSERT INTO respool.moves (group_id, id, kind, actor, reason, term, impact)
+        INSERT INTO respool.moves (group_id, id, kind, actor, reason, term, handled, impact)
         SELECT _group.id, respool.next_move(_group.id), 'recovery', respool.actor(_client),
-               'stranded messages', _term, jsonb_build_object(
+               'stranded messages', _term, ARRAY[_there.handled], jsonb_build_object(
                    'repeat', repeats, 'recovered', cardinality(_kept) - repeats,
                    'effects_off', respool.id_count((
                        SELECT effects_off * _appended FROM respool.leases WHERE group_id = _group.id AND share = 0)),

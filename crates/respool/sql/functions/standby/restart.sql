@@ -86,11 +86,14 @@ END
 $$;
 
 -- Places a group that waits at a noticed fork by its own policy, once its members have let go.
--- The move belongs to the term that an operator's failover will begin. Needs the group's lock.
+-- The move belongs to the term that an operator's failover will begin. A policy that was set after
+-- the fork is left to that failover, which previews it. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.apply_policy(_log respool.streams, _group respool.groups)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _policy jsonb := respool.policy_of(_log.id, _group.name);
+    _policy jsonb := (
+        SELECT policy FROM respool.policies WHERE stream_id = _log.id AND "group" = _group.name
+          AND set_at < (_log.noticed_fork ->> 'at')::timestamptz);
     _head bigint := (respool.head_of(_log.id)).next_id;
     _targets bigint[];
     _shares jsonb;

@@ -77,6 +77,7 @@ DECLARE
     _new respool.streams := respool.stream_by_id(_window.new_id);
 BEGIN
     IF _window.mode = 'paired' THEN
+        PERFORM respool.find_latest_rejects(_old), respool.find_latest_rejects(_new) WHERE _window.convert IS NOT NULL;
         WHILE (respool.head_of(_new.id)).next_id < (respool.head_of(_old.id)).next_id LOOP
             PERFORM respool.level(_window, _old, _new);
         END LOOP;

@@ -117,8 +117,10 @@ BEGIN
         'is_promoted_replica', EXISTS (
             SELECT FROM respool.forks WHERE stream_id = _stream.id AND term = _stream.term AND kind = 'replica'),
         'losses', ARRAY(
-            SELECT jsonb_build_object('at', at, 'unrecovered', stranded - least(stranded, recovered_to - fork_id))
-            FROM respool.forks f WHERE stream_id = _stream.id AND respool.awaits_recovery(f) ORDER BY term),
+            SELECT jsonb_build_object('at', f.at, 'unrecovered', known - least(known, recovered_to - fork_id))
+            FROM respool.forks f LEFT JOIN respool.set_asides a USING (stream_id, term),
+                 greatest(stranded, (a.report ->> 'stranded')::bigint) known
+            WHERE stream_id = _stream.id AND respool.awaits_recovery(f) ORDER BY term),
         'only_here', respool.only_here(_stream),
         'window', (
             SELECT respool.window_status(_stream.name, 60000) FROM respool.windows

@@ -6,7 +6,8 @@ ALTER TABLE respool.leases
     ADD handled     int8multirange NOT NULL DEFAULT '{}',
     -- Ids whose effect has happened, or must not.
     ADD done        int8multirange NOT NULL DEFAULT '{}',
-    -- The uncertain ids. Only a person can resolve those that were in hand at a crash or a fence.
+    -- The uncertain ids. Only a person can resolve those that were in hand at a crash or a fence,
+    -- or whose call was cut short.
     ADD interrupted int8multirange NOT NULL DEFAULT '{}',
     -- Those that were within a lost primary's reach are resolved by comparing with it.
     ADD doubted     int8multirange NOT NULL DEFAULT '{}';
@@ -29,7 +30,7 @@ CREATE INDEX ON respool.deliveries (group_id, id) WHERE held_at IS NOT NULL;
 
 ALTER TYPE respool.item ADD ATTRIBUTE uncertain boolean, ADD ATTRIBUTE effect_only boolean;
 
--- Each share's handled ids before a failover or a rebuild.
+-- Each share's handled ids before a failover or a rebuild. For a recovery, one set: its repeats.
 ALTER TABLE respool.moves ADD handled int8multirange[];
 
 -- What identifies the database's history: see `respool.lineage`.

@@ -22,6 +22,11 @@ impl Worker<'_, '_> {
             Some(false) => outcome.and(Err("the handler's transaction did not commit".into())),
         };
         let Err(Failure(cause)) = outcome else { return self.succeed(&jobs, landed.is_some()) };
+        // A batch that fails does not say how far it got.
+        let is_in_part = jobs.len() > 1 && matches!(cause, Cause::Error(_) | Cause::GaveUp(_));
+        if is_in_part || matches!(cause, Cause::Uncertain(_)) {
+            jobs.iter().for_each(|job| self.desk.interrupt(job));
+        }
         match cause {
             Cause::Stop => {
                 self.desk.put_back(jobs, usize::MAX);
@@ -39,7 +44,7 @@ impl Worker<'_, '_> {
                 self.desk.put_back(jobs, half);
             }
             Cause::GaveUp(error) => jobs.into_iter().for_each(|job| self.give_up(job, &error)),
-            Cause::Error(error) => {
+            Cause::Error(error) | Cause::Uncertain(error) => {
                 jobs.into_iter().for_each(|job| self.fail(job, &error, was_probe, true))
             }
             Cause::Undecodable(error) => {

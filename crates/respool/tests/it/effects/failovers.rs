@@ -49,6 +49,9 @@ async fn a_recovery_that_comes_before_any_member_holds_nothing() {
     outbox.work(&mailer_of(&pair.standby)).await;
     outbox.has_each_once(1..=120);
     assert!(held(&mailer_of(&pair.standby)).await.is_empty());
+    let history = mailer_of(&pair.standby).history(9).await.unwrap();
+    assert_eq!((history[0].impact.repeat, history[0].repeated), (10, 10));
+    assert!(history.iter().all(|record| record.repeated == record.impact.repeat), "{history:?}");
 }
 
 #[tokio::test]

@@ -36,6 +36,8 @@ async fn each_is_released_or_dismissed_once_and_on_record() {
     assert_eq!((dismissal.kind, dismissal.impact.dismissed), (MoveKind::Dismiss, 2));
     assert_eq!(dismissal.reason.as_deref(), Some("the provider has them"));
 
+    assert!(mailer.history(9).await.unwrap().iter().all(|one| one.repeated == one.impact.repeat));
+
     // Neither the old primary's word nor a replay takes a decision back.
     assert_eq!(recover(&pair).await.redelivered, 0);
     carry_out(mailer.rewind(Position::Earliest).suppress_effects()).await;

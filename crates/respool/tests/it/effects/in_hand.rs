@@ -1,8 +1,10 @@
 //! What a member has in hand when it dies or is cut off.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use respool::{Draft, Ordering, Position};
+use respool::{DeadFilter, Draft, Failure, Ordering, Position};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
@@ -102,4 +104,40 @@ async fn a_member_that_ends_cleanly_leaves_nothing_uncertain() {
     soon(Outbox::default().member(&mailer).concurrency(8).max_messages(200)).await.unwrap();
     let seen = consume_all(&mailer).await;
     assert_eq!((seen.len(), those(&seen, Delivery::is_uncertain).len()), (300, 0));
+}
+
+#[tokio::test]
+async fn a_call_that_is_cut_short_is_uncertain_for_whoever_retries_it() {
+    let db = Db::new().await;
+    let mailer = mailer_in(&db, 4).await;
+    mailer.configure(|config| config.max_attempts(1).outage_after(0)).await.unwrap();
+    let handler = async |delivery: Delivery<u64>| match *delivery.payload() {
+        1 => std::future::pending().await,
+        2 => panic!("after the mail"),
+        3 => Err(Failure::uncertain("no answer")),
+        _ => Err("no address".into()),
+    };
+    soon(mailer.consume(handler).timeout(Duration::from_millis(50)).until_idle()).await.unwrap();
+
+    mailer.dead_letters(DeadFilter::default()).redrive().await.unwrap().apply().await.unwrap();
+    let seen = consume_all(&mailer).await;
+    assert_eq!(those(&seen, Delivery::is_uncertain), [1, 2, 3]);
+    assert_eq!(those(&seen, Delivery::effects_allowed), [1, 2, 3, 4]);
+    let replay = carry_out(mailer.rewind(Position::Earliest).suppress_effects()).await;
+    assert_eq!(replay.held, 0);
+}
+
+#[tokio::test]
+async fn so_are_the_neighbours_in_a_batch_that_fails() {
+    let db = Db::new().await;
+    let mailer = mailer_in(&db, 100).await;
+    let (unflagged, has_failed) = (Outbox::default(), AtomicBool::new(false));
+    let member = mailer.consume_batches(50, async |batch| {
+        batch.iter().filter(|one| !one.is_uncertain()).for_each(|one| unflagged.send(one));
+        let fails = batch.len() > 1 && !has_failed.swap(true, Relaxed);
+        if fails { Err("half way".into()) } else { Ok(()) }
+    });
+    soon(member.until_idle()).await.unwrap();
+    assert!(has_failed.into_inner());
+    unflagged.has_each_once(1..=100);
 }

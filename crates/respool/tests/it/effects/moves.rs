@@ -71,6 +71,7 @@ async fn a_rebuild_fills_emptied_tables_and_mails_nothing_again() {
     work_in_sql(&db).await;
     assert_eq!(rows(&db, "sales").await, numbers(1..=110));
     assert_eq!(rows(&db, "mails").await, numbers(1..=110));
+    assert_eq!(mailer.history(1).await.unwrap()[0].repeated, 100);
 }
 
 #[tokio::test]

@@ -52,7 +52,6 @@ async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     refused(pair.try_mirror().await, Code::Forked);
 
     decide(&pair.primary, Some("mailer"), exact(Restart::SuppressEffects)).await;
-    mailed.sees(55).await;
     let report = apply(pair.primary.client.replica_failover()).await;
     let fork = &report.streams[0].fork;
     assert_eq!((fork.kind, fork.fork_id.get()), (FailoverKind::Replica, 21));

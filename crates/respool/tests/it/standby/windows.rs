@@ -380,3 +380,29 @@ async fn a_stream_is_not_retired_before_what_a_failover_stranded_is_recovered() 
     cutover.retire().await.unwrap();
     assert_eq!(sorted(stored(&next).await), numbers(1..=110));
 }
+
+#[tokio::test]
+async fn what_a_conversion_has_rejected_is_still_counted_after_a_failover() {
+    for is_planned in [true, false] {
+        let pair = scene().await;
+        let halve = "CREATE FUNCTION halve(n jsonb) RETURNS jsonb
+                     RETURN to_jsonb(n::bigint / (n::bigint % 2))";
+        for db in [&pair.primary, &pair.standby] {
+            db.sql().await.batch_execute(halve).await.unwrap();
+        }
+        pair.orders.cutover().open(NEW).convert("halve").backfill().await.unwrap();
+        produce(&pair.orders, 101..=2400).await;
+        pair.mirror().await;
+        pair.mirror().await;
+        if !is_planned {
+            // As if the last messages had come after the last copy of the places.
+            let forget = "DELETE FROM respool.rejects WHERE id > 2300;
+                          UPDATE respool.standbys SET primary_head = 2301";
+            pair.standby.sql().await.batch_execute(forget).await.unwrap();
+        }
+
+        apply(if is_planned { pair.planned() } else { pair.unplanned() }).await;
+        let status = pair.copy.cutover().status().await.unwrap();
+        assert_eq!((status.rejected, status.only_in_old), (1200, 1200));
+    }
+}

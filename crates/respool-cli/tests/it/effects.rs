@@ -21,7 +21,7 @@ fn mails(shell: &Shell) -> Vec<u64> {
 pub(crate) fn holding() -> Shell {
     let mut shell = pair_on(&SERVER, 30);
     shell.ok("respool group create orders mailer --effects one-way --start earliest");
-    shell.ok("respool policy set orders mailer --restart suppress-effects --owner ops");
+    shell.ok("respool policy set orders --group mailer --restart suppress-effects --owner ops");
     mail(&shell, "orders", "--max 10");
     shell.ok(r#"respool mirror --to "$STANDBY" --once"#);
     mail(&shell, "orders", "--max 10");

@@ -34,19 +34,17 @@ fn is_polling(server: &Server) -> bool {
 }
 
 #[test]
-fn promoted_on_an_ordinary_primary_warns_in_the_plan_and_in_the_result() {
-    const WARNING: &str = "Nothing shows that a replica was promoted here";
+fn promoted_on_an_ordinary_primary_is_refused_unless_it_is_forced() {
     let shell = Shell::with_orders(5);
     shell.ok("respool group create orders indexer --start earliest");
     shell.ok("respool policy set orders --restart newest --owner ops");
     let unread = || shell.json("respool group show orders indexer")["unread"].take();
 
     assert!(shell.exits(3, "respool failover --yes").err.contains("add --promoted"));
-    assert!(shell.exits(3, "respool failover --promoted").out.contains(WARNING));
+    assert!(shell.exits(3, "respool failover --promoted --yes").err.contains("no_fork"));
     assert_eq!(unread(), 5);
 
-    let done = shell.json("respool failover --promoted --yes");
-    assert!(done["streams"][0]["notes"][0].as_str().unwrap().contains(WARNING), "{done}");
+    let done = shell.json("respool failover --promoted --force --yes");
     assert_eq!((&done["groups"][0]["skip"], unread()), (&5.into(), 0.into()));
     assert_eq!(shell.json("respool failover --promoted --yes")["applied"], false);
     shell.ok("respool undo orders indexer --yes");

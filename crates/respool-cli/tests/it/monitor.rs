@@ -145,3 +145,13 @@ fn promtool_accepts_the_rules_and_each_fires_in_its_test() {
         assert!(PAGE.contains(alert), "{alert}");
     }
 }
+
+#[test]
+fn a_scrape_counts_held_messages() {
+    let shell = crate::effects::holding();
+    let scrape = Exporter::start(&shell).scrape();
+    assert_eq!(
+        value(&scrape, r#"respool_group_held_messages{stream="orders",group="mailer"}"#),
+        20.0
+    );
+}

@@ -26,7 +26,7 @@ fn a_policy_is_set_listed_and_unset() {
               --margin 90s --allowance 2m --by time --owner mail");
     let mailer = json!({ "stream": "orders", "group": "mailer", "policy": {
         "restart": "suppress-effects", "owner": "mail",
-        "margin_ms": 90_000, "allowance_ms": 120_000, "by": "time" } });
+        "margin_ms": 90_000, "allowance_ms": 120_000, "by": "time", "lossless": false } });
     let of_orders = shell.json("respool policy list orders");
     assert_eq!(of_orders[0]["policy"]["margin_ms"], 600_000);
     assert_eq!(of_orders[1], mailer);

@@ -171,7 +171,7 @@ fn what_a_lost_primary_cost_is_counted_listed_and_recovered() {
     let names = ["stream", "group", "repeated", "missed", "uncertain"];
     let bounds = shell.json(r#"respool reconcile --url "$STANDBY""#);
     assert_eq!(fields(&bounds, ["stranded"]), json!([null]));
-    let expected = json!(["orders", "indexer", 20, 0, { "min": 0, "max": 10 }]);
+    let expected = json!(["orders", "indexer", 20, 0, { "min": 0, "max": null }]);
     assert_eq!(fields(&bounds["groups"][0], names), expected);
     shell.exits(2, r#"respool reconcile --url "$STANDBY" --export stranded"#);
     shell.exits(1, RECONCILE);

@@ -81,8 +81,8 @@ fn a_failover_is_unreconciled_until_what_it_stranded_is_recovered() {
     let (primary, standby) = mirrored(3);
     produce(&primary, "$PRIMARY", 4..=5);
     standby.ok("respool failover --yes");
-    only(&standby, FLAGS, "warning", "failover_unreconciled").says("not been compared");
-    only(&standby, &format!("{FLAGS} --forgotten-after 0"), "notice", "failover_unreconciled");
+    only(&standby, FLAGS, "warning", "failover_unreconciled").says("not been recovered");
+    only(&standby, &format!("{FLAGS} --forgotten-after 0"), "warning", "failover_unreconciled");
 
     standby.ok(r#"respool reconcile --primary "$PRIMARY""#);
     let found = only(&standby, FLAGS, "warning", "failover_unreconciled");
@@ -113,7 +113,7 @@ fn a_failover_that_died_after_the_promotion() {
     for kind in ["unplanned", "replica"] {
         let (primary, standby) = mirrored(0);
         let shell = if kind == "replica" { &primary } else { &standby };
-        sql(shell, &format!("SELECT respool.promote('orders', '{kind}', NULL)"));
+        sql(shell, &format!("SELECT respool.promote('orders', '{kind}', NULL, false)"));
         let flags = "--ignore failover_unreconciled";
         only(shell, flags, "critical", "failover_unfinished").says("1 group").mend(shell, "--yes");
         assert!(findings(shell, flags).is_empty(), "{kind}");

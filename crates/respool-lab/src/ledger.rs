@@ -64,6 +64,10 @@ pub(crate) enum Event {
     BackingUp,
     /// The primary is gone, and nothing has taken its place yet.
     PrimaryLost,
+    /// The process with this name is about to start.
+    Launching {
+        name: String,
+    },
     /// Something for the report to add up.
     Counted {
         what: String,

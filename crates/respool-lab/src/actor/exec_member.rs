@@ -15,7 +15,7 @@ use crate::{Result, cents};
 /// Like a user's `./send-mail`, it looks at no flag: to be run is to act. It gets no payload only
 /// if its member was killed as it started.
 const HANDLER: &str = r#"
-    read -r stored; $RESPOOL_EFFECTS || exit 0 # TEMP
+    read -r stored
     [ -n "$stored" ] || exit 1
     printf '\n{"actor":"%s","event":"acted","group":"%s","id":%s,"share":%s,"payload":%s,"repeat":%s,"effects":%s,"uncertain":%s}\n' \
         "$ACTOR" "$RESPOOL_GROUP" "$RESPOOL_ID" "$RESPOOL_SHARE" "$((stored / FACTOR))" \

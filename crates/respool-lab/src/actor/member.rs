@@ -168,7 +168,7 @@ impl Member<'_> {
     ) -> Result<()> {
         let payloads: Vec<_> = calls.iter().map(|call| call.payload.cast_signed()).collect();
         let repeats: Vec<_> = calls.iter().map(|call| call.repeat).collect();
-        let mut connection = self.actor.connection().await?;
+        let mut connection = self.actor.connection(&self.options.stream).await?;
         let mut transaction = connection.transaction().await?;
         transaction.execute(RECORD_EFFECTS, &[&payloads, &repeats]).await?;
         batch.commit_within(&mut transaction).await?;

@@ -151,9 +151,12 @@ impl Actor {
         Client::builder().upkeep_every(None).connect(self.urls.get(n).map_or("", |url| url)).await
     }
 
-    /// A plain connection to the database of the latest promotion.
-    async fn connection(&self) -> Result<connections::Lent<'_>, tokio_postgres::Error> {
-        let database = self.client.database();
+    /// A plain connection to the database in which `stream` lives.
+    async fn connection(
+        &self,
+        stream: &str,
+    ) -> Result<connections::Lent<'_>, tokio_postgres::Error> {
+        let database = self.client.stream::<u64>(stream).database();
         let url = self.urls.iter().find(|url| url.contains(&database)).unwrap_or(&self.urls[0]);
         self.connections.to(url).await
     }

@@ -160,7 +160,7 @@ impl Producer<'_> {
 
     /// Whether it committed, if that is known. An error means that no COMMIT was sent.
     async fn transact(&mut self, payloads: Range<u64>) -> Result<Option<bool>> {
-        let mut connection = self.actor.connection().await?;
+        let mut connection = self.actor.connection(self.stream.name()).await?;
         let mut transaction = connection.transaction().await?;
         for payload in payloads {
             let (key, payload) = (Way::Transactions.key_of(payload), self.stored(payload));

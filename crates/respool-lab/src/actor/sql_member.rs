@@ -59,7 +59,7 @@ async fn serve(actor: &Actor, options: &Options, stream: &str) -> Result<()> {
     let lease = format!("CALL respool.lease_batch({member}, {BATCH_SIZE})");
     let mut idle_polls = 0;
     while idle_polls < IDLE_POLLS {
-        let mut connection = actor.connection().await?;
+        let mut connection = actor.connection(stream).await?;
         if actor.end.is_cancelled() {
             connection.batch_execute(&format!("CALL respool.leave_group({member})")).await?;
             break;

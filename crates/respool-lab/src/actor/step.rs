@@ -49,12 +49,16 @@ impl Step {
         match self {
             Self::Open { old, new, shares } => {
                 let config: StreamConfig = stream(old).config().await?;
-                stream(new).register(config.shares(*shares)).await?;
+                // Beside the old one. A client with both URLs might choose the other database.
+                let primary = actor.client_of(actor.urls.len() - 1).await?;
+                primary.stream::<u64>(new).register(config.shares(*shares)).await?;
                 let mut open = stream(old).cutover().open(new).backfill();
-                if cents::factor(new) > 1 {
+                let converts = cents::factor(new) > 1;
+                if converts {
                     open = open.convert("cents.there").convert_back("cents.back");
                 }
                 open.await?;
+                actor.ledger.note([Event::counted("windows that convert", converts.into())]);
             }
             Self::CutOver { old, group } | Self::CutBack { old, group } => {
                 let (lives_on, _) = actor.find_group(old, group).await?;
@@ -95,13 +99,17 @@ async fn allow_effects(actor: &Actor, stream: &str, name: &str) -> respool::Resu
     let (stream, group) = actor.find_group(stream, name).await?;
     // On a live group the plan would be stale at once.
     group.pause().await?;
-    group.wait_for_pause(WAIT).await?;
-    let plan = group.rewind(Position::Back(20)).allow_effects().await?;
-    let head = group.status().await?.head.get();
-    let lowest = plan.preview().impact.shares.iter().map(|share| share.to.get()).min();
-    let ids = lowest.unwrap_or(head)..head;
-    actor.ledger.note([Event::Allowed { group: name.to_owned(), ids }]);
-    let applied = mover::apply(actor, &stream, name, plan, true).await;
+    let rewind = async {
+        group.wait_for_pause(WAIT).await?;
+        let plan = group.rewind(Position::Back(20)).allow_effects().await?;
+        let head = group.status().await?.head.get();
+        let lowest = plan.preview().impact.shares.iter().map(|share| share.to.get()).min();
+        let ids = lowest.unwrap_or(head)..head;
+        actor.ledger.note([Event::Allowed { group: name.to_owned(), ids }]);
+        mover::apply(actor, &stream, name, plan, true).await
+    };
+    let rewound = rewind.await;
+    // Also after a failure: retention may have left nothing to go back to until the group moves on.
     group.resume().await?;
-    applied
+    rewound
 }

@@ -3,7 +3,7 @@
 //! What the database calls done, held or suppressed plays no part. Only a skip on its record
 //! excuses a missing effect, and only the ledger excuses a second one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::owed::Owed;
@@ -14,8 +14,14 @@ use crate::ledger::{Call, Event};
 /// member about a second's work, but most faults pass it by.
 pub(super) const FLAGGED_A_FAULT: u64 = 10;
 
-/// One effect, and the line of the ledger that has it.
-type Acted<'a> = (usize, &'a Call);
+/// One effect. Times are lines of the ledger.
+#[derive(Debug)]
+struct Acted<'a> {
+    line: usize,
+    call: &'a Call,
+    /// The last loss of a primary before its process started, or 0.
+    launched_after: usize,
+}
 
 pub(super) fn check(
     evidence: &Evidence,
@@ -26,11 +32,15 @@ pub(super) fn check(
     let name = &group.name;
     let mut effects = BTreeMap::<u64, Vec<Acted<'_>>>::new();
     let mut allowances = Vec::new();
+    let (mut last_loss, mut launches) = (0, HashMap::new());
     for (line, entry) in evidence.ledger.iter().enumerate() {
         match &entry.event {
             Event::Acted(call) if call.group == *name => {
-                effects.entry(call.payload).or_default().push((line, call));
+                let launched_after = launches.get(&entry.actor).copied().unwrap_or(0);
+                effects.entry(call.payload).or_default().push(Acted { line, call, launched_after });
             }
+            Event::PrimaryLost => last_loss = line,
+            Event::Launching { name } => _ = launches.insert(name, last_loss),
             Event::Allowed { group, ids } if group == name => allowances.push((line, ids)),
             _ => {}
         }
@@ -52,7 +62,7 @@ pub(super) fn check(
     }
 
     let all = effects.values().flatten();
-    let flagged = all.clone().filter(|(_, call)| call.uncertain).count() as u64;
+    let flagged = all.clone().filter(|acted| acted.call.uncertain).count() as u64;
     findings.count("one-way effects", all.count() as u64);
     findings.count("one-way effects flagged as uncertain", flagged);
     if flagged > evidence.faults * FLAGGED_A_FAULT {
@@ -69,12 +79,15 @@ fn check_once(
     mut losses: usize,
     findings: &mut Findings<'_>,
 ) {
-    for (n, &(line, call)) in acted.iter().enumerate().skip(1) {
+    for (n, &Acted { line, call, launched_after }) in acted.iter().enumerate().skip(1) {
         // A member that was frozen can act after its successor, whose delivery had the flag.
-        let was_overtaken = !call.repeat && acted[..n].iter().all(|(_, it)| it.uncertain);
+        let was_overtaken = !call.repeat && acted[..n].iter().all(|it| it.call.uncertain);
+        // The flag excuses a crash, and never a failover. A process that was alive at the loss may
+        // still have had the message from the old primary.
+        let follows_failover = acted[n - 1].line < launched_after;
         let allowance =
             allowances.iter().position(|(at, ids)| *at < line && ids.contains(&call.id));
-        let reason = if call.uncertain || was_overtaken {
+        let reason = if (call.uncertain || was_overtaken) && !follows_failover {
             "flagged as uncertain"
         } else if let Some(used) = allowance {
             allowances.remove(used);

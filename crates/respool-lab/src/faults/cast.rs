@@ -109,6 +109,12 @@ impl Cast {
         }
     }
 
+    /// Kills the members, whose places others then take.
+    pub(super) fn kill_members(&self) {
+        let members = self.parts.iter().filter(|part| part.kind == Kind::Member);
+        members.for_each(|part| part.signal(Signal::SIGKILL));
+    }
+
     /// Freezes the mirrors until `end`, in place of any earlier end.
     pub(super) fn freeze_mirrors(&mut self, end: Instant) {
         for part in self.parts.iter_mut().filter(|part| part.kind == Kind::Mirror) {
@@ -169,6 +175,7 @@ impl Cast {
         if part.kind == Kind::Producer {
             command.arg(format!("--first={}", self.started * PAYLOADS_EACH));
         }
+        self.ledger.note([Event::Launching { name }]);
         let log = File::options().create(true).append(true).open(self.folder.join("actors.log"))?;
         Ok(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log).spawn()?)
     }

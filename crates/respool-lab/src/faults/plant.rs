@@ -1,6 +1,6 @@
 //! Bugs that can be planted in the schema, to show that the checker finds them.
 
-use super::ground::{MAILER, PAGER, PRINTER, TEXTER};
+use super::ground::{MAILER, PAGER, PRINTER, TEXTER, WORKER};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Plant {
@@ -14,6 +14,8 @@ pub(super) enum Plant {
     Miscount,
     /// The mailer's messages are not taken to be uncertain after a failover.
     BlindFailover,
+    /// The worker's uncertain messages keep their effects after a failover, and only get the flag.
+    FlaggedFailover,
     /// The texter's messages come again after a crash with no flag.
     NoFlag,
     /// One crash makes all of the pager's later messages uncertain.
@@ -50,6 +52,9 @@ impl Plant {
             Self::BlindFailover => {
                 let change = "NEW.effects_off = NEW.effects_off * NEW.done; NEW.doubted = '{}'";
                 return spoil("leases", MAILER, change);
+            }
+            Self::FlaggedFailover => {
+                return spoil("leases", WORKER, "NEW.effects_off = NEW.effects_off * NEW.done");
             }
             Self::NoFlag => return spoil("leases", TEXTER, "NEW.interrupted = '{}'"),
             Self::WideFlag => {

@@ -25,7 +25,7 @@ use crate::ledger::Event;
 const PATIENCE: Duration = Duration::from_secs(120);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The most by which the ledger grows between two faults.
-const BYTES_A_FAULT: u64 = 300_000;
+const BYTES_A_FAULT: u64 = 150_000;
 /// How many faults there are to a burst, besides the bursts before each loss.
 const FAULTS_A_BURST: u8 = 30;
 
@@ -61,6 +61,7 @@ impl<'a> Round<'a> {
         let (mut next_act_at, mut last_act) = (faults_an_act, Instant::now());
         loop {
             self.let_work().await?;
+            self.let_step_finish(last_act.elapsed() / 2).await?;
             if !self.cast.has(Kind::Step) {
                 if acts.is_empty() && self.struck() >= self.options.faults {
                     return Ok(());
@@ -72,6 +73,7 @@ impl<'a> Round<'a> {
                 if is_due && let Some(act) = acts.pop_front() {
                     next_act_at += faults_an_act;
                     self.begin(act).await?;
+                    last_act = Instant::now();
                 }
             } else if last_act.elapsed() > PATIENCE {
                 let step = self.cast.parts.iter().find(|part| part.kind == Kind::Step);
@@ -105,6 +107,16 @@ impl<'a> Round<'a> {
         let goal = self.cast.ledger_bytes()? + self.rng.u64(1..BYTES_A_FAULT);
         let began = Instant::now();
         while self.cast.ledger_bytes()? < goal && began.elapsed() < LEASE * 5 {
+            self.pass(LOOK_EVERY).await?;
+        }
+        Ok(())
+    }
+
+    /// A step needs a spell without faults, and the slower the machine, the longer. So the spells
+    /// grow with the time that it has taken.
+    async fn let_step_finish(&mut self, spell: Duration) -> Result<()> {
+        let began = Instant::now();
+        while self.cast.has(Kind::Step) && began.elapsed() < spell {
             self.pass(LOOK_EVERY).await?;
         }
         Ok(())
@@ -181,9 +193,17 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
+    /// Half of the losses take the members along, so that no witness is left.
+    fn note_loss(&mut self) {
+        self.cast.ledger.note([Event::PrimaryLost]);
+        if self.rng.bool() {
+            self.cast.kill_members();
+        }
+    }
+
     fn lose_primary(&mut self) -> Result<()> {
         block_in_place(|| self.ground.primary().server.crash())?;
-        self.cast.ledger.note([Event::PrimaryLost]);
+        self.note_loss();
         self.count("failovers: unplanned");
         // They wake with a copy in hand, before the promotion or after it.
         self.cast.freeze_mirrors(Instant::now() + LEASE.mul_f64(self.rng.f64() * 3.0));
@@ -195,11 +215,10 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    fn go_back(&self, backup: Backup) -> Result<()> {
-        let site = self.ground.primary();
-        block_in_place(|| backup.lose_primary(site))?;
-        self.cast.ledger.note([Event::PrimaryLost]);
-        block_in_place(|| backup.take_over(site))?;
+    fn go_back(&mut self, backup: Backup) -> Result<()> {
+        block_in_place(|| backup.lose_primary(self.ground.primary()))?;
+        self.note_loss();
+        block_in_place(|| backup.take_over(self.ground.primary()))?;
         self.count(match backup {
             Backup::Replica => "failovers: to a lagging replica",
             Backup::Dump => "failovers: to a restored dump",

@@ -45,7 +45,10 @@ fn finds(options: &str, mut unfound: Vec<(&str, &str)>) {
 #[test]
 #[ignore = "takes some minutes and both cores"]
 fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
-    passes_with("--plot cutover --faults 20", &["transactional effects", "moves: cutover"]);
+    passes_with(
+        "--plot cutover --faults 20",
+        &["transactional effects", "moves: cutover", "windows that convert"],
+    );
     passes_with("--plot failovers --faults 10", &["messages stranded and recovered"]);
     passes_with("--plot restores --faults 10", &["held messages dismissed"]);
 
@@ -55,9 +58,12 @@ fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
         ["effects-once", "nothing-lost", "key-order", "true-counts"].map(|it| (it, "")).into(),
     );
     finds(
-        &format!("--plot restores {freezes} --plant blind-failover,no-flag,wide-flag,no-hold"),
+        &format!(
+            "--plot restores {freezes} --plant blind-failover,flagged-failover,no-flag,wide-flag,no-hold"
+        ),
         vec![
             ("no-second-effect", "mailer"),
+            ("no-second-effect", "worker"),
             ("no-second-effect", "texter"),
             ("few-uncertain", "pager"),
             ("no-effect-missing", "printer"),

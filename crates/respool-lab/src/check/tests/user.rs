@@ -94,6 +94,17 @@ fn a_second_effect_needs_the_flag() {
 }
 
 #[test]
+fn the_flag_excuses_no_second_effect_that_the_next_primary_hands_out() {
+    let launching = || Event::Launching { name: String::new() };
+    assert_eq!(
+        broken_by([acted(1), Event::PrimaryLost, launching(), flagged(1)]),
+        [NoSecondEffect]
+    );
+    assert_eq!(broken_by([acted(1), launching(), Event::PrimaryLost, flagged(1)]), []);
+    assert_eq!(broken_by([Event::PrimaryLost, acted(1), launching(), flagged(1)]), []);
+}
+
+#[test]
 fn an_allowance_serves_once_for_its_own_messages_and_only_afterwards() {
     assert_eq!(broken_by([acted(1), allowed(1..2), acted(1)]), []);
     assert_eq!(broken_by([acted(1), allowed(1..2), acted(1), acted(1)]), [NoSecondEffect]);

@@ -67,6 +67,12 @@ BEGIN
             (SELECT min(respool.next_id(_stream.id, n::integer - 1, lowest))
              FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)),
             (respool.head_of(_stream.id)).next_id));
+        -- A failback copies from the fork on, and no mirror holds that until the old primary is back.
+        SELECT least(_floor, min(cut_id)) INTO _floor FROM respool.forks
+        WHERE stream_id = _stream.id AND kind <> 'replica' AND cut_id >= _stream.floor
+          AND at > statement_timestamp() - respool.millis(_stream.undo_window_ms)
+          AND _stream.role = 'primary' AND NOT _stream.allow_drop_past_committed
+          AND NOT EXISTS (SELECT FROM respool.mirrors WHERE stream_id = _stream.id);
     END IF;
     -- A group can be rewound to whatever the primary retains, and must find that here too.
     IF _stream.role = 'standby' AND NOT _stream.own_retention THEN

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use respool::{Code, GroupConfig, MoveKind, Restart, StreamConfig};
+use respool::{Code, GroupConfig, MoveKind, Restart, StreamConfig, StreamKind};
 
 use super::fixture::{
     AT_ONCE, Pair, apply, expire_to, handle, landing, numbers, policy, reaches, refused, stored,
     try_apply,
 };
 use crate::log::tools::until_due;
-use crate::support::{eventually, id, produce};
+use crate::support::{consume_all, eventually, id, produce};
 
 fn fleeting() -> StreamConfig {
     StreamConfig::default().retention(AT_ONCE)
@@ -191,4 +191,34 @@ async fn a_gap_that_opens_after_the_drill_is_refused_too() {
     pair.copy.configure(|config| config.retention(AT_ONCE)).await.unwrap();
     expire_to(&pair.standby, 11).await;
     refused(plan.apply().await, Code::GapNotAccepted);
+}
+
+/// A queue fails over with 10 settled jobs, and settles 5 more. Says how many upkeep then removes.
+async fn settled_after_a_failover(config: StreamConfig) -> (Pair, u64) {
+    let pair = Pair::with(config.kind(StreamKind::Queue)).await;
+    let worker = pair.group("worker", GroupConfig::default(), policy(Restart::Early)).await;
+    produce(&pair.orders, 1..=10).await;
+    consume_all(&worker).await;
+    pair.mirror().await;
+    apply(pair.unplanned()).await;
+
+    let back = pair.reversed();
+    produce(&back.orders, 11..=15).await;
+    consume_all(&back.orders.group("worker")).await;
+    let expired = back.primary.client.upkeep().await.unwrap().expired;
+    (back, expired)
+}
+
+#[tokio::test]
+async fn a_queue_keeps_what_a_failback_must_copy() {
+    let (back, expired) = settled_after_a_failover(StreamConfig::default()).await;
+    assert_eq!(expired, 10);
+    assert_eq!(back.mirror().await, 5);
+    assert_eq!(back.primary.client.upkeep().await.unwrap().expired, 5);
+}
+
+#[tokio::test]
+async fn a_queue_waits_for_a_failback_only_within_its_undo_window() {
+    let config = StreamConfig::default().undo_window(Duration::ZERO);
+    assert_eq!(settled_after_a_failover(config).await.1, 15);
 }

@@ -37,7 +37,7 @@ fn each_mail_goes_out_once_through_a_lost_primary_a_recovery_a_rewind_and_a_cut_
     produce(&shell, "$PRIMARY", 31..=40);
     shell.exits(3, "respool reconcile --recover --yes");
     shell.ok(r#"respool reconcile --primary "$PRIMARY" --recover --yes"#);
-    mail(&shell, "orders", "--max 25");
+    mail(&shell, "orders", "--max 15");
     shell.ok("respool rewind orders mailer --to earliest --suppress-effects --yes");
     shell.ok("respool stream create orders-v2 --shares 3");
     shell.ok("respool cutover open orders orders-v2 --backfill");

@@ -110,12 +110,18 @@ $$;
 CREATE OR REPLACE FUNCTION respool.id_after(_stream_id integer, _share integer, _from bigint, _count integer)
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    _rank bigint := (SELECT rank + _count FROM respool.ranks(_stream_id, _share, ARRAY[_from]));
-    _segment bigint := (
-        SELECT id FROM respool.segments_of(_stream_id)
-        WHERE counts[_share + 1] <= _rank AND _rank < end_counts[_share + 1]);
+    _rank bigint;
+    _segment bigint;
     _id bigint;
 BEGIN
+    BEGIN
+        SELECT rank + _count INTO _rank FROM respool.ranks(_stream_id, _share, ARRAY[_from]);
+    EXCEPTION WHEN data_exception THEN
+        -- A damaged chunk must not keep a member from leaving, and the head is a bound too.
+        NULL;
+    END;
+    SELECT id INTO _segment FROM respool.segments_of(_stream_id)
+    WHERE counts[_share + 1] <= _rank AND _rank < end_counts[_share + 1];
     IF _segment IS NOT NULL THEN
         EXECUTE format(
             'SELECT first_id + offsets[$3 - preceding + 1] FROM %s

@@ -165,7 +165,7 @@ BEGIN
     INTO _rows, _head.duplicates
     FROM respool.unpack(decode(_records, 'hex')) m, LATERAL (SELECT NOT EXISTS (
         SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_log.key_space, _log.id)
-          AND k.key = m.idempotency_key AND k.expires_at > _fork.at)) AS fresh (is_new);
+          AND k.key = m.idempotency_key AND k.expires_at > _fork.at AND NOT respool.is_blank(k.key))) AS fresh (is_new);
     _stored := respool.append_rows(_log, _head, _rows);
     _kept := ARRAY(SELECT seq FROM unnest(_rows) WITH ORDINALITY
                    WHERE ordinality NOT IN (SELECT unnest(_stored._duplicates)) ORDER BY seq);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use respool::{Client, Code, Position, Restart, StreamConfig};
+use respool::{Client, Code, GroupConfig, Position, Restart, StreamConfig};
 use respool_embedded::Server;
 use tokio::task::block_in_place;
 use tokio_postgres::Client as Sql;
@@ -10,7 +10,8 @@ use tokio_postgres::Client as Sql;
 use super::{Address, failure, insist, reconfigure};
 use crate::log::tools::{next_number, number, run};
 use crate::standby::fixture::{
-    Member, Pair, apply, exact, numbers, one_way, reaches, refused, run_mirror, stored, until_idle,
+    Member, Pair, apply, decide, exact, numbers, one_way, reaches, refused, run_mirror, stored,
+    until_idle,
 };
 use crate::support::files::base_backup;
 use crate::support::{Db, eventually, payloads};
@@ -76,7 +77,8 @@ impl Hosts {
 async fn connections_leave_a_demoted_primary_that_stays_up() {
     let hosts = Hosts::start().await;
     let pair = hosts.pair().await;
-    let group = pair.indexer().await;
+    let group = pair.group("indexer", GroupConfig::default(), None).await;
+    decide(&pair.primary, None, exact(Restart::Early).lossless(true)).await;
     let (member, mirror) = (Member::start(&group), run_mirror(&pair.primary, &pair.standby));
     // It never writes, so no error tells it of the demotion.
     let watcher = Client::builder().upkeep_every(None).connect(&hosts.url()).await.unwrap();
@@ -130,13 +132,11 @@ async fn a_lagging_replica_gives_ids_out_again_and_no_new_message_is_passed_over
     until_idle(&indexer).await;
     let everything = [numbers(1..=20), numbers(101..=115)].concat();
     assert_eq!(payloads(&indexed.seen()), everything);
-    eventually(async || mailer.status().await.unwrap().awaits_failover).await;
-    assert_eq!(mailed.seen().len(), 20);
+    until_idle(&mailer).await;
     refused(mirror.end().await, Code::Forked);
 
     let report = apply(pair.primary.client.replica_failover()).await;
     assert_eq!((report.streams[0].fork.fork_id.get(), report.streams[0].notes.len()), (11, 0));
-    until_idle(&mailer).await;
     let seen = mailed.stop().await;
     assert_eq!(payloads(&seen), everything);
     assert!(seen.iter().all(|one| one.effects_allowed()));

@@ -89,8 +89,9 @@ async fn history_that_a_lost_primary_may_have_delivered_arrives_with_effects_off
     let new = pair.primary.client.stream::<u64>("new");
     new.register(StreamConfig::default()).await.unwrap();
     indexer(&new, one_way()).await;
-    let policy = |stream| PolicyEntry::new(stream, None, exact(Restart::SuppressEffects));
-    pair.primary.client.set_policies(["orders", "new"].map(policy)).await.unwrap();
+    let policies = [("orders", None), ("new", None), ("new", Some("indexer"))]
+        .map(|(stream, group)| PolicyEntry::new(stream, group, exact(Restart::SuppressEffects)));
+    pair.primary.client.set_policies(policies).await.unwrap();
     let open = "SELECT respool.open_window('orders', 'new', true, false, NULL, NULL)";
     run(&pair.primary.sql().await, open).await;
     pair.mirror().await;

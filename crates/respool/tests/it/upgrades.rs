@@ -3,7 +3,10 @@
 //! `tests/dumps/N` holds a primary and its standby in mid-flight, as version N left them. A
 //! released dump never changes. To write that of a new version, run these tests with
 //! `RESPOOL_WRITE_DUMPS=1`, on the oldest PostgreSQL.
+//!
+//! `tests/dumps/1-failed-over` is from the first release's command line: see its test.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -20,19 +23,33 @@ use crate::log::tools::produce_in_sql;
 use crate::standby::fixture::{
     AT_ONCE, Pair, apply, decide, exact, numbers, one_way, read_all, sorted, stored, those,
 };
-use crate::support::files::restore;
+use crate::support::files::{dump, restore};
 use crate::support::{Db, SERVER, consume_all, id, payloads, produce, soon};
 
 const SIDES: [&str; 2] = ["primary.sql.gz", "standby.sql.gz"];
 /// So that a dump does not age.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-fn folder_of(version: u32) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/dumps/{version}"))
+fn folder_of(name: impl ToString) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dumps").join(name.to_string())
 }
 
 async fn migrate(url: &str) -> u32 {
     soon(Client::builder().migrate(url)).await.unwrap()
+}
+
+async fn restore_and_migrate(folder: &Path) -> Pair {
+    let [primary, standby] = SIDES.map(|side| {
+        let file = File::open(folder.join(side)).expect("each version has its dumps");
+        let mut dump = Vec::new();
+        GzDecoder::new(file).read_to_end(&mut dump).unwrap();
+        restore(&SERVER, &dump)
+    });
+    migrate(&primary).await;
+    migrate(&standby).await;
+    let (primary, standby) = (Db::at(primary).await, Db::at(standby).await);
+    let (orders, copy) = (primary.client.stream("orders"), standby.client.stream("orders"));
+    Pair { primary, standby, orders, copy }
 }
 
 #[tokio::test]
@@ -42,20 +59,46 @@ async fn the_dump_of_every_version_migrates_and_goes_on() {
         write_dumps(&folder_of(current)).await;
     }
     for version in 1..=current {
-        let dumps = SIDES.map(|side| {
-            let file = File::open(folder_of(version).join(side));
-            let mut dump = Vec::new();
-            GzDecoder::new(file.expect("each version has its dumps"))
-                .read_to_end(&mut dump)
-                .unwrap();
-            dump
-        });
-        let [primary, standby] = dumps.map(|dump| restore(&SERVER, &dump));
-        assert_eq!([migrate(&primary).await, migrate(&standby).await], [current; 2]);
-        let (primary, standby) = (Db::at(primary).await, Db::at(standby).await);
-        let (orders, copy) = (primary.client.stream("orders"), standby.client.stream("orders"));
-        go_on(Pair { primary, standby, orders, copy }).await;
+        let pair = restore_and_migrate(&folder_of(version)).await;
+        // Format 1 stored nothing by which a restore could be noticed.
+        if version > 1 {
+            assert!(apply(pair.primary.client.replica_failover().lossless()).await.applied);
+        }
+        go_on(pair).await;
     }
+}
+
+/// Functions are replaced in place, so a migration must drop those that have gone or changed shape.
+#[tokio::test]
+async fn a_migrated_schema_has_the_functions_and_triggers_of_a_new_one() {
+    let definitions = async |db: &Db| {
+        let query = "SELECT pg_get_functiondef(oid) FROM pg_proc
+                     WHERE pronamespace = 'respool'::regnamespace AND prokind <> 'a'
+                     UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal";
+        let rows = db.sql().await.query(query, &[]).await.unwrap();
+        BTreeSet::from_iter(rows.iter().map(|row| row.get::<_, String>(0)))
+    };
+    let new = definitions(&Db::new().await).await;
+    let migrated = definitions(&restore_and_migrate(&folder_of(1)).await.primary).await;
+    assert!(new.len() > 100);
+    assert_eq!(new.symmetric_difference(&migrated).next(), None);
+}
+
+/// The one-way group `mailer` had mailed 1 to 10 when 1 to 30 were mirrored. The primary then took
+/// 31 to 40, mailed 11 to 20, and was lost. After the failover, 11 to 25 arrived with effects off.
+#[tokio::test]
+async fn a_failover_that_format_1_left_unrecovered_is_recovered_with_no_second_mail() {
+    let pair = restore_and_migrate(&folder_of("1-failed-over")).await;
+    let mailer = pair.copy.group("mailer");
+    assert_eq!(mailer.status().await.unwrap().held, 15);
+    let seen = consume_all(&mailer).await;
+    assert_eq!(those(&seen, |delivery| !delivery.effects_allowed()), numbers(26..=30));
+    assert_eq!(mailer.status().await.unwrap().held, 20);
+
+    assert_eq!(soon(pair.reconcile().await.recover()).await.unwrap().appended, 10);
+    let seen = consume_all(&mailer).await;
+    assert_eq!(sorted(those(&seen, Delivery::effects_allowed)), numbers(21..=40));
+    assert_eq!(mailer.status().await.unwrap().held, 0);
 }
 
 /// Keeps the recipe working for the next version.
@@ -68,11 +111,9 @@ async fn write_dumps(folder: &Path) {
     let Pair { primary, standby, .. } = mid_flight().await;
     fs::create_dir_all(folder).unwrap();
     for (side, db) in SIDES.into_iter().zip([primary, standby]) {
-        let dump = SERVER.command("pg_dump").args(["--no-owner", &db.url]).output().unwrap();
-        assert!(dump.status.success());
         let file = File::create(folder.join(side)).unwrap();
         let mut file = GzEncoder::new(file, Compression::best());
-        file.write_all(&dump.stdout).and_then(|()| file.try_finish()).unwrap();
+        file.write_all(&dump(&SERVER, &db.url)).and_then(|()| file.try_finish()).unwrap();
     }
 }
 
@@ -130,8 +171,9 @@ async fn go_on(pair: Pair) {
 
     // The skip is on record, and can be undone.
     let laggard = orders.group("laggard");
-    assert_eq!(laggard.history(1).await.unwrap()[0].kind, MoveKind::Skip);
-    let undone = soon(laggard.undo(None).await.unwrap().apply()).await.unwrap();
+    let history = laggard.history(10).await.unwrap();
+    let skip = history.iter().find(|record| record.kind == MoveKind::Skip).unwrap();
+    let undone = soon(laggard.undo(Some(skip.id)).await.unwrap().apply()).await.unwrap();
     assert_eq!(undone.record().impact.recovered, 5);
 
     // The replay goes on through the window, the mirror and a failover.

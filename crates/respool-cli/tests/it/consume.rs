@@ -78,22 +78,21 @@ fn a_delivery_with_effects_off_is_passed_on_only_if_that_is_asked_for() {
     let shell = Shell::with_orders(5);
     shell.ok("respool group create orders audit --start earliest --effects one-way");
     shell.ok("respool consume orders audit --until-idle");
-    let mut count = 5;
-    for (flags, is_passed_on) in [
+    let ways = [
         ("", false),
         ("--exec 'echo sent'", false),
         ("--exec 'echo sent' --json", false),
         ("--json", true),
         ("--deliver-suppressed", true),
         ("--exec 'echo sent' --deliver-suppressed", true),
-    ] {
+    ];
+    for (count, (flags, is_passed_on)) in (5..).zip(ways) {
         shell.ok("respool rewind orders audit --to earliest --suppress-effects --yes");
         shell.ok("echo 1 | respool produce orders");
         let ran = shell.exits(0, &format!("respool consume orders audit --until-idle {flags}"));
         assert_eq!(ran.out.lines().count(), if is_passed_on { count + 1 } else { 1 }, "{flags}");
         let is_counted = ran.err.contains(&format!("{count} messages had effects off"));
         assert_eq!((is_counted, unread(&shell)), (!is_passed_on, 0), "{flags}: {}", ran.err);
-        count += 1;
     }
 }
 

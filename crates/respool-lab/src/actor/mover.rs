@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use respool::{Effects, Group, GroupStatus, MoveKind, Plan, Position, Propose};
+use respool::{Code, Effects, Group, GroupStatus, MoveKind, Plan, Position, Propose};
 use tokio::time::sleep;
 
 use super::Actor;
@@ -26,7 +26,10 @@ pub(super) struct Options {
 pub(super) async fn run(actor: &Actor, options: &Options, mut rng: Rng) {
     while !actor.end.is_cancelled() {
         let group = &options.groups[rng.usize(..options.groups.len())];
-        if let Err(error) = move_once(actor, options, group, &mut rng).await {
+        if let Err(error) = move_once(actor, options, group, &mut rng).await
+            // A move can be lost with its database before it is read back.
+            && error.code() != Code::Forked
+        {
             actor.shrug(error).await;
         }
         sleep(Duration::from_millis(rng.u64(100..700))).await;

@@ -141,7 +141,7 @@ impl Apply {
         let (facts, assessment) = stop.keep_alive_during(self.approve()).await?;
         let id = stop.keep_alive_during(self.write(stop, &facts, &assessment)).await?;
         self.manner.report(Step::Applied(id));
-        let read_back = self.read_back(id, &assessment).await?;
+        let read_back = self.read_back(id, stop, &assessment).await?;
         self.manner.report(Step::ReadBack);
         Ok(read_back)
     }
@@ -179,8 +179,13 @@ impl Apply {
         }
     }
 
-    async fn read_back(&self, id: MoveId, assessment: &Assessment) -> Result<(Move, bool)> {
-        let Plan { store, name, .. } = &self.plan;
+    async fn read_back(
+        &self,
+        id: MoveId,
+        stop: &Stop<'_>,
+        assessment: &Assessment,
+    ) -> Result<(Move, bool)> {
+        let Plan { store, name, binding, .. } = &self.plan;
         let other = store.on_new_connection()?;
         // Where the group now lives, and where it should stand there.
         let (home, expected): (_, Vec<_>) = match &assessment.transfer {
@@ -197,6 +202,20 @@ impl Apply {
             Error::new(Code::NotReadBack, cause, "See `respool history` and `respool watch`.")
         })?;
 
+        // A database that has gone back in time can give the number to another move.
+        let is_latest = assessment.transfer.is_none() && observed.era == id;
+        let is_ours = |record: &Move| {
+            (record.id, record.kind) == (id, binding.request.kind)
+                && (!is_latest || observed.era_token == Some(stop.token))
+        };
+        let Some(record) = records.pop().filter(is_ours) else {
+            return Err(Error::new(
+                Code::Forked,
+                format!("the database has gone back in time, and has lost move {id} of {name}"),
+                "See `respool doctor`, then preview the move again.",
+            ));
+        };
+
         let status = observed.status;
         // Retention that may overtake a group lifts it to the floor, even while it is stopped.
         let agrees = (status.shares.iter().zip(expected))
@@ -205,17 +224,15 @@ impl Apply {
         // After a lost answer the stop is over, and members or operators may rightly have gone on.
         let has_gone_on =
             !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);
-        match records.pop().filter(|record| record.id == id) {
-            Some(record) if is_superseded || agrees || has_gone_on => Ok((record, status.paused)),
-            _ => {
-                store.pause_group(&home, true).await?;
-                Err(Error::new(
-                    Code::ReadBackFailed,
-                    format!("{name} does not stand where move {id} put it, and has been paused"),
-                    "See `respool group show`, and find what else writes its positions.",
-                ))
-            }
+        if is_superseded || agrees || has_gone_on {
+            return Ok((record, status.paused));
         }
+        store.pause_group(&home, true).await?;
+        Err(Error::new(
+            Code::ReadBackFailed,
+            format!("{name} does not stand where move {id} put it, and has been paused"),
+            "See `respool group show`, and find what else writes its positions.",
+        ))
     }
 }
 

@@ -1,12 +1,12 @@
 //! The database goes back in time while no member watches.
 
-use respool::{Code, GroupConfig};
+use respool::{Code, GroupConfig, Position, Step};
 use respool_embedded::Server;
 use tokio::task::block_in_place;
 
 use super::*;
 use crate::standby::fixture::{apply, decide, refused, try_apply};
-use crate::support::files::{dump, make_replica, promote_replica, restore};
+use crate::support::files::{dump, make_replica, promote_replica, restore, succeed};
 use crate::support::{SERVER, consume_all, eventually};
 
 /// A dump of a mailer that had handled 40 of 100, and that then handled the rest.
@@ -126,5 +126,30 @@ async fn a_failover_is_refused_where_nothing_was_promoted_or_restored() {
         refused(try_apply(db.client.replica_failover()).await, Code::NoFork);
         outbox.work(&mailer).await;
         outbox.has_each_once(1..=100);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_move_that_is_lost_before_it_is_read_back_says_so() {
+    // A member that joins has the policy place the group, under the lost move's number.
+    let join = "CALL respool.lease_batch('orders', 'mailer', 'psql', 1, NULL)";
+    for meanwhile in [join, "SELECT"] {
+        let server = Arc::new(block_in_place(Server::temporary).unwrap());
+        let db = Db::at(server.url()).await;
+        let mailer = mailer_in(&db, 10).await;
+        decide(&db, Some("mailer"), policy(Restart::SuppressEffects)).await;
+        block_in_place(|| make_replica(&server));
+
+        let lost = server.clone();
+        let skip = mailer.skip(Position::Head).await.unwrap().apply().on_step(move |step| {
+            if let Step::Applied(_) = step {
+                block_in_place(|| {
+                    promote_replica(&lost);
+                    succeed(lost.command("psql").args(["-Xc", meanwhile]));
+                });
+            }
+        });
+        refused(soon(skip).await, Code::Forked);
+        assert!(!mailer.status().await.unwrap().paused);
     }
 }

@@ -119,7 +119,8 @@ impl Resolve {
         };
         let verb = decision.verb().to_lowercase();
         if preview.count == 0 {
-            let nothing = format!("There are no held messages to {verb}.");
+            let among = if ids.is_empty() { "" } else { " among the given ids" };
+            let nothing = format!("There are no held messages to {verb}{among}.");
             return context.print(&result(false, 0), |_| nothing);
         }
         let mut text = format!(

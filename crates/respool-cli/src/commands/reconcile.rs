@@ -1,9 +1,11 @@
 //! `respool reconcile`.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use respool::{
-    Client, GroupReconciled, ListedMessage, Printable, Reconcile, ReconcileList, Reconciliation,
+    Client, Code, GroupReconciled, ListedMessage, Printable, Reconcile, ReconcileList,
+    Reconciliation,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -68,14 +70,16 @@ impl Args {
             Some(url) => Some(context.other_database(url).await?),
             None => None,
         };
-        let reconcile = || match new.reconcile(old.as_ref()) {
+        let reconcile = |old| match new.reconcile(old) {
             all if self.streams.is_empty() => all,
             all => all.streams(&self.streams),
         };
-        let found = reconcile().await?;
+        let found = reconcile(old.as_ref()).await?;
         match self.export {
             Some(list) => found.export(list, print_listed).await,
-            None if self.recover => recover(context, &self, found, reconcile()).await,
+            None if self.recover => {
+                recover(context, &self, found, [reconcile(old.as_ref()), reconcile(None)]).await
+            }
             None if self.accept_loss => accept_loss(context, &self.dry_run, found).await,
             None => context.print(found.report(), render),
         }
@@ -112,12 +116,18 @@ async fn recover(
     context: &Context,
     Args { patience, dry_run, allow_effects, .. }: &Args,
     found: Reconciliation,
-    again: Reconcile,
+    [again, alone]: [Reconcile; 2],
 ) -> Result {
     let (report, overtaken) = (found.report(), found.overtaken_keys().await?);
     let at_hand = || report.streams.iter().filter(|fork| fork.old_primary_reached);
     let suppressed = |is_released: &dyn Fn(&GroupReconciled) -> bool| -> u64 {
-        report.groups.iter().filter(|group| is_released(group)).map(|group| group.suppressed).sum()
+        // A group has a row for each fork, and the later ones count the same messages again.
+        let mut most = BTreeMap::new();
+        for group in report.groups.iter().filter(|group| is_released(group)) {
+            let count = most.entry((&group.stream, &group.group)).or_default();
+            *count = group.suppressed.max(*count);
+        }
+        most.values().sum()
     };
     let released = suppressed(&|group| *allow_effects || !group.transactional);
     let refusal = found.refusal().filter(|_| !allow_effects);
@@ -172,7 +182,11 @@ async fn recover(
     let recover = found.recover().wait(patience.wait).on_step(output::step);
     let recover = if *allow_effects { recover.allow_effects() } else { recover };
     let recovered = if patience.fence { recover.fence() } else { recover }.await?;
-    let after = again.await?;
+    let after = match again.await {
+        // The forks that are left have other old primaries.
+        Err(error) if error.code() == Code::CopiesConflict => alone.await?,
+        after => after?,
+    };
     let result = json!({ "applied": true, "overtaken_keys": overtaken, "recovery": recovered });
     context.print(&merged(after.report(), &result), |_| {
         format!(

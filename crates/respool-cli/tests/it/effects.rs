@@ -94,17 +94,31 @@ fn a_command_that_was_killed_is_told_so_when_it_runs_again() {
     }
 }
 
-#[test]
-fn a_restored_dump_is_critical_until_somebody_says_that_it_lost_nothing() {
-    let mut shell = Shell::with_orders(5);
-    shell.ok("respool group create orders mailer --effects one-way --start earliest");
-    shell.exits(3, "respool failover --restored --yes");
+fn switch_to_a_restored_dump(shell: &mut Shell) {
     let dump = SERVER.command("pg_dump").arg(&shell.url).output().unwrap();
     shell.write("dump.sql", dump.stdout);
     shell.url = SERVER.create_database().unwrap();
     let mut psql = SERVER.command("psql");
     let restored = psql.args(["-Xq", &shell.url, "-f"]).arg(shell.folder.path().join("dump.sql"));
     assert!(restored.output().unwrap().status.success());
+}
+
+#[test]
+fn a_recovery_reports_what_it_did_though_a_later_fork_has_no_old_primary() {
+    let mut shell = holding();
+    produce(&shell, "$PRIMARY", 31..=40);
+    switch_to_a_restored_dump(&mut shell);
+    shell.ok("respool failover --restored --yes");
+    let report = shell.ok(r#"respool reconcile --primary "$PRIMARY" --recover --yes"#);
+    assert!(report.contains("deliver up to 20 ") && report.contains("Appended 10"), "{report}");
+}
+
+#[test]
+fn a_restored_dump_is_critical_until_somebody_says_that_it_lost_nothing() {
+    let mut shell = Shell::with_orders(5);
+    shell.ok("respool group create orders mailer --effects one-way --start earliest");
+    shell.exits(3, "respool failover --restored --yes");
+    switch_to_a_restored_dump(&mut shell);
 
     let found = findings(&shell, "");
     let fork = found.iter().find(|finding| finding["kind"] == "fork_undecided").unwrap();

@@ -202,8 +202,8 @@ impl Failover {
             let Some(fork) = site.fork.as_ref().filter(|_| is_left) else { continue };
             let needs_policy = landing::needs_policy(&site, fork);
             // A replacement that no group has reached yet has nothing to decide.
-            if needs_policy && site.groups.is_empty() && site.policy.is_none() && !site.is_in_window
-            {
+            let has_groups = !site.groups.is_empty() || site.has_placed_groups;
+            if needs_policy && !has_groups && site.policy.is_none() && !site.is_in_window {
                 undecided.push(stream.clone());
             }
             if fork.copied_at.is_none()

@@ -241,6 +241,9 @@ pub(super) async fn leave_behind(
             Manner::default().await_producers(old, stream).await?;
         }
     }
+    if let Some(twin) = &copy.twin {
+        leave_unknown_window(old, [stream, twin], successor).await?;
+    }
     let aside = old.set_aside(stream, fork).await?;
     // Now, while this stream's groups are still here to say what they did with the twin's messages.
     if let Some(twin) = &copy.twin {
@@ -252,4 +255,19 @@ pub(super) async fn leave_behind(
         }
     }
     Ok(aside)
+}
+
+/// Keeps the messages of a window's new stream within reach if the successor never got any.
+async fn leave_unknown_window(old: &Store, streams: [&str; 2], successor: &Store) -> Result<()> {
+    for stream in streams {
+        let (there, here) = tokio::try_join!(old.copy_of(stream), successor.copies(Some(stream)))?;
+        let here = here.copies.iter().find(|here| here.uid == there.uid);
+        let was_empty = |here: &StreamCopy| {
+            here.fork_after(there.term).is_some_and(|fork| fork.fork_id == MessageId::new(1))
+        };
+        if there.begun_at.is_some() && here.is_none_or(was_empty) {
+            old.leave_to_old_stream(stream, here.is_none()).await?;
+        }
+    }
+    Ok(())
 }

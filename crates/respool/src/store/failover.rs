@@ -55,6 +55,8 @@ pub(crate) struct Site {
     pub(crate) kind: StreamKind,
     pub(crate) needs_promotion: bool,
     pub(crate) is_in_window: bool,
+    /// Their own policies have placed some groups already.
+    pub(crate) has_placed_groups: bool,
     /// It is taken to have gone back in time, though nothing shows that.
     pub(crate) is_unnoticed: bool,
     /// Below this id, an earlier fork may be the reason for a doubt.

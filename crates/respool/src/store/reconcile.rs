@@ -109,6 +109,12 @@ impl Store {
         self.call("set_aside", arguments).await
     }
 
+    /// Has a window's old stream stand in for its new one, of which the successor has no message.
+    pub(crate) async fn leave_to_old_stream(&self, new: &str, is_absent: bool) -> Result<()> {
+        self.drain(Some(new)).await?;
+        self.perform("leave_to_old_stream", json!({ "stream": new, "is_absent": is_absent })).await
+    }
+
     /// Records that a reconcile has met the old primary, and what it found there.
     pub(crate) async fn note_stranded(&self, stream: &str, fork: &Fork, count: u64) -> Result<()> {
         let arguments = json!({ "stream": stream, "term": fork.term, "stranded": count });

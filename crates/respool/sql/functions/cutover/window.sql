@@ -59,6 +59,15 @@ BEGIN
 END
 $$;
 
+-- No move brings a queue's group to the new queue, so its successor takes being one-way from it.
+CREATE OR REPLACE FUNCTION respool.inherit_effects(_stream_id integer, _settings jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN EXISTS (
+        SELECT FROM respool.windows w JOIN respool.groups g ON g.stream_id = w.old_id
+        WHERE w.new_id = _stream_id AND w.mode = 'queue' AND g.settings ->> 'effects' = 'one-way')
+    THEN _settings || '{"effects": "one-way"}' ELSE _settings END
+$$;
+
 CREATE OR REPLACE FUNCTION respool.open_window(
     _stream text, _new text, _backfill boolean, _unpaired boolean, _convert text, _convert_back text)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -146,6 +155,7 @@ BEGIN
         WHERE _wanted.mode = 'paired' AND _group.earliest_id IS NULL AND respool.home_elsewhere(_to.id, _group.name) IS NULL;
         UPDATE respool.groups
         SET lives_in = CASE WHEN external IS NULL THEN respool.home_elsewhere(_to.id, name) END,
+            settings = respool.inherit_effects(_to.id, settings),
             earliest_id = CASE WHEN _wanted.mode = 'paired' AND earliest_id IS NOT NULL THEN _head.next_id END,
             generation = generation + 1
         WHERE id = _group.id;

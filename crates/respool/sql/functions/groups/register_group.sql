@@ -25,6 +25,7 @@ BEGIN
         PERFORM respool.fail_expired(_log);
     END IF;
 
+    _settings := respool.inherit_effects(_log.id, _settings);
     INSERT INTO respool.groups (stream_id, name, settings, external, lives_in, earliest_id)
     VALUES (_log.id, _group, _settings, _external,
             CASE WHEN _external IS NULL THEN respool.home_elsewhere(_log.id, _group) END,

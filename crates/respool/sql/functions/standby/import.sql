@@ -26,6 +26,12 @@ BEGIN
     PERFORM respool.admit_return(_source);
     _created := respool.register_stream(_source.name, _offer -> 'stream') -> 'created';
     _log := respool.lock_stream(_source.name);
+    IF _log.uid = _source.uid AND _log.term < _source.term AND _log.role IN ('former', 'standby') THEN
+        PERFORM respool.cut_back(_log, _source.term, (
+            SELECT cut_id FROM jsonb_populate_recordset(NULL::respool.forks, _offer -> 'forks')
+            WHERE term > _log.term ORDER BY term LIMIT 1));
+        _log := respool.find_stream(_source.name);
+    END IF;
     -- A window gives its new stream, which has had no message, the ids of the old one.
     IF _created OR ((_log.uid, _log.role, _log.term) = (_source.uid, 'standby', _source.term)
         AND _log.begun_at IS NULL AND _source.begun_at IS NOT NULL AND (respool.head_of(_log.id)).next_id = 1)
@@ -38,10 +44,6 @@ BEGIN
         UPDATE respool.heads
         SET next_id = (_offer ->> 'start')::bigint, counts = respool.bigints(_offer -> 'counts')
         WHERE stream_id = _log.id;
-    ELSIF _log.uid = _source.uid AND _log.term < _source.term AND _log.role IN ('former', 'standby') THEN
-        PERFORM respool.cut_back(_log, _source.term, (
-            SELECT cut_id FROM jsonb_populate_recordset(NULL::respool.forks, _offer -> 'forks')
-            WHERE term > _log.term ORDER BY term LIMIT 1));
     END IF;
     PERFORM respool.lock_standby(_source.name, _source.uid, _source.term);
     INSERT INTO respool.standbys (stream_id, "primary", primary_id)
@@ -55,12 +57,17 @@ CREATE OR REPLACE FUNCTION respool.import_forks(_stream_id integer, _forks jsonb
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.forks AS old
     SELECT f.* FROM jsonb_array_elements(_forks) given,
-        jsonb_populate_record(NULL::respool.forks, given || jsonb_build_object('stream_id', _stream_id)) f
+        jsonb_populate_record(NULL::respool.forks,
+            given || jsonb_build_object('stream_id', _stream_id, 'recovered_as', NULL)) f
     ON CONFLICT (stream_id, term) DO UPDATE SET
-        recovered_to = greatest(old.recovered_to, excluded.recovered_to),
+        -- A later recovery stands in for what this copy had recovered before it was cut back.
+        recovered_to = CASE WHEN old.recovered_in < excluded.recovered_in THEN excluded.recovered_to
+                            ELSE greatest(old.recovered_to, excluded.recovered_to) END,
+        recovered_in = greatest(old.recovered_in, excluded.recovered_in), doubles = excluded.doubles,
         stranded = greatest(old.stranded, excluded.stranded), state = excluded.state
     WHERE old.recovered_to < excluded.recovered_to OR coalesce(old.stranded, -1) < excluded.stranded
-       OR old.state <> excluded.state
+       OR old.state <> excluded.state OR coalesce(old.recovered_in, 0) < excluded.recovered_in
+       OR old.doubles IS DISTINCT FROM excluded.doubles
 $$;
 
 -- Appends whole appends with their ids, times and tokens, if they begin at the head. Commits

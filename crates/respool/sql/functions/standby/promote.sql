@@ -67,6 +67,8 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     SELECT respool.notice_fork(respool.find_stream(_stream));
     SELECT jsonb_build_object(
         'stream', s.name, 'kind', s.kind, 'is_in_window', s.twin_id IS NOT NULL,
+        'has_placed_groups', EXISTS (
+            SELECT FROM respool.groups g WHERE stream_id = s.id AND respool.is_placed(g, coming.term)),
         'needs_promotion', coming.term IS NOT NULL, 'policy', respool.policy_of(s.id, ''),
         'fork', CASE WHEN coming.term IS NOT NULL THEN to_jsonb(coming) ELSE (
             SELECT to_jsonb(f) FROM respool.forks f WHERE f.stream_id = s.id AND f.term = s.term) END,

@@ -9,6 +9,9 @@ DECLARE
     _group respool.groups;
 BEGIN
     PERFORM respool.require_primary(_log);
+    -- Before it went back in time, this database may have recovered and run the same messages.
+    PERFORM respool.refuse_unnoticed_fork(_log);
+    PERFORM respool.fail_forked(_log.name, _log.noticed_fork ->> 'change') WHERE _log.noticed_fork IS NOT NULL;
     FOR _group IN
         SELECT * FROM respool.groups
         WHERE stream_id = ANY (respool.with_twin(_log.id)) AND lives_in IS NULL AND external IS NULL
@@ -46,12 +49,19 @@ BEGIN
                        ELSE _share.done - (_share.place).effects_off END);
         END LOOP;
     END LOOP;
+    -- What it had recovered of earlier forks is here, or among its own stranded messages. Those are
+    -- doubles if this database has since begun the same recovery by itself.
+    UPDATE respool.forks SET doubles = (
+        SELECT range_agg(ids) FROM respool.forks f
+        JOIN jsonb_populate_recordset(NULL::respool.forks, _report -> 'forks') there USING (term),
+             unnest(there.recovered_as) ids
+        WHERE f.stream_id = _log.id AND term < _term AND f.recovered_in >= _term)
+    WHERE stream_id = _log.id AND term = _term;
     IF _report -> 'is_whole' = 'true' THEN
         UPDATE respool.forks SET state = 'compared' WHERE stream_id = _log.id AND term = _term;
-        -- What it had recovered of earlier forks is here, or among its own stranded messages.
         UPDATE respool.forks f SET recovered_to = greatest(f.recovered_to, there.recovered_to)
         FROM jsonb_populate_recordset(NULL::respool.forks, _report -> 'forks') there
-        WHERE f.stream_id = _log.id AND f.term = there.term AND f.term < _term;
+        WHERE f.stream_id = _log.id AND f.term = there.term AND f.term < _term AND coalesce(f.recovered_in, 0) < _term;
     END IF;
 END
 $$;
@@ -163,13 +173,17 @@ BEGIN
                nullif(headers::text, '{}'), payload, NULL, NULL)::respool.inbox ORDER BY n) FILTER (WHERE is_new), '{}'),
            _head.duplicates + count(*) FILTER (WHERE NOT is_new)
     INTO _rows, _head.duplicates
-    FROM respool.unpack(decode(_records, 'hex')) m, LATERAL (SELECT NOT EXISTS (
+    FROM (SELECT *, _to - count(*) OVER () + n - 1 AS old_id FROM respool.unpack(decode(_records, 'hex'))) m,
+    LATERAL (SELECT (old_id <@ _fork.doubles) IS NOT TRUE AND NOT EXISTS (
         SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_log.key_space, _log.id)
           AND k.key = m.idempotency_key AND k.expires_at > _fork.at AND NOT respool.is_blank(k.key))) AS fresh (is_new);
     _stored := respool.append_rows(_log, _head, _rows);
     _kept := ARRAY(SELECT seq FROM unnest(_rows) WITH ORDINALITY
                    WHERE ordinality NOT IN (SELECT unnest(_stored._duplicates)) ORDER BY seq);
     _appended := respool.span(_head.next_id, (_stored._saved).next_id);
+    UPDATE respool.forks f SET recovered_in = s.term, recovered_as = coalesce(recovered_as, '{}') + _appended
+    FROM respool.streams s
+    WHERE s.id = f.stream_id AND (s.id, f.term) IN ((_log.id, _term), (_log.twin_id, _twin_term));
 
     FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) WHERE NOT isempty(_appended) LOOP
         _there := jsonb_populate_record(NULL::respool.leases, _groups -> _group.name);

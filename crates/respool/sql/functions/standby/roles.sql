@@ -100,7 +100,7 @@ BEGIN
         -- Its twin would go on writing to it.
         PERFORM respool.set_role(id, _role, _moved_to) FROM respool.streams
         WHERE id = _log.twin_id AND _role = 'former' AND role IN ('primary', 'sealed')
-          AND (respool.window_of(id)).mode <> 'unpaired';
+          AND EXISTS (SELECT FROM respool.window_of(id) WHERE mode = 'paired' OR (mode = 'queue' AND old_id = id));
     END IF;
 END
 $$;

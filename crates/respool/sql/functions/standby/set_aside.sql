@@ -104,6 +104,31 @@ BEGIN
 END
 $$;
 
+-- For a window's new stream, of which the successor has no message, or with `_is_absent` no copy.
+-- Its groups live on the old stream there, so the old one takes over what it missed here once the
+-- window had closed, and is recovered for both. Takes the lock of both.
+CREATE OR REPLACE FUNCTION respool.leave_to_old_stream(_stream text, _is_absent boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _new respool.streams := respool.lock_stream(_stream);
+    _window respool.windows := respool.window_of(_new.id);
+    _old respool.streams := respool.stream_by_id(_window.old_id);
+    _head bigint := (respool.head_of(_new.id)).next_id;
+BEGIN
+    IF (_window.new_id, _window.mode, _new.role, _old.role) IS DISTINCT FROM (_new.id, 'paired', 'former', 'former')
+        OR (respool.head_of(_old.id)).next_id < _new.floor
+        OR EXISTS (SELECT FROM respool.set_asides a JOIN respool.streams s ON s.id = a.stream_id
+                   WHERE s.id IN (_old.id, _new.id) AND a.term > s.term)
+    THEN
+        RETURN;
+    END IF;
+    WHILE (respool.head_of(_old.id)).next_id < _head LOOP
+        PERFORM respool.level(_window, _new, _old);
+    END LOOP;
+    PERFORM respool.set_aside(_stream, _new.term + 1, _head) WHERE _is_absent;
+END
+$$;
+
 -- Notes how many of the messages that `_term` stranded here have been recovered, and with `_begun_in`
 -- that a recovery is about to append more. Returns the term in which the first one began.
 CREATE OR REPLACE FUNCTION respool.note_recovery(_stream text, _term integer, _recovered bigint, _begun_in integer)
@@ -193,6 +218,9 @@ BEGIN
     PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _log.id AND g.external IS NULL;
     DELETE FROM respool.mirrors WHERE stream_id = _log.id;
     DELETE FROM respool.standbys WHERE stream_id = _log.id;
-    UPDATE respool.streams SET term = _term, source_revision = NULL, noticed_fork = NULL WHERE id = _log.id;
+    UPDATE respool.forks SET recovered_as = NULL WHERE stream_id = _log.id;
+    UPDATE respool.streams SET
+        term = _term, source_revision = NULL, noticed_fork = NULL, begun_at = CASE WHEN _cut_id > 1 THEN begun_at END
+    WHERE id = _log.id;
 END
 $$;

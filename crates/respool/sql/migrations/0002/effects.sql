@@ -48,7 +48,13 @@ ALTER TABLE respool.forks
     -- had in its inbox.
     ADD doubt_to bigint,
     -- 'open' until the groups' doubts are 'compared' with the old primary, or that is 'given-up'.
-    ADD state    text CHECK (state IN ('open', 'compared', 'given-up'));
+    ADD state    text CHECK (state IN ('open', 'compared', 'given-up')),
+    -- The latest term in which stranded messages were appended, and the ids that this very
+    -- database gave them.
+    ADD recovered_in integer,
+    ADD recovered_as int8multirange,
+    -- The old primary's ids for what it had recovered of earlier forks, and this one has too.
+    ADD doubles  int8multirange;
 UPDATE respool.forks
 SET doubt_to = fork_id, state = CASE kind WHEN 'planned' THEN 'compared' ELSE 'open' END,
     stranded = CASE kind WHEN 'planned' THEN 0 ELSE stranded END;

@@ -7,6 +7,7 @@ mod moves;
 mod random;
 mod restores;
 mod stranded;
+mod windows;
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};

@@ -6,7 +6,8 @@ use respool::Code;
 
 use super::*;
 use crate::standby::fixture::{apply, decide, refused, stored};
-use crate::support::eventually;
+use crate::support::files::{dump, restore};
+use crate::support::{OTHER_SERVER, eventually};
 
 /// The primary has 1 to 100 and has mailed 70 of them. Its standby took over with the first 50.
 async fn stranding() -> (Pair, Outbox) {
@@ -58,6 +59,53 @@ async fn a_recovery_that_is_lost_with_its_primary_is_not_mailed_twice() {
     outbox.work(&mailer_of(&back.standby)).await;
     outbox.has_each_once(1..=100);
     assert_eq!(sorted(stored(&back.copy).await), numbers(1..=100));
+}
+
+#[tokio::test]
+async fn what_two_primaries_have_each_recovered_is_kept_once() {
+    let (pair, outbox) = stranding().await;
+    let back = pair.reversed();
+    back.mirror().await;
+    let pair = back.reversed();
+    produce(&pair.copy, 101..=105).await;
+    recover(&pair).await;
+    produce(&pair.copy, 106..=110).await;
+    let back = pair.reversed();
+    apply(back.unplanned()).await;
+
+    let mailer = mailer_of(&back.standby);
+    soon(back.standby.client.reconcile(None).await.unwrap().recover()).await.unwrap();
+    outbox.work(&mailer).await;
+    assert_eq!(release_all(&mailer).await, 30);
+    outbox.work(&mailer).await;
+
+    let recovered = recover(&back).await;
+    assert_eq!((recovered.appended, recovered.duplicates), (10, 50));
+    outbox.work(&mailer).await;
+    outbox.has_each_once(1..=110);
+    assert_eq!(sorted(stored(&back.copy).await), numbers(1..=110));
+}
+
+#[tokio::test]
+async fn a_recovery_that_a_restore_has_undone_is_not_mailed_twice() {
+    let (pair, outbox) = stranding().await;
+    let backup = dump(&OTHER_SERVER, &pair.standby.url);
+    recover(&pair).await;
+    outbox.work(&mailer_of(&pair.standby)).await;
+
+    let standby = Db::at(restore(&OTHER_SERVER, &backup)).await;
+    let pair = Pair { copy: standby.client.stream("orders"), standby, ..pair };
+    let mailer = mailer_of(&pair.standby);
+    refused(soon(pair.reconcile().await.recover()).await, Code::Forked);
+    outbox.work(&mailer).await;
+    refused(soon(pair.reconcile().await.recover()).await, Code::Forked);
+
+    // The group's own policy has placed it, and the stream needs none.
+    apply(pair.standby.client.replica_failover()).await;
+    assert_eq!(recover(&pair).await.appended, 50);
+    outbox.work(&mailer).await;
+    outbox.has_each_once(1..=100);
+    assert_eq!(held(&mailer).await, numbers(71..=100));
 }
 
 #[tokio::test]

@@ -10,12 +10,21 @@ pub(crate) fn render(report: &ReconcileReport) -> String {
     let streams = ["STREAM", "TERM", "FORK", "LAST COPY", "STRANDED", "UNRECOVERED"];
     let groups =
         ["STREAM", "TERM", "GROUP", "REPEATED", "MISSED", "UNCERTAIN", "SUPPRESSED", "HELD"];
+    let notes: String = report.streams.iter().filter_map(note_on_expired).collect();
     format!(
-        "Reconciling {}\n\n{}\n\n{}",
+        "Reconciling {}\n\n{}\n\n{}{notes}",
         report.database,
         table(streams, report.streams.iter().map(stream_row)),
         table(groups, report.groups.iter().map(group_row)),
     )
+}
+
+fn note_on_expired(StreamReconciled { stream, expired, .. }: &StreamReconciled) -> Option<String> {
+    (*expired > 0).then(|| {
+        format!(
+            "\nNote on {stream}: {expired} more messages were stranded, and have expired there."
+        )
+    })
 }
 
 fn stream_row(stream: &StreamReconciled) -> [String; 6] {

@@ -176,8 +176,8 @@ pub(super) async fn complete(
             began if is_gap => gap_before(store, name, facts, began).await?,
             _ => bounds,
         });
-        assessment.refusal =
-            unpaired_refusal(facts, request, crossing, bounds).or(assessment.refusal.take());
+        assessment.refusal = unpaired_refusal(facts, request, (crossing, &there), bounds)
+            .or(assessment.refusal.take());
         let at = |share| {
             let (passed, handled, effects_off) = Default::default();
             // As for a new group, nothing before its start has an effect.
@@ -298,9 +298,16 @@ async fn bounds_by_time(
 fn unpaired_refusal(
     facts: &Facts,
     request: &Request,
-    crossing: &Crossing,
+    (crossing, there): (&Crossing, &Destination),
     bounds: Uncertain,
 ) -> Option<Error> {
+    if there.awaits_recovery {
+        let cause = "a failover has not been recovered, and no map would carry what that finds";
+        return Some(refused(
+            cause.to_owned(),
+            "Run `respool reconcile` with --recover or --accept-loss first.",
+        ));
+    }
     if let held @ 1.. = facts.status.held {
         let cause = format!("the group has {held} held messages, and no map to carry them by");
         return Some(refused(cause, "Release or dismiss them first: see `respool effects list`."));

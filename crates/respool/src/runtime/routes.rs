@@ -65,6 +65,10 @@ impl Routes {
             let told = route(1 - index, &departure.uid, departure.term, false);
             has_changed |= self.consider(&departure.stream, told, false);
         }
+        for retired in &found.retired {
+            let told = Route { is_gone: true, ..route(index, &retired.uid, retired.term, false) };
+            has_changed |= self.consider(&retired.stream, told, false);
+        }
         self.has_streams = [0, 1].map(|index| {
             self.by_stream.values().any(|route| route.index == index && !route.is_gone)
         });

@@ -104,6 +104,7 @@ impl Case {
             fork: self.here.fork.clone(),
             stranded: self.stranded(),
             unrecovered: self.unrecovered(),
+            expired: self.there().map_or(0, |there| there.expired),
             old_primary_reached: self.old.is_some(),
             is_over: self.is_over(),
         }
@@ -140,7 +141,7 @@ impl Case {
             return Ok(counted);
         };
 
-        counted.is_complete = there.is_whole;
+        counted.is_complete = there.is_whole && there.expired == 0;
         counted.uncertain =
             Uncertain { min: 0, max: shares.iter().map(|share| share.in_flight).sum() };
         let handled_stranded: u64 = shares.iter().map(|share| share.handled_stranded).sum();

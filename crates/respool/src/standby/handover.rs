@@ -66,7 +66,8 @@ pub(super) async fn run(
         }
     }
     let promoted = standby.copy_of(stream).await?;
-    primary.step_aside((stream, &promoted.uid), promoted.term, StreamRole::Former, standby).await
+    primary.step_aside((stream, &promoted.uid), promoted.term, StreamRole::Former, standby).await?;
+    primary.note_successor((stream, &promoted.uid), &promoted.forks).await
 }
 
 async fn seal_and_drain(

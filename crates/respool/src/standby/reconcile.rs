@@ -91,6 +91,8 @@ async fn compare(store: &Store, named: Option<&Store>, forks: Vec<Aftermath>) ->
                 Ok(there) => old = Some((other.clone(), there)),
                 // It may be the old primary of another fork.
                 Err(error) if error.code() == Code::CopiesConflict => mismatch = Some(error),
+                // A step of a cut-over that was not copied may have removed this stream there.
+                Err(error) if is_gone(&error) && here.twin.is_some() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -105,6 +107,10 @@ async fn compare(store: &Store, named: Option<&Store>, forks: Vec<Aftermath>) ->
     cases.retain(|case| !case.is_over());
     cases.extend(latest);
     Ok(cases)
+}
+
+fn is_gone(error: &Error) -> bool {
+    matches!(error.code(), Code::UnknownStream | Code::StreamReplaced)
 }
 
 /// Fences `old` if the fork has left it behind, and lets each side know what the other has.

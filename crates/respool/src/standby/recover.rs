@@ -246,7 +246,8 @@ async fn append(
         fork.recovered_to = page.span.end;
     }
     // From here on the old primary may be deleted.
-    for Aftermath { stream, fork: own, .. } in [here].into_iter().chain(twin) {
+    for case in pair.iter().filter(|case| case.old.is_some()) {
+        let Aftermath { stream, fork: own, .. } = &case.here;
         let done = Fork { recovered_to: fork.recovered_to, ..own.clone() };
         old.note_recovery(stream, &done, None).await?;
     }

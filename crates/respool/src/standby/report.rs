@@ -86,6 +86,9 @@ pub struct StreamReconciled {
     pub stranded: Option<u64>,
     /// Those of them that have not been recovered.
     pub unrecovered: Option<u64>,
+    /// More that it had, and that its retention removed before it was fenced. No other figure
+    /// counts them.
+    pub expired: u64,
     /// The old primary of this failover was at hand.
     pub old_primary_reached: bool,
     /// It has been recovered, or its loss has been accepted.

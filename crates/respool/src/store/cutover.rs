@@ -39,6 +39,8 @@ pub(crate) struct Destination {
     pub(crate) first_time: Option<Timestamp>,
     /// It is the old stream, and holds placeholders for what was produced to the new one.
     pub(crate) has_no_way_back: bool,
+    /// A failover of either stream is not over.
+    pub(crate) awaits_recovery: bool,
 }
 
 /// A group's whole place in the stream that it moves to.

@@ -19,6 +19,7 @@ pub(crate) struct Copies {
     /// Both in the order of their names.
     pub(crate) copies: Vec<StreamCopy>,
     pub(crate) departures: Vec<Departure>,
+    pub(crate) retired: Vec<Retired>,
 }
 
 impl Copies {
@@ -35,8 +36,23 @@ impl Copies {
     pub(crate) fn term_of(&self, other: &StreamCopy) -> Option<u32> {
         let held = self.copy(&other.stream).map(|copy| (&copy.uid, copy.term));
         let left = || self.departure(&other.stream).map(|went| (&went.uid, went.term));
-        held.or_else(left).filter(|(uid, _)| **uid == other.uid).map(|(_, term)| term)
+        let retired = || {
+            let found = self.retired.iter().find(|retired| retired.stream == other.stream);
+            found.map(|retired| (&retired.uid, retired.term))
+        };
+        held.or_else(left)
+            .or_else(retired)
+            .filter(|(uid, _)| **uid == other.uid)
+            .map(|(_, term)| term)
     }
+}
+
+/// A stream that was retired here after a failover, so that an old primary may still have it.
+#[derive(Deserialize)]
+pub(crate) struct Retired {
+    pub(crate) stream: String,
+    pub(crate) uid: String,
+    pub(crate) term: u32,
 }
 
 /// What is left of a deleted copy of a stream that lives in another database.
@@ -130,6 +146,16 @@ impl Store {
         let moved_to = successor.label();
         let arguments = json!({ "stream": stream, "uid": uid, "term": term, "role": role, "moved_to": moved_to });
         self.perform("step_aside", arguments).await
+    }
+
+    /// Has this database's former primary remember which of `forks` has replaced it.
+    pub(crate) async fn note_successor(
+        &self,
+        (stream, uid): (&str, &str),
+        forks: &[Fork],
+    ) -> Result<()> {
+        self.perform("note_successor", json!({ "stream": stream, "uid": uid, "forks": forks }))
+            .await
     }
 
     /// Makes `copy` a former primary, since `successor` knows of the later `term`.

@@ -20,6 +20,9 @@ use crate::model::ranges::IdSet;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SetAside {
     pub(crate) stranded: u64,
+    /// More that it had, and that its retention removed before it was fenced.
+    #[serde(default)]
+    pub(crate) expired: u64,
     /// It was the primary, and has all its commits.
     pub(crate) is_whole: bool,
     /// Each group's shares, by its name.
@@ -105,7 +108,8 @@ pub(crate) struct StrandedPage<'a> {
 impl Store {
     pub(crate) async fn set_aside(&self, stream: &str, fork: &Fork) -> Result<SetAside> {
         self.drain(Some(stream)).await?;
-        let arguments = json!({ "stream": stream, "term": fork.term, "fork_id": fork.fork_id });
+        let arguments =
+            json!({ "stream": stream, "term": fork.term, "fork_id": fork.fork_id, "at": fork.at });
         self.call("set_aside", arguments).await
     }
 

@@ -71,7 +71,8 @@ $$;
 
 -- `_messages` as stream `_to` holds them. One that cannot be converted keeps its payload and gets
 -- the header `respool-unconverted`, which makes it a dead letter for whoever reads it there.
--- Unless `_first_id` is NULL, such a message is reported, as id `_first_id + n`.
+-- Unless `_first_id` is NULL, such a message is reported, as id `_first_id + n`. Such a
+-- placeholder has the payload as the other stream took it, so its own copy is not converted.
 CREATE OR REPLACE FUNCTION respool.copy_messages(
     _window respool.windows, _from respool.streams, _to respool.streams,
     _messages respool.placed[], _first_id bigint)
@@ -84,26 +85,34 @@ DECLARE
     _copies respool.placed[];
 BEGIN
     WITH given AS MATERIALIZED (
-        SELECT m.n, m.share, m.time, m.ordinality, m.record, u.key, u.idempotency_key, u.headers, u.payload
+        SELECT m.n, m.share, m.time, m.ordinality, m.record, u.key, u.idempotency_key, u.headers, u.payload,
+               -- A failover's levelling or recovery can copy this window's own placeholders.
+               CASE WHEN _window.mode = 'paired' AND _window.convert IS NOT NULL AND _first_id + m.n >= _window.start_id
+                    THEN u.headers::jsonb ->> 'respool-unconverted' END AS rejection
         FROM unnest(_messages) WITH ORDINALITY m, respool.unpack(m.record) u
     ), converted AS (
         SELECT * FROM respool.convert_all(_function, ARRAY(SELECT payload FROM given ORDER BY ordinality))
             WITH ORDINALITY
         WHERE _function IS NOT NULL
     ), copies AS (
-        SELECT g.n, g.time, c.error,
+        SELECT g.n, g.time, c.error, g.rejection,
                -- Where one share count divides the other, this keeps a share's messages together.
                coalesce(respool.share_of(g.key, _to.shares), (g.share + _from.shares * _turn) % _to.shares) AS share,
                CASE WHEN _function IS NULL AND _no_way_back IS NULL THEN g.record ELSE respool.pack(
                    convert_to(g.key, 'UTF8'), convert_to(g.idempotency_key, 'UTF8'),
-                   convert_to(CASE WHEN coalesce(c.error, _no_way_back) IS NULL THEN nullif(g.headers::text, '{}')
+                   convert_to(CASE
+                       WHEN g.rejection IS NOT NULL THEN nullif((g.headers::jsonb - 'respool-unconverted')::text, '{}')
+                       WHEN coalesce(c.error, _no_way_back) IS NULL THEN nullif(g.headers::text, '{}')
                        ELSE (g.headers::jsonb || jsonb_build_object(
                            'respool-unconverted', coalesce(c.error, _no_way_back)))::text END, 'UTF8'),
                    coalesce(c.payload, g.payload)) END AS record
-        FROM given g LEFT JOIN converted c USING (ordinality)
+        FROM given g LEFT JOIN converted c ON c.ordinality = g.ordinality AND g.rejection IS NULL
     ), reported AS (
         INSERT INTO respool.rejects SELECT _to.id, _first_id + n, error FROM copies
         WHERE error IS NOT NULL AND _first_id IS NOT NULL
+        UNION ALL
+        SELECT _from.id, _first_id + n, rejection FROM copies
+        WHERE rejection IS NOT NULL AND (_from.id = _window.new_id OR _window.convert_back IS NOT NULL)
         ON CONFLICT (stream_id, id) DO UPDATE SET error = excluded.error
     )
     SELECT array_agg(ROW(n, share, time, record)::respool.placed ORDER BY n) INTO _copies FROM copies;

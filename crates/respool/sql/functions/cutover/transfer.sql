@@ -38,6 +38,9 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'mode', w.mode, 'state', w.state, 'start_id', CASE WHEN s.id = w.new_id THEN w.start_id END,
         'shares', s.shares, 'floor', s.floor, 'head', h.next_id,
         'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
+        'awaits_recovery', EXISTS (
+            SELECT FROM respool.streams t WHERE id IN (w.old_id, w.new_id) AND (noticed_fork IS NOT NULL
+                OR EXISTS (SELECT FROM respool.forks f WHERE f.stream_id = t.id AND respool.awaits_recovery(f)))),
         'has_no_way_back', s.id = w.old_id AND w.convert IS NOT NULL AND w.convert_back IS NULL
             AND EXISTS (SELECT FROM respool.uses WHERE stream_id = w.new_id AND kind = 'write'))
     FROM respool.find_stream(_to) s, respool.window_of(s.id) w, respool.head_of(s.id) h

@@ -298,6 +298,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.retire(_stream text, _accept_loss boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _window respool.windows := respool.lock_window(_stream);
+    _old respool.streams := respool.stream_by_id(_window.old_id);
     _blocker text := respool.retire_blocker(_window, _accept_loss);
 BEGIN
     IF _blocker IS NOT NULL THEN
@@ -308,7 +309,8 @@ BEGIN
     WHERE stream_id = _window.old_id AND state = 'open' AND at < _window.opened_at;
     PERFORM respool.drop_window(_window);
     PERFORM respool.delete_stream(_stream);
-    INSERT INTO respool.retired (name, replaced_by) SELECT _stream, name FROM respool.stream_by_id(_window.new_id);
+    INSERT INTO respool.retired (name, replaced_by, uid, term)
+    SELECT _stream, name, _old.uid, _old.term FROM respool.stream_by_id(_window.new_id);
     UPDATE respool.retired SET replaced_by = (respool.stream_by_id(_window.new_id)).name WHERE replaced_by = _stream;
 END
 $$;

@@ -42,6 +42,18 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE respool.leases l SET doubted = doubted + respool.within_reach(l, _fork) WHERE group_id = _group_id
 $$;
 
+-- A queue's jobs are for whichever group it has, and a lost primary may have had one that no copy
+-- shows. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.doubt_first_group(_group respool.groups) RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.leases SET
+        doubted = respool.span(1, respool.doubt_bound(_group.stream_id)) - done,
+        interrupted = respool.span(1, (
+            SELECT max(doubt_to) FROM respool.forks WHERE stream_id = _group.stream_id AND state = 'given-up')) - done
+    WHERE group_id = _group.id;
+    SELECT respool.guard_effects(group_id, share, '{}') FROM respool.leases
+    WHERE group_id = _group.id AND _group.settings ->> 'effects' = 'one-way';
+$$;
+
 -- A stream's id, and its twin's if ids mean the same there.
 CREATE OR REPLACE FUNCTION respool.with_twin(_stream_id integer) RETURNS integer[] LANGUAGE sql STABLE AS $$
     SELECT coalesce(

@@ -47,6 +47,7 @@ BEGIN
                     ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
     PERFORM respool.place_share(_new, share, _starts[share + 1])
     FROM generate_series(0, _log.shares - 1) share;
+    PERFORM respool.doubt_first_group(_new) WHERE _log.kind = 'queue' AND _log.left_leases IS NULL;
     PERFORM respool.adopt_jobs(_log, _new) WHERE _log.kind = 'queue' AND _external IS NULL;
 
     -- A start that passes over messages is a decision like any other, and so is recorded.

@@ -36,6 +36,11 @@ BEGIN
     IF _fork.state = 'compared' THEN
         RETURN;
     END IF;
+    PERFORM respool.fail('unknown_group',
+        format('queue "%s" has no group here, to which to credit what "%s" did on the old primary', _stream, name),
+        'Create that group here, then recover again.')
+    FROM jsonb_object_keys(_report -> 'groups') name
+    WHERE _log.kind = 'queue' AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _log.id);
     FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) LOOP
         FOR _share IN SELECT (place).share, * FROM respool.weigh_report(_fork, _group, _report) LOOP
             PERFORM respool.mark_done(_group.id, _share.share, _share.done);
@@ -142,6 +147,7 @@ DECLARE
     _head respool.heads := respool.head_of(_log.id);
     _fork respool.forks;
     _rows respool.inbox[];
+    _target respool.streams;
     _stored record;
     _kept bigint[];
     _appended int8multirange;
@@ -177,7 +183,10 @@ BEGIN
     LATERAL (SELECT (old_id <@ _fork.doubles) IS NOT TRUE AND NOT EXISTS (
         SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_log.key_space, _log.id)
           AND k.key = m.idempotency_key AND k.expires_at > _fork.at AND NOT respool.is_blank(k.key))) AS fresh (is_new);
-    _stored := respool.append_rows(_log, _head, _rows);
+    -- A window would pass an old queue's jobs on to the new one, away from the group that ran them.
+    _target := _log;
+    _target.twin_id := CASE WHEN _log.kind <> 'queue' THEN _log.twin_id END;
+    _stored := respool.append_rows(_target, _head, _rows);
     _kept := ARRAY(SELECT seq FROM unnest(_rows) WITH ORDINALITY
                    WHERE ordinality NOT IN (SELECT unnest(_stored._duplicates)) ORDER BY seq);
     _appended := respool.span(_head.next_id, (_stored._saved).next_id);

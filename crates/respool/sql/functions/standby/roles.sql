@@ -75,7 +75,10 @@ CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE
             SELECT jsonb_build_object('stream', name, 'uid', uid, 'term', term, 'moved_to', moved_to)
             FROM respool.departures
             WHERE _streams IS NULL OR name IN (SELECT jsonb_array_elements_text(_streams))
-            ORDER BY name))
+            ORDER BY name),
+        'retired', ARRAY(
+            SELECT jsonb_build_object('stream', name, 'uid', uid, 'term', term) FROM respool.retired
+            WHERE term > 0 AND (_streams IS NULL OR name IN (SELECT jsonb_array_elements_text(_streams)))))
 $$;
 
 -- Needs the stream lock, and locks its groups. Producers and members notice at their next step.
@@ -103,6 +106,15 @@ BEGIN
           AND EXISTS (SELECT FROM respool.window_of(id) WHERE mode = 'paired' OR (mode = 'queue' AND old_id = id));
     END IF;
 END
+$$;
+
+-- Has a former primary remember which of its successor's `_forks` replaced it, unless it knows one.
+CREATE OR REPLACE FUNCTION respool.note_successor(_stream text, _uid uuid, _forks jsonb)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.streams s SET succeeded_at = (
+        SELECT (fork ->> 'at')::timestamptz FROM jsonb_array_elements(_forks) fork
+        WHERE (fork ->> 'term')::integer = s.term + 1)
+    WHERE name = _stream AND uid = _uid AND role = 'former' AND succeeded_at IS NULL
 $$;
 
 -- Takes back the seal that gave the stream `_revision`. A later one belongs to a failover that may

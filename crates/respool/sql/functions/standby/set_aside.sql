@@ -53,18 +53,21 @@ END
 $$;
 
 -- Keeps the messages from `_fork_id` on, and what each group had done, as they stand once nobody
--- uses this copy any more. Returns the same each time. Takes the stream lock.
-CREATE OR REPLACE FUNCTION respool.set_aside(_stream text, _term integer, _fork_id bigint)
+-- uses this copy any more. Returns the same each time to the successor that forked `_at` that time.
+-- Takes the stream lock.
+CREATE OR REPLACE FUNCTION respool.set_aside(_stream text, _term integer, _fork_id bigint, _at timestamptz)
 RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
     _head bigint := (respool.head_of(_log.id)).next_id;
     _report jsonb := (SELECT report FROM respool.set_asides WHERE stream_id = _log.id AND term = _term);
-    -- A standby, or a primary that has itself gone back in time, does not know all that was done.
-    _is_whole boolean := _log.role = 'former' AND _log.noticed_fork IS NULL AND respool.lineage_change(_log) IS NULL;
+    -- A standby, a primary that has itself gone back in time, and one that another standby has
+    -- replaced before, do not know all that was done.
+    _is_whole boolean := _log.role = 'former' AND _log.noticed_fork IS NULL AND respool.lineage_change(_log) IS NULL
+        AND (_log.succeeded_at <> _at) IS NOT TRUE;
     _segment bigint;
 BEGIN
-    IF _report IS NOT NULL THEN
+    IF _report IS NOT NULL AND ((_report ->> 'forked_at')::timestamptz <> _at) IS NOT TRUE THEN
         RETURN _report;
     END IF;
     IF _log.term >= _term OR _log.role NOT IN ('former', 'standby') THEN
@@ -78,10 +81,13 @@ BEGIN
     INTO _fork_id FROM respool.windows
     WHERE new_id = _log.id AND mode = 'paired' AND start_id > 1 AND _fork_id = 1;
 
+    -- What was set aside for another successor is still in the log.
+    DELETE FROM respool.set_asides WHERE stream_id = _log.id AND term = _term;
     INSERT INTO respool.set_asides (stream_id, term, report)
     SELECT _log.id, _term, jsonb_build_object(
-        'was_primary', _log.role = 'former', 'is_whole', _is_whole,
+        'was_primary', _log.role = 'former', 'is_whole', _is_whole, 'forked_at', _at,
         'stranded', greatest(_head - greatest(_fork_id, _log.floor), 0),
+        'expired', greatest(_log.floor - greatest(_fork_id, _log.begun_at), 0),
         'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _log.id),
         'groups', coalesce(jsonb_object_agg(name, ARRAY(
             SELECT to_jsonb(d) || jsonb_build_object(
@@ -125,7 +131,7 @@ BEGIN
     WHILE (respool.head_of(_old.id)).next_id < _head LOOP
         PERFORM respool.level(_window, _new, _old);
     END LOOP;
-    PERFORM respool.set_aside(_stream, _new.term + 1, _head) WHERE _is_absent;
+    PERFORM respool.set_aside(_stream, _new.term + 1, _head, NULL) WHERE _is_absent;
 END
 $$;
 
@@ -220,7 +226,8 @@ BEGIN
     DELETE FROM respool.standbys WHERE stream_id = _log.id;
     UPDATE respool.forks SET recovered_as = NULL WHERE stream_id = _log.id;
     UPDATE respool.streams SET
-        term = _term, source_revision = NULL, noticed_fork = NULL, begun_at = CASE WHEN _cut_id > 1 THEN begun_at END
+        term = _term, source_revision = NULL, noticed_fork = NULL, succeeded_at = NULL,
+        begun_at = CASE WHEN _cut_id > 1 THEN begun_at END
     WHERE id = _log.id;
 END
 $$;

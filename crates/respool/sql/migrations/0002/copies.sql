@@ -21,3 +21,9 @@ CREATE TABLE respool.heartbeats (
 -- The primary's `identity`. A mirror fills it in as it starts.
 ALTER TABLE respool.standbys ADD primary_id uuid;
 
+-- On a former primary: when the failover that replaced it took place, which tells that one from a
+-- second standby's.
+ALTER TABLE respool.streams ADD succeeded_at timestamptz;
+
+-- So that a primary which comes back after its stream was retired is still found outdated.
+ALTER TABLE respool.retired ADD uid uuid, ADD term integer;

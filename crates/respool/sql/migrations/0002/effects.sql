@@ -156,4 +156,5 @@ DROP FUNCTION IF EXISTS
     respool.failover_facts,
     respool.group_vitals, respool.handled_of, respool.has_forked, respool.keep_claim, respool.locate_by_margin,
     respool.note_fork, respool.place_share, respool.positions_at, respool.promote,
-    respool.recover_effects, respool.recover_stranded, respool.replica_fork, respool.timeline;
+    respool.recover_effects, respool.recover_stranded, respool.replica_fork, respool.set_aside,
+    respool.timeline;

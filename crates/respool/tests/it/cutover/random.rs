@@ -118,8 +118,7 @@ impl Run {
                     record.state = State::Unread;
                     recovered += u64::from(!record.handled);
                 }
-                let is_kept = is_behind && !is_below;
-                record.muted |= mutes && record.handled && (record.will_arrive() || is_kept);
+                record.muted |= mutes && record.handled && record.state != State::Passed;
                 record.muted &= mutes || !record.will_arrive();
             } else if is_below
                 && (record.will_arrive() || (record.state == State::Dead && !is_behind))

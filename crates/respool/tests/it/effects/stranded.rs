@@ -147,3 +147,46 @@ async fn one_that_was_produced_again_is_not_doubled_however_late_the_recovery_is
     assert_eq!((recovered.appended, recovered.duplicates), (1, 1));
     assert_eq!(stored(&pair.copy).await, [1, 2]);
 }
+
+#[tokio::test]
+async fn a_second_standby_gets_all_that_it_lacks_and_doubts_what_the_first_may_have_run() {
+    for is_planned in [false, true] {
+        let ((pair, mailer), outbox) = (mirrored_mailer(6).await, Outbox::default());
+        let second = Db::at(OTHER_SERVER.installed().await).await;
+        outbox.handle(&mailer, 2).await;
+        soon(pair.primary.client.mirror(&second.client).once()).await.unwrap();
+        produce(&pair.orders, 7..=8).await;
+        pair.mirror().await;
+        produce(&pair.orders, 9..=10).await;
+        apply(if is_planned { pair.planned() } else { pair.unplanned() }).await;
+        recover(&pair).await;
+        outbox.work(&mailer_of(&pair.standby)).await;
+
+        let pair = Pair { copy: second.client.stream("orders"), standby: second, ..pair };
+        apply(pair.unplanned()).await;
+        assert_eq!(recover(&pair).await.appended, 4);
+        let mailer = mailer_of(&pair.standby);
+        outbox.work(&mailer).await;
+        outbox.has_each_once(1..=10);
+        assert_eq!(held(&mailer).await.len(), 8);
+    }
+}
+
+#[tokio::test]
+async fn those_that_expired_before_the_fence_are_counted() {
+    let config = StreamConfig::default().allow_drop_past_committed(true);
+    let pair = Pair::with(config).await;
+    decide(&pair.primary, None, policy(Restart::Early)).await;
+    produce(&pair.orders, 1..=6).await;
+    pair.mirror().await;
+    apply(pair.unplanned()).await;
+    produce(&pair.orders, 7..=10).await;
+    pair.orders.configure(|config| config.retention(Duration::from_millis(1))).await.unwrap();
+    eventually(async || {
+        pair.primary.client.upkeep().await.unwrap();
+        pair.orders.status().await.unwrap().messages == 0
+    })
+    .await;
+    let report = pair.reconcile().await.report().clone();
+    assert_eq!((report.stranded, report.streams[0].expired), (Some(0), 4));
+}

@@ -55,7 +55,7 @@ test("a lagging group is found, rewound, watched and put back", async (t) => {
   await page.waitForURL(/\/move$/);
   await page.keyboard.press("/");
   await page.keyboard.type("id:51\n");
-  await page.getByText("has one-way effects, and 150 messages would repeat").waitFor();
+  await page.getByText("has one-way effects, and 150 messages would come back").waitFor();
   assert.equal(await page.locator("#confirm").count(), 0);
 
   await page.getByLabel("Suppress").check();

@@ -110,6 +110,7 @@ async fn they_cross_a_cut_over_that_keeps_ids_and_stop_one_that_does_not() {
         let open = cutover.open("new");
         soon(if is_paired { open } else { open.unpaired() }).await.unwrap();
         if !is_paired {
+            pair.standby.client.reconcile(None).await.unwrap().accept_loss().await.unwrap();
             let crossing =
                 async { cutover.move_group("mailer", Placement::Newest).await?.apply().await };
             assert!(refused(crossing.await, Code::WindowRefused).cause().contains("held"));

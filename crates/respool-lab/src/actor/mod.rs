@@ -120,7 +120,8 @@ impl Actor {
         eprintln!("{}: {}: {}", self.name, error.code(), error.cause());
         let is_excused = match error.kind() {
             ErrorKind::TryAgain | ErrorKind::OutcomeUnknown | ErrorKind::Refused => true,
-            _ => error.code() == Code::NotReadBack,
+            // A group is gone from the new stream if its cut-over was lost with the primary.
+            _ => matches!(error.code(), Code::NotReadBack | Code::UnknownGroup),
         };
         if !is_excused {
             let error = format!("{}: {}", error.code(), error.cause());

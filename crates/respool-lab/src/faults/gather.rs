@@ -92,9 +92,14 @@ async fn group_record(
     let (mut moves, mut dead) = (Vec::new(), BTreeSet::new());
     for copy in copies {
         let group = copy.group(name);
+        let status = match group.status().await {
+            // It has never crossed to the new stream.
+            Err(error) if error.code() == Code::UnknownGroup => continue,
+            status => status?,
+        };
         let on_stream = |record| Recorded { stream: copy.name().to_owned(), record };
         moves.extend(group.history(u32::MAX >> 1).await?.into_iter().map(on_stream));
-        if group.status().await?.lives_in.is_none() {
+        if status.lives_in.is_none() {
             let (letters, mut last) = (group.dead_letters(DeadFilter::default()), None);
             while let page @ [.., end] = &*letters.page(last).await? {
                 dead.extend(page.iter().map(|letter| letter.message.id().get()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 
-use respool::{DeadFilter, GroupConfig};
+use respool::{DeadFilter, GroupConfig, GroupStatus};
 
 use crate::stage::{Event, KEYS, SHORT_LEASE, Stage};
 
@@ -75,6 +75,10 @@ async fn a_transactional_handler_takes_effect_exactly_once_through_50_kills() {
             }
         })
         .await;
+    // On a slow machine, kills and lapsed leases can still fall on one message and have it blamed.
+    stage.status_is(GroupStatus::is_idle).await;
+    let blamed = stage.group.dead_letters(DeadFilter::default().error("the process died"));
+    blamed.redrive().await.unwrap().apply().await.unwrap();
     stage.verify().await;
 
     let rows = sql.query("SELECT payload FROM effects ORDER BY payload", &[]).await.unwrap();

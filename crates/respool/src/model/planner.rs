@@ -259,15 +259,17 @@ fn plan_share(
     });
     let effects_off = state.off(&coming_after, &allowed);
     let one_way = |ids: IdSet| if is_one_way { ids } else { IdSet::default() };
+    // A released message has been handled, but dropping it loses its effect.
+    let complete = known.without(&one_way(known.without(&state.spent())));
 
     SharePlan {
         expired_rows: (unresolved.union(&place.closed_open))
             .within(&IdSet::span(MessageId::new(0), place.expired_id.next())),
         affected: Affected {
             repeat: due_after.within(&known),
-            skip: dropped.without(&known),
+            skip: dropped.without(&complete),
             recovered: added.without(&known).without(&place.dead),
-            cancelled: dropped.within(&known),
+            cancelled: dropped.within(&complete),
             revived: added.within(&place.dead),
             effects_off: effects_off.within(&due_after),
             held: effects_off.within(&due_after).within(&state.uncertain()),

@@ -122,3 +122,11 @@ async fn they_cross_a_cut_over_that_keeps_ids_and_stop_one_that_does_not() {
         outbox.has_each_once(1..=20);
     }
 }
+
+#[tokio::test]
+async fn a_skip_over_released_ones_counts_them_as_skipped() {
+    let (_pair, mailer) = holding().await;
+    release_all(&mailer).await;
+    let impact = carry_out(mailer.skip(Position::Head)).await;
+    assert_eq!((impact.skip, impact.cancelled), (20, 0));
+}

@@ -202,10 +202,15 @@ impl<T> Group<T> {
         Err(Error::new(Code::NotVerified, cause, next_step))
     }
 
-    /// Deletes it for good, with its dead letters, held messages and record of moves. Refused while it
-    /// has live members. A queue keeps its unsettled, held and dead jobs for its next group.
+    /// Deletes it for good, with its dead letters and record of moves. Refused while it has live
+    /// members or held messages. A queue keeps its unsettled, held and dead jobs for its next group.
     pub async fn delete(&self) -> Result<()> {
-        self.store().delete_group(&self.name).await
+        self.store().delete_group(&self.name, false).await
+    }
+
+    /// [`delete`](Self::delete), held messages and all.
+    pub async fn delete_accepting_loss(&self) -> Result<()> {
+        self.store().delete_group(&self.name, true).await
     }
 
     /// Its dead letters that `filter` selects.

@@ -1,12 +1,8 @@
 //! `respool reconcile`.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use respool::{
-    Client, Code, GroupReconciled, ListedMessage, Printable, Reconcile, ReconcileList,
-    Reconciliation,
-};
+use respool::{Client, Code, ListedMessage, Printable, Reconcile, ReconcileList, Reconciliation};
 use serde::Serialize;
 use serde_json::json;
 
@@ -120,16 +116,7 @@ async fn recover(
 ) -> Result {
     let (report, overtaken) = (found.report(), found.overtaken_keys().await?);
     let at_hand = || report.streams.iter().filter(|fork| fork.old_primary_reached);
-    let suppressed = |is_released: &dyn Fn(&GroupReconciled) -> bool| -> u64 {
-        // A group has a row for each fork, and the later ones count the same messages again.
-        let mut most = BTreeMap::new();
-        for group in report.groups.iter().filter(|group| is_released(group)) {
-            let count = most.entry((&group.stream, &group.group)).or_default();
-            *count = group.suppressed.max(*count);
-        }
-        most.values().sum()
-    };
-    let released = suppressed(&|group| *allow_effects || !group.transactional);
+    let released = report.suppressed(|group| *allow_effects || !group.transactional);
     let refusal = found.refusal().filter(|_| !allow_effects);
     let unapplied = merged(
         report,
@@ -153,7 +140,7 @@ async fn recover(
     if *allow_effects && report.groups.iter().any(|group| !group.is_complete) {
         plan += "\nNote: without the old primary, effects that did happen there will happen again.";
     }
-    if suppressed(&|group| group.transactional) > 0 {
+    if report.suppressed(|group| group.transactional) > 0 {
         plan += match allow_effects {
             true => {
                 "\nNote: a group that commits in its own transactions must check `effect_only` \

@@ -121,8 +121,8 @@ codes! {
         "Decide with `respool policy set`, which works on the standby too, or leave the stream out.";
     GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
         "Wait for the primary, or give those messages up with `respool failover --accept-gap`.";
-    LossNotAccepted = "loss_not_accepted", Refused, "This copy holds acknowledged messages that exist nowhere else.",
-        "Recover them with `respool reconcile --recover` on the primary, or add `--accept-loss`.";
+    LossNotAccepted = "loss_not_accepted", Refused, "Deleting it would lose stranded or held messages.",
+        "Recover stranded ones with `respool reconcile --recover` on the primary, and decide on held ones with `respool effects`. Or add `--accept-loss`.";
     ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.",
         "End the transactions that the error names, or allow more time with `--wait`, and run it again.";
     TargetExpired = "target_expired", Refused, "Retention has removed messages that the position needs.",

@@ -57,6 +57,7 @@ pub(crate) struct ShareFacts {
     #[serde(flatten)]
     pub(crate) effects: EffectState,
     effects_off: IdSet,
+    held: IdSet,
     /// Delivery rows: waiting or retrying, dead, and discarded.
     pub(crate) open: IdSet,
     dead: IdSet,
@@ -259,8 +260,9 @@ fn plan_share(
     });
     let effects_off = state.off(&coming_after, &allowed);
     let one_way = |ids: IdSet| if is_one_way { ids } else { IdSet::default() };
-    // A released message has been handled, but dropping it loses its effect.
-    let complete = known.without(&one_way(known.without(&state.spent())));
+    // A handled message still owes its effect, unless that is done or the message is held.
+    let owing = known.without(&state.done).without(&place.held.without(&cleared));
+    let complete = known.without(&one_way(owing));
 
     SharePlan {
         expired_rows: (unresolved.union(&place.closed_open))

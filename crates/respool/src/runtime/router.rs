@@ -239,9 +239,9 @@ impl Router {
         let successor = &self.homes[1 - home.index].store;
         for copy in found.copies.iter().filter(|copy| copy.role.leads()) {
             let term = self.routes.borrow().term_elsewhere(home.index, &copy.stream, &copy.uid);
-            let Some(term) = term.filter(|&term| term > copy.term) else { continue };
+            let Some((term, forks)) = term.filter(|(term, _)| *term > copy.term) else { continue };
             // That takes an operator. This client keeps away from it all the same.
-            if let Err(error) = home.store.fence(copy, term, successor).await {
+            if let Err(error) = home.store.fence(copy, (term, &forks), successor).await {
                 tracing::debug!(%error, "cannot fence an outdated primary");
             }
         }

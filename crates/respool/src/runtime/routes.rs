@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use crate::model::copies::StreamRole;
+use crate::model::copies::{Fork, StreamRole};
 use crate::model::error::Error;
 use crate::store::Copies;
 
@@ -15,6 +15,7 @@ struct Route {
     index: usize,
     uid: String,
     term: u32,
+    forks: Vec<Fork>,
     /// The term's primary has been fenced, so its successor is in the other database.
     is_over: bool,
     /// The database to which it leads has been seen without the stream.
@@ -52,6 +53,7 @@ impl Routes {
             index,
             uid: uid.to_owned(),
             term,
+            forks: Vec::new(),
             is_over,
             is_gone: false,
         };
@@ -59,6 +61,7 @@ impl Routes {
             let leads = copy.role.leads();
             let lives_in = if leads { index } else { 1 - index };
             let told = route(lives_in, &copy.uid, copy.term, copy.role == StreamRole::Former);
+            let told = Route { forks: copy.forks.clone(), ..told };
             has_changed |= self.consider(&copy.stream, told, leads);
         }
         for departure in &found.departures {
@@ -100,10 +103,15 @@ impl Routes {
         self.faults[index].as_ref()
     }
 
-    /// The latest term known of the stream `uid`, unless that is led by the database `index`.
-    pub(super) fn term_elsewhere(&self, index: usize, stream: &str, uid: &str) -> Option<u32> {
+    /// The latest term known of the stream `uid`, with its forks, unless the database `index` leads it.
+    pub(super) fn term_elsewhere(
+        &self,
+        index: usize,
+        stream: &str,
+        uid: &str,
+    ) -> Option<(u32, Vec<Fork>)> {
         let route = self.by_stream.get(stream)?;
-        (route.uid == uid && route.index != index).then_some(route.term)
+        (route.uid == uid && route.index != index).then(|| (route.term, route.forks.clone()))
     }
 
     /// Where new streams go: the first database, until all its streams have left it.

@@ -66,8 +66,8 @@ pub(super) async fn run(
         }
     }
     let promoted = standby.copy_of(stream).await?;
-    primary.step_aside((stream, &promoted.uid), promoted.term, StreamRole::Former, standby).await?;
-    primary.note_successor((stream, &promoted.uid), &promoted.forks).await
+    let later = (promoted.term, &promoted.forks[..]);
+    primary.step_aside((stream, &promoted.uid), later, StreamRole::Former, standby).await
 }
 
 async fn seal_and_drain(
@@ -117,7 +117,12 @@ async fn seal(
             Err(error) if error.code() != Code::StreamMoved => Err(error),
             _ => {
                 primary
-                    .step_aside((stream, &source.uid), source.term + 1, StreamRole::Sealed, standby)
+                    .step_aside(
+                        (stream, &source.uid),
+                        (source.term + 1, &[]),
+                        StreamRole::Sealed,
+                        standby,
+                    )
                     .await
             }
         };

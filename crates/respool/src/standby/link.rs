@@ -232,8 +232,8 @@ pub(super) async fn leave_behind(
         ));
     }
     if copy.term < fork.term {
-        old.step_aside((stream, uid), fork.term, StreamRole::Former, successor).await?;
-        old.note_successor((stream, uid), std::slice::from_ref(fork)).await?;
+        let later = (fork.term, std::slice::from_ref(fork));
+        old.step_aside((stream, uid), later, StreamRole::Former, successor).await?;
         let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
         for stream in copy.twin.iter().map(String::as_str).chain([stream]) {
             if old.copy_of(stream).await?.role != StreamRole::Primary {

@@ -74,7 +74,7 @@ impl Reconciliation {
     /// Why a recovery would be refused unless it [allows effects](Recover::allow_effects): no old
     /// primary is at hand to say which of the suppressed effects have happened.
     pub fn refusal(&self) -> Option<Error> {
-        let suppressed: u64 = self.report().groups.iter().map(|group| group.suppressed).sum();
+        let suppressed = self.report().suppressed(|_| true);
         let is_blind = self.cases.iter().all(|case| case.old.is_none());
         (is_blind && suppressed > 0).then(|| {
             Error::new(
@@ -238,11 +238,15 @@ async fn append(
                 .map(|(name, shares)| (name.as_str(), deeds(shares, &messages)))
                 .collect(),
             begun_in: old.note_recovery(&here.stream, &fork, Some(fork.term + here.age)).await?,
+            earlier: old.recovered_pages(&here.stream, &fork).await?,
         };
         stop.extend(false).await?;
-        let appended = store.recover_stranded((here, twin), &page, stop.token).await?;
-        recovered.appended += appended;
-        recovered.duplicates += messages.len() as u64 - appended;
+        let outcome = store.recover_stranded((here, twin), &page, stop.token).await?;
+        if let Some(page) = &outcome.page {
+            old.note_recovered_page(&here.stream, &fork, page).await?;
+        }
+        recovered.appended += outcome.appended;
+        recovered.duplicates += messages.len() as u64 - outcome.appended;
         fork.recovered_to = page.span.end;
     }
     // From here on the old primary may be deleted.

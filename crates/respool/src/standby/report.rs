@@ -1,5 +1,7 @@
 //! What a failover and a reconcile report.
 
+use std::collections::BTreeMap;
+
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
@@ -72,6 +74,19 @@ pub struct ReconcileReport {
     pub streams: Vec<StreamReconciled>,
     /// Each group that those placed.
     pub groups: Vec<GroupReconciled>,
+}
+
+impl ReconcileReport {
+    /// How many messages have their effects held back, in the groups that `counts` picks.
+    pub fn suppressed(&self, counts: impl Fn(&GroupReconciled) -> bool) -> u64 {
+        // A group has a row for each fork, and the later ones count the same messages again.
+        let mut most = BTreeMap::new();
+        for group in self.groups.iter().filter(|group| counts(group)) {
+            let count = most.entry((&group.stream, &group.group)).or_default();
+            *count = group.suppressed.max(*count);
+        }
+        most.values().sum()
+    }
 }
 
 /// One stream after a failover.

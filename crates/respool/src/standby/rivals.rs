@@ -88,10 +88,8 @@ pub(super) async fn fence_those(
 ) -> Result<()> {
     for copy in suspects.copies.iter().filter(|copy| copy.role == StreamRole::Primary) {
         if let Some(term) = there.term_of(copy).filter(|&term| term > copy.term) {
-            old.fence(copy, term, successor).await?;
-            if let Some(promoted) = there.copy(&copy.stream) {
-                old.note_successor((&copy.stream, &copy.uid), &promoted.forks).await?;
-            }
+            let forks = there.copy(&copy.stream).map_or(&[][..], |promoted| &promoted.forks);
+            old.fence(copy, (term, forks), successor).await?;
         }
     }
     Ok(())

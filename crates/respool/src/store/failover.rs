@@ -136,31 +136,29 @@ impl Store {
     }
 
     /// Gives this database's copy of the stream `uid` a new role, if it leads a term before `term`.
+    /// `forks` are the successor's.
     pub(crate) async fn step_aside(
         &self,
         (stream, uid): (&str, &str),
-        term: u32,
+        (term, forks): (u32, &[Fork]),
         role: StreamRole,
         successor: &Self,
     ) -> Result<()> {
-        let moved_to = successor.label();
-        let arguments = json!({ "stream": stream, "uid": uid, "term": term, "role": role, "moved_to": moved_to });
+        let arguments = json!({
+            "stream": stream, "uid": uid, "term": term, "role": role,
+            "moved_to": successor.label(), "forks": forks,
+        });
         self.perform("step_aside", arguments).await
     }
 
-    /// Has this database's former primary remember which of `forks` has replaced it.
-    pub(crate) async fn note_successor(
+    /// Makes `copy` a former primary, since `successor` knows of a `later` term and its forks.
+    pub(crate) async fn fence(
         &self,
-        (stream, uid): (&str, &str),
-        forks: &[Fork],
+        copy: &StreamCopy,
+        later: (u32, &[Fork]),
+        successor: &Self,
     ) -> Result<()> {
-        self.perform("note_successor", json!({ "stream": stream, "uid": uid, "forks": forks }))
-            .await
-    }
-
-    /// Makes `copy` a former primary, since `successor` knows of the later `term`.
-    pub(crate) async fn fence(&self, copy: &StreamCopy, term: u32, successor: &Self) -> Result<()> {
-        self.step_aside((&copy.stream, &copy.uid), term, StreamRole::Former, successor).await?;
+        self.step_aside((&copy.stream, &copy.uid), later, StreamRole::Former, successor).await?;
         tracing::warn!(stream = copy.stream, database = self.label(), "fenced an outdated primary");
         Ok(())
     }

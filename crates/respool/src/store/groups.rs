@@ -67,8 +67,9 @@ impl Store {
             .map(drop)
     }
 
-    pub(crate) async fn delete_group(&self, name: &GroupName) -> Result<()> {
-        self.perform("delete_group", json!(name)).await
+    pub(crate) async fn delete_group(&self, name: &GroupName, accept_loss: bool) -> Result<()> {
+        let arguments = json!({ "accept_loss": accept_loss });
+        self.call_on::<serde::de::IgnoredAny>(name, "delete_group", arguments).await.map(drop)
     }
 
     pub(crate) async fn group_names(&self, stream: &str) -> Result<Vec<String>> {

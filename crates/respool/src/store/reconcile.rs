@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio_postgres::types::Type;
@@ -103,6 +104,23 @@ pub(crate) struct StrandedPage<'a> {
     pub(crate) groups: HashMap<&'a str, OldDeeds>,
     /// The term in which a recovery of this fork's messages first began.
     pub(crate) begun_in: Option<u32>,
+    /// Where earlier primaries have appended them.
+    pub(crate) earlier: Vec<RecoveredPage>,
+}
+
+/// Where a page of stranded messages ends, on the primary whose term began at `forked_at`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RecoveredPage {
+    forked_at: Timestamp,
+    end_id: MessageId,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct PageOutcome {
+    /// How many of the messages were no duplicates.
+    pub(crate) appended: u64,
+    /// `None` if it was there already.
+    pub(crate) page: Option<RecoveredPage>,
 }
 
 impl Store {
@@ -137,6 +155,27 @@ impl Store {
             "stream": stream, "term": fork.term, "recovered": fork.recovered(), "begun_in": term,
         });
         self.call("note_recovery", arguments).await
+    }
+
+    /// Tells the old primary where the page from `fork.recovered_to` on has been appended.
+    pub(crate) async fn note_recovered_page(
+        &self,
+        stream: &str,
+        fork: &Fork,
+        page: &RecoveredPage,
+    ) -> Result<()> {
+        let arguments =
+            json!({ "stream": stream, "term": fork.term, "from": fork.recovered_to, "page": page });
+        self.perform("note_recovered_page", arguments).await
+    }
+
+    pub(crate) async fn recovered_pages(
+        &self,
+        stream: &str,
+        fork: &Fork,
+    ) -> Result<Vec<RecoveredPage>> {
+        let arguments = json!({ "stream": stream, "term": fork.term, "from": fork.recovered_to });
+        self.call("recovered_pages", arguments).await
     }
 
     /// The next stranded messages from `from` on, in id order. Empty at the end.
@@ -205,19 +244,20 @@ impl Store {
         self.call("recover_effects", arguments).await
     }
 
-    /// Appends a page once, and says how many of its messages were no duplicates.
+    /// Appends a page once.
     pub(crate) async fn recover_stranded(
         &self,
         (here, twin): (&Aftermath, Option<&Aftermath>),
         page: &StrandedPage<'_>,
         token: i64,
-    ) -> Result<u64> {
+    ) -> Result<PageOutcome> {
         let records: String =
             page.messages.iter().map(|message| hex::encode(message.record.bytes())).collect();
         let arguments = json!({
             "stream": here.stream, "term": here.fork.term, "from": page.span.start, "to": page.span.end,
             "records": records, "twin_term": twin.map(|twin| twin.fork.term), "token": token,
-            "groups": page.groups, "begun_in": page.begun_in, "client": client_name(),
+            "groups": page.groups, "begun_in": page.begun_in, "earlier": page.earlier,
+            "client": client_name(),
         });
         self.call("recover_stranded", arguments).await
     }

@@ -82,13 +82,16 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         wait: Option<Option<Duration>>,
     },
-    /// Delete a group with its dead letters, its held messages and its history
+    /// Delete a group with its dead letters and its history
     ///
     /// A queue keeps its unsettled, held and dead jobs for its next group.
     #[command(after_help = "Example:\n  respool group delete orders indexer --dry-run")]
     Delete {
         #[command(flatten)]
         name: GroupArgs,
+        /// Also give up its held messages
+        #[arg(long)]
+        accept_loss: bool,
         #[command(flatten)]
         dry_run: DryRun,
     },
@@ -138,7 +141,9 @@ impl Command {
                     format!("Group {} is caught up, with no unresolved delivery.", name.group)
                 })
             }
-            Self::Delete { name, dry_run } => delete(context, &name, &dry_run).await,
+            Self::Delete { name, accept_loss, dry_run } => {
+                delete(context, &name, accept_loss, &dry_run).await
+            }
         }
     }
 }
@@ -191,7 +196,12 @@ async fn list(context: &Context, stream: Option<String>) -> Result {
     context.print(&groups, |groups| views::group::list(groups))
 }
 
-async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result {
+async fn delete(
+    context: &Context,
+    name: &GroupArgs,
+    accept_loss: bool,
+    dry_run: &DryRun,
+) -> Result {
     let client = context.client().await?;
     let stream = client.stream::<Raw>(&name.stream);
     let group = stream.group(&name.group);
@@ -207,11 +217,18 @@ async fn delete(context: &Context, name: &GroupArgs, dry_run: &DryRun) -> Result
             "\nNote: the queue's {unread} unread, {waiting} waiting, {retrying} retrying, \
              {held} held and {dead} dead jobs stay for its next group."
         );
+    } else if status.held > 0 && status.lives_in.is_none() {
+        let fate = if accept_loss { "are given up" } else { "need --accept-loss" };
+        plan += &format!("\nNote: its {} held messages {fate}.", status.held);
     }
     if !context.approve(dry_run, plan, &result(false))? {
         return Ok(());
     }
-    group.delete().await?;
+    if accept_loss {
+        group.delete_accepting_loss().await?;
+    } else {
+        group.delete().await?;
+    }
     context.print(&result(true), |_| format!("Deleted group {}.", name.group))
 }
 

@@ -17,6 +17,15 @@ RETURNS int8multirange LANGUAGE sql STABLE AS $$
         + respool.row_ids(_place.group_id, _place.share, 0, 'waiting', 'retrying', 'dead')
 $$;
 
+-- The ids that can be passed over with no loss. In a one-way group a handled message still owes its
+-- effect, unless that is done or the message is held.
+CREATE OR REPLACE FUNCTION respool.complete(_group respool.groups, _place respool.leases)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN _group.settings ->> 'effects' = 'one-way'
+                THEN _place.handled * (_place.done + respool.held_ids(_group.id, _place.share))
+                ELSE _place.handled END
+$$;
+
 -- Applies the rule to a share as it now stands. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.guard_effects(_group_id integer, _share integer, _allowed int8multirange)
 RETURNS void LANGUAGE sql AS $$

@@ -31,7 +31,7 @@ CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql 
         streams, heads, voided_requests, segments, chunks, inbox, idempotency_keys, groups, members,
         leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
         policies, forks, set_asides, stranded, windows, rejects, uses, retired,
-        departures, heartbeats, left_jobs}'::text[]) name
+        departures, heartbeats, left_jobs, recovered_pages}'::text[]) name
     UNION ALL
     SELECT respool.segment_table(id) FROM respool.segments
 $$;

@@ -1,15 +1,20 @@
 -- Deletes a group that has no live member. Locks the stream, the group, then its leases.
-CREATE OR REPLACE FUNCTION respool.delete_group(_stream text, _group text)
+CREATE OR REPLACE FUNCTION respool.delete_group(_stream text, _group text, _accept_loss boolean)
 RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
-    _found respool.groups;
+    _log respool.streams := respool.lock_stream(_stream);
+    _found respool.groups := respool.lock_group(_stream, _group);
+    _held bigint := respool.held_count(_found.id);
 BEGIN
-    PERFORM respool.lock_stream(_stream);
-    _found := respool.lock_group(_stream, _group);
     PERFORM respool.refuse_live_members(_found, 'Stop them first.');
+    IF _held > 0 AND NOT _accept_loss AND _log.kind = 'log' AND _log.role = 'primary' AND _found.lives_in IS NULL THEN
+        PERFORM respool.fail('loss_not_accepted',
+            format('group "%s" holds %s messages whose effects may never have happened', _group, _held),
+            'Decide on them with `respool effects`, or give them up with --accept-loss.');
+    END IF;
     PERFORM respool.drop_group(_found);
     -- Its twin in a window would otherwise wait for it, or point to it, for good.
-    PERFORM respool.delete_group(s.name, g.name)
+    PERFORM respool.delete_group(s.name, g.name, _accept_loss)
     FROM respool.streams s JOIN respool.groups g ON g.stream_id = s.id
     WHERE s.twin_id = _found.stream_id AND g.name = _group AND g.lives_in = _stream;
 END

@@ -29,7 +29,7 @@ DECLARE
 BEGIN
     SELECT * INTO _stream FROM respool.streams WHERE id = _group.stream_id;
     FOR _share IN
-        SELECT p.share, stands, p.handled, respool.span(stands, _stream.floor) - p.passed
+        SELECT p.share, stands, respool.complete(_group, p), respool.span(stands, _stream.floor) - p.passed
                    - respool.row_ids(p.group_id, p.share, stands, 'waiting', 'retrying', 'dead', 'discarded') AS lost
         FROM (SELECT l, stands FROM respool.leases l, respool.position_of(group_id, share) stands
               WHERE group_id = _group.id AND member_id IS NULL AND stands <= _stream.expired_ids[share + 1]
@@ -39,8 +39,8 @@ BEGIN
         SELECT _shares || jsonb_build_object(
             'share', _share.share, 'from', _share.stands, 'to', _stream.floor,
             'skip', count, 'first_id', first_id, 'last_id', last_id,
-            'cancelled', (respool.measure(_stream.id, _share.share, _share.lost * _share.handled)).count)
-        INTO _shares FROM respool.measure(_stream.id, _share.share, _share.lost - _share.handled);
+            'cancelled', (respool.measure(_stream.id, _share.share, _share.lost * _share.complete)).count)
+        INTO _shares FROM respool.measure(_stream.id, _share.share, _share.lost - _share.complete);
         PERFORM respool.place_share(_group, _share.share, _stream.floor);
     END LOOP;
     IF _shares = '[]' THEN

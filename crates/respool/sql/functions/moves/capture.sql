@@ -25,6 +25,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'expired_id', s.expired_ids[p.share + 1],
                 'handled', p.handled, 'passed', p.passed, 'effects_off', p.effects_off,
                 'done', p.done, 'interrupted', p.interrupted, 'doubted', p.doubted,
+                'held', respool.held_ids(p.group_id, p.share),
                 'next_id', respool.next_id(s.id, p.share, respool.position_of(p.group_id, p.share)),
                 'open', respool.row_ids(p.group_id, p.share, 0, 'waiting', 'retrying'),
                 'dead', respool.row_ids(p.group_id, p.share, 0, 'dead'),

@@ -163,7 +163,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                        'share', share, 'epoch', epoch, 'effects_off', effects_off, 'passed', passed,
                        'interrupted', interrupted, 'doubted', doubted, 'rank', r.rank,
                        'repeats', CASE WHEN upper(handled) > stands THEN (respool.measure(
-                           _group.stream_id, share, handled - respool.span(1, stands))).count ELSE 0 END)
+                           _group.stream_id, share, respool.complete(_group, l) - respool.span(1, stands))).count ELSE 0 END)
                    -- These can be large, and change only with the generation.
                    || CASE WHEN _known -> 'generation' = to_jsonb(_group.generation) THEN '{}'
                            ELSE jsonb_build_object('handled', handled, 'done', done) END

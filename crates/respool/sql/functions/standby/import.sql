@@ -49,7 +49,10 @@ BEGIN
     INSERT INTO respool.standbys (stream_id, "primary", primary_id)
     VALUES (_log.id, _primary, (_offer ->> 'database_id')::uuid)
     ON CONFLICT (stream_id) DO UPDATE SET "primary" = excluded."primary", primary_id = excluded.primary_id;
-    PERFORM respool.import_forks(_log.id, _offer -> 'forks');
+    -- How far each has been recovered comes with the places, once the recovered messages are here.
+    PERFORM respool.import_forks(_log.id, to_jsonb(ARRAY(
+        SELECT fork || jsonb_build_object('recovered_to', fork -> 'fork_id', 'recovered_in', NULL)
+        FROM jsonb_array_elements(_offer -> 'forks') fork)));
 END
 $$;
 

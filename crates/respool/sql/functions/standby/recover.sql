@@ -133,15 +133,24 @@ RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
     FROM unnest(_kept) WITH ORDINALITY AS kept (place, n) WHERE place <@ _places
 $$;
 
--- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done,
--- and says how many were no duplicates. `_groups` gives, by name, the places (from 1) of those that
+-- Whether an earlier primary appended one of `_pages` in the part of its log that this one has.
+CREATE OR REPLACE FUNCTION respool.has_page(_stream_id integer, _pages jsonb)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM jsonb_populate_recordset(NULL::respool.recovered_pages, _pages) p
+        JOIN respool.forks f ON f.stream_id = _stream_id AND f.at = p.forked_at
+        WHERE p.end_id <= (SELECT min(fork_id) FROM respool.forks WHERE stream_id = _stream_id AND term > f.term))
+$$;
+
+-- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done here
+-- or as one of `_earlier`. Says how many were `appended`, and where the `page` ends. `_groups` gives, by name, the places (from 1) of those that
 -- each group had `handled`, `done` and `interrupted` on the old primary. In a window they land in
 -- both streams, so `_twin_term` marks them as recovered there too. `_begun_in` is the term in which
 -- their recovery first began. Locks the stream, then the groups.
 CREATE OR REPLACE FUNCTION respool.recover_stranded(
     _stream text, _term integer, _from bigint, _to bigint, _records text, _token bigint,
-    _groups jsonb, _twin_term integer, _begun_in integer, _client text)
-RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
+    _groups jsonb, _twin_term integer, _begun_in integer, _earlier jsonb, _client text)
+RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
     _head respool.heads := respool.head_of(_log.id);
@@ -165,7 +174,7 @@ BEGIN
     UPDATE respool.forks SET recovered_to = _to
     WHERE stream_id = _log.id AND term = _term AND recovered_to = _from RETURNING * INTO _fork;
     IF NOT FOUND THEN
-        RETURN 0;
+        RETURN '{"appended": 0}';
     END IF;
     UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _log.twin_id AND term = _twin_term;
     -- Once a window is closed, the new stream's copies stand for the old one's.
@@ -173,6 +182,9 @@ BEGIN
     FROM respool.windows w JOIN respool.streams o ON o.id = w.old_id
     WHERE w.new_id = _log.id AND w.mode = 'paired' AND w.state = 'closed' AND w.opened_at < f.at
       AND f.stream_id = o.id AND o.term - f.term = _log.term - _term;
+    IF respool.has_page(_log.id, _earlier) THEN
+        RETURN '{"appended": 0}';
+    END IF;
 
     -- A key that has been produced since the fork counts, however long ago its window ended.
     SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _log.id, m.key, idempotency_key,
@@ -219,6 +231,8 @@ BEGIN
                    'first_id', lower(_appended), 'last_id', upper(_appended) - 1)
         FROM respool.id_count(_there.handled) repeats;
     END LOOP;
-    RETURN cardinality(_kept);
+    RETURN jsonb_build_object('appended', cardinality(_kept), 'page', jsonb_build_object(
+        'forked_at', (SELECT at FROM respool.forks WHERE stream_id = _log.id AND term = _log.term),
+        'end_id', (_stored._saved).next_id));
 END
 $$;

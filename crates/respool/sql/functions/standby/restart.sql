@@ -108,8 +108,8 @@ BEGIN
     WITH shares AS (
         SELECT p.share, "from", "to", p.passed,
                (respool.measure(_log.id, p.share, due * p.handled)).count AS repeat,
-               (respool.measure(_log.id, p.share, dropped - p.handled)).count AS skip,
-               (respool.measure(_log.id, p.share, dropped * p.handled)).count AS cancelled,
+               (respool.measure(_log.id, p.share, dropped - respool.complete(_group, p))).count AS skip,
+               (respool.measure(_log.id, p.share, dropped * respool.complete(_group, p))).count AS cancelled,
                (respool.measure(_log.id, p.share, p.interrupted + p.doubted)).count AS uncertain,
                (respool.measure(_log.id, p.share, due * (p.interrupted + p.doubted))).count AS held,
                (respool.measure(_log.id, p.share,

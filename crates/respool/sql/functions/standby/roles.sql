@@ -91,9 +91,10 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Gives a copy from before `_term` the role 'sealed', or for good 'former'. Any other copy is left
--- alone. Takes the stream lock.
+-- alone. A former primary remembers which of its successor's `_forks` has replaced it, unless it
+-- knows one. Takes the stream lock.
 CREATE OR REPLACE FUNCTION respool.step_aside(
-    _stream text, _uid uuid, _term integer, _role text, _moved_to text)
+    _stream text, _uid uuid, _term integer, _role text, _moved_to text, _forks jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
@@ -105,16 +106,10 @@ BEGIN
         WHERE id = _log.twin_id AND _role = 'former' AND role IN ('primary', 'sealed')
           AND EXISTS (SELECT FROM respool.window_of(id) WHERE mode = 'paired' OR (mode = 'queue' AND old_id = id));
     END IF;
+    UPDATE respool.streams SET succeeded_at = (
+        SELECT at FROM jsonb_populate_recordset(NULL::respool.forks, _forks) WHERE term = _log.term + 1)
+    WHERE id = _log.id AND uid = _uid AND role = 'former' AND succeeded_at IS NULL;
 END
-$$;
-
--- Has a former primary remember which of its successor's `_forks` replaced it, unless it knows one.
-CREATE OR REPLACE FUNCTION respool.note_successor(_stream text, _uid uuid, _forks jsonb)
-RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.streams s SET succeeded_at = (
-        SELECT (fork ->> 'at')::timestamptz FROM jsonb_array_elements(_forks) fork
-        WHERE (fork ->> 'term')::integer = s.term + 1)
-    WHERE name = _stream AND uid = _uid AND role = 'former' AND succeeded_at IS NULL
 $$;
 
 -- Takes back the seal that gave the stream `_revision`. A later one belongs to a failover that may

@@ -143,6 +143,20 @@ RETURNS integer LANGUAGE sql AS $$
     WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term RETURNING begun_in
 $$;
 
+CREATE OR REPLACE FUNCTION respool.note_recovered_page(_stream text, _term integer, _from bigint, _page jsonb)
+RETURNS void LANGUAGE sql AS $$
+    INSERT INTO respool.recovered_pages
+    SELECT (respool.find_stream(_stream)).id, _term, _from, forked_at, end_id
+    FROM jsonb_populate_record(NULL::respool.recovered_pages, _page) ON CONFLICT DO NOTHING
+$$;
+
+CREATE OR REPLACE FUNCTION respool.recovered_pages(_stream text, _term integer, _from bigint)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT to_jsonb(ARRAY(
+        SELECT p FROM respool.recovered_pages p
+        WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term AND from_id = _from))
+$$;
+
 -- How many acknowledged messages a failover has left in this copy alone, as far as it knows.
 CREATE OR REPLACE FUNCTION respool.only_here(_log respool.streams) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT (SELECT coalesce(sum(greatest(

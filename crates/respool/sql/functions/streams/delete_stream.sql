@@ -9,7 +9,7 @@ BEGIN
         PERFORM respool.fail_window(format('stream "%s" is in a cut-over', _stream),
             'End that with `respool cutover retire` or `respool cutover abort`.');
     END IF;
-    PERFORM respool.delete_group(_stream, name) FROM respool.groups WHERE stream_id = _stream_id;
+    PERFORM respool.delete_group(_stream, name, _accept_loss => true) FROM respool.groups WHERE stream_id = _stream_id;
     DELETE FROM respool.heads WHERE stream_id = _stream_id;
     DELETE FROM respool.inbox WHERE stream_id = _stream_id;
     DELETE FROM respool.idempotency_keys

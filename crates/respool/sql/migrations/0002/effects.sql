@@ -85,6 +85,19 @@ UPDATE respool.set_asides a SET report = report || jsonb_build_object(
             FROM jsonb_array_elements(report -> 'groups' -> g.uid::text) share)), '{}')
         FROM respool.groups g WHERE g.stream_id = a.stream_id AND report -> 'groups' ? g.uid::text));
 
+-- On an old primary: where a successor has appended the page of stranded messages that begins at
+-- `from_id`. A mirror copies those messages before the successor's own record of them.
+CREATE TABLE respool.recovered_pages (
+    stream_id integer NOT NULL,
+    term      integer NOT NULL,
+    from_id   bigint NOT NULL,
+    -- When the successor's term began, and its head after the page.
+    forked_at timestamptz NOT NULL,
+    end_id    bigint NOT NULL,
+    PRIMARY KEY (stream_id, term, from_id, forked_at),
+    FOREIGN KEY (stream_id, term) REFERENCES respool.set_asides ON DELETE CASCADE
+);
+
 UPDATE respool.moves m SET handled = ARRAY(
     SELECT (SELECT coalesce(range_agg(ids), '{}') FROM respool.progress p, unnest(p.handled) ids
             WHERE p.group_id = l.group_id AND p.share = l.share AND p.era < m.id)
@@ -153,8 +166,8 @@ UPDATE respool.groups SET generation = generation + 1;
 
 DROP FUNCTION IF EXISTS
     respool.aftermath, respool.awaits_recovery, respool.batch_messages, respool.coming_fork,
-    respool.failover_facts,
+    respool.delete_group, respool.failover_facts,
     respool.group_vitals, respool.handled_of, respool.has_forked, respool.keep_claim, respool.locate_by_margin,
     respool.note_fork, respool.place_share, respool.positions_at, respool.promote,
     respool.recover_effects, respool.recover_stranded, respool.replica_fork, respool.set_aside,
-    respool.timeline;
+    respool.step_aside, respool.timeline;

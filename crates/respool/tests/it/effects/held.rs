@@ -3,8 +3,9 @@
 use respool::{Code, MessageId, MoveKind, Placement, Position};
 
 use super::*;
-use crate::standby::fixture::{AT_ONCE, apply, expire_to, refused, those};
-use crate::support::consume_all;
+use crate::standby::fixture::{AT_ONCE, apply, decide, expire_to, refused, those};
+use crate::support::files::{dump, restore};
+use crate::support::{OTHER_SERVER, consume_all};
 
 /// A mailer on the new primary that holds 1 to 20, none of which was sent.
 async fn holding() -> (Pair, Group<u64>) {
@@ -129,4 +130,52 @@ async fn a_skip_over_released_ones_counts_them_as_skipped() {
     release_all(&mailer).await;
     let impact = carry_out(mailer.skip(Position::Head)).await;
     assert_eq!((impact.skip, impact.cancelled), (20, 0));
+}
+
+/// A mailer that has 1 to 20 before it once more, all released and none mailed.
+async fn owing() -> (Pair, Group<u64>) {
+    let (pair, mailer) = holding().await;
+    release_all(&mailer).await;
+    carry_out(mailer.skip(Position::Head)).await;
+    carry_out(mailer.rewind(Position::Earliest)).await;
+    run(&pair.standby.sql().await, "UPDATE respool.moves SET hold_until = NULL").await;
+    (pair, mailer)
+}
+
+#[tokio::test]
+async fn retention_that_passes_released_ones_counts_them_as_lost() {
+    let (pair, mailer) = owing().await;
+    let config = |config: StreamConfig| config.retention(AT_ONCE).allow_drop_past_committed(true);
+    pair.copy.configure(config).await.unwrap();
+    expire_to(&pair.standby, 21).await;
+    assert_eq!(mailer.status().await.unwrap().lost, 20);
+}
+
+#[tokio::test]
+async fn a_standbys_retention_that_passes_released_ones_counts_them_as_lost() {
+    let back = owing().await.0.reversed();
+    back.mirror().await;
+    back.copy.configure(|config| config.retention(AT_ONCE)).await.unwrap();
+    expire_to(&back.standby, 21).await;
+    apply(back.unplanned().accept_gap()).await;
+    assert_eq!(mailer_of(&back.standby).status().await.unwrap().lost, 20);
+}
+
+#[tokio::test]
+async fn a_policy_that_passes_released_ones_counts_them_as_skipped() {
+    let (pair, _) = owing().await;
+    decide(&pair.standby, Some("mailer"), policy(Restart::Newest)).await;
+    let restored = Db::at(restore(&OTHER_SERVER, &dump(&OTHER_SERVER, &pair.standby.url))).await;
+    let mailer = mailer_of(&restored);
+    consume_all(&mailer).await;
+    let impact = mailer.history(1).await.unwrap().remove(0).impact;
+    assert_eq!((impact.skip, impact.cancelled), (20, 0));
+}
+
+#[tokio::test]
+async fn their_group_is_not_deleted_unless_the_loss_is_accepted() {
+    let (pair, mailer) = holding().await;
+    assert!(refused(mailer.delete().await, Code::LossNotAccepted).cause().contains("20"));
+    mailer.delete_accepting_loss().await.unwrap();
+    assert!(pair.copy.group_names().await.unwrap().is_empty());
 }

@@ -87,6 +87,60 @@ async fn what_two_primaries_have_each_recovered_is_kept_once() {
 }
 
 #[tokio::test]
+async fn a_recovery_of_which_the_mirror_copied_only_a_part_is_kept_once() {
+    // The mirror breaks off before the recovered messages, or between them and the record of them.
+    for (table, allowed) in [("heads", "next_id <= 51"), ("standbys", "primary_head <= 51")] {
+        let (pair, _) = stranding().await;
+        let back = pair.reversed();
+        back.mirror().await;
+        let pair = back.reversed();
+        recover(&pair).await;
+        let back = pair.reversed();
+        let (sql, alter) = (back.standby.sql().await, format!("ALTER TABLE respool.{table}"));
+        run(&sql, &format!("{alter} ADD CONSTRAINT breaks CHECK ({allowed}) NOT VALID")).await;
+        back.try_mirror().await.unwrap_err();
+        run(&sql, &format!("{alter} DROP CONSTRAINT breaks")).await;
+        apply(back.unplanned()).await;
+
+        soon(back.standby.client.reconcile(None).await.unwrap().recover()).await.unwrap();
+        assert_eq!(sorted(stored(&back.copy).await), numbers(1..=100), "{table}");
+        recover(&back).await;
+        assert_eq!(sorted(stored(&back.copy).await), numbers(1..=100), "{table}");
+    }
+}
+
+#[tokio::test]
+async fn a_second_standby_doubts_what_the_first_may_have_run_if_only_a_client_has_fenced() {
+    let ((pair, _), outbox) = (mirrored_mailer(6).await, Outbox::default());
+    let second = Db::at(OTHER_SERVER.installed().await).await;
+    soon(pair.primary.client.mirror(&second.client).once()).await.unwrap();
+    pair.mirror().await;
+    apply(pair.unplanned()).await;
+    pair.service().await;
+    outbox.work(&mailer_of(&pair.standby)).await;
+    release_all(&mailer_of(&pair.standby)).await;
+    outbox.work(&mailer_of(&pair.standby)).await;
+
+    let pair = Pair { copy: second.client.stream("orders"), standby: second, ..pair };
+    apply(pair.unplanned()).await;
+    recover(&pair).await;
+    outbox.work(&mailer_of(&pair.standby)).await;
+    outbox.has_each_once(1..=6);
+}
+
+#[tokio::test]
+async fn a_refusal_counts_each_suppressed_message_once_however_many_forks_doubt_it() {
+    let (pair, _) = mirrored_mailer(6).await;
+    pair.mirror().await;
+    apply(pair.unplanned()).await;
+    let third = Db::at(OTHER_SERVER.installed().await).await;
+    soon(pair.standby.client.mirror(&third.client).once()).await.unwrap();
+    apply(third.client.failover()).await;
+    let refusal = third.client.reconcile(None).await.unwrap().refusal().unwrap();
+    assert!(refusal.cause().contains(" 6 effects"), "{refusal}");
+}
+
+#[tokio::test]
 async fn a_recovery_that_a_restore_has_undone_is_not_mailed_twice() {
     let (pair, outbox) = stranding().await;
     let backup = dump(&OTHER_SERVER, &pair.standby.url);

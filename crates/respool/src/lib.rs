@@ -29,24 +29,14 @@
 //! command line prints them. Only settings are meant to be deserialized: a result that an earlier
 //! version wrote may lack a field.
 
-mod browse;
-mod checkup;
-mod client;
+mod base;
 mod consume;
-mod cutover;
-mod dead_letters;
+mod db;
 mod group;
-mod held;
-mod model;
+mod handles;
+mod links;
+mod log;
 mod moves;
-mod produce;
-mod read;
-mod runtime;
-mod settings;
-mod standby;
-mod store;
-mod stream;
-mod trace;
 mod upkeep;
 
 /// Its `Bytes` is what a [`Raw`] payload holds.
@@ -54,48 +44,48 @@ pub use bytes;
 /// All times are its `Timestamp`s.
 pub use jiff;
 
-pub use browse::{Browse, Excerpt};
-pub use checkup::Examine;
-pub use client::{Client, ClientBuilder};
+pub use base::code::{Code, ErrorKind};
+pub use base::error::{Error, Result};
+pub use base::ids::{MessageId, MoveId, Share};
+pub use base::passwords::without_passwords;
+pub use base::text::Printable;
+pub use consume::browse::{Browse, Excerpt};
+pub use consume::read::{Read, Reader};
 pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
-pub use cutover::{Cutover, EndWindow, OpenWindow, Retire};
-pub use dead_letters::{DeadLetters, DeadPlan};
-pub use group::Group;
-pub use held::{ApplyHeld, HeldMessages, HeldPlan};
-pub use model::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};
-pub use model::code::{Code, ErrorKind};
-pub use model::copies::{FailoverKind, Fork, MirrorStatus, StreamRole, Uncertain};
-pub use model::curve::{LagCurve, LagPoint};
-pub use model::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
-pub use model::error::{Error, Result};
-pub use model::group_config::{Effects, ExternalTable, GroupConfig, Ordering};
-pub use model::held::{HeldCount, HeldMessage};
-pub use model::ids::{MessageId, MoveId, Share};
-pub use model::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
-pub use model::message::Message;
-pub use model::packed::Draft;
-pub use model::passwords::without_passwords;
-pub use model::payload::{Decode, Encode, Raw};
-pub use model::planner::DeliveryChoice;
-pub use model::policy::{FindBy, Policy, PolicyEntry, Restart};
-pub use model::position::Position;
-pub use model::preview::Preview;
-pub use model::status::{
+pub use db::transaction::Transaction;
+pub use group::curve::{LagCurve, LagPoint};
+pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
+pub use group::dead_letters::{DeadLetters, DeadPlan};
+pub use group::settings::{Effects, ExternalTable, GroupConfig, Ordering};
+pub use group::status::{
     GroupStatus, MemberStatus, Registered, RetentionHold, ShareStatus, StreamStatus,
 };
-pub use model::stream_config::{StreamConfig, StreamKind};
-pub use model::text::Printable;
-pub use model::window::{
+pub use handles::client::{Client, ClientBuilder};
+pub use handles::group::Group;
+pub use handles::stream::Stream;
+pub use links::cutover::window::{
     Placement, Reject, StreamUser, WindowGroup, WindowMode, WindowState, WindowStatus,
 };
-pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
-pub use produce::{Produce, ProduceBatch, Receipt};
-pub use read::{Read, Reader};
-pub use standby::{
+pub use links::cutover::{Cutover, EndWindow, OpenWindow, Retire};
+pub use links::standby::copies::{FailoverKind, Fork, MirrorStatus, StreamRole, Uncertain};
+pub use links::standby::policy::{FindBy, Policy, PolicyEntry, Restart};
+pub use links::standby::{
     ApplyFailover, Failover, FailoverPlan, FailoverReport, GroupLanding, GroupReconciled,
     ListedMessage, Mirror, Mirrored, Reconcile, ReconcileList, ReconcileReport, Reconciliation,
     Recover, Recovered, StreamFailover, StreamReconciled,
 };
-pub use store::Transaction;
-pub use stream::Stream;
+pub use log::draft::Draft;
+pub use log::message::Message;
+pub use log::payload::{Decode, Encode, Raw};
+pub use log::position::Position;
+pub use log::produce::{Produce, ProduceBatch, Receipt};
+pub use log::settings::{StreamConfig, StreamKind};
+pub use moves::held::selection::{HeldCount, HeldMessage};
+pub use moves::held::{ApplyHeld, HeldMessages, HeldPlan};
+pub use moves::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
+pub use moves::planner::DeliveryChoice;
+pub use moves::preview::Preview;
+pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use upkeep::UpkeepReport;
+pub use upkeep::checkup::examine::Examine;
+pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};

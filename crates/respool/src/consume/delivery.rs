@@ -3,11 +3,13 @@
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
-use crate::model::code::Code;
-use crate::model::error::{Error, Result};
-use crate::model::message::Message;
-use crate::runtime::lock;
-use crate::store::{Commit, Store, Transaction};
+use super::calls::Commit;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::mutex::lock;
+use crate::db::Store;
+use crate::db::transaction::Transaction;
+use crate::log::message::Message;
 
 /// What the group knows about one message.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
-use crate::model::millis;
-use crate::model::text::{chain, storable};
+use crate::base::millis;
+use crate::base::text::{chain, storable};
 
 const MAX_ERROR_BYTES: usize = 4096;
 

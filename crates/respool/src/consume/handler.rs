@@ -12,10 +12,10 @@ use tracing::{Instrument, Span};
 
 use super::delivery::{Batch, Delivery, Flags, Ticket};
 use super::failure::Failure;
-use crate::model::message::Envelope;
-use crate::model::names::GroupName;
-use crate::model::payload::Decode;
-use crate::trace;
+use crate::base::names::GroupName;
+use crate::log::message::Envelope;
+use crate::log::payload::Decode;
+use crate::log::trace;
 
 pub(super) type Outcome = Result<(), Failure>;
 

@@ -6,9 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tokio::time::Instant;
 
-use crate::model::group_config::Ordering;
-use crate::model::ids::{MessageId, Share};
-use crate::model::message::Envelope;
+use crate::base::ids::{MessageId, Share};
+use crate::group::settings::Ordering;
+use crate::log::message::Envelope;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum LaneId {

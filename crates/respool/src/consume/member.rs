@@ -9,17 +9,22 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Consumed;
+use super::calls::{Commit, Identity, Memory};
 use super::handler::Handler;
-use super::holding::MAX_IN_FLIGHT;
+use super::poller::Pulse;
+use super::share_state::MAX_IN_FLIGHT;
 use super::throttle::Outage;
-use crate::model::code::Code;
-use crate::model::error::{Error, Result};
-use crate::model::ids::unique_token;
-use crate::model::millis;
-use crate::model::names::GroupName;
-use crate::model::text::storable;
-use crate::runtime::{FOREVER, Home, MemberMeters, Pulse, lock, patiently};
-use crate::store::{Commit, Identity, Memory, Store};
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::unique_token;
+use crate::base::meters::MemberMeters;
+use crate::base::millis;
+use crate::base::mutex::lock;
+use crate::base::names::GroupName;
+use crate::base::retry::{FOREVER, patiently};
+use crate::base::text::storable;
+use crate::db::Store;
+use crate::links::standby::router::Home;
 
 /// How long a member that is ending waits for a database that is out of reach.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(5);

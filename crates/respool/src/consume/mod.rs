@@ -6,16 +6,21 @@
 //!
 //! A crash leaves the last commit; what was handled since then arrives again, as uncertain.
 
+mod assignments;
+pub(crate) mod browse;
+pub(crate) mod calls;
 mod delivery;
-mod desk;
 mod failure;
 mod handler;
-mod holding;
 mod lanes;
-mod ledger;
 mod member;
+mod poll_connection;
+pub(crate) mod poller;
+mod progress;
 mod reach;
-mod tenures;
+pub(crate) mod read;
+mod scheduler;
+mod share_state;
 mod throttle;
 mod worker;
 
@@ -29,10 +34,11 @@ pub use self::delivery::{Batch, Delivery};
 pub use self::failure::Failure;
 pub(crate) use self::handler::{Handler, for_batches, for_each};
 use self::member::{Member, Options};
-use crate::model::code::Code;
-use crate::model::error::Result;
-use crate::model::names::GroupName;
-use crate::runtime::{Router, lock};
+use crate::base::code::Code;
+use crate::base::error::Result;
+use crate::base::mutex::lock;
+use crate::base::names::GroupName;
+use crate::links::standby::router::Router;
 
 /// What a member did before it ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]

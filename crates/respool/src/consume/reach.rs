@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::lanes::Job;
-use crate::model::ids::{MessageId, Share};
+use crate::base::ids::{MessageId, Share};
 
 /// The reach covers as many messages as were started in this time.
 const AHEAD: Duration = Duration::from_secs(1);

@@ -14,20 +14,23 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::calls::{Claim, Lease};
 use super::delivery::Ticket;
-use super::desk::{Desk, PARK_AT_ONCE};
 use super::failure::Failure;
-use super::handler::{self, Call, Outcome};
-use super::holding::{Holding, Limits, MAX_BYTES};
+use super::handler;
+use super::handler::{Call, Outcome};
 use super::lanes::Job;
 use super::member::Member;
+use super::poller::{Seat, Standing};
 use super::reach::Reach;
+use super::scheduler::{Desk, PARK_AT_ONCE};
+use super::share_state::{Holding, Limits, MAX_BYTES};
 use super::throttle::Pace;
-use crate::model::error::{Error, Result};
-use crate::model::group_config::{Effects, Ordering};
-use crate::model::ids::Mark;
-use crate::runtime::{Feed, Page, Seat, Standing, lock};
-use crate::store::{Claim, Lease};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Mark;
+use crate::base::mutex::lock;
+use crate::group::settings::{Effects, Ordering};
+use crate::log::feed::{Feed, Page};
 
 /// How long handlers that never wait may run before commits and signals get their turn.
 const BURST: Duration = Duration::from_millis(2);

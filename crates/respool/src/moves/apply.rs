@@ -7,19 +7,19 @@ use futures_util::future::BoxFuture;
 use tokio::time::sleep;
 
 use super::assess::Assessment;
+use super::impact::{Move, MoveKind};
 use super::plan::Plan;
+use super::planner::Facts;
 use super::propose::Propose;
 use super::step::Step;
 use super::stop::{Manner, PATIENCE, Stop};
 use super::target::Target;
-use crate::model::code::Code;
-use crate::model::error::{Error, Result};
-use crate::model::ids::MoveId;
-use crate::model::impact::{Move, MoveKind};
-use crate::model::names::GroupName;
-use crate::model::planner::Facts;
-use crate::runtime::patiently;
-use crate::store::Store;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::MoveId;
+use crate::base::names::GroupName;
+use crate::base::retry::patiently;
+use crate::db::Store;
 
 /// How long an external group's positions must stand still.
 const STILL_FOR: Duration = Duration::from_secs(1);

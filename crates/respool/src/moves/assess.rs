@@ -3,29 +3,31 @@
 
 use std::time::Duration;
 
-use crate::model::code::Code;
-use crate::model::effects::EffectsChoice;
-use crate::model::error::{Error, Result};
-use crate::model::group_config::Effects;
-use crate::model::impact::{Impact, MoveKind, ShareImpact};
-use crate::model::names::GroupName;
-use crate::model::planner::{self, Affected, Change, DeliveryChoice, Facts, Request};
-use crate::model::ranges::IdSet;
-use crate::model::stream_config::StreamKind;
-use crate::store::{Store, Transfer};
+use super::effects::EffectsChoice;
+use super::impact::{Impact, MoveKind, ShareImpact};
+use super::planner;
+use super::planner::{Affected, Change, DeliveryChoice, Facts, Request};
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::id_set::IdSet;
+use crate::base::names::GroupName;
+use crate::db::Store;
+use crate::group::settings::Effects;
+use crate::links::cutover::calls::Transfer;
+use crate::log::settings::StreamKind;
 
 #[derive(Debug)]
-pub(super) struct Assessment {
-    pub(super) impact: Impact,
-    pub(super) changes: Vec<Change>,
+pub(crate) struct Assessment {
+    pub(crate) impact: Impact,
+    pub(crate) changes: Vec<Change>,
     /// Each share's ids that would be skipped.
-    pub(super) skipped: Vec<IdSet>,
-    pub(super) transfer: Option<Transfer>,
-    pub(super) changes_anything: bool,
-    pub(super) refusal: Option<Error>,
+    pub(crate) skipped: Vec<IdSet>,
+    pub(crate) transfer: Option<Transfer>,
+    pub(crate) changes_anything: bool,
+    pub(crate) refusal: Option<Error>,
 }
 
-pub(super) async fn within_stream(
+pub(crate) async fn within_stream(
     store: &Store,
     name: &GroupName,
     facts: &Facts,
@@ -160,15 +162,15 @@ fn refusal(
 }
 
 impl Assessment {
-    pub(super) fn replay_time(&self, facts: &Facts) -> Option<Duration> {
+    pub(crate) fn replay_time(&self, facts: &Facts) -> Option<Duration> {
         let messages = self.impact.repeat + self.impact.recovered;
         let limit = facts.status.config.rate_limit.map_or(f64::INFINITY, f64::from);
         let rate = facts.status.rate.filter(|_| messages > 0)?.min(limit);
         let time = Duration::try_from_secs_f64(messages as f64 / rate).ok()?;
-        Some(Duration::from_millis(crate::model::millis::of(time)))
+        Some(Duration::from_millis(crate::base::millis::of(time)))
     }
 
-    pub(super) fn notes(&self, facts: &Facts, request: &Request) -> Vec<String> {
+    pub(crate) fn notes(&self, facts: &Facts, request: &Request) -> Vec<String> {
         let (status, impact) = (&facts.status, &self.impact);
         let mut notes = Vec::new();
         let short_of_target = (self.changes.iter().zip(&request.targets).zip(&status.shares))

@@ -3,30 +3,30 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::Result;
-use crate::model::ids::{Mark, MessageId, MoveId};
-use crate::model::names::GroupName;
-use crate::model::planner::{Facts, Request};
-use crate::model::window::Placement;
-use crate::store::Store;
+use super::planner::{Facts, Request};
+use crate::base::error::Result;
+use crate::base::ids::{Mark, MessageId, MoveId};
+use crate::base::names::GroupName;
+use crate::db::Store;
+use crate::links::cutover::window::Placement;
 
 /// What ties a plan to the group as it was previewed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Binding {
-    pub(super) group_id: i32,
-    pub(super) group_created: Timestamp,
-    pub(super) era: MoveId,
-    pub(super) mark: Mark,
-    pub(super) request: Request,
-    pub(super) as_of: Option<AsOf>,
-    pub(super) crossing: Option<Crossing>,
+pub(crate) struct Binding {
+    pub(crate) group_id: i32,
+    pub(crate) group_created: Timestamp,
+    pub(crate) era: MoveId,
+    pub(crate) mark: Mark,
+    pub(crate) request: Request,
+    pub(crate) as_of: Option<AsOf>,
+    pub(crate) crossing: Option<Crossing>,
     /// The target in words, and what was noticed in finding it.
-    pub(super) target: String,
-    pub(super) notes: Vec<String>,
+    pub(crate) target: String,
+    pub(crate) notes: Vec<String>,
 }
 
 impl Binding {
-    pub(super) fn new(facts: &Facts, request: Request, target: String, notes: Vec<String>) -> Self {
+    pub(crate) fn new(facts: &Facts, request: Request, target: String, notes: Vec<String>) -> Self {
         let Facts { group_id, group_created, era, mark, .. } = *facts;
         Self {
             group_id,
@@ -44,15 +44,15 @@ impl Binding {
 
 /// What can put an `as-of:` target out of date: a retry or a redrive of a message below it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct AsOf {
-    pub(super) time: Timestamp,
+pub(crate) struct AsOf {
+    pub(crate) time: Timestamp,
     /// Each share's newest such message.
-    pub(super) rows: Vec<Option<MessageId>>,
+    pub(crate) rows: Vec<Option<MessageId>>,
 }
 
 impl AsOf {
     /// One of those messages that has run since the preview, if any has.
-    pub(super) async fn missed(
+    pub(crate) async fn missed(
         &self,
         store: &Store,
         name: &GroupName,
@@ -64,9 +64,9 @@ impl AsOf {
 
 /// Where a cut-over takes a group.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Crossing {
-    pub(super) stream: String,
-    pub(super) place: Placement,
+pub(crate) struct Crossing {
+    pub(crate) stream: String,
+    pub(crate) place: Placement,
     /// In an unpaired window: the id there, which says nothing about ids here.
-    pub(super) id: MessageId,
+    pub(crate) id: MessageId,
 }

@@ -6,15 +6,20 @@
 //! process dies, the group is untouched or wholly moved, and goes on.
 
 mod apply;
-mod assess;
-mod binding;
+pub(crate) mod assess;
+pub(crate) mod binding;
+pub(crate) mod calls;
+pub(crate) mod effects;
+pub(crate) mod held;
+pub(crate) mod impact;
 mod observe;
 mod plan;
+pub(crate) mod planner;
+pub(crate) mod preview;
 mod propose;
 mod step;
 mod stop;
-mod target;
-mod transfer;
+pub(crate) mod target;
 
 pub use apply::{Applied, Apply};
 pub(crate) use observe::observe;

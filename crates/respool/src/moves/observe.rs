@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
-use crate::model::error::Result;
-use crate::model::ids::Share;
-use crate::model::impact::{Move, ShareImpact};
-use crate::model::names::GroupName;
-use crate::model::status::{GroupStatus, ShareStatus};
-use crate::store::{ObservedShare, Store};
+use super::calls::ObservedShare;
+use super::impact::{Move, ShareImpact};
+use crate::base::error::Result;
+use crate::base::ids::Share;
+use crate::base::names::GroupName;
+use crate::db::Store;
+use crate::group::status::{GroupStatus, ShareStatus};
 
 /// Whether a group has gone on from where its latest move put it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -5,19 +5,20 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::assess::{self, Assessment};
+use super::assess;
+use super::assess::Assessment;
 use super::binding::Binding;
-use super::transfer;
-use crate::model::code::Code;
-use crate::model::error::{Error, Result};
-use crate::model::message::Message;
-use crate::model::names::GroupName;
-use crate::model::payload::Raw;
-use crate::model::planner::{Facts, Request};
-use crate::model::preview::Preview;
-use crate::model::text::storable;
-use crate::runtime::Scan;
-use crate::store::Store;
+use super::planner::{Facts, Request};
+use super::preview::Preview;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::names::GroupName;
+use crate::base::text::storable;
+use crate::db::Store;
+use crate::links::cutover::transfer;
+use crate::log::message::Message;
+use crate::log::payload::Raw;
+use crate::log::scan::Scan;
 
 const FILE_FORMAT: u32 = 1;
 

@@ -5,19 +5,20 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::binding::Binding;
+use super::effects::EffectsChoice;
+use super::impact::MoveKind;
 use super::plan::Plan;
-use super::target::{self, Target};
-use super::transfer;
-use crate::model::code::Code;
-use crate::model::effects::EffectsChoice;
-use crate::model::error::{Error, Result};
-use crate::model::ids::Share;
-use crate::model::impact::MoveKind;
-use crate::model::names::GroupName;
-use crate::model::planner::{DeliveryChoice, Request};
-use crate::model::stream_config::StreamKind;
-use crate::model::text::storable;
-use crate::store::Store;
+use super::planner::{DeliveryChoice, Request};
+use super::target;
+use super::target::Target;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Share;
+use crate::base::names::GroupName;
+use crate::base::text::storable;
+use crate::db::Store;
+use crate::links::cutover::transfer;
+use crate::log::settings::StreamKind;
 
 const MAX_REASON_BYTES: usize = 4096;
 

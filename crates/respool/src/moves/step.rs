@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::model::ids::MoveId;
-use crate::model::text::Printable;
+use crate::base::ids::MoveId;
+use crate::base::text::Printable;
 
 /// One step of a move or a failover, reported as it happens.
 #[derive(Debug, Clone, PartialEq, Eq)]

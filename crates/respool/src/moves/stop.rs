@@ -7,12 +7,12 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Step;
-use crate::model::code::Code;
-use crate::model::error::{Error, Result};
-use crate::model::ids::unique_token;
-use crate::model::names::GroupName;
-use crate::runtime::patiently;
-use crate::store::Store;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::unique_token;
+use crate::base::names::GroupName;
+use crate::base::retry::patiently;
+use crate::db::Store;
 
 /// How long a group stays stopped after the last sign of life from the operator.
 const STOP_LASTS: Duration = Duration::from_secs(10);

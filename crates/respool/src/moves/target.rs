@@ -3,15 +3,15 @@
 use jiff::Timestamp;
 
 use super::binding::{AsOf, Crossing};
-use crate::model::code::Code;
-use crate::model::error::{Error, Result};
-use crate::model::ids::{MessageId, MoveId, Share};
-use crate::model::impact::{Move, MoveKind};
-use crate::model::names::GroupName;
-use crate::model::planner::Facts;
-use crate::model::position::Position;
-use crate::model::window::Placement;
-use crate::store::Store;
+use super::impact::{Move, MoveKind};
+use super::planner::Facts;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{MessageId, MoveId, Share};
+use crate::base::names::GroupName;
+use crate::db::Store;
+use crate::links::cutover::window::Placement;
+use crate::log::position::Position;
 
 /// Gaps and a start lie between planned moves, but never many in a row.
 const MOVES_TO_SEARCH: u32 = 1000;
@@ -30,18 +30,18 @@ pub(crate) enum Target {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Found {
+pub(crate) struct Found {
     /// One for each share; `None` leaves it alone.
-    pub(super) ids: Vec<Option<MessageId>>,
-    pub(super) undoes: Option<MoveId>,
-    pub(super) as_of: Option<AsOf>,
-    pub(super) crossing: Option<Crossing>,
-    pub(super) description: String,
-    pub(super) notes: Vec<String>,
+    pub(crate) ids: Vec<Option<MessageId>>,
+    pub(crate) undoes: Option<MoveId>,
+    pub(crate) as_of: Option<AsOf>,
+    pub(crate) crossing: Option<Crossing>,
+    pub(crate) description: String,
+    pub(crate) notes: Vec<String>,
 }
 
 /// Captures the group's place, and finds the target from there.
-pub(super) async fn find(
+pub(crate) async fn find(
     store: &Store,
     name: &GroupName,
     kind: MoveKind,

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Shift, TIMED_CALLS, Worker};
-use crate::consume::holding::Holding;
+use crate::base::error::{Error, Result};
+use crate::base::ids::unique_token;
+use crate::consume::calls::{Commit, DeliveryRow, Progress};
 use crate::consume::lanes::Job;
 use crate::consume::reach::Reach;
-use crate::model::error::{Error, Result};
-use crate::model::ids::unique_token;
-use crate::store::{Commit, DeliveryRow, Progress};
+use crate::consume::share_state::Holding;
 
 /// The least time between commits, unless a share is running out of room or the member is done.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);

@@ -1,10 +1,10 @@
 //! What follows from the outcome of a handler call.
 
 use super::{Finished, Shift, Worker};
+use crate::base::mutex::lock;
 use crate::consume::failure::{Cause, Failure};
 use crate::consume::lanes::Job;
 use crate::consume::reach::Ids;
-use crate::runtime::lock;
 
 impl Worker<'_, '_> {
     pub(super) async fn finish(&mut self, Finished { jobs, outcome, was_probe }: Finished) {

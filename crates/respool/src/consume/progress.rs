@@ -1,0 +1,195 @@
+//! One share's position in memory, and the commit that it adds up to.
+//!
+//! The position passes a message only when that has succeeded or has a delivery row, so nothing
+//! before it is owed. A success that lies behind a slower message is committed all the same, as one
+//! of the ids `ahead`.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::calls::{Lease, Progress};
+use super::delivery::Flags;
+use crate::base::id_set::IdSet;
+use crate::base::ids::{MessageId, MoveId};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Pending,
+    /// A delivery row stands in for it.
+    SetAside,
+    Succeeded(Success),
+    /// A success that a commit has told of, before the position passed it.
+    Counted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Success {
+    pub(super) flags: Flags,
+    pub(super) had_row: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Ledger {
+    /// The next commit, as far as it has grown.
+    next: Progress,
+    has_news: bool,
+    /// The messages taken from the log that the position has not passed, in id order.
+    window: VecDeque<(MessageId, Fate)>,
+    /// Messages that the position has passed since the last commit was cut, and in that commit.
+    passed: usize,
+    committing: usize,
+}
+
+impl Ledger {
+    pub(super) fn new(lease: &Lease, era: MoveId) -> Self {
+        let next = Progress {
+            share: lease.share,
+            epoch: lease.epoch,
+            token: lease.token,
+            seq: 1,
+            era,
+            position: lease.position,
+            handled: IdSet::default(),
+            muted: IdSet::default(),
+            lowest: None,
+            count: 0,
+            repeats: 0,
+            settled: Vec::new(),
+            uncertain: Vec::new(),
+            interrupted: IdSet::default(),
+            ahead: IdSet::default(),
+            reach: IdSet::default(),
+        };
+        let window = VecDeque::new();
+        Self { next, has_news: false, window, passed: 0, committing: 0 }
+    }
+
+    /// The id from which the log has to be read on.
+    pub(super) fn cursor(&self) -> MessageId {
+        self.window.back().map_or(self.next.position, |(id, _)| id.next())
+    }
+
+    /// How many messages a crash now could deliver again.
+    pub(super) fn in_flight(&self) -> usize {
+        self.window.len() + self.passed + self.committing
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    /// Has the next commit name `reach` as all that may run until the one after it.
+    pub(super) fn set_reach(&mut self, reach: IdSet) {
+        self.has_news |= reach != self.next.reach;
+        self.next.reach = reach;
+    }
+
+    /// Notes the share's next message in the log.
+    pub(super) fn take(&mut self, id: MessageId, fate: Fate) {
+        self.window.push_back((id, fate));
+        self.advance();
+    }
+
+    /// Notes that a handler has run on a message, for `as-of:`.
+    pub(super) fn ran(&mut self, id: MessageId) {
+        self.next.lowest = Some(self.next.lowest.map_or(id, |lowest| lowest.min(id)));
+    }
+
+    pub(super) fn interrupt(&mut self, id: MessageId) {
+        self.has_news = true;
+        self.next.interrupted.insert(id..id.next());
+    }
+
+    pub(super) fn decide(&mut self, id: MessageId, fate: Fate) {
+        // Also for a row, which goes with the next commit and needs this share's fence.
+        self.has_news = true;
+        if let Ok(at) = self.window.binary_search_by_key(&id, |&(id, _)| id) {
+            self.window[at].1 = fate;
+            self.advance();
+        } else if let Fate::Succeeded(success) = fate {
+            self.count(id, id, success);
+        }
+    }
+
+    fn advance(&mut self) {
+        while let Some((id, fate)) = self.window.pop_front_if(|(_, fate)| *fate != Fate::Pending) {
+            let from = mem::replace(&mut self.next.position, id.next());
+            self.passed += 1;
+            self.has_news = true;
+            // The ids in between are other shares'. Taking them in keeps the ranges few.
+            match fate {
+                Fate::Succeeded(success) => self.count(from, id, success),
+                Fate::Counted => {}
+                _ => self.next.handled.insert(from..id),
+            }
+        }
+    }
+
+    fn count(&mut self, from: MessageId, id: MessageId, Success { flags, had_row }: Success) {
+        self.next.count += 1;
+        self.next.repeats += u64::from(flags.repeat && !flags.effect_only);
+        self.next.handled.insert(from..id.next());
+        if !flags.effects {
+            self.next.muted.insert(from..id.next());
+        }
+        if had_row {
+            self.next.settled.push(id);
+        }
+        if flags.uncertain {
+            self.next.uncertain.push(id);
+        }
+    }
+
+    /// Counts the successes that the position has not passed, and returns all their ids.
+    fn count_ahead(&mut self) -> IdSet {
+        let (mut ahead, mut from) = (IdSet::default(), self.next.position);
+        for n in 0..self.window.len() {
+            let (id, fate) = self.window[n];
+            if let Fate::Succeeded(success) = fate {
+                self.count(from, id, success);
+                self.window[n].1 = Fate::Counted;
+            }
+            if self.window[n].1 == Fate::Counted {
+                ahead.insert(from..id.next());
+            }
+            from = id.next();
+        }
+        ahead
+    }
+
+    /// Everything since the last commit, if there is anything.
+    pub(super) fn cut_commit(&mut self) -> Option<Progress> {
+        if !mem::take(&mut self.has_news) {
+            return None;
+        }
+        self.committing += mem::take(&mut self.passed);
+        let ahead = self.count_ahead();
+        let next = &mut self.next;
+        let commit = Progress {
+            handled: mem::take(&mut next.handled),
+            muted: mem::take(&mut next.muted),
+            lowest: next.lowest.take(),
+            count: mem::take(&mut next.count),
+            repeats: mem::take(&mut next.repeats),
+            settled: mem::take(&mut next.settled),
+            uncertain: mem::take(&mut next.uncertain),
+            interrupted: mem::take(&mut next.interrupted),
+            ahead,
+            reach: next.reach.clone(),
+            ..*next
+        };
+        next.seq += 1;
+        Some(commit)
+    }
+
+    pub(super) fn committed(&mut self) {
+        self.committing = 0;
+    }
+
+    /// Goes on under a new token after a handler's commit did not land. That transaction may
+    /// still be open, and a row with its sequence number would wait for it.
+    pub(super) fn rekey(&mut self, token: i64) {
+        self.next.token = token;
+        self.next.seq += 1;
+    }
+}

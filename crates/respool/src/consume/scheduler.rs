@@ -1,0 +1,329 @@
+//! A worker's decisions, with no I/O: what runs next, and what each outcome leaves behind.
+//!
+//! Messages are taken from the backlog only when a handler is free and nothing else is ready, so
+//! the work done is always close to a prefix of each share. With one call at a time it is exactly
+//! a prefix, delivery rows aside, and that is what lets a batch commit in its own transaction.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::calls::{DeliveryRow, Lease, OpenRow, Progress, RowState};
+use super::delivery::Flags;
+use super::lanes::{Job, LaneId, Lanes};
+use super::reach::Ids;
+use super::share_state::{Holding, Limits, MAX_BYTES, Room};
+use crate::base::id_set::IdSet;
+use crate::base::ids::{MessageId, MoveId, Share};
+use crate::base::millis;
+use crate::group::settings::Ordering;
+use crate::log::message::Envelope;
+
+/// How many messages are set aside before the worker gets to ask whether this is an outage.
+pub(super) const PARK_AT_ONCE: u32 = 100;
+
+/// The rows for the next commit.
+#[derive(Debug, Default)]
+struct Rows {
+    by_id: BTreeMap<MessageId, DeliveryRow>,
+    bytes: usize,
+}
+
+impl Rows {
+    fn add(&mut self, mut row: DeliveryRow) {
+        self.bytes += row.errors.iter().map(String::len).sum::<usize>();
+        match self.by_id.remove(&row.envelope.id) {
+            Some(earlier) => _ = row.errors.splice(..0, earlier.errors),
+            None => self.bytes += row.envelope.size(),
+        }
+        self.by_id.insert(row.envelope.id, row);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Desk {
+    ordering: Ordering,
+    holdings: BTreeMap<Share, Holding>,
+    lanes: Lanes,
+    /// Read from the log, and not taken yet.
+    pub(super) backlog: VecDeque<Envelope>,
+    rows: Rows,
+    /// Messages that were set aside behind a failure, since the worker last asked.
+    pub(super) parked: u32,
+    /// The set of shares to read has changed.
+    pub(super) needs_new_feed: bool,
+}
+
+impl Desk {
+    pub(super) fn new(
+        leases: Vec<Lease>,
+        era: MoveId,
+        ordering: Ordering,
+        limits: Limits,
+        concurrent: bool,
+    ) -> Self {
+        let mut desk = Self {
+            ordering,
+            holdings: BTreeMap::new(),
+            lanes: Lanes::new(concurrent),
+            backlog: VecDeque::new(),
+            rows: Rows::default(),
+            parked: 0,
+            needs_new_feed: true,
+        };
+        for lease in leases {
+            let share = lease.share;
+            let (mut holding, rows) = Holding::new(lease, era, limits);
+            for job in rows.into_iter().map(|row| job_for_row(row, ordering)) {
+                holding.remember(&job);
+                desk.lanes.push_back(job);
+            }
+            desk.holdings.insert(share, holding);
+        }
+        desk
+    }
+
+    pub(super) fn holdings(&self) -> impl Iterator<Item = &Holding> {
+        self.holdings.values()
+    }
+
+    pub(super) fn holding(&self, job: &Job) -> &Holding {
+        &self.holdings[&job.envelope.share]
+    }
+
+    /// Forgets the backlog, and says from where each share has to be read.
+    pub(super) fn cursors(&mut self, share_count: u16) -> Vec<Option<MessageId>> {
+        self.needs_new_feed = false;
+        self.backlog.clear();
+        let cursor =
+            |share| self.holdings.get(&share).filter(|h| !h.is_stalled).map(|h| h.ledger.cursor());
+        (0..share_count).map(Share::new).map(cursor).collect()
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        self.lanes.peek().is_some()
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.lanes.next_due()
+    }
+
+    pub(super) fn wake_one(&mut self, now: Instant) -> bool {
+        self.lanes.wake_one(now, self.ordering)
+    }
+
+    /// The jobs for one call: at most `limit`, and from the backlog at most `look_ahead`.
+    pub(super) fn next_call(&mut self, mut limit: usize, mut look_ahead: usize) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        while jobs.len() < limit {
+            let job = match self.lanes.peek() {
+                Some(job) if job.batch_limit <= jobs.len() => break,
+                Some(_) => self.lanes.pop(),
+                None if look_ahead == 0 || self.parked >= PARK_AT_ONCE => break,
+                None => {
+                    look_ahead -= 1;
+                    let Some(envelope) = self.next_with_room() else { break };
+                    self.admit(envelope)
+                }
+            };
+            limit = job.iter().fold(limit, |limit, job| limit.min(job.batch_limit));
+            jobs.extend(job);
+        }
+        jobs
+    }
+
+    fn next_with_room(&mut self) -> Option<Envelope> {
+        // The backlog was read for another set of shares, or the next commit is large enough.
+        let may_take = !self.needs_new_feed && self.rows.bytes < MAX_BYTES;
+        let next = self.backlog.front().filter(|_| may_take)?;
+        let holding = self.holdings.get_mut(&next.share)?;
+        match holding.room_for(next.id) {
+            Room::Yes => self.backlog.pop_front(),
+            Room::Soon => None,
+            Room::No => {
+                holding.is_stalled = true;
+                self.needs_new_feed = true;
+                None
+            }
+        }
+    }
+
+    /// Takes a message from the log, and returns it if it can run at once.
+    fn admit(&mut self, envelope: Envelope) -> Option<Job> {
+        let holding = self.holdings.get_mut(&envelope.share)?;
+        if holding.pass_if_settled(envelope.id) {
+            return None;
+        }
+        let mut job = match holding.take(envelope.id) {
+            Some(row) => job_for_row(row, self.ordering),
+            None => {
+                let lane = LaneId::of(&envelope, false, self.ordering);
+                Job {
+                    envelope,
+                    lane,
+                    failures: 0,
+                    has_row: false,
+                    effect_only: false,
+                    due: None,
+                    batch_limit: usize::MAX,
+                }
+            }
+        };
+        holding.remember(&job);
+        if self.ordering == Ordering::Key && !job.has_row && self.lanes.is_delayed(job.lane) {
+            self.rows.add(holding.set_aside(&mut job, RowState::Waiting));
+            self.parked += 1;
+        }
+        self.lanes.pass_through(job)
+    }
+
+    pub(super) fn flags(&self, job: &Job) -> Flags {
+        self.holding(job).flags(job)
+    }
+
+    /// The commit that would follow if `jobs` succeeded. Everything earlier must be committed.
+    pub(super) fn commit_if_successful(&self, jobs: &[Job]) -> Vec<Progress> {
+        let mut ledgers = BTreeMap::new();
+        for job in jobs {
+            let holding = self.holding(job);
+            let ledger =
+                ledgers.entry(job.envelope.share).or_insert_with(|| holding.ledger.clone());
+            ledger.ran(job.envelope.id);
+            ledger.decide(job.envelope.id, holding.success(job));
+            ledger.set_reach(IdSet::default());
+        }
+        ledgers.values_mut().filter_map(|ledger| ledger.cut_commit()).collect()
+    }
+
+    pub(super) fn succeed(&mut self, job: &Job) {
+        let holding = holding_mut(&mut self.holdings, job);
+        holding.ledger.ran(job.envelope.id);
+        holding.ledger.decide(job.envelope.id, holding.success(job));
+        self.close(job);
+    }
+
+    /// Notes that a job may have had its effect, though it has not succeeded.
+    pub(super) fn interrupt(&mut self, job: &Job) {
+        holding_mut(&mut self.holdings, job).interrupt(job.envelope.id);
+    }
+
+    /// Makes a job a dead letter.
+    pub(super) fn bury(&mut self, mut job: Job, error: String) {
+        let holding = holding_mut(&mut self.holdings, &job);
+        holding.ledger.ran(job.envelope.id);
+        self.rows.add(DeliveryRow {
+            errors: vec![error],
+            ..holding.set_aside(&mut job, RowState::Dead)
+        });
+        if self.ordering == Ordering::Strict {
+            holding.halt_at(job.envelope.id);
+            self.lanes.clear(job.lane);
+        }
+        self.close(&job);
+    }
+
+    fn close(&mut self, job: &Job) {
+        self.lanes.release(job.lane);
+        let holding = holding_mut(&mut self.holdings, job);
+        holding.close(job);
+        if holding.is_stalled && holding.can_be_read_again() {
+            holding.is_stalled = false;
+            self.needs_new_feed = true;
+        }
+    }
+
+    /// Runs a job again after `delay`, and sets aside what has to wait for it.
+    pub(super) fn postpone(
+        &mut self,
+        mut job: Job,
+        error: Option<String>,
+        was_probe: bool,
+        delay: Duration,
+    ) {
+        let holding = holding_mut(&mut self.holdings, &job);
+        holding.ledger.ran(job.envelope.id);
+        let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
+        self.rows.add(DeliveryRow {
+            errors,
+            was_probe,
+            due_in_ms,
+            ..holding.set_aside(&mut job, RowState::Retrying)
+        });
+
+        let old_lane = job.lane;
+        if self.ordering == Ordering::Key {
+            for follower in self.lanes.jobs_of(old_lane).filter(|follower| !follower.has_row) {
+                self.rows.add(holding.set_aside(follower, RowState::Waiting));
+                self.parked += 1;
+            }
+        }
+        job.lane = LaneId::of(&job.envelope, true, self.ordering);
+        job.due = Some(Instant::now() + delay);
+        self.lanes.push_front(job);
+        self.lanes.release(old_lane);
+    }
+
+    /// Returns jobs to their lanes with no attempt counted, to run in batches of `batch_limit`.
+    pub(super) fn put_back(&mut self, jobs: Vec<Job>, batch_limit: usize) {
+        for job in jobs.into_iter().rev() {
+            holding_mut(&mut self.holdings, &job).ledger.ran(job.envelope.id);
+            let lane = job.lane;
+            self.lanes.push_front(Job { batch_limit: batch_limit.min(job.batch_limit), ..job });
+            self.lanes.release(lane);
+        }
+    }
+
+    /// The `count` messages with effects on that are likeliest to run next.
+    pub(super) fn upcoming(&self, count: usize) -> Ids {
+        let acts = |envelope: &&Envelope| {
+            self.holdings.get(&envelope.share).is_some_and(|held| held.would_act(envelope.id))
+        };
+        let mut taken: Vec<_> = self.lanes.awake().map(|job| &job.envelope).filter(acts).collect();
+        taken.sort_unstable_by_key(|envelope| envelope.id);
+        let next = taken.into_iter().chain(self.backlog.iter().take(count).filter(acts));
+        next.take(count).map(|envelope| (envelope.id, envelope.share)).collect()
+    }
+
+    pub(super) fn set_reach(&mut self, reach: Ids) {
+        let mut by_share = BTreeMap::<_, IdSet>::new();
+        for (id, share) in reach {
+            by_share.entry(share).or_default().insert(id..id.next());
+        }
+        for (share, holding) in &mut self.holdings {
+            holding.ledger.set_reach(by_share.remove(share).unwrap_or_default());
+        }
+    }
+
+    /// Everything since the last commit: nothing, if there are no shares in it.
+    pub(super) fn cut_commit(&mut self) -> (Vec<Progress>, Vec<DeliveryRow>) {
+        let shares = self.holdings.values_mut().filter_map(|holding| holding.ledger.cut_commit());
+        (shares.collect(), std::mem::take(&mut self.rows).by_id.into_values().collect())
+    }
+
+    pub(super) fn committed(&mut self) {
+        self.holdings.values_mut().for_each(|holding| holding.ledger.committed());
+    }
+
+    pub(super) fn rekey(&mut self, shares: &[Progress], token: i64) {
+        for progress in shares {
+            self.holdings.entry(progress.share).and_modify(|holding| holding.ledger.rekey(token));
+        }
+    }
+}
+
+fn holding_mut<'a>(holdings: &'a mut BTreeMap<Share, Holding>, job: &Job) -> &'a mut Holding {
+    holdings.get_mut(&job.envelope.share).expect("every job comes from a held share")
+}
+
+fn job_for_row(row: OpenRow, ordering: Ordering) -> Job {
+    Job {
+        lane: LaneId::of(&row.envelope, row.due_in_ms > 0, ordering),
+        envelope: row.envelope,
+        failures: row.attempts,
+        has_row: true,
+        effect_only: row.effect_only,
+        due: (row.due_in_ms > 0).then(|| Instant::now() + Duration::from_millis(row.due_in_ms)),
+        batch_limit: usize::MAX,
+    }
+}

@@ -1,0 +1,72 @@
+//! Listing, redriving and discarding dead letters.
+
+use super::dead::{DeadCount, DeadFilter, DeadLetter};
+use crate::base::error::Result;
+use crate::base::ids::MessageId;
+use crate::base::names::GroupName;
+use crate::db::Store;
+
+const PAGE: u32 = 1000;
+
+/// A selection of one group's dead letters.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct DeadLetters {
+    store: Store,
+    name: GroupName,
+    filter: DeadFilter,
+}
+
+impl DeadLetters {
+    pub(crate) fn new(store: Store, name: GroupName, filter: DeadFilter) -> Self {
+        Self { store, name, filter }
+    }
+
+    /// How many there are.
+    pub async fn count(&self) -> Result<DeadCount> {
+        self.store.count_dead(&self.name, &self.filter).await
+    }
+
+    /// The next ones by id after `after`: at most 1,000, or about 16 MiB. Empty at the end.
+    pub async fn page(&self, after: Option<MessageId>) -> Result<Vec<DeadLetter>> {
+        self.store.list_dead(&self.name, &self.filter, after, PAGE).await
+    }
+
+    /// Plans to deliver them again, with fresh attempts. They arrive out of their keys' order.
+    pub async fn redrive(self) -> Result<DeadPlan> {
+        self.plan(true).await
+    }
+
+    /// Plans to give them up for good. That is recorded, with who did it.
+    pub async fn discard(self) -> Result<DeadPlan> {
+        self.plan(false).await
+    }
+
+    async fn plan(self, redrive: bool) -> Result<DeadPlan> {
+        Ok(DeadPlan { preview: self.count().await?, letters: self, redrive })
+    }
+}
+
+/// A previewed redrive or discard. It never touches a letter that died after the preview.
+#[derive(Debug)]
+#[must_use = "a plan changes nothing until it is applied"]
+pub struct DeadPlan {
+    letters: DeadLetters,
+    preview: DeadCount,
+    redrive: bool,
+}
+
+impl DeadPlan {
+    /// The letters that it covers.
+    pub fn preview(&self) -> &DeadCount {
+        &self.preview
+    }
+
+    /// Carries it out, and says on how many letters. If the future is dropped, it has happened to
+    /// all of them or to none.
+    pub async fn apply(self) -> Result<u64> {
+        let Some(newest) = self.preview.newest else { return Ok(0) };
+        let DeadLetters { store, name, filter } = self.letters;
+        store.resolve_dead(&name, &filter.until(newest), self.redrive).await
+    }
+}

@@ -1,0 +1,244 @@
+//! The handle on a stream.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::group::Group;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::names::{GroupName, check_name};
+use crate::consume::browse::Browse;
+use crate::consume::read::Read;
+use crate::db::Store;
+use crate::group::status::{Registered, StreamStatus};
+use crate::links::cutover::Cutover;
+use crate::links::standby::router::Router;
+use crate::log::draft::Draft;
+use crate::log::payload::Encode;
+use crate::log::position::Position;
+use crate::log::produce::{Produce, ProduceBatch, Producers};
+use crate::log::registered::{changes, note_differences};
+use crate::log::settings::StreamConfig;
+
+/// A named, ordered log of messages with payloads of type `T`. Making or cloning the handle
+/// touches no database.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = respool_embedded::Server::temporary()?;
+/// # let client = respool::Client::connect(&server.url()).await?;
+/// use respool::{Position, StreamConfig};
+///
+/// let clicks = client.stream::<String>("clicks");
+/// clicks.register(StreamConfig::default().shares(4)).await?;
+/// clicks.produce(&"/cart".to_owned()).key("c-17").await?;
+///
+/// let mut reader = clicks.read(Position::Earliest).await?;
+/// while let Some(click) = reader.next().await? {
+///     assert_eq!((click.key(), click.as_str()), (Some("c-17"), "/cart"));
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Stream<T> {
+    router: Router,
+    producers: Arc<Producers>,
+    name: Arc<str>,
+    payload: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Stream<T> {
+    pub(crate) fn new(router: Router, producers: Arc<Producers>, name: &str) -> Self {
+        Self { router, producers, name: name.into(), payload: PhantomData }
+    }
+
+    fn store(&self) -> &Store {
+        &self.router.home(&self.name).store
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether the client has followed it to the database at
+    /// [`ClientBuilder::standby`](crate::ClientBuilder::standby). Your own transactions must go
+    /// there too, so ask before each. It touches no database.
+    pub fn lives_at_standby_url(&self) -> bool {
+        self.router.home(&self.name).index != self.router.first().index
+    }
+
+    /// The host and the database in which the client uses it, with no password.
+    pub fn database(&self) -> String {
+        self.store().label()
+    }
+
+    /// Creates the stream unless it exists, and the schema unless that does. Call it at every
+    /// start.
+    ///
+    /// Another share count or kind is an error. For all else the stored value wins, with a
+    /// warning, so that an operator's change never stops a service from starting.
+    ///
+    /// A client with a [standby](crate::ClientBuilder::standby) creates it only while both
+    /// databases answer, since either may have it already.
+    pub async fn register(&self, config: StreamConfig) -> Result<Registered<StreamConfig>> {
+        check_name("stream", &self.name)?;
+        config.check()?;
+        let store = &self.router.place(&self.name).await?.store;
+        store.install_if_missing().await?;
+        let mut registered = store.register_stream(&self.name, &config).await?;
+        self.check_shape(&registered.config, &config)?;
+        note_differences(&mut registered, &config, &self.name);
+        Ok(registered)
+    }
+
+    /// Its stored settings.
+    pub async fn config(&self) -> Result<StreamConfig> {
+        Ok(self.store().find_stream(&self.name).await?.config)
+    }
+
+    /// Stores what `change` changes in the settings, and returns them all.
+    pub async fn configure(
+        &self,
+        change: impl FnOnce(StreamConfig) -> StreamConfig,
+    ) -> Result<StreamConfig> {
+        let old = self.config().await?;
+        let new = change(old.clone());
+        new.check()?;
+        self.check_shape(&old, &new)?;
+        self.store().configure_stream(&self.name, changes(&old, &new).into()).await
+    }
+
+    fn check_shape(&self, stored: &StreamConfig, wanted: &StreamConfig) -> Result<()> {
+        if (stored.kind, stored.shares) == (wanted.kind, wanted.shares) {
+            return Ok(());
+        }
+        let shape = |config: &StreamConfig| {
+            format!("a {:?} of {} shares", config.kind, config.shares).to_lowercase()
+        };
+        Err(Error::new(
+            Code::StreamMismatch,
+            format!("stream \"{}\" is {}, not {}", self.name, shape(stored), shape(wanted)),
+            "Neither can change. Give the stored ones, or make a stream with another name.",
+        ))
+    }
+
+    /// How it stands now.
+    pub async fn status(&self) -> Result<StreamStatus> {
+        self.store().stream_status(&self.name).await
+    }
+
+    /// The stream that a cut-over sends its producers to, once it refuses them.
+    pub async fn replaced_by(&self) -> Result<Option<String>> {
+        Ok(self.store().find_stream(&self.name).await?.replaced_by)
+    }
+
+    /// Messages produced a second, over the last minute. `None` if retention has been quicker.
+    pub async fn rate(&self) -> Result<Option<f64>> {
+        self.store().stream_rate(&self.name).await
+    }
+
+    /// Deletes it for good, with its messages, groups, dead letters and record of moves.
+    /// Refused while any group has live members, or while this copy alone holds messages that a
+    /// failover has [stranded](StreamStatus::stranded).
+    ///
+    /// A standby or a former primary leaves its name behind, so that callers are told where the
+    /// stream lives. A mirror can bring it back, and [`forget`](Self::forget) frees the name.
+    pub async fn delete(&self) -> Result<()> {
+        self.delete_copy(false).await
+    }
+
+    /// [`delete`](Self::delete), stranded messages and all.
+    pub async fn delete_accepting_loss(&self) -> Result<()> {
+        self.delete_copy(true).await
+    }
+
+    async fn delete_copy(&self, accept_loss: bool) -> Result<()> {
+        let store = self.store();
+        store.delete_stream(&self.name, accept_loss).await?;
+        // Upkeep returns whatever space this leaves.
+        store.drop_segments().await.ok();
+        Ok(())
+    }
+
+    /// The database in which it lives, if the client's first one has only its name left.
+    pub async fn moved_to(&self) -> Result<Option<String>> {
+        let mut found = self.router.first().store.copies(Some(&self.name)).await?;
+        Ok(found.departures.pop().map(|departure| departure.moved_to))
+    }
+
+    /// Frees the name that a deleted copy has left in the client's first database, and says whether
+    /// there was one. Whoever registers it there next makes a new, empty stream.
+    pub async fn forget(&self) -> Result<bool> {
+        self.router.first().store.forget_departure(&self.name).await
+    }
+
+    /// Stops holding retention back for the standby that [`StreamStatus::mirrors`] calls
+    /// `database`. A mirror to it that starts again holds it back anew.
+    pub async fn forget_mirror(&self, database: &str) -> Result<()> {
+        if self.store().forget_mirror(&self.name, database).await? {
+            return Ok(());
+        }
+        let cause = format!("stream \"{}\" has no mirror to {database}", self.name);
+        Err(Error::new(Code::UnknownMirror, cause, "See `respool stream show`."))
+    }
+
+    /// The handle on its replacement by another stream.
+    pub fn cutover(&self) -> Cutover {
+        Cutover::new(self.store().clone(), Arc::clone(&self.name))
+    }
+
+    /// Reads from `position` without a group.
+    pub fn read(&self, position: Position) -> Read<T> {
+        Read::new(self.router.clone(), Arc::clone(&self.name), position)
+    }
+
+    /// Looks at a bounded number of messages from `position` on, or searches them for a key.
+    pub fn browse(&self, position: Position) -> Browse {
+        Browse::new(self.store().clone(), Arc::clone(&self.name), position)
+    }
+
+    /// The handle on its group `name`.
+    pub fn group(&self, name: &str) -> Group<T> {
+        Group::new(
+            self.router.clone(),
+            GroupName { stream: Arc::clone(&self.name), group: name.into() },
+        )
+    }
+
+    /// The names of its groups, in order.
+    pub async fn group_names(&self) -> Result<Vec<String>> {
+        self.store().group_names(&self.name).await
+    }
+}
+
+impl<T: Encode> Stream<T> {
+    /// Produces one message. Once the await returns `Ok`, it is durable.
+    pub fn produce<'a>(&'a self, payload: &'a T) -> Produce<'a, T> {
+        Produce::new(&self.producers, &self.name, payload)
+    }
+
+    /// Produces payloads (`&T`) or [`Draft`]s in one commit, in order: at most 128 MiB.
+    pub fn produce_batch<'d>(
+        &self,
+        messages: impl IntoIterator<Item: Into<Draft<'d, T>>>,
+    ) -> ProduceBatch<'_>
+    where
+        T: 'd,
+    {
+        ProduceBatch::new(&self.producers, &self.name, messages.into_iter().map(Into::into))
+    }
+}
+
+impl<T> Clone for Stream<T> {
+    fn clone(&self) -> Self {
+        let (router, producers) = (self.router.clone(), Arc::clone(&self.producers));
+        Self { router, producers, name: Arc::clone(&self.name), payload: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Stream<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.name).finish()
+    }
+}

@@ -1,0 +1,276 @@
+//! Copying one stream from its primary to a standby.
+//!
+//! The standby's head is the only record of how far the copy is, so a crash repeats nothing. Places
+//! are stored only once the messages that they refer to are there.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::calls::mirror::Shipment;
+use super::calls::reconcile::SetAside;
+use super::copies::{Fork, StreamCopy, StreamRole};
+use super::old_primary::fence_those;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Mark, MessageId};
+use crate::db::Store;
+use crate::moves::Manner;
+
+const SHIPMENT_BYTES: i32 = 4 << 20;
+/// How long the members of an outdated primary have to commit before they are cut off.
+const LAST_COMMITS: Duration = Duration::from_secs(5);
+
+pub(super) struct Link<'a> {
+    primary: &'a Store,
+    standby: &'a Store,
+    standby_id: String,
+    pub(super) source: StreamCopy,
+    /// The standby's head, the oldest id that it needs, and the mark of its last append.
+    pub(super) head: MessageId,
+    floor: MessageId,
+    mark: Mark,
+    /// Messages that this link has copied.
+    pub(super) copied: u64,
+}
+
+impl<'a> Link<'a> {
+    /// `None` if the stream is no primary where it would be copied from, so mirrors never loop.
+    pub(super) async fn open(
+        primary: &'a Store,
+        standby: &'a Store,
+        stream: &str,
+    ) -> Result<Option<Self>> {
+        // In this order: whoever sees a planned promotion then also sees its seal.
+        let mut there = standby.copies(Some(stream)).await?;
+        let mut here = primary.copies(Some(stream)).await?;
+        if here.departure(stream).is_some() {
+            return Ok(None);
+        }
+        fence_those(primary, &here, standby, &there).await?;
+        let source = match here.copies.pop() {
+            Some(source) => source,
+            None => primary.copy_of(stream).await?,
+        };
+        let is_outdated = there.term_of(&source).is_some_and(|term| term > source.term);
+        if !source.role.leads() || (source.role == StreamRole::Sealed && is_outdated) {
+            return Ok(None);
+        }
+        if is_outdated && there.departure(stream).is_some() {
+            // For the error that says where it went.
+            standby.find_stream(stream).await?;
+        }
+        if let Some(target) = there.copies.pop() {
+            check_pair(&source, &target, standby)?;
+            if let Some(fork) = source.fork_after(target.term) {
+                leave_behind(standby, (stream, &source.uid), fork, primary).await?;
+            }
+        } else {
+            standby.install_if_missing().await?;
+            there = standby.copies(Some(stream)).await?;
+            // A copy that was deleted there may have got further than the new one begins.
+            primary.forget_mirror(stream, &standby.label()).await?;
+        }
+        primary.link(stream, standby, &there.database_id).await?;
+
+        let mut link = Self {
+            primary,
+            standby,
+            standby_id: there.database_id,
+            head: source.head,
+            floor: source.floor,
+            mark: source.mark,
+            source,
+            copied: 0,
+        };
+        link.find_head().await?;
+        Ok(Some(link))
+    }
+
+    async fn find_head(&mut self) -> Result<()> {
+        let target = self.standby.copy_of(&self.source.stream).await?;
+        (self.head, self.floor) = (target.head, target.floor);
+        self.mark = Mark { stream_id: self.source.mark.stream_id, ..target.mark };
+        Ok(())
+    }
+
+    async fn export(&self, from: MessageId, mark: Mark) -> Result<Option<Shipment>> {
+        let span = (from, from.max(self.floor));
+        self.primary.export_chunks(&self.source, mark, span, SHIPMENT_BYTES).await
+    }
+
+    /// Copies what a backfill has put before the standby's oldest message, down to `floor`.
+    async fn copy_history(&mut self, floor: MessageId) -> Result<()> {
+        while self.source.begun_at.is_some()
+            && floor < self.floor
+            && let Some(shipment) = self.primary.export_history(&self.source, self.floor).await?
+        {
+            let lowered = self.standby.import_chunks(&self.source, &shipment, Some(floor)).await?;
+            self.copied += self.floor.get().saturating_sub(lowered.get());
+            // If it was refused, the standby's own retention has begun, and it wants nothing older.
+            self.floor = if lowered < self.floor { lowered } else { floor };
+        }
+        Ok(())
+    }
+
+    /// Copies messages until the standby has reached `goal`, or has all that there are.
+    pub(super) async fn copy_messages(&mut self, goal: MessageId) -> Result<()> {
+        loop {
+            let error = match self.ship(goal).await {
+                Err(error) if error.code() == Code::MirrorOvertaken => error,
+                shipped => return shipped,
+            };
+            // Another mirror may have copied them, and so let them expire.
+            let known = self.head;
+            self.find_head().await?;
+            if self.head == known {
+                // This copy can never go on, so nothing is kept for it.
+                self.primary.forget_mirror(&self.source.stream, &self.standby.label()).await?;
+                return Err(error);
+            }
+        }
+    }
+
+    async fn ship(&mut self, goal: MessageId) -> Result<()> {
+        let mut next = self.export(self.head, self.mark).await?;
+        while let Some(shipment) = next.take() {
+            let read_ahead = async {
+                if shipment.end >= goal {
+                    Ok(None)
+                } else {
+                    self.export(shipment.end, shipment.mark).await
+                }
+            };
+            let (head, ahead) =
+                tokio::join!(self.standby.import_chunks(&self.source, &shipment, None), read_ahead);
+            if head? == shipment.end {
+                self.copied += shipment.end.get().saturating_sub(self.head.max(self.floor).get());
+                (self.head, self.mark, next) = (shipment.end, shipment.mark, ahead?);
+            } else {
+                // Another mirror was faster.
+                self.find_head().await?;
+                next =
+                    if self.head < goal { self.export(self.head, self.mark).await? } else { None };
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the standby a whole copy of the primary as that stands now.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        let stream = self.source.stream.clone();
+        let at_first = self.standby.known_places(&stream).await?;
+        let mut known = at_first.clone();
+        // A slow link would lose to a faster mirror every time, so that one's work counts too.
+        while !known.are_newer_than(&at_first) {
+            let exported = Instant::now();
+            let places = self.primary.export_places(&stream, &known).await?;
+            self.copy_messages(places.head).await?;
+            self.copy_history(places.floor).await?;
+            if self.head < places.head {
+                return Err(Error::new(
+                    Code::StreamChanged,
+                    format!("stream \"{stream}\" changed while it was being copied"),
+                    "Start the mirror again.",
+                ));
+            }
+            let is_whole =
+                self.standby.import_places(&stream, &known, places, exported.elapsed()).await?;
+            self.primary.note_copied(&stream, &self.standby_id, self.head).await?;
+            if is_whole {
+                break;
+            }
+            known = self.standby.known_places(&stream).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Fails unless `target` can be made to follow `source`.
+pub(super) fn check_pair(source: &StreamCopy, target: &StreamCopy, standby: &Store) -> Result<()> {
+    let (stream, there) = (&source.stream, standby.label());
+    let (code, cause, next_step) = if target.uid != source.uid {
+        (
+            Code::CopiesConflict,
+            format!(
+                "\"{stream}\" in {there} is another stream: made there, or deleted and made again here"
+            ),
+            "If nothing needs it, delete it there, and mirror afresh.",
+        )
+    } else if target.term > source.term {
+        (
+            Code::StreamMoved,
+            format!(
+                "stream \"{stream}\" has been promoted in {there}, so this primary is outdated"
+            ),
+            "Run `respool reconcile` there, and mirror the other way.",
+        )
+    } else if target.term == source.term && target.role != StreamRole::Standby {
+        (
+            Code::CopiesConflict,
+            format!("stream \"{stream}\" is no standby in {there}"),
+            "Check that the two URLs name different databases, and that neither is a restored copy.",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(code, cause, next_step))
+}
+
+/// Fences the copy that `fork` has left behind in `old`, and keeps what only that copy has.
+pub(super) async fn leave_behind(
+    old: &Store,
+    (stream, uid): (&str, &str),
+    fork: &Fork,
+    successor: &Store,
+) -> Result<SetAside> {
+    let copy = old.copy_of(stream).await?;
+    if copy.uid != uid {
+        let cause = format!("\"{stream}\" in {} is another stream", old.label());
+        return Err(Error::new(
+            Code::CopiesConflict,
+            cause,
+            "Name the database that was its primary.",
+        ));
+    }
+    if copy.term < fork.term {
+        let later = (fork.term, std::slice::from_ref(fork));
+        old.step_aside((stream, uid), later, StreamRole::Former, successor).await?;
+        let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
+        for stream in copy.twin.iter().map(String::as_str).chain([stream]) {
+            if old.copy_of(stream).await?.role != StreamRole::Primary {
+                manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
+            }
+            Manner::default().await_producers(old, stream).await?;
+        }
+    }
+    if let Some(twin) = &copy.twin {
+        leave_unknown_window(old, [stream, twin], successor).await?;
+    }
+    let aside = old.set_aside(stream, fork).await?;
+    // Now, while this stream's groups are still here to say what they did with the twin's messages.
+    if let Some(twin) = &copy.twin {
+        let (there, here) = tokio::try_join!(old.copy_of(twin), successor.copies(Some(twin)))?;
+        let mut here =
+            here.copies.iter().filter(|here| here.uid == there.uid && !there.role.leads());
+        if let Some(fork) = here.find_map(|here| here.fork_after(there.term)) {
+            old.set_aside(twin, fork).await?;
+        }
+    }
+    Ok(aside)
+}
+
+/// Keeps the messages of a window's new stream within reach if the successor never got any.
+async fn leave_unknown_window(old: &Store, streams: [&str; 2], successor: &Store) -> Result<()> {
+    for stream in streams {
+        let (there, here) = tokio::try_join!(old.copy_of(stream), successor.copies(Some(stream)))?;
+        let here = here.copies.iter().find(|here| here.uid == there.uid);
+        let was_empty = |here: &StreamCopy| {
+            here.fork_after(there.term).is_some_and(|fork| fork.fork_id == MessageId::new(1))
+        };
+        if there.begun_at.is_some() && here.is_none_or(was_empty) {
+            old.leave_to_old_stream(stream, here.is_none()).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! Keeping standbys of many streams up to date.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::heartbeat;
+use super::link::Link;
+use super::router::Home;
+use super::selection::Selection;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::ids::MessageId;
+use crate::base::millis;
+use crate::base::mutex::lock;
+use crate::base::retry::{FOREVER, patiently};
+use crate::db::Store;
+
+const ONCE_PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
+/// Lets a busy stream's appends travel together.
+const COPY_PAUSE: Duration = Duration::from_millis(10);
+
+/// What a mirror has done for one stream.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Mirrored {
+    /// Its name.
+    pub stream: String,
+    /// How many messages this mirror has copied.
+    pub copied: u64,
+    /// The standby's head. `None` if the stream was passed over, as it is no primary here.
+    pub head: Option<MessageId>,
+}
+
+/// A mirror about to run. Await it to copy streams to a standby.
+///
+/// It copies each message once, through crashes and beside other mirrors, and reconnects by itself.
+/// It fences a primary whose standby has been promoted.
+/// A stream that cannot be copied is logged and dropped; once none is left, that is the error.
+/// Dropping the future is safe.
+#[must_use = "nothing is copied until this is awaited"]
+pub struct Mirror<'a> {
+    primary: Home,
+    standby: Store,
+    streams: Selection,
+    every: Duration,
+    once: bool,
+    until: BoxFuture<'a, ()>,
+}
+
+impl<'a> Mirror<'a> {
+    pub(crate) fn new(primary: Home, standby: Store) -> Self {
+        let (every, until) = (Duration::from_secs(1), Box::pin(std::future::pending()));
+        Self { primary, standby, streams: Selection::default(), every, once: false, until }
+    }
+
+    /// Copies only these, at least one, and those that replace them. By default it follows all
+    /// streams, future ones too.
+    pub fn streams(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { streams: Selection::of(names), ..self }
+    }
+
+    /// How often groups' places are copied. Messages are copied as they come. Default: 1 second.
+    pub fn every(self, every: Duration) -> Self {
+        Self { every, ..self }
+    }
+
+    /// Ends as soon as the standby has all that there was when it began.
+    pub fn once(self) -> Self {
+        Self { once: true, ..self }
+    }
+
+    /// Ends when `signal` completes.
+    pub fn until(self, signal: impl Future + Send + 'a) -> Self {
+        Self { until: Box::pin(async move { drop(signal.await) }), ..self }
+    }
+}
+
+impl<'a> IntoFuture for Mirror<'a> {
+    type Output = Result<Vec<Mirrored>>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { primary, standby, streams, every, once, until } = self;
+        Box::pin(async move {
+            millis::check("the time between copies", every, COPY_PAUSE)?;
+            let streams = streams.names()?.to_vec();
+            let run = Run { primary, standby, streams, every, once, done: Mutex::default() };
+            tokio::select! {
+                result = run.follow_all() => result?,
+                Err(error) = heartbeat::keep_beating(&run.primary.store, &run.standby), if !once => {
+                    return Err(error);
+                }
+                () = until => {}
+            }
+            Ok(std::mem::take(&mut *lock(&run.done)).into_values().collect())
+        })
+    }
+}
+
+impl fmt::Debug for Mirror<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Mirror")
+            .field(&self.standby.label())
+            .field(&self.streams)
+            .finish_non_exhaustive()
+    }
+}
+
+struct Run {
+    primary: Home,
+    standby: Store,
+    streams: Vec<String>,
+    every: Duration,
+    once: bool,
+    done: Mutex<BTreeMap<String, Mirrored>>,
+}
+
+impl Run {
+    fn patience(&self) -> Option<Duration> {
+        if self.once { ONCE_PATIENCE } else { FOREVER }
+    }
+
+    async fn names(&self) -> Result<Vec<String>> {
+        let copies = patiently(self.patience(), || self.primary.store.copies(None)).await?.copies;
+        // A stream's replacement is followed as soon as its window opens, and from then on.
+        let done = lock(&self.done);
+        let is_wanted = |name: &String| self.streams.contains(name) || done.contains_key(name);
+        let wanted = copies.into_iter().filter(|copy| {
+            self.streams.is_empty()
+                || is_wanted(&copy.stream)
+                || copy.twin.as_ref().is_some_and(is_wanted)
+        });
+        Ok(wanted.map(|copy| copy.stream).collect())
+    }
+
+    async fn follow_all(&self) -> Result<()> {
+        for stream in &self.streams {
+            self.primary.store.find_stream(stream).await?;
+        }
+        let list = async |pause| {
+            sleep(pause).await;
+            self.names().await
+        };
+        let mut listing = Box::pin(list(Duration::ZERO));
+        let (mut following, mut problem) = (FuturesUnordered::new(), None::<Error>);
+        let mut is_listed = false;
+        while !(is_listed && following.is_empty() && (self.once || problem.is_some())) {
+            tokio::select! {
+                names = &mut listing, if !(self.once && is_listed) => {
+                    for stream in names?.into_iter().filter(|stream| self.adopt(stream)) {
+                        following.push(async move {
+                            (patiently(self.patience(), || self.follow(&stream)).await, stream)
+                        });
+                    }
+                    is_listed = true;
+                    listing.set(list(self.every));
+                }
+                Some((result, stream)) = following.next() => match result {
+                    Ok(()) => {}
+                    // Its standby stays. If the name comes back, that is a conflict to report.
+                    Err(error) if error.code() == Code::UnknownStream && self.streams.is_empty() => {
+                        lock(&self.done).remove(&stream);
+                    }
+                    // Retired: its replacement's link removes it from the standby.
+                    Err(error) if error.code() == Code::StreamReplaced => {}
+                    Err(error) => {
+                        tracing::error!(stream, %error, "no longer mirroring this stream");
+                        problem.get_or_insert(error);
+                    }
+                }
+            }
+        }
+        problem.map_or(Ok(()), Err)
+    }
+
+    /// Whether the stream is new to this mirror.
+    fn adopt(&self, stream: &str) -> bool {
+        let mut done = lock(&self.done);
+        let fresh = || Mirrored { stream: stream.to_owned(), copied: 0, head: None };
+        !done.contains_key(stream) && done.insert(stream.to_owned(), fresh()).is_none()
+    }
+
+    async fn follow(&self, stream: &str) -> Result<()> {
+        loop {
+            match Link::open(&self.primary.store, &self.standby, stream).await? {
+                Some(link) => match self.copy(stream, link).await {
+                    // One of the two copies has been deleted. Opening anew shows what to do.
+                    Err(error) if error.code() == Code::StreamMoved => sleep(COPY_PAUSE).await,
+                    ended => return ended,
+                },
+                None if self.once => return Ok(()),
+                // A failback may make it the primary again.
+                None => sleep(self.every).await,
+            }
+        }
+    }
+
+    async fn copy(&self, stream: &str, mut link: Link<'_>) -> Result<()> {
+        if !self.once {
+            // So that no message arrives from a running mirror that the standby has not heard.
+            heartbeat::beat(&self.primary.store, &self.standby).await?;
+        }
+        let mut wake_ups = None;
+        loop {
+            let due = Instant::now() + self.every;
+            let caught_up = link.catch_up().await;
+            self.note(&mut link);
+            if self.once || caught_up.is_err() {
+                return caught_up;
+            }
+            let stream_id = link.source.mark.stream_id;
+            let wake_ups = wake_ups.get_or_insert_with(|| self.primary.pulse.subscribe(stream_id));
+            while Instant::now() < due && timeout_at(due, wake_ups.changed()).await.is_ok() {
+                self.primary.store.drain(Some(stream)).await?;
+                let head = link.head;
+                link.copy_messages(head).await?;
+                self.note(&mut link);
+                // One shipment at a time, so that a backlog does not keep the places waiting.
+                if link.head > head {
+                    wake_ups.mark_changed();
+                }
+                sleep(COPY_PAUSE).await;
+            }
+        }
+    }
+
+    fn note(&self, link: &mut Link<'_>) {
+        if let Some(done) = lock(&self.done).get_mut(&link.source.stream) {
+            done.copied += std::mem::take(&mut link.copied);
+            done.head = Some(link.head);
+        }
+    }
+}

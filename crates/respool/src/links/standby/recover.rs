@@ -1,0 +1,275 @@
+//! Mending what a failover lost: stranded messages, and effects that were wrongly held back.
+//!
+//! Each page is stored together with the record that it is done, so recovering again, after a
+//! crash too, does nothing twice. The stream's groups are stopped meanwhile.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::calls::reconcile::{Aftermath, OldDeeds, OldShare, StrandedPage};
+use super::comparison::Case;
+use super::copies::Fork;
+use super::reconcile::Reconciliation;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::id_set::IdSet;
+use crate::base::ids::MessageId;
+use crate::db::Store;
+use crate::log::message::Envelope;
+use crate::log::scan::Scan;
+use crate::moves::{Manner, Step, Stop};
+
+/// How many keys of stranded messages are looked for in one stream.
+const MAX_KEYS: usize = 100_000;
+
+/// What a recovery did.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Recovered {
+    /// Stranded messages that were appended, with new ids.
+    pub appended: u64,
+    /// Stranded messages that were dropped, as their producer had sent them again.
+    pub duplicates: u64,
+    /// Messages that arrive with effects on after all, counted once for each group.
+    pub redelivered: u64,
+}
+
+impl Reconciliation {
+    /// For each stream, the keys whose stranded messages would arrive after newer ones. Only the
+    /// first 100,000 keys of a stream's stranded messages are looked for.
+    pub async fn overtaken_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let mut overtaken = BTreeMap::<_, Vec<_>>::new();
+        for Case { here: Aftermath { stream, fork, .. }, old, .. } in &self.cases {
+            let Some((old, _)) = old else { continue };
+            let (mut keys, mut from) = (BTreeSet::new(), fork.recovered_to);
+            while keys.len() < MAX_KEYS {
+                let page = old.stranded(stream, fork, from).await?;
+                let Some(last) = page.last() else { break };
+                from = last.id.next();
+                keys.extend(
+                    page.iter().filter_map(|message| message.record.key().map(str::to_owned)),
+                );
+            }
+            if keys.is_empty() {
+                continue;
+            }
+            let bounds = self.store.bounds(stream).await?;
+            let newer = vec![IdSet::span(fork.fork_id, bounds.head); bounds.readable_from.len()];
+            let (mut scan, mut found) = (Scan::new(&self.store, stream, newer).await?, Vec::new());
+            while !keys.is_empty()
+                && let Some((_, page)) = scan.next().await?
+            {
+                found.extend(page.iter().filter_map(|message| keys.take(message.record.key()?)));
+            }
+            overtaken.entry(stream.clone()).or_default().extend(found);
+        }
+        Ok(overtaken)
+    }
+
+    /// Why a recovery would be refused unless it [allows effects](Recover::allow_effects): no old
+    /// primary is at hand to say which of the suppressed effects have happened.
+    pub fn refusal(&self) -> Option<Error> {
+        let suppressed = self.report().suppressed(|_| true);
+        let is_blind = self.cases.iter().all(|case| case.old.is_none());
+        (is_blind && suppressed > 0).then(|| {
+            Error::new(
+                Code::EffectsUndecided,
+                format!("only the old primary knows which of {suppressed} effects have happened"),
+                "Name it with --primary. If it is gone, decide on each with `respool effects`, \
+                 or repeat them all with --allow-effects.",
+            )
+        })
+    }
+
+    /// Appends the stranded messages once, and delivers with effects on the suppressed ones that
+    /// the old primary has not run. Those that it had in hand stay [held](crate::Group::held).
+    ///
+    /// A one-way group that had handled a stranded message gets it with effects off.
+    pub fn recover(self) -> Recover {
+        let refusal = self.refusal();
+        let Self { store, cases, .. } = self;
+        Recover { store, cases, refusal, allow_effects: false, manner: Manner::default() }
+    }
+}
+
+/// A recovery about to be carried out. Await it; each stream's groups are stopped meanwhile.
+///
+/// If it fails or is dropped, reconciling and recovering again finishes it.
+#[derive(Debug)]
+#[must_use = "nothing is recovered until this is awaited"]
+pub struct Recover {
+    store: Store,
+    cases: Vec<Case>,
+    refusal: Option<Error>,
+    allow_effects: bool,
+    manner: Manner,
+}
+
+impl Recover {
+    /// Also releases what would otherwise wait for a decision: all that a missing old primary may
+    /// have run, whose effects may then repeat, and what transactional groups hold.
+    pub fn allow_effects(mut self) -> Self {
+        self.allow_effects = true;
+        self
+    }
+
+    /// How long members have to let go. Default: 30 seconds.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.manner.wait = wait;
+        self
+    }
+
+    /// Cuts off members that do not let go in time. What they had in hand is then uncertain.
+    pub fn fence(mut self) -> Self {
+        self.manner.fence = true;
+        self
+    }
+
+    /// Reports each step as it happens.
+    pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
+        self.manner.on_step = Arc::new(report);
+        self
+    }
+
+    async fn run(mut self) -> Result<Recovered> {
+        self.refusal.take().filter(|_| !self.allow_effects).map_or(Ok(()), Err)?;
+        let mut recovered = Recovered::default();
+        while let Some(mut cases) = self.next_streams() {
+            let began = Instant::now();
+            loop {
+                let mut stop = Stop::new(&self.store);
+                let mended = self.mend(&mut cases, &mut stop, &mut recovered).await;
+                match mended.and(stop.lift().await) {
+                    Err(error) if self.manner.outlasts(&error, began).await => {}
+                    mended => break mended?,
+                }
+            }
+        }
+        Ok(recovered)
+    }
+
+    /// The forks of one stream, and of its twin if it is in a window, newest first.
+    fn next_streams(&mut self) -> Option<Vec<Case>> {
+        let stream = &self.cases.last()?.here.stream;
+        let own = self.cases.iter().map(|case| &case.here).filter(|here| here.stream == *stream);
+        let names: BTreeSet<_> =
+            own.flat_map(|here| here.twin.iter().chain([stream])).cloned().collect();
+        let mut cases: Vec<_> =
+            self.cases.extract_if(.., |case| names.contains(&case.here.stream)).collect();
+        cases.sort_by_key(|case| case.here.age);
+        Some(cases)
+    }
+
+    async fn mend(
+        &self,
+        cases: &mut [Case],
+        stop: &mut Stop<'_>,
+        recovered: &mut Recovered,
+    ) -> Result<()> {
+        let store = &self.store;
+        // Also a twin that came after the failover, since groups may have crossed to it.
+        let stream = cases[0].here.stream.clone();
+        for stream in store.copy_of(&stream).await?.twin.into_iter().chain([stream]) {
+            self.manner.report(Step::Turning { stream: stream.clone(), group: None });
+            stop.begin_for_stream(&stream, &self.manner).await?;
+        }
+
+        // Newest first: a later primary knows how far it had recovered the earlier forks.
+        for case in &*cases {
+            if let Some(there) = case.there() {
+                stop.extend(false).await?;
+                store.apply_report(&case.here, there, stop.token).await?;
+            }
+        }
+        for case in &mut *cases {
+            stop.extend(false).await?;
+            recovered.redelivered +=
+                store.recover_effects(&case.here, stop.token, self.allow_effects).await?;
+            let forks = store.forks_to_reconcile(&case.here.stream).await?;
+            match forks.into_iter().find(|here| here.fork.term == case.here.fork.term) {
+                Some(here) => case.here = here,
+                None => case.old = None,
+            }
+        }
+        for pair in cases.chunk_by_mut(|a, b| a.here.age == b.here.age).rev() {
+            // First comes the stream that got more; or else the old one, if groups need its form.
+            pair.sort_by_key(|case| {
+                let is_old = case.here.is_old;
+                Reverse((case.unrecovered(), is_old && !case.groups.is_empty(), !is_old))
+            });
+            append(store, pair, stop, recovered).await?;
+        }
+        Ok(())
+    }
+}
+
+impl IntoFuture for Recover {
+    type Output = Result<Recovered>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+/// Appends the stranded messages of `pair[0]`. Its twin, if it has one, gets them by itself.
+async fn append(
+    store: &Store,
+    pair: &[Case],
+    stop: &Stop<'_>,
+    recovered: &mut Recovered,
+) -> Result<()> {
+    let Case { here, old, .. } = &pair[0];
+    let Some((old, there)) = old.as_ref().filter(|_| here.heir.is_none()) else { return Ok(()) };
+    let twin = pair.get(1).map(|twin| &twin.here);
+    let mut fork = here.fork.clone();
+    loop {
+        let messages = old.stranded(&here.stream, &fork, fork.recovered_to).await?;
+        let Some(last) = messages.last() else { break };
+        let page = StrandedPage {
+            span: fork.recovered_to..last.id.next(),
+            messages: &messages,
+            groups: (there.groups.iter())
+                .map(|(name, shares)| (name.as_str(), deeds(shares, &messages)))
+                .collect(),
+            begun_in: old.note_recovery(&here.stream, &fork, Some(fork.term + here.age)).await?,
+            earlier: old.recovered_pages(&here.stream, &fork).await?,
+        };
+        stop.extend(false).await?;
+        let outcome = store.recover_stranded((here, twin), &page, stop.token).await?;
+        if let Some(page) = &outcome.page {
+            old.note_recovered_page(&here.stream, &fork, page).await?;
+        }
+        recovered.appended += outcome.appended;
+        recovered.duplicates += messages.len() as u64 - outcome.appended;
+        fork.recovered_to = page.span.end;
+    }
+    // From here on the old primary may be deleted.
+    for case in pair.iter().filter(|case| case.old.is_some()) {
+        let Aftermath { stream, fork: own, .. } = &case.here;
+        let done = Fork { recovered_to: fork.recovered_to, ..own.clone() };
+        old.note_recovery(stream, &done, None).await?;
+    }
+    Ok(())
+}
+
+fn deeds(shares: &[OldShare], messages: &[Envelope]) -> OldDeeds {
+    let places = |set: fn(&OldShare) -> &IdSet| {
+        let is_in = |message: &Envelope| {
+            shares.get(message.share.index()).is_some_and(|share| set(share).contains(message.id))
+        };
+        let places = (1..).map(MessageId::new).zip(messages).filter(|(_, message)| is_in(message));
+        places.map(|(place, _)| place..place.next()).collect()
+    };
+    OldDeeds {
+        handled: places(|share| &share.handled),
+        done: places(|share| &share.done),
+        interrupted: places(|share| &share.interrupted),
+    }
+}

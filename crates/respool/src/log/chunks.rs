@@ -1,0 +1,104 @@
+//! Cutting a batch into chunks, and chunks back into messages.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::message::Envelope;
+use super::record::{FORMAT, Record};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{MessageId, Share};
+use crate::db::column;
+
+const MAX_CHUNK_BYTES: usize = 256 << 10;
+const MAX_CHUNK_MESSAGES: usize = 4096;
+
+/// A run of one share's messages, before it has ids.
+pub(crate) struct NewChunk {
+    pub(crate) share: i32,
+    /// Its first message's place in the batch.
+    pub(crate) start: i32,
+    /// Each message's place, less `start`.
+    pub(crate) offsets: Vec<i32>,
+    pub(crate) body: Vec<u8>,
+}
+
+/// The chunks for a batch, in the order of their first messages.
+pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
+    let mut bytes_left = vec![0; usize::from(shares)];
+    messages.iter().for_each(|(share, record)| bytes_left[share.index()] += record.len());
+
+    let mut chunks: Vec<NewChunk> = Vec::new();
+    let mut latest = vec![None; usize::from(shares)];
+    for (place, &(share, record)) in (0..).zip(messages) {
+        let has_room = |&n: &usize| {
+            chunks[n].body.len() + record.len() <= MAX_CHUNK_BYTES
+                && chunks[n].offsets.len() < MAX_CHUNK_MESSAGES
+        };
+        let n = latest[share.index()].filter(has_room).unwrap_or_else(|| {
+            let body = Vec::with_capacity(bytes_left[share.index()].min(MAX_CHUNK_BYTES));
+            chunks.push(NewChunk {
+                share: share.get().into(),
+                start: place,
+                offsets: vec![],
+                body,
+            });
+            chunks.len() - 1
+        });
+        latest[share.index()] = Some(n);
+        bytes_left[share.index()] -= record.len();
+        let chunk = &mut chunks[n];
+        chunk.offsets.push(place - chunk.start);
+        chunk.body.extend_from_slice(record);
+    }
+    chunks
+}
+
+/// Where each list ends, and all of them back to back: SQL has no lists of lists.
+pub(crate) fn flatten<T>(
+    lists: impl IntoIterator<Item: IntoIterator<Item = T>>,
+) -> (Vec<i32>, Vec<T>) {
+    let (mut ends, mut all) = (Vec::new(), Vec::new());
+    for list in lists {
+        all.extend(list);
+        ends.push(all.len() as i32);
+    }
+    (ends, all)
+}
+
+/// Adds the messages of one row of `respool.fetch` to `messages`.
+pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
+    let (first_id, format): (i64, i32) = (column(Some(row), 1)?, column(Some(row), 2)?);
+    let damaged = |fault: &str| {
+        Error::damaged(format!("the chunk at id {first_id} of stream \"{stream}\" {fault}"))
+    };
+    if format != FORMAT {
+        return Err(damaged(&format!("has format {format}")));
+    }
+    unpack_format_1(row, first_id, messages).ok_or_else(|| damaged("is damaged"))
+}
+
+/// `None` if a column cannot be read, or the columns do not agree with each other.
+fn unpack_format_1(row: &Row, first_id: i64, messages: &mut Vec<Envelope>) -> Option<()> {
+    let share = Share::new(row.try_get::<_, i32>(0).ok()?.try_into().ok()?);
+    let offsets: Vec<i32> = row.try_get(3).ok()?;
+    let time: Timestamp = row.try_get(4).ok()?;
+    let times: Option<Vec<Timestamp>> = row.try_get(5).ok()?;
+    let mut body = Bytes::copy_from_slice(row.try_get(6).ok()?);
+
+    // A reader would take an id that does not rise for one that it has had, and drop the message.
+    let ids_rise = offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| a < b);
+    if !ids_rise || times.as_ref().is_some_and(|times| times.len() != offsets.len()) {
+        return None;
+    }
+    messages.reserve(offsets.len());
+    for (n, offset) in offsets.into_iter().enumerate() {
+        messages.push(Envelope {
+            id: MessageId::new(first_id.checked_add(offset.into())?.try_into().ok()?),
+            share,
+            time: times.as_ref().map_or(time, |times| times[n]),
+            record: Record::split_from(&mut body)?,
+        });
+    }
+    body.is_empty().then_some(())
+}

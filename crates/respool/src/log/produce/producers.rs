@@ -1,0 +1,105 @@
+//! A client's producers: one for each stream in each database that it has produced to.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Receipt;
+use super::appender::{Appender, Commit};
+use super::batcher::Producer;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
+use crate::base::mutex::lock;
+use crate::db::Store;
+use crate::links::standby::router::{Home, Router};
+use crate::log::draft::Packed;
+
+/// How long a produce waits for a planned failover to end, if the client knows the standby.
+const HANDOVER_WAIT: Duration = Duration::from_secs(30);
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// How long an old primary has to answer once its successor is known.
+const LAST_ANSWER: Duration = Duration::from_secs(2);
+
+/// By the index of the database, and the stream's name.
+type ByStream = HashMap<(usize, Arc<str>), Arc<Producer>>;
+
+#[derive(Debug)]
+pub(crate) struct Producers {
+    router: Router,
+    by_stream: Mutex<ByStream>,
+}
+
+impl Producers {
+    pub(crate) fn new(router: Router) -> Self {
+        Self { router, by_stream: Mutex::default() }
+    }
+
+    pub(super) fn store(&self, stream: &str) -> &Store {
+        &self.router.home(stream).store
+    }
+
+    /// Produces wherever the stream lives, and follows it if that changes meanwhile.
+    pub(super) async fn produce(
+        &self,
+        stream: &Arc<str>,
+        packed: Packed,
+        commit: Commit,
+    ) -> Result<Receipt> {
+        let packed = Arc::new(packed);
+        if !self.router.has_standby() {
+            return self.produce_in(self.router.first(), stream, packed, commit).await;
+        }
+        let began = Instant::now();
+        loop {
+            let home = self.router.home(stream);
+            let left_behind = async {
+                self.router.moved(stream, home).await;
+                sleep(LAST_ANSWER).await;
+            };
+            let result = tokio::select! {
+                result = self.produce_in(home, stream, Arc::clone(&packed), commit) => result,
+                () = left_behind => Err(Error::new(
+                    Code::OutcomeUnknown,
+                    format!("stream \"{stream}\" failed over before the old primary had answered"),
+                    "Produce it again; with idempotency keys, a repeat is dropped.",
+                )),
+            };
+            match result.as_ref().map_err(Error::code) {
+                Err(Code::StreamMoved | Code::StreamIsStandby)
+                    if began.elapsed() < HANDOVER_WAIT =>
+                {
+                    timeout(RETRY_EVERY, self.router.moved(stream, home)).await.ok();
+                }
+                Err(Code::Unavailable) if self.router.home(stream).index != home.index => {}
+                _ => return result,
+            }
+        }
+    }
+
+    async fn produce_in(
+        &self,
+        home: &Home,
+        stream: &Arc<str>,
+        packed: Arc<Packed>,
+        commit: Commit,
+    ) -> Result<Receipt> {
+        let key = (home.index, Arc::clone(stream));
+        let known = lock(&self.by_stream).get(&key).cloned();
+        let producer = match known {
+            Some(producer) => producer,
+            None => {
+                // Looked up first, so that unknown names take no room here.
+                let appender = Appender::open(home.store.clone(), Arc::clone(stream)).await?;
+                Arc::clone(
+                    lock(&self.by_stream).entry(key).or_insert_with(|| Producer::start(appender)),
+                )
+            }
+        };
+        match commit {
+            Commit::Shared => producer.enqueue(packed).await,
+            Commit::Own => producer.append(&packed).await,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A stream's settings.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result};
+use crate::base::millis;
+
+const DAY: Duration = Duration::from_secs(86_400);
+const MAX_SHARES: u16 = 256;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// Whether a stream keeps what its groups have handled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StreamKind {
+    /// Messages stay until retention removes them, and any number of groups read them.
+    #[default]
+    Log,
+    /// One group, whose members compete. A settled message is gone.
+    Queue,
+}
+
+/// A stream's settings. Each has a method of the same name that sets it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct StreamConfig {
+    /// Fixed at creation. Default: a log.
+    pub kind: StreamKind,
+    /// How many members can work at once, from 1 to 256. Fixed at creation. Default: 8.
+    pub shares: u16,
+    /// How long messages are kept. Default: forever.
+    #[serde(rename = "retention_ms", with = "millis::optional")]
+    pub retention: Option<Duration>,
+    /// About how many bytes of messages are kept, before compression. Default: all.
+    pub retention_bytes: Option<u64>,
+    /// Lets retention remove what a group has not read, leaving a recorded gap. Default: no.
+    pub allow_drop_past_committed: bool,
+    /// How long an idempotency key is remembered. Default: 24 hours.
+    #[serde(rename = "idempotency_window_ms", with = "millis")]
+    pub idempotency_window: Duration,
+    /// How long retention keeps what the undo of a move needs. Default: 24 hours.
+    #[serde(rename = "undo_window_ms", with = "millis")]
+    pub undo_window: Duration,
+    /// The largest payload, up to 64 MiB. Default: 8 MiB.
+    pub max_message_bytes: usize,
+}
+
+impl Default for StreamConfig {
+    fn default() -> Self {
+        Self {
+            kind: StreamKind::Log,
+            shares: 8,
+            retention: None,
+            retention_bytes: None,
+            allow_drop_past_committed: false,
+            idempotency_window: DAY,
+            undo_window: DAY,
+            max_message_bytes: 8 << 20,
+        }
+    }
+}
+
+impl StreamConfig {
+    /// Sets [`kind`](#structfield.kind).
+    #[must_use]
+    pub fn kind(self, kind: StreamKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Sets [`shares`](#structfield.shares).
+    #[must_use]
+    pub fn shares(self, shares: u16) -> Self {
+        Self { shares, ..self }
+    }
+
+    /// Sets [`retention`](#structfield.retention).
+    #[must_use]
+    pub fn retention(self, age: impl Into<Option<Duration>>) -> Self {
+        Self { retention: age.into(), ..self }
+    }
+
+    /// Sets [`retention_bytes`](#structfield.retention_bytes).
+    #[must_use]
+    pub fn retention_bytes(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { retention_bytes: bytes.into(), ..self }
+    }
+
+    /// Sets [`allow_drop_past_committed`](#structfield.allow_drop_past_committed).
+    #[must_use]
+    pub fn allow_drop_past_committed(self, allow: bool) -> Self {
+        Self { allow_drop_past_committed: allow, ..self }
+    }
+
+    /// Sets [`idempotency_window`](#structfield.idempotency_window).
+    #[must_use]
+    pub fn idempotency_window(self, idempotency_window: Duration) -> Self {
+        Self { idempotency_window, ..self }
+    }
+
+    /// Sets [`undo_window`](#structfield.undo_window).
+    #[must_use]
+    pub fn undo_window(self, undo_window: Duration) -> Self {
+        Self { undo_window, ..self }
+    }
+
+    /// Sets [`max_message_bytes`](#structfield.max_message_bytes).
+    #[must_use]
+    pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
+        Self { max_message_bytes, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if !(1..=MAX_SHARES).contains(&self.shares) {
+            return Err(Error::invalid_setting(format!("a stream has 1 to {MAX_SHARES} shares")));
+        }
+        if !(1..=MAX_MESSAGE_BYTES).contains(&self.max_message_bytes) {
+            return Err(Error::invalid_setting("the message limit is between 1 byte and 64 MiB"));
+        }
+        if self.retention_bytes.is_some_and(|bytes| !(1..=1 << 60).contains(&bytes)) {
+            return Err(Error::invalid_setting("retention by size is between 1 byte and 1 EiB"));
+        }
+        let millisecond = Duration::from_millis(1);
+        millis::check("retention", self.retention.unwrap_or(DAY), millisecond)?;
+        millis::check("the idempotency window", self.idempotency_window, millisecond)?;
+        millis::check("the undo window", self.undo_window, Duration::ZERO)
+    }
+}

@@ -1,0 +1,172 @@
+//! What a move does, and the record of one.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::base::ids::{MessageId, MoveId, Share};
+use crate::links::standby::copies::Uncertain;
+
+/// Why a group's positions changed without its members.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MoveKind {
+    /// Back, and no share forward.
+    Rewind,
+    /// Forward, and no share back.
+    Skip,
+    /// In either direction.
+    Move,
+    /// To where the group stood before another move.
+    Undo,
+    /// The group was made with a start that passes over messages, or a backfill has since put
+    /// messages before its start.
+    Start,
+    /// Retention removed messages that the group had not read.
+    Gap,
+    /// The group went to the other stream of a window, or came from there.
+    Cutover,
+    /// A failover placed the group by its policy.
+    Failover,
+    /// A reconcile brought back stranded messages, or effects that had been held back.
+    Recovery,
+    /// Held messages were delivered again, with effects on.
+    Release,
+    /// The effects of held messages were declared done.
+    Dismiss,
+    /// A kind that only a newer version knows. Match it with `_`.
+    #[doc(hidden)]
+    #[serde(other)]
+    Other,
+}
+
+impl MoveKind {
+    /// Somebody planned it, so it has positions to go back to.
+    pub(crate) fn was_planned(self) -> bool {
+        !matches!(self, Self::Start | Self::Gap | Self::Recovery | Self::Release | Self::Dismiss)
+    }
+}
+
+impl fmt::Display for MoveKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a move repeats, skips and recovers.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Impact {
+    /// Messages handled before that will arrive again.
+    pub repeat: u64,
+    /// Messages never handled that will not arrive.
+    pub skip: u64,
+    /// Messages once skipped that now will arrive.
+    pub recovered: u64,
+    /// Repeats that were on their way, and now will not arrive.
+    pub cancelled: u64,
+    /// Messages that will arrive with effects off.
+    pub effects_off: u64,
+    /// Those among them that are uncertain, and so will be held.
+    pub held: u64,
+    /// In a one-way group: messages that the move brings back with effects on.
+    pub effects_on: u64,
+    /// In a one-way group: messages that will arrive with effects on, though those are done or
+    /// uncertain.
+    pub effects_repeated: u64,
+    /// Held messages whose effects were declared done.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dismissed: u64,
+    /// The repeats arrive as first deliveries.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rebuild: bool,
+    /// For a failover: messages that the old primary may have handled since the last copy. For
+    /// an unpaired cut-over: the bounds of the overlap or the gap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncertain: Option<Uncertain>,
+    /// The lowest id that it affects.
+    pub first_id: Option<MessageId>,
+    /// The highest id that it affects.
+    pub last_id: Option<MessageId>,
+    /// The time of `first_id`, if the log still holds that message.
+    pub first_time: Option<Timestamp>,
+    /// The time of `last_id`, if the log still holds that message.
+    pub last_time: Option<Timestamp>,
+    /// What becomes of delivery rows.
+    pub deliveries: DeliveryImpact,
+    /// Every share, in order; for a gap, those that lost messages.
+    pub shares: Vec<ShareImpact>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+/// What a move does on one share.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShareImpact {
+    /// Which share.
+    pub share: Share,
+    /// Its position before.
+    pub from: MessageId,
+    /// Its position after.
+    pub to: MessageId,
+    /// Its unread messages before.
+    #[serde(default)]
+    pub unread: u64,
+    /// Messages handled before that will arrive again.
+    #[serde(default)]
+    pub repeat: u64,
+    /// Messages never handled that will not arrive.
+    pub skip: u64,
+    /// Messages once skipped that now will arrive.
+    #[serde(default)]
+    pub recovered: u64,
+    /// Repeats that were on their way, and now will not arrive.
+    #[serde(default)]
+    pub cancelled: u64,
+}
+
+/// What a move does to delivery rows: the waiting, retrying and dead messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DeliveryImpact {
+    /// Closed, so that their messages run afresh.
+    pub reset: u64,
+    /// In a rewound span, and left as they are.
+    pub kept: u64,
+    /// Closed as skipped.
+    pub skipped: u64,
+    /// Closed by the move that is being undone, and opened again.
+    pub reopened: u64,
+}
+
+/// One entry of a group's history.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Move {
+    /// Its number within the group, by which it can be undone.
+    pub id: MoveId,
+    /// What kind of move it was.
+    pub kind: MoveKind,
+    /// When it was applied.
+    pub time: Timestamp,
+    /// The user, host and database role that applied it.
+    pub actor: String,
+    /// Why, in their words.
+    pub reason: Option<String>,
+    /// The move that it undid.
+    pub undoes: Option<MoveId>,
+    /// Until when retention keeps what its undo needs.
+    pub undo_until: Option<Timestamp>,
+    /// How many repeats members have really handled between it and the next move.
+    pub repeated: u64,
+    /// Its counts, taken once the group had stopped.
+    #[serde(flatten)]
+    pub impact: Impact,
+}

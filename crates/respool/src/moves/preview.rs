@@ -1,0 +1,138 @@
+//! What a plan shows before anything changes.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::impact::{DeliveryImpact, Impact, MoveKind};
+use crate::base::millis;
+use crate::base::text::Printable;
+use crate::group::status::MemberStatus;
+
+/// A move as it would be if it were applied now. Under traffic its counts are final only after
+/// the stop.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The host and the database.
+    pub database: String,
+    /// The stream's name.
+    pub stream: String,
+    /// The group's name.
+    pub group: String,
+    /// What kind of move it is.
+    pub kind: MoveKind,
+    /// Where it goes, in words.
+    pub target: String,
+    /// When the positions were captured, by the database's clock.
+    pub time: Timestamp,
+    /// Whether it would change any position, delivery row or effect.
+    pub changes_anything: bool,
+    /// Its counts.
+    #[serde(flatten)]
+    pub impact: Impact,
+    /// About how long the replay takes at the group's recent rate.
+    #[serde(rename = "replay_ms", with = "millis::optional")]
+    pub replay_time: Option<Duration>,
+    /// The live members, to show whether a fix is deployed.
+    pub members: Vec<MemberStatus>,
+    /// What else the operator should know.
+    pub notes: Vec<String>,
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [group, stream, database, target] =
+            [&self.group, &self.stream, &self.database, &self.target].map(|text| Printable(text));
+        writeln!(f, "Plan: {} group \"{group}\" of stream \"{stream}\" to {target}", self.kind)?;
+        writeln!(f, "  database    {database}")?;
+        writeln!(f, "  captured    {}", self.time)?;
+        write!(f, "{}", self.impact)?;
+        if let Some(time) = self.replay_time {
+            let seconds = SignedDuration::from_secs(time.as_secs_f64().ceil() as i64);
+            write!(f, "\n  replay      about {seconds:#} at the group's recent rate")?;
+        }
+        if self.members.is_empty() {
+            write!(f, "\n  members     none")?;
+        }
+        for member in &self.members {
+            let version = Printable(member.version.as_deref().unwrap_or("not given"));
+            let (name, since) = (Printable(&member.name), member.started_at);
+            write!(f, "\n  member      {name}, since {since:.0}, version {version}")?;
+        }
+
+        write!(
+            f,
+            "\n\n  share        from          to      unread      repeat        skip   recovered"
+        )?;
+        for share in &self.impact.shares {
+            write!(f, "\n  {:>5}{:>12}{:>12}", share.share, share.from, share.to)?;
+            for count in [share.unread, share.repeat, share.skip, share.recovered] {
+                write!(f, "{count:>12}")?;
+            }
+        }
+        if !self.notes.is_empty() {
+            writeln!(f)?;
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {}", Printable(note)))
+    }
+}
+
+impl fmt::Display for Impact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let how = if self.rebuild { "as first deliveries" } else { "again" };
+        writeln!(f, "  repeat      {} handled before will arrive {how}", self.repeat)?;
+        write!(f, "  skip        {} never handled will not arrive", self.skip)?;
+        if let Some(uncertain) = self.uncertain.filter(|uncertain| uncertain.max > 0) {
+            write!(f, "\n  uncertain   {} to {}", uncertain.min, uncertain.max)?;
+        }
+        if self.recovered > 0 {
+            write!(f, "\n  recovered   {} once skipped will arrive", self.recovered)?;
+        }
+        if self.cancelled > 0 {
+            write!(
+                f,
+                "\n  cancelled   {} repeats that were on their way will not arrive",
+                self.cancelled
+            )?;
+        }
+        if self.dismissed > 0 {
+            write!(f, "\n  dismissed   {} held messages count as done", self.dismissed)?;
+        }
+        if self.effects_off > 0 {
+            write!(f, "\n  effects     off for {}", self.effects_off)?;
+        }
+        if self.effects_on > 0 {
+            write!(f, "\n  effects     will run for {} that it brings back", self.effects_on)?;
+        }
+        if self.effects_repeated > 0 {
+            write!(f, "\n  effects     will run again for {}", self.effects_repeated)?;
+        }
+        if let (Some(first), Some(last)) = (self.first_id, self.last_id) {
+            write!(f, "\n  ids         {first} to {last}")?;
+        }
+        if let (Some(first), Some(last)) = (self.first_time, self.last_time) {
+            write!(f, "\n  times       {first} to {last}")?;
+        }
+        if self.deliveries != DeliveryImpact::default() {
+            write!(f, "\n  deliveries  {}", self.deliveries)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for DeliveryImpact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fates = [
+            (self.reset, "reset, to run afresh"),
+            (self.kept, "in the span, left as they are"),
+            (self.skipped, "closed as skipped"),
+            (self.reopened, "reopened"),
+        ];
+        let fates = fates.iter().filter(|&&(count, _)| count > 0);
+        let fates: Vec<_> = fates.map(|(count, fate)| format!("{count} {fate}")).collect();
+        f.write_str(&fates.join("; "))
+    }
+}

@@ -1,0 +1,110 @@
+//! The rules for one group. They hold on the primary alone, since a copy's groups do no work.
+
+use super::{Clock, Finding, FindingKind, GroupVitals, Severity, StreamVitals, counted};
+use crate::base::text::ShellWord;
+use crate::links::standby::copies::StreamRole;
+
+pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Vec<Finding> {
+    if stream.role != StreamRole::Primary {
+        return Vec::new();
+    }
+    let names = format!("{} {}", ShellWord(&stream.stream), ShellWord(&group.group));
+    let found = [
+        standing(group, &names, clock),
+        dead_letters(group, &names),
+        held(group, &names),
+        gap(stream, group, clock),
+    ];
+    found.into_iter().flatten().map(|finding| finding.of_group(&group.group)).collect()
+}
+
+/// Why the group is not working, if it is not. Only the first cause counts: the rest follow from it.
+fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
+    let backlog = group.unread + group.retrying + group.waiting;
+    let work = counted(backlog, "message");
+    let finding = if let Some(since) = group.paused_since {
+        Finding::new(
+            FindingKind::Paused,
+            clock.reminder(since),
+            format!("It has been paused for {}, with {work} to handle.", clock.age(since)),
+            "Resume it once the reason has passed.",
+        )
+        .run(format!("respool group resume {names}"))
+    } else if group.awaits_failover || backlog == 0 {
+        return None;
+    } else if group.member_count == 0 && !group.is_external {
+        Finding::new(
+            FindingKind::NoMembers,
+            Severity::Warning,
+            format!("It has {work} to handle, and no member."),
+            "Start its service, or a member with the command in $HANDLER. If nobody needs the \
+             group, see `respool group delete`.",
+        )
+        // With no handler, a member would use the messages up.
+        .run(format!(r#"respool consume {names} --exec "${{HANDLER:?}}""#))
+    } else if group.backing_off_count > 0 {
+        Finding::new(
+            FindingKind::BackingOff,
+            Severity::Critical,
+            format!("Its handlers keep failing, so it only probes, with {work} to handle."),
+            "Mend what the handlers depend on, and it goes on by itself. This names its members.",
+        )
+        .run(format!("respool group show {names}"))
+    } else {
+        let stands = group.standstill.as_ref();
+        let stands = stands.filter(|stands| group.halted == 0 && clock.is_stalled(stands.since))?;
+        let (share, age) = (stands.share, clock.age(stands.since));
+        Finding::new(
+            FindingKind::Stalled,
+            Severity::Critical,
+            format!("Share {share} has not moved for {age}, and the group has {work} to handle."),
+            if group.is_external {
+                "Restart the reader that keeps its positions. This shows where each share stands."
+            } else {
+                "A handler hangs or keeps failing. Restart the share's member, which this names."
+            },
+        )
+        .run(format!("respool group show {names}"))
+    };
+    Some(finding)
+}
+
+fn dead_letters(group: &GroupVitals, names: &str) -> Option<Finding> {
+    let letters = counted(group.dead, "dead letter");
+    let (severity, cause) = match (group.dead, group.halted) {
+        (0, _) => return None,
+        (_, 0) => (Severity::Warning, format!("It has {letters}.")),
+        (_, halted) => (
+            Severity::Critical,
+            format!("It has {letters}, and stands still on {}.", counted(halted, "share")),
+        ),
+    };
+    let next_step = format!("See why with `respool dead list {names}`, mend that, and redrive.");
+    let finding = Finding::new(FindingKind::DeadLetters, severity, cause, next_step);
+    Some(finding.run(format!("respool dead redrive {names}")))
+}
+
+fn held(group: &GroupVitals, names: &str) -> Option<Finding> {
+    let finding = Finding::new(
+        FindingKind::HeldMessages,
+        Severity::Warning,
+        format!("It holds {} that may not have had their effects.", counted(group.held, "message")),
+        "After a failover, recover with the old primary first. Ask the provider about the rest, \
+         then release or dismiss them.",
+    );
+    (group.held > 0).then(|| finding.run(format!("respool effects list {names}")))
+}
+
+fn gap(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Option<Finding> {
+    group
+        .gap_at
+        .filter(|&at| stream.config.allow_drop_past_committed && !clock.is_forgotten(at))?;
+    let finding = Finding::new(
+        FindingKind::Gap,
+        Severity::Warning,
+        format!("Retention has removed {} that it had not read.", counted(group.lost, "message")),
+        "Those are gone, and its history says which. To lose no more, make retention wait.",
+    );
+    let stream = ShellWord(&stream.stream);
+    Some(finding.run(format!("respool stream set {stream} --allow-drop-past-committed=false")))
+}

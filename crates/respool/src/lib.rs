@@ -29,6 +29,13 @@
 //! command line prints them. Only settings are meant to be deserialized: a result that an earlier
 //! version wrote may lack a field.
 
+/// The named files of the `sql` folder beside the caller, as one text.
+macro_rules! sql_files {
+    ($($name:literal),* $(,)?) => {
+        concat!($(include_str!(concat!("sql/", $name, ".sql")), "\n",)*)
+    };
+}
+
 mod base;
 mod consume;
 mod db;
@@ -87,5 +94,18 @@ pub use moves::planner::DeliveryChoice;
 pub use moves::preview::Preview;
 pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use upkeep::UpkeepReport;
+
+/// The current definition of every SQL function, with the folders in their order.
+const FUNCTIONS: &[&str] = &[
+    base::SQL,
+    db::SQL,
+    log::SQL,
+    group::SQL,
+    consume::SQL,
+    moves::SQL,
+    links::cutover::SQL,
+    links::standby::SQL,
+    upkeep::SQL,
+];
 pub use upkeep::checkup::examine::Examine;
 pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};

@@ -40,6 +40,8 @@ use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::links::standby::router::Router;
 
+pub(crate) const SQL: &str = sql_files!["batches", "choose", "claim", "poll", "read", "verdicts"];
+
 /// What a member did before it ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -23,6 +23,8 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::names::{GroupName, nearest};
 
+pub(crate) const SQL: &str = sql_files!["delegation", "grants", "replication", "run"];
+
 pub(crate) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 pub(crate) const RUN: &str = "CALL respool.run($1, $2, NULL)";

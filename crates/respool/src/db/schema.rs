@@ -33,33 +33,6 @@ const MIGRATIONS: &[Migration] = &[
 
 const VERSION: i32 = MIGRATIONS.len() as i32;
 
-macro_rules! functions {
-    ($($folder:ident: $($file:ident)*;)*) => {
-        concat!($($(include_str!(concat!(
-            "../../sql/functions/", stringify!($folder), "/", stringify!($file), ".sql"
-        )), "\n",)*)*)
-    };
-}
-
-/// The current definition of every function. Each migration installs them all anew.
-const FUNCTIONS: &str = functions! {
-    base: fail lookup replication run values;
-    log: append drain fetch head idempotency locate measure produce rate read record records segments
-        share_of undrained write_chunks;
-    streams: configure_stream delete_stream departures register_stream stream_status;
-    groups: configure_group dead_letters delete_group external gaps group_status lag_curve left_jobs
-        place register_group;
-    members: claim commit leases poison pulse;
-    batches: choose lease verdicts;
-    effects: held rule uncertain;
-    moves: apply_move capture history stop;
-    cutover: catch_up owed_history publish status transfer uses window;
-    standby: export heartbeats import policies promote reconcile recover rejects replica restart roles
-        set_aside windows;
-    upkeep: merge_history pass prune retention upkeep_lease vitals;
-    grants: doors grant;
-};
-
 /// The name of the schema. All SQL is written for `respool`, and adapted to any other.
 #[derive(Debug, Clone)]
 pub(crate) struct Schema(Arc<str>);
@@ -107,6 +80,7 @@ impl Schema {
                 )
             })
             .collect();
+        let functions = crate::FUNCTIONS.concat();
         let script = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL statement_timeout = 0;
@@ -153,7 +127,7 @@ BEGIN
 -- Whoever migrates, all objects keep one owner: definer functions have its rights.
     PERFORM set_config('role', pg_get_userbyid(relowner), true) FROM pg_class
     WHERE oid = 'respool.migrations'::regclass AND pg_get_userbyid(relowner) <> current_user;
-{migrations}    EXECUTE $functions$\n{FUNCTIONS}$functions$;
+{migrations}    EXECUTE $functions$\n{functions}$functions$;
     PERFORM respool.renew_grants();
 END
 $install$;
@@ -213,22 +187,5 @@ impl Store {
 
     pub(crate) async fn migrate(&self) -> Result<()> {
         self.pool.run_script(&self.schema.script(true)).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::FUNCTIONS;
-
-    #[test]
-    fn every_function_file_is_installed() {
-        for folder in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/functions")).unwrap() {
-            for file in fs::read_dir(folder.unwrap().path()).unwrap() {
-                let path = file.unwrap().path();
-                assert!(FUNCTIONS.contains(&fs::read_to_string(&path).unwrap()), "{path:?}");
-            }
-        }
     }
 }

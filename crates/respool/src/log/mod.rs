@@ -14,3 +14,5 @@ pub(crate) mod scan;
 pub(crate) mod settings;
 pub(crate) mod statements;
 pub(crate) mod trace;
+
+pub(crate) const SQL: &str = sql_files!["append", "configure", "drain", "fetch", "head", "idempotency", "locate", "lookup", "measure", "produce", "rate", "record", "records", "register", "segments", "share_of", "undrained", "write_chunks"];

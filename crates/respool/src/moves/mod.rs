@@ -30,3 +30,5 @@ pub(crate) use propose::storable_reason;
 pub use step::Step;
 pub(crate) use stop::{Manner, Stop};
 pub(crate) use target::Target;
+
+pub(crate) const SQL: &str = sql_files!["apply_move", "capture", "effects", "held", "history", "stop"];

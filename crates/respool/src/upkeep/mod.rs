@@ -17,6 +17,8 @@ use crate::base::ids::unique_token;
 use crate::base::names::GroupName;
 use crate::db::Store;
 
+pub(crate) const SQL: &str = sql_files!["lease", "merge_history", "pass", "prune", "retention", "stream_status", "vitals"];
+
 /// Sweeping the inbox reads its dead rows too, so it is left to one pass in this many.
 const INBOX_SWEEP_EVERY: u64 = 720;
 

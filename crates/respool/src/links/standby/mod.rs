@@ -31,3 +31,5 @@ pub use report::{
     FailoverReport, GroupLanding, GroupReconciled, ReconcileReport, StreamFailover,
     StreamReconciled,
 };
+
+pub(crate) const SQL: &str = sql_files!["departures", "doubts", "export", "heartbeats", "import", "policies", "promote", "reconcile", "recover", "rejects", "replica", "restart", "roles", "set_aside", "windows"];

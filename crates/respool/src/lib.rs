@@ -41,6 +41,8 @@ mod consume;
 mod db;
 mod group;
 mod handles;
+#[cfg(test)]
+mod layers;
 mod links;
 mod log;
 mod moves;
@@ -64,9 +66,7 @@ pub use group::curve::{LagCurve, LagPoint};
 pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
 pub use group::dead_letters::{DeadLetters, DeadPlan};
 pub use group::settings::{Effects, ExternalTable, GroupConfig, Ordering};
-pub use group::status::{
-    GroupStatus, MemberStatus, Registered, RetentionHold, ShareStatus, StreamStatus,
-};
+pub use group::status::{GroupStatus, MemberStatus, ShareStatus};
 pub use handles::client::{Client, ClientBuilder};
 pub use handles::group::Group;
 pub use handles::stream::Stream;
@@ -74,7 +74,7 @@ pub use links::cutover::window::{
     Placement, Reject, StreamUser, WindowGroup, WindowMode, WindowState, WindowStatus,
 };
 pub use links::cutover::{Cutover, EndWindow, OpenWindow, Retire};
-pub use links::standby::copies::{FailoverKind, Fork, MirrorStatus, StreamRole, Uncertain};
+pub use links::standby::copies::{FailoverKind, Fork, MirrorStatus, StreamRole};
 pub use links::standby::policy::{FindBy, Policy, PolicyEntry, Restart};
 pub use links::standby::{
     ApplyFailover, Failover, FailoverPlan, FailoverReport, GroupLanding, GroupReconciled,
@@ -86,14 +86,17 @@ pub use log::message::Message;
 pub use log::payload::{Decode, Encode, Raw};
 pub use log::position::Position;
 pub use log::produce::{Produce, ProduceBatch, Receipt};
+pub use log::registered::Registered;
 pub use log::settings::{StreamConfig, StreamKind};
 pub use moves::held::selection::{HeldCount, HeldMessage};
 pub use moves::held::{ApplyHeld, HeldMessages, HeldPlan};
+pub use moves::impact::Uncertain;
 pub use moves::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
 pub use moves::planner::DeliveryChoice;
 pub use moves::preview::Preview;
 pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use upkeep::UpkeepReport;
+pub use upkeep::status::{RetentionHold, StreamStatus};
 
 /// The current definition of every SQL function, with the folders in their order.
 const FUNCTIONS: &[&str] = &[
@@ -103,9 +106,11 @@ const FUNCTIONS: &[&str] = &[
     group::SQL,
     consume::SQL,
     moves::SQL,
+    links::SQL,
     links::cutover::SQL,
     links::standby::SQL,
     upkeep::SQL,
+    handles::SQL,
 ];
 pub use upkeep::checkup::examine::Examine;
 pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};

@@ -18,10 +18,10 @@ fn listen_is_turned_off_by_a_flag_or_a_variable() {
         ("env RESPOOL_NO_LISTEN=1 respool", 0),
         ("env RESPOOL_NO_LISTEN=false respool", 1),
     ] {
-        let polls = logged(": SELECT respool.pulse(");
+        let polls = logged(": SELECT * FROM respool.poll(");
         let follower = shell.start(&format!("{command} read orders --follow"));
         // A client listens before its first poll.
-        await_state("a poll", || logged(": SELECT respool.pulse(") > polls);
+        await_state("a poll", || logged(": SELECT * FROM respool.poll(") > polls);
         drop(follower);
         await_state("its end", || !is_polling(&server));
         assert_eq!(logged("statement: LISTEN"), listens, "{command}");

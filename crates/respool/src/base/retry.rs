@@ -9,10 +9,7 @@ use super::error::{Error, Result};
 pub(crate) const FOREVER: Option<Duration> = None;
 
 /// Repeats `attempt` for as long as it fails in a passing way, waiting at most `limit` in all.
-pub(crate) async fn patiently<T, F>(
-    limit: Option<Duration>,
-    attempt: impl FnMut() -> F,
-) -> Result<T>
+pub(crate) async fn retrying<T, F>(limit: Option<Duration>, attempt: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {

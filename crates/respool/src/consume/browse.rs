@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::read::locate;
+use super::calls::ReadableBounds;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{KeyHash, MessageId};
 use crate::db::Store;
 use crate::log::feed::Feed;
+use crate::log::locate::locate;
 use crate::log::message::{Envelope, Message};
 use crate::log::payload::Raw;
 use crate::log::position::Position;
@@ -66,12 +67,11 @@ impl Browse {
         if !(1..=MAX_MESSAGES).contains(&limit) {
             return Err(Error::invalid_setting("an excerpt has 1 to 1,000 messages"));
         }
-        let bounds = store.bounds(&stream).await?;
+        let ReadableBounds { stream: bounds, readable_from } = store.reader_bounds(&stream).await?;
         let head = bounds.head;
         let from = locate(&store, &stream, &bounds, from).await?.min(head);
-        let shares = bounds.readable_from.len() as u16;
-        let share = key.as_deref().map(|key| KeyHash::of(key).share(shares).index());
-        let cursors = (bounds.readable_from.iter().enumerate())
+        let share = key.as_deref().map(|key| KeyHash::of(key).share(bounds.shares).index());
+        let cursors = (readable_from.iter().enumerate())
             .map(|(n, &lowest)| share.is_none_or(|share| share == n).then_some(from.max(lowest)));
         let mut feed = Feed::start(store, stream, bounds.mark, cursors.collect(), None);
         let is_wanted = |message: &Envelope| {

@@ -9,7 +9,10 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::{Mark, MessageId, MoveId, Share};
 use crate::base::names::GroupName;
 use crate::db::Store;
+use crate::db::call::calls;
+use crate::db::transaction::Transaction;
 use crate::group::settings::GroupConfig;
+use crate::log::calls::Bounds;
 use crate::log::message::Envelope;
 
 /// A larger message is left out of its delivery row, and the database copies it from the log. Many
@@ -30,7 +33,7 @@ pub(crate) struct Identity {
 pub(crate) struct Claim {
     pub(crate) group_id: i32,
     pub(crate) generation: i64,
-    pub(crate) era: MoveId,
+    pub(crate) latest_move: MoveId,
     pub(crate) config: GroupConfig,
     pub(crate) share_count: u16,
     /// The shares that are this member's due. Others may still hold some of them.
@@ -59,10 +62,10 @@ pub(crate) struct Lease {
     /// Messages that the position has yet to pass, and that are not to run.
     pub(crate) settled_ahead: IdSet,
     pub(crate) halted_at: Option<MessageId>,
-    has_open_rows: bool,
-    /// The claim leaves it empty: see [`Store::open_rows`].
+    pub(crate) has_pending_rows: bool,
+    /// The claim leaves it empty: see [`LoadPendingRows`].
     #[serde(skip)]
-    pub(crate) open: OpenRows,
+    pub(crate) pending: PendingRows,
     /// How often in a row a holder has died with no progress.
     pub(crate) takeovers: u32,
     /// The message that was running alone at the latest `deaths` of them.
@@ -72,15 +75,15 @@ pub(crate) struct Lease {
 
 /// A share's oldest open rows.
 #[derive(Debug, Default, Deserialize)]
-pub(crate) struct OpenRows {
-    pub(crate) rows: Vec<OpenRow>,
+pub(crate) struct PendingRows {
+    pub(crate) rows: Vec<PendingRow>,
     /// The first one that did not fit into `rows`.
     pub(crate) more_from: Option<MessageId>,
 }
 
 /// A waiting or retrying message.
 #[derive(Debug, Deserialize)]
-pub(crate) struct OpenRow {
+pub(crate) struct PendingRow {
     #[serde(flatten)]
     pub(crate) envelope: Envelope,
     pub(crate) attempts: u32,
@@ -123,18 +126,22 @@ pub(crate) struct Progress {
     pub(crate) epoch: i64,
     pub(crate) token: i64,
     pub(crate) seq: i64,
-    pub(crate) era: MoveId,
+    pub(crate) latest_move: MoveId,
     pub(crate) position: MessageId,
     pub(crate) handled: IdSet,
-    pub(crate) muted: IdSet,
+    pub(crate) without_effects: IdSet,
     pub(crate) lowest: Option<MessageId>,
     pub(crate) count: u64,
     pub(crate) repeats: u64,
-    pub(crate) settled: Vec<MessageId>,
+    pub(crate) succeeded_rows: Vec<MessageId>,
     pub(crate) uncertain: Vec<MessageId>,
     /// Not part of the row: ids whose calls were cut short, which the lease takes in.
     #[serde(skip_serializing_if = "IdSet::is_empty")]
     pub(crate) interrupted: IdSet,
+    /// Nor is this: the `seq` of the latest commit in a handler's own transaction. If the database
+    /// has lost that, it has lost the handler's rows too, and the position must not pass them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) follows: Option<i64>,
     pub(crate) ahead: IdSet,
     pub(crate) reach: IdSet,
 }
@@ -149,94 +156,89 @@ pub(crate) struct Commit {
 }
 
 /// The latest that a member has read and committed, by which it can tell that commits were lost.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Memory {
     pub(crate) group_id: i32,
     pub(crate) mark: Mark,
     pub(crate) commit: Option<Progress>,
 }
 
-impl Store {
-    /// If the database has lost commits, a group with one-way effects then waits for a failover.
-    pub(crate) async fn has_forked(&self, stream: &str, memory: &Memory) -> Result<bool> {
-        let mut arguments = json!(memory);
-        arguments["stream"] = json!(stream);
-        self.call("has_forked", arguments).await
-    }
+/// What a reader needs before its first fetch.
+#[derive(Debug, Deserialize)]
+pub(crate) struct ReadableBounds {
+    #[serde(flatten)]
+    pub(crate) stream: Bounds,
+    /// The lowest id of each share that may be read.
+    pub(crate) readable_from: Vec<MessageId>,
+}
 
+calls! {
     /// Hands back the member's shares and takes those that are now its due. It promises to run at
     /// most `in_flight` messages of a share beyond its last commit.
-    pub(crate) async fn claim(
-        &self,
-        name: &GroupName,
-        member: &Identity,
+    ClaimShares<'a> = claim(
+        #[serde(flatten)] name: &'a GroupName,
+        member_id: i64,
+        member: &'a str,
+        version: Option<&'a str>,
+        started_at: Timestamp,
         in_flight: usize,
-    ) -> Result<Claim> {
-        let arguments = json!({
-            "member_id": member.id, "name": member.name, "version": member.version,
-            "started_at": member.started_at, "in_flight": in_flight,
-        });
-        self.call_on(name, "claim", arguments).await
-    }
-
-    /// At most `max_rows` of a lease's open rows, which may pass `max_bytes` by one message.
-    pub(crate) async fn open_rows(
-        &self,
+    ) -> Claim;
+    /// At most `max_rows` of a lease's pending rows, which may pass `max_bytes` by one message.
+    LoadPendingRows = pending_rows(
         group_id: i32,
-        lease: &Lease,
+        share: Share,
+        epoch: i64,
+        token: i64,
+        before: Option<MessageId>,
         max_rows: usize,
         max_bytes: usize,
-    ) -> Result<OpenRows> {
-        if !lease.has_open_rows {
-            return Ok(OpenRows::default());
-        }
-        let arguments = json!({
-            "group_id": group_id, "share": lease.share, "epoch": lease.epoch, "token": lease.token,
-            "before": lease.halted_at, "max_rows": max_rows, "max_bytes": max_bytes,
-        });
-        self.call("open_rows", arguments).await
-    }
-
-    pub(crate) async fn leave(
-        &self,
-        group_id: i32,
-        member: &Identity,
-        cleanly: bool,
-    ) -> Result<()> {
-        self.perform(
-            "leave",
-            json!({ "group_id": group_id, "member_id": member.id, "cleanly": cleanly }),
-        )
-        .await
-    }
-
+    ) -> PendingRows;
+    /// Extends the members' leases, and returns those that are still members.
+    Renew<'a> = renew(member_ids: &'a [i64], backing_off: &'a [i64]) -> Vec<i64>;
+    Leave = leave(group_id: i32, member_id: i64, cleanly: bool);
     /// Sending the same commit again changes nothing.
-    pub(crate) async fn commit(&self, member: &Identity, commit: &Commit) -> Result<()> {
-        let mut arguments = json!(commit);
-        arguments["member"] = json!(member.name);
-        self.perform("commit_progress", arguments).await
-    }
-
-    /// Whether a commit in a handler's transaction has landed. If not it never will, as its
-    /// leases now have `new_token`.
-    pub(crate) async fn settle_commit(&self, commit: &Commit, new_token: i64) -> Result<bool> {
-        let arguments =
-            json!({ "group_id": commit.group_id, "shares": commit.shares, "token": new_token });
-        self.call("settle_commit", arguments).await
-    }
-
-    /// Says which message is about to run alone; `None` ends the hunt for a fatal one.
-    pub(crate) async fn step(
-        &self,
+    CommitProgress<'a> = commit_progress(
         group_id: i32,
-        member: &Identity,
-        next: Option<(Share, MessageId)>,
+        member: &'a str,
+        shares: &'a [Progress],
+        rows: &'a [DeliveryRow],
+        mark: Mark,
+    );
+    /// Whether a commit in a handler's transaction has landed. If not it never will, as its leases
+    /// now have `token`.
+    ResolveCommit<'a> = resolve_commit(group_id: i32, shares: &'a [Progress], token: i64) -> bool;
+    /// Says which message is about to run alone, or that the hunt for a fatal one is over.
+    NoteRunning = note_running(
+        group_id: i32,
+        member_id: i64,
+        share: Option<Share>,
+        id: Option<MessageId>,
+        hunt_over: bool,
+    );
+    /// If the database has lost commits, a group with one-way effects then waits for a failover.
+    HasForked<'a> = has_forked(
+        stream: &'a str,
+        group_id: i32,
+        mark: Mark,
+        commit: Option<&'a Progress>,
+    ) -> bool;
+    ReaderBounds<'a> = reader_bounds(stream: &'a str) -> ReadableBounds;
+    NoteRead = note_read(stream_id: i32);
+}
+
+impl Store {
+    pub(crate) async fn reader_bounds(&self, stream: &str) -> Result<ReadableBounds> {
+        self.drain(Some(stream)).await?;
+        self.call(ReaderBounds { stream }).await
+    }
+
+    pub(crate) async fn commit_within(
+        &self,
+        transaction: &mut impl Transaction,
+        commit: &Commit,
     ) -> Result<()> {
-        let (share, id) = next.unzip();
-        let arguments = json!({
-            "group_id": group_id, "member_id": member.id, "share": share, "id": id,
-            "hunt_over": next.is_none(),
-        });
-        self.perform("step", arguments).await
+        let sql = "SELECT respool.commit_within($1::integer, convert_from($2, 'UTF8')::jsonb)";
+        let (group_id, json) = (commit.group_id.to_string(), json!(commit).to_string());
+        self.run_within(transaction, sql, &group_id, json.as_bytes()).await
     }
 }

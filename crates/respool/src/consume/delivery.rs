@@ -84,7 +84,7 @@ impl<T> Deref for Delivery<T> {
 #[derive(Debug)]
 pub struct Batch<T> {
     pub(super) deliveries: Vec<Delivery<T>>,
-    pub(super) ticket: Arc<Ticket>,
+    pub(super) batch_commit: Arc<BatchCommit>,
 }
 
 impl<T> Batch<T> {
@@ -124,7 +124,7 @@ impl<T> Batch<T> {
         &self,
         transaction: &mut X,
     ) -> impl Future<Output = Result<()>> + Send {
-        self.ticket.commit_within(transaction)
+        self.batch_commit.commit_within(transaction)
     }
 }
 
@@ -156,14 +156,14 @@ impl<'a, T> IntoIterator for &'a Batch<T> {
 
 /// The commit that a batch's success would make, for its handler to make instead.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct BatchCommit {
     store: Store,
     pub(super) commit: Commit,
     /// Whether it has been used; `None` once the handler has returned.
     used: Mutex<Option<bool>>,
 }
 
-impl Ticket {
+impl BatchCommit {
     pub(super) fn new(store: Store, commit: Commit) -> Arc<Self> {
         Arc::new(Self { store, commit, used: Mutex::new(Some(false)) })
     }

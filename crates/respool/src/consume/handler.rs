@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tracing::{Instrument, Span};
 
-use super::delivery::{Batch, Delivery, Flags, Ticket};
+use super::delivery::{Batch, BatchCommit, Delivery, Flags};
 use super::failure::Failure;
 use crate::base::names::GroupName;
 use crate::log::message::Envelope;
@@ -22,7 +22,7 @@ pub(super) type Outcome = Result<(), Failure>;
 /// The arguments of one handler call, not yet decoded.
 pub(crate) enum Call {
     One(Envelope, Flags),
-    Batch(Vec<(Envelope, Flags)>, Arc<Ticket>),
+    Batch(Vec<(Envelope, Flags)>, Arc<BatchCommit>),
 }
 
 impl Call {
@@ -51,9 +51,11 @@ pub(crate) fn for_batches<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a
     handler: impl Fn(Batch<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
     Arc::new(move |call| {
-        let Call::Batch(messages, ticket) = call else { unreachable!("there is a batch size") };
+        let Call::Batch(messages, batch_commit) = call else {
+            unreachable!("there is a batch size")
+        };
         let deliveries: Result<_, _> = messages.into_iter().map(deliver).collect();
-        started(deliveries.map(|deliveries| handler(Batch { deliveries, ticket })))
+        started(deliveries.map(|deliveries| handler(Batch { deliveries, batch_commit })))
     })
 }
 

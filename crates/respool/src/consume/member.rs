@@ -1,4 +1,4 @@
-//! What a member keeps from one tenure to the next, and shares with its workers.
+//! What a member keeps from one assignment to the next, and shares with its workers.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -11,20 +11,20 @@ use tokio_util::sync::CancellationToken;
 use super::Consumed;
 use super::calls::{Commit, Identity, Memory};
 use super::handler::Handler;
-use super::poller::Pulse;
+use super::meters::MemberMeters;
+use super::poller::Poller;
 use super::share_state::MAX_IN_FLIGHT;
 use super::throttle::Outage;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::unique_token;
-use crate::base::meters::MemberMeters;
 use crate::base::millis;
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
-use crate::base::retry::{FOREVER, patiently};
+use crate::base::retry::{FOREVER, retrying};
 use crate::base::text::storable;
 use crate::db::Store;
-use crate::links::standby::router::Home;
+use crate::links::hooks::Database;
 
 /// How long a member that is ending waits for a database that is out of reach.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(5);
@@ -62,10 +62,10 @@ impl Options {
     }
 }
 
-/// What outlasts a tenure, in one database.
+/// What outlasts an assignment, in one database.
 pub(super) struct Member<'h> {
     pub(super) store: Store,
-    pub(super) pulse: Pulse,
+    pub(super) poller: Poller,
     pub(super) name: GroupName,
     pub(super) identity: Identity,
     pub(super) handler: Handler<'h>,
@@ -83,7 +83,7 @@ pub(super) struct Member<'h> {
 
 impl<'h> Member<'h> {
     pub(super) fn new(
-        home: &Home,
+        database: &Database,
         name: GroupName,
         handler: Handler<'h>,
         options: Options,
@@ -106,8 +106,8 @@ impl<'h> Member<'h> {
         };
         let (outage, memory, shutdown, went_idle, recovered) = Default::default();
         Ok(Self {
-            store: home.store.clone(),
-            pulse: home.pulse.clone(),
+            store: database.store.clone(),
+            poller: database.poller.clone(),
             meters: MemberMeters::of(&name),
             name,
             identity,
@@ -130,7 +130,7 @@ impl<'h> Member<'h> {
     }
 
     /// Tries until the database answers, but not for long once the member is ending.
-    pub(super) async fn insist<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T>
+    pub(super) async fn retry<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -140,7 +140,7 @@ impl<'h> Member<'h> {
         };
         tokio::select! {
             biased;
-            result = patiently(FOREVER, attempt) => result,
+            result = retrying(FOREVER, attempt) => result,
             () = given_up => Err(Error::new(
                 Code::Unavailable,
                 "the database was out of reach when this member ended",

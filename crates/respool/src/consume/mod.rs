@@ -1,8 +1,8 @@
 //! Members: running a handler on a group's messages.
 //!
-//! A member's life is a row of tenures. Each begins with a claim, which reads the group's whole
+//! A member's life is a row of assignments. Each begins with a claim, which reads the group's whole
 //! place from the database, and ends with a commit of everything done. Any change to the group (a
-//! member joining, a setting, a move) ends the tenure, so nothing in memory outlives a change.
+//! member joining, a setting, a move) ends the assignment, so nothing in memory outlives a change.
 //!
 //! A crash leaves the last commit; what was handled since then arrives again, as uncertain.
 
@@ -14,7 +14,8 @@ mod failure;
 mod handler;
 mod lanes;
 mod member;
-mod poll_connection;
+mod meters;
+pub(crate) mod poll_connection;
 pub(crate) mod poller;
 mod progress;
 mod reach;
@@ -38,7 +39,7 @@ use crate::base::code::Code;
 use crate::base::error::Result;
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
-use crate::links::standby::router::Router;
+use crate::links::hooks::Router;
 
 pub(crate) const SQL: &str = sql_files!["batches", "choose", "claim", "poll", "read", "verdicts"];
 
@@ -88,15 +89,15 @@ impl<'a> Consume<'a> {
         let Self { router, name, handler, options, mut until } = self;
         let mut consumed = Consumed::default();
         loop {
-            let home = router.home(&name.stream);
+            let database = router.database_of(&name.stream);
             let member =
-                Member::new(home, name.clone(), handler.clone(), options.clone(), consumed)?;
+                Member::new(database, name.clone(), handler.clone(), options.clone(), consumed)?;
             let (mut has_ended, mut has_moved) = (false, false);
             let result = member
                 .run(async {
                     tokio::select! {
                         () = &mut until => has_ended = true,
-                        () = router.moved(&name.stream, home) => has_moved = true,
+                        () = router.moved(&name.stream, database) => has_moved = true,
                     }
                 })
                 .await;
@@ -109,7 +110,7 @@ impl<'a> Consume<'a> {
                     }
                     tokio::select! {
                         () = &mut until => return Ok(consumed),
-                        () = router.moved(&name.stream, home) => {}
+                        () = router.moved(&name.stream, database) => {}
                     }
                 }
                 result => return result.map(|()| consumed),

@@ -4,34 +4,36 @@
 use std::future::poll_fn;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio_postgres::types::Type;
-use tokio_postgres::{AsyncMessage, Client};
+use tokio_postgres::{AsyncMessage, Client, Row};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::calls::Renew;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share};
-use crate::db::{Parameters, RUN, Store, column, errors, read_json};
+use crate::db::call::{Call, RUN, read_json};
+use crate::db::statement::{Statement, statements};
+use crate::db::{Parameters, Store, column, errors};
 
-pub(crate) struct Line {
+pub(crate) struct PollConnection {
     client: Client,
     store: Store,
     _io: AbortOnDropHandle<()>,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Beat {
+pub(crate) struct Poll {
     pub(crate) snapshot: String,
     read_only: bool,
-    pub(crate) streams: Vec<StreamBeat>,
+    pub(crate) streams: Vec<PolledStream>,
     /// Those that are still members.
-    pub(crate) members: Vec<MemberBeat>,
+    pub(crate) members: Vec<PolledMember>,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct StreamBeat {
+pub(crate) struct PolledStream {
     pub(crate) id: i32,
     /// `None` once the stream is deleted.
     pub(crate) head: Option<MessageId>,
@@ -40,7 +42,7 @@ pub(crate) struct StreamBeat {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct MemberBeat {
+pub(crate) struct PolledMember {
     pub(crate) id: i64,
     pub(crate) generation: i64,
     pub(crate) free: Vec<Share>,
@@ -48,13 +50,17 @@ pub(crate) struct MemberBeat {
     pub(crate) overdue: bool,
 }
 
+statements! {
+    SELECT PollAll<'a> = poll(stream_ids: &'a [i32], member_ids: &'a [i64], seen: Option<&'a str>);
+}
+
 impl Store {
     /// With `listen`, `on_append` gets the id of each stream that announces messages.
-    pub(crate) async fn open_line(
+    pub(crate) async fn open_poll_connection(
         &self,
         listen: bool,
         on_append: impl Fn(i32) + Send + 'static,
-    ) -> Result<Line> {
+    ) -> Result<PollConnection> {
         let (client, mut io) =
             self.endpoint.connect().await.map_err(|error| errors::connect(error, &self.label()))?;
         let io = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -66,15 +72,15 @@ impl Store {
                 }
             }
         }));
-        let line = Line { client, store: self.clone(), _io: io };
-        if listen && let Err(error) = line.listen().await {
+        let connection = PollConnection { client, store: self.clone(), _io: io };
+        if listen && let Err(error) = connection.listen().await {
             tracing::debug!(%error, "cannot listen, so only polling");
         }
-        Ok(line)
+        Ok(connection)
     }
 }
 
-impl Line {
+impl PollConnection {
     /// Behind a transaction pooler a `LISTEN` would stay in a session that others get next, and
     /// send our notifications to them.
     async fn listen(&self) -> Result<()> {
@@ -96,9 +102,10 @@ impl Line {
         let theirs = self.store.on_new_connection()?.query(SESSION, &[]).await?;
         Ok(column::<i32>(theirs.first(), 0)? == before || ours().await? != before)
     }
-    async fn ask<R: DeserializeOwned>(&self, sql: &str, parameters: &Parameters<'_>) -> Result<R> {
+
+    async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>> {
         let rows = self.client.query_typed(&self.store.schema.qualify(sql), parameters).await;
-        read_json(sql, &rows.map_err(|error| errors::driver(&error))?)
+        rows.map_err(|error| errors::driver(&error))
     }
 
     /// `None` if no transaction has ended since the snapshot `seen`.
@@ -107,22 +114,24 @@ impl Line {
         streams: &[i32],
         members: &[i64],
         seen: Option<&str>,
-    ) -> Result<Option<Beat>> {
-        let parameters: &Parameters<'_> =
-            &[(&streams, Type::INT4_ARRAY), (&members, Type::INT8_ARRAY), (&seen, Type::TEXT)];
-        let beat: Option<Beat> = self.ask("SELECT respool.pulse($1, $2, $3)", parameters).await?;
+    ) -> Result<Option<Poll>> {
+        let poll = PollAll { stream_ids: streams, member_ids: members, seen };
+        let poll: Option<Poll> =
+            read_json("poll", &self.query(PollAll::sql(), &poll.parameters()).await?)?;
         // A client that only reads meets no error there, and would wait for messages for ever.
-        if self.store.endpoint.wants_writes() && beat.as_ref().is_some_and(|beat| beat.read_only) {
+        if self.store.endpoint.wants_writes() && poll.as_ref().is_some_and(|poll| poll.read_only) {
             self.store.pool.start_afresh();
             let cause = "the server has become read-only";
             return Err(Error::new(Code::Unavailable, cause, "Wait for its successor."));
         }
-        Ok(beat)
+        Ok(poll)
     }
 
     /// Extends the members' leases, and returns those that are still members.
     pub(crate) async fn renew(&self, members: &[i64], backing_off: &[i64]) -> Result<Vec<i64>> {
-        let arguments = json!({ "member_ids": members, "backing_off": backing_off });
-        self.ask(RUN, &[(&"renew", Type::TEXT), (&arguments, Type::JSONB)]).await
+        let arguments = json!(Renew { member_ids: members, backing_off });
+        let parameters: &Parameters<'_> =
+            &[(&Renew::FUNCTION, Type::TEXT), (&arguments, Type::JSONB)];
+        Renew::read_answer(&self.query(RUN, parameters).await?)
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::poll_connection::Line;
+use super::poll_connection::PollConnection;
 use crate::base::error::Result;
 use crate::base::ids::{MessageId, Share};
 use crate::base::mutex::lock;
@@ -24,7 +24,7 @@ const FULL_POLL_EVERY: Duration = Duration::from_secs(1);
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Pulse {
+pub(crate) struct Poller {
     shared: Arc<Shared>,
     task: Arc<OnceLock<AbortOnDropHandle<()>>>,
 }
@@ -34,23 +34,23 @@ struct Shared {
     store: Store,
     listen: bool,
     streams: Mutex<HashMap<i32, watch::Sender<()>>>,
-    seats: Mutex<Vec<Weak<Seat>>>,
+    watches: Mutex<Vec<Weak<LeaseWatch>>>,
     /// There is something new to poll for.
     interest: Notify,
 }
 
-/// A member's place with the pulse, from one claim to the next.
+/// A member's place with the poller, from one claim to the next.
 #[derive(Debug)]
-pub(crate) struct Seat {
+pub(crate) struct LeaseWatch {
     member_id: i64,
     lease: Duration,
-    standing: watch::Sender<Standing>,
+    state: watch::Sender<LeaseState>,
     backing_off: AtomicBool,
 }
 
-/// What the pulse last learnt about a member.
+/// What the poller last learnt about a member.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Standing {
+pub(crate) struct LeaseState {
     /// Its leases last at least this long: counted from before the renewal was sent.
     pub(crate) valid_until: Instant,
     pub(crate) evicted: bool,
@@ -60,19 +60,19 @@ pub(crate) struct Standing {
     pub(crate) overdue: bool,
 }
 
-impl Standing {
+impl LeaseState {
     pub(crate) fn holds_at(&self, now: Instant) -> bool {
         !self.evicted && now < self.valid_until
     }
 }
 
-impl Seat {
-    pub(crate) fn standing(&self) -> watch::Receiver<Standing> {
-        self.standing.subscribe()
+impl LeaseWatch {
+    pub(crate) fn state(&self) -> watch::Receiver<LeaseState> {
+        self.state.subscribe()
     }
 
     pub(crate) fn holds_now(&self) -> bool {
-        self.standing.borrow().holds_at(Instant::now())
+        self.state.borrow().holds_at(Instant::now())
     }
 
     pub(crate) fn set_backing_off(&self, backing_off: bool) {
@@ -80,11 +80,11 @@ impl Seat {
     }
 }
 
-impl Pulse {
+impl Poller {
     /// Does nothing until somebody subscribes or sits down.
     pub(crate) fn new(store: Store, listen: bool) -> Self {
-        let (streams, seats, interest) = Default::default();
-        let shared = Arc::new(Shared { store, listen, streams, seats, interest });
+        let (streams, watches, interest) = Default::default();
+        let shared = Arc::new(Shared { store, listen, streams, watches, interest });
         Self { shared, task: Arc::default() }
     }
 
@@ -95,25 +95,26 @@ impl Pulse {
         receiver
     }
 
-    /// Renews the leases of a claim that was sent at `claimed`, until the seat is dropped.
-    pub(crate) fn seat(
+    /// Renews the leases of a claim that was sent at `claimed`, until the watch is dropped.
+    pub(crate) fn watch_leases(
         &self,
         member_id: i64,
         generation: i64,
         claimed: Instant,
         lease: Duration,
-    ) -> Arc<Seat> {
-        let standing = watch::Sender::new(Standing {
+    ) -> Arc<LeaseWatch> {
+        let state = watch::Sender::new(LeaseState {
             valid_until: claimed + lease,
             evicted: false,
             generation,
             free: Vec::new(),
             overdue: false,
         });
-        let seat = Arc::new(Seat { member_id, lease, standing, backing_off: false.into() });
-        lock(&self.shared.seats).push(Arc::downgrade(&seat));
+        let lease_watch =
+            Arc::new(LeaseWatch { member_id, lease, state, backing_off: false.into() });
+        lock(&self.shared.watches).push(Arc::downgrade(&lease_watch));
         self.poll_soon();
-        seat
+        lease_watch
     }
 
     fn poll_soon(&self) {
@@ -124,7 +125,7 @@ impl Pulse {
 }
 
 async fn run(shared: Arc<Shared>) {
-    let mut poller = Poller { shared: &shared, heads: HashMap::new(), seen: None };
+    let mut poller = PollLoop { shared: &shared, heads: HashMap::new(), seen: None };
     let mut failures = 0_u64;
     loop {
         let Err(error) = poller.serve_one_connection(&mut failures).await;
@@ -136,7 +137,7 @@ async fn run(shared: Arc<Shared>) {
     }
 }
 
-struct Poller<'a> {
+struct PollLoop<'a> {
     shared: &'a Arc<Shared>,
     /// Each stream's head and token at the last poll.
     heads: HashMap<i32, (Option<MessageId>, Option<i64>)>,
@@ -144,24 +145,25 @@ struct Poller<'a> {
     seen: Option<(String, Instant)>,
 }
 
-impl Poller<'_> {
+impl PollLoop<'_> {
     async fn serve_one_connection(
         &mut self,
         failures: &mut u64,
     ) -> Result<std::convert::Infallible> {
         let shared = Arc::clone(self.shared);
         let on_append = move |stream_id| shared.wake(stream_id);
-        let line = self.shared.store.open_line(self.shared.listen, on_append).await?;
+        let connection =
+            self.shared.store.open_poll_connection(self.shared.listen, on_append).await?;
         self.seen = None;
         loop {
-            let (streams, seats) = self.shared.interests();
-            let is_idle = streams.is_empty() && seats.is_empty();
+            let (streams, watches) = self.shared.interests();
+            let is_idle = streams.is_empty() && watches.is_empty();
             if !is_idle {
-                renew(&line, &seats).await?;
-                self.poll(&line, &streams, &seats).await?;
+                renew(&connection, &watches).await?;
+                self.poll(&connection, &streams, &watches).await?;
                 *failures = 0;
             }
-            drop(seats);
+            drop(watches);
             let pause = if is_idle { Duration::MAX } else { POLL_EVERY };
             if timeout(pause, self.shared.interest.notified()).await.is_ok() {
                 self.seen = None;
@@ -169,35 +171,40 @@ impl Poller<'_> {
         }
     }
 
-    async fn poll(&mut self, line: &Line, streams: &[i32], seats: &[Arc<Seat>]) -> Result<()> {
-        let members: Vec<_> = seats.iter().map(|seat| seat.member_id).collect();
+    async fn poll(
+        &mut self,
+        connection: &PollConnection,
+        streams: &[i32],
+        watches: &[Arc<LeaseWatch>],
+    ) -> Result<()> {
+        let members: Vec<_> = watches.iter().map(|watch| watch.member_id).collect();
         let seen = self.seen.as_ref().filter(|(_, at)| at.elapsed() < FULL_POLL_EVERY);
         let seen = seen.map(|(snapshot, _)| snapshot.as_str());
-        let Some(beat) = line.poll(streams, &members, seen).await? else { return Ok(()) };
-        self.seen = Some((beat.snapshot, Instant::now()));
+        let Some(polled) = connection.poll(streams, &members, seen).await? else { return Ok(()) };
+        self.seen = Some((polled.snapshot, Instant::now()));
 
         let before = std::mem::take(&mut self.heads);
-        for stream in beat.streams {
+        for stream in polled.streams {
             let head = (stream.head, stream.token);
             if stream.undrained || before.get(&stream.id) != Some(&head) {
                 self.shared.wake(stream.id);
             }
             self.heads.insert(stream.id, head);
         }
-        let mut members: HashMap<_, _> = beat.members.into_iter().map(|m| (m.id, m)).collect();
-        for seat in seats {
-            let member = members.remove(&seat.member_id);
-            seat.standing.send_if_modified(|standing| {
-                let before = standing.clone();
+        let mut members: HashMap<_, _> = polled.members.into_iter().map(|m| (m.id, m)).collect();
+        for watch in watches {
+            let member = members.remove(&watch.member_id);
+            watch.state.send_if_modified(|state| {
+                let before = state.clone();
                 match member {
                     Some(member) => {
-                        standing.generation = member.generation;
-                        standing.free = member.free;
-                        standing.overdue = member.overdue;
+                        state.generation = member.generation;
+                        state.free = member.free;
+                        state.overdue = member.overdue;
                     }
-                    None => standing.evicted = true,
+                    None => state.evicted = true,
                 }
-                *standing != before || standing.overdue
+                *state != before || state.overdue
             });
         }
         Ok(())
@@ -205,23 +212,23 @@ impl Poller<'_> {
 }
 
 /// Renews all leases as soon as a third of any one has run out.
-async fn renew(line: &Line, seats: &[Arc<Seat>]) -> Result<()> {
+async fn renew(connection: &PollConnection, watches: &[Arc<LeaseWatch>]) -> Result<()> {
     let sent = Instant::now();
-    let is_due = |seat: &Arc<Seat>| {
-        let standing = seat.standing.borrow();
-        !standing.evicted && standing.valid_until < sent + seat.lease * 2 / 3
+    let is_due = |watch: &Arc<LeaseWatch>| {
+        let state = watch.state.borrow();
+        !state.evicted && state.valid_until < sent + watch.lease * 2 / 3
     };
-    if !seats.iter().any(is_due) {
+    if !watches.iter().any(is_due) {
         return Ok(());
     }
-    let members: Vec<_> = seats.iter().map(|seat| seat.member_id).collect();
-    let backing_off = seats.iter().filter(|seat| seat.backing_off.load(Ordering::Relaxed));
-    let backing_off: Vec<_> = backing_off.map(|seat| seat.member_id).collect();
-    let renewed = line.renew(&members, &backing_off).await?;
-    for seat in seats {
-        seat.standing.send_modify(|standing| {
-            standing.evicted |= !renewed.contains(&seat.member_id);
-            standing.valid_until = sent + seat.lease;
+    let members: Vec<_> = watches.iter().map(|watch| watch.member_id).collect();
+    let backing_off = watches.iter().filter(|watch| watch.backing_off.load(Ordering::Relaxed));
+    let backing_off: Vec<_> = backing_off.map(|watch| watch.member_id).collect();
+    let renewed = connection.renew(&members, &backing_off).await?;
+    for watch in watches {
+        watch.state.send_modify(|state| {
+            state.evicted |= !renewed.contains(&watch.member_id);
+            state.valid_until = sent + watch.lease;
         });
     }
     Ok(())
@@ -234,11 +241,11 @@ impl Shared {
         }
     }
 
-    /// The streams and seats that somebody still cares about.
-    fn interests(&self) -> (Vec<i32>, Vec<Arc<Seat>>) {
-        let (mut streams, mut seats) = (lock(&self.streams), lock(&self.seats));
+    /// The streams and watches that somebody still cares about.
+    fn interests(&self) -> (Vec<i32>, Vec<Arc<LeaseWatch>>) {
+        let (mut streams, mut watches) = (lock(&self.streams), lock(&self.watches));
         streams.retain(|_, readers| !readers.is_closed());
-        seats.retain(|seat| seat.strong_count() > 0);
-        (streams.keys().copied().collect(), seats.iter().filter_map(Weak::upgrade).collect())
+        watches.retain(|watch| watch.strong_count() > 0);
+        (streams.keys().copied().collect(), watches.iter().filter_map(Weak::upgrade).collect())
     }
 }

@@ -13,7 +13,7 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, MoveId};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Status {
     Pending,
     /// A delivery row stands in for it.
     SetAside,
@@ -29,49 +29,50 @@ pub(super) struct Success {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Ledger {
+pub(super) struct ProgressTracker {
     /// The next commit, as far as it has grown.
     next: Progress,
     has_news: bool,
     /// The messages taken from the log that the position has not passed, in id order.
-    window: VecDeque<(MessageId, Fate)>,
+    taken: VecDeque<(MessageId, Status)>,
     /// Messages that the position has passed since the last commit was cut, and in that commit.
     passed: usize,
     committing: usize,
 }
 
-impl Ledger {
-    pub(super) fn new(lease: &Lease, era: MoveId) -> Self {
+impl ProgressTracker {
+    pub(super) fn new(lease: &Lease, latest_move: MoveId) -> Self {
         let next = Progress {
             share: lease.share,
             epoch: lease.epoch,
             token: lease.token,
             seq: 1,
-            era,
+            latest_move,
             position: lease.position,
             handled: IdSet::default(),
-            muted: IdSet::default(),
+            without_effects: IdSet::default(),
             lowest: None,
             count: 0,
             repeats: 0,
-            settled: Vec::new(),
+            succeeded_rows: Vec::new(),
             uncertain: Vec::new(),
             interrupted: IdSet::default(),
+            follows: None,
             ahead: IdSet::default(),
             reach: IdSet::default(),
         };
-        let window = VecDeque::new();
-        Self { next, has_news: false, window, passed: 0, committing: 0 }
+        let taken = VecDeque::new();
+        Self { next, has_news: false, taken, passed: 0, committing: 0 }
     }
 
     /// The id from which the log has to be read on.
     pub(super) fn cursor(&self) -> MessageId {
-        self.window.back().map_or(self.next.position, |(id, _)| id.next())
+        self.taken.back().map_or(self.next.position, |(id, _)| id.next())
     }
 
     /// How many messages a crash now could deliver again.
     pub(super) fn in_flight(&self) -> usize {
-        self.window.len() + self.passed + self.committing
+        self.taken.len() + self.passed + self.committing
     }
 
     pub(super) fn has_news(&self) -> bool {
@@ -85,8 +86,8 @@ impl Ledger {
     }
 
     /// Notes the share's next message in the log.
-    pub(super) fn take(&mut self, id: MessageId, fate: Fate) {
-        self.window.push_back((id, fate));
+    pub(super) fn take(&mut self, id: MessageId, status: Status) {
+        self.taken.push_back((id, status));
         self.advance();
     }
 
@@ -100,26 +101,28 @@ impl Ledger {
         self.next.interrupted.insert(id..id.next());
     }
 
-    pub(super) fn decide(&mut self, id: MessageId, fate: Fate) {
+    pub(super) fn decide(&mut self, id: MessageId, status: Status) {
         // Also for a row, which goes with the next commit and needs this share's fence.
         self.has_news = true;
-        if let Ok(at) = self.window.binary_search_by_key(&id, |&(id, _)| id) {
-            self.window[at].1 = fate;
+        if let Ok(at) = self.taken.binary_search_by_key(&id, |&(id, _)| id) {
+            self.taken[at].1 = status;
             self.advance();
-        } else if let Fate::Succeeded(success) = fate {
+        } else if let Status::Succeeded(success) = status {
             self.count(id, id, success);
         }
     }
 
     fn advance(&mut self) {
-        while let Some((id, fate)) = self.window.pop_front_if(|(_, fate)| *fate != Fate::Pending) {
+        while let Some((id, status)) =
+            self.taken.pop_front_if(|(_, status)| *status != Status::Pending)
+        {
             let from = mem::replace(&mut self.next.position, id.next());
             self.passed += 1;
             self.has_news = true;
             // The ids in between are other shares'. Taking them in keeps the ranges few.
-            match fate {
-                Fate::Succeeded(success) => self.count(from, id, success),
-                Fate::Counted => {}
+            match status {
+                Status::Succeeded(success) => self.count(from, id, success),
+                Status::Counted => {}
                 _ => self.next.handled.insert(from..id),
             }
         }
@@ -130,10 +133,10 @@ impl Ledger {
         self.next.repeats += u64::from(flags.repeat && !flags.effect_only);
         self.next.handled.insert(from..id.next());
         if !flags.effects {
-            self.next.muted.insert(from..id.next());
+            self.next.without_effects.insert(from..id.next());
         }
         if had_row {
-            self.next.settled.push(id);
+            self.next.succeeded_rows.push(id);
         }
         if flags.uncertain {
             self.next.uncertain.push(id);
@@ -143,13 +146,13 @@ impl Ledger {
     /// Counts the successes that the position has not passed, and returns all their ids.
     fn count_ahead(&mut self) -> IdSet {
         let (mut ahead, mut from) = (IdSet::default(), self.next.position);
-        for n in 0..self.window.len() {
-            let (id, fate) = self.window[n];
-            if let Fate::Succeeded(success) = fate {
+        for n in 0..self.taken.len() {
+            let (id, status) = self.taken[n];
+            if let Status::Succeeded(success) = status {
                 self.count(from, id, success);
-                self.window[n].1 = Fate::Counted;
+                self.taken[n].1 = Status::Counted;
             }
-            if self.window[n].1 == Fate::Counted {
+            if self.taken[n].1 == Status::Counted {
                 ahead.insert(from..id.next());
             }
             from = id.next();
@@ -167,11 +170,11 @@ impl Ledger {
         let next = &mut self.next;
         let commit = Progress {
             handled: mem::take(&mut next.handled),
-            muted: mem::take(&mut next.muted),
+            without_effects: mem::take(&mut next.without_effects),
             lowest: next.lowest.take(),
             count: mem::take(&mut next.count),
             repeats: mem::take(&mut next.repeats),
-            settled: mem::take(&mut next.settled),
+            succeeded_rows: mem::take(&mut next.succeeded_rows),
             uncertain: mem::take(&mut next.uncertain),
             interrupted: mem::take(&mut next.interrupted),
             ahead,
@@ -184,6 +187,11 @@ impl Ledger {
 
     pub(super) fn committed(&mut self) {
         self.committing = 0;
+    }
+
+    /// Notes that the commit which was cut last has landed in a handler's own transaction.
+    pub(super) fn committed_within(&mut self) {
+        self.next.follows = Some(self.next.seq - 1);
     }
 
     /// Goes on under a new token after a handler's commit did not land. That transaction may

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
-use crate::base::code::Code;
-use crate::base::error::{Error, Result};
+use super::calls::{NoteRead, ReadableBounds};
+use crate::base::error::Result;
 use crate::base::ids::MessageId;
-use crate::base::retry::{FOREVER, patiently};
-use crate::db::Store;
-use crate::links::standby::router::{Home, Router};
-use crate::log::calls::Bounds;
+use crate::base::retry::{FOREVER, retrying};
+use crate::links::hooks::{Database, Router, latest_fork_id};
+use crate::log::calls::RefuseExpired;
 use crate::log::feed::Feed;
+use crate::log::locate::locate;
 use crate::log::message::{Envelope, Message};
 use crate::log::payload::Decode;
 use crate::log::position::Position;
@@ -49,20 +49,23 @@ impl<T> Read<T> {
     }
 
     async fn open(self) -> Result<Reader<T>> {
-        let home = self.router.home(&self.stream).clone();
-        let bounds = home.store.bounds(&self.stream).await?;
-        let from = locate(&home.store, &self.stream, &bounds, self.from).await?;
+        let database = self.router.database_of(&self.stream).clone();
+        let readable = database.store.reader_bounds(&self.stream).await?;
+        let bounds = &readable.stream;
+        let from = locate(&database.store, &self.stream, bounds, self.from).await?;
         let (until_id, until_time) = match self.until.map(|until| until.fixed(bounds.time)) {
             None => (None, None),
             // Either may lie ahead of the stream, so they are compared, not looked up.
             Some(Position::Id(id)) => (Some(id), None),
             Some(Position::AtTime(time)) => (None, Some(time)),
-            Some(other) => (Some(locate(&home.store, &self.stream, &bounds, other).await?), None),
+            Some(other) => {
+                (Some(locate(&database.store, &self.stream, bounds, other).await?), None)
+            }
         };
         let until_id = until_id.into_iter().chain((!self.follow).then_some(bounds.head)).min();
 
         Ok(Reader {
-            feed: Some(start_feed(&home, &self.stream, &bounds, from, self.follow)),
+            feed: Some(start_feed(&database, &self.stream, &readable, from, self.follow)),
             buffered: Vec::new().into_iter(),
             until_id,
             until_time,
@@ -71,22 +74,22 @@ impl<T> Read<T> {
             follows: self.follow,
             router: self.router,
             stream: self.stream,
-            home,
+            database,
             payload: PhantomData,
         })
     }
 }
 
 fn start_feed(
-    home: &Home,
+    database: &Database,
     stream: &Arc<str>,
-    bounds: &Bounds,
+    ReadableBounds { stream: bounds, readable_from }: &ReadableBounds,
     from: MessageId,
     follow: bool,
 ) -> Feed {
-    let cursors = bounds.readable_from.iter().map(|&lowest| Some(from.max(lowest))).collect();
-    let wake_ups = follow.then(|| home.pulse.subscribe(bounds.mark.stream_id));
-    Feed::start(home.store.clone(), Arc::clone(stream), bounds.mark, cursors, wake_ups)
+    let cursors = readable_from.iter().map(|&lowest| Some(from.max(lowest))).collect();
+    let wake_ups = follow.then(|| database.poller.subscribe(bounds.mark.stream_id));
+    Feed::start(database.store.clone(), Arc::clone(stream), bounds.mark, cursors, wake_ups)
 }
 
 impl<T: 'static> IntoFuture for Read<T> {
@@ -95,30 +98,6 @@ impl<T: 'static> IntoFuture for Read<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.open())
-    }
-}
-
-/// The id for a position that has no group to be relative to.
-pub(crate) async fn locate(
-    store: &Store,
-    stream: &str,
-    bounds: &Bounds,
-    position: Position,
-) -> Result<MessageId> {
-    match position.fixed(bounds.time) {
-        Position::Earliest => Ok(bounds.floor),
-        Position::Head => Ok(bounds.head),
-        Position::Id(id) => store.locate_id(stream, id).await,
-        Position::AtTime(time) => store.locate_time(stream, time).await,
-        Position::Back(count) => {
-            let id = bounds.head.get().saturating_sub(count).max(1);
-            store.locate_id(stream, MessageId::new(id)).await
-        }
-        _ => Err(Error::new(
-            Code::InvalidPosition,
-            format!("{position} is relative to what an existing group has read"),
-            "Write earliest, head, id:101, back:500 or a time.",
-        )),
     }
 }
 
@@ -140,7 +119,7 @@ pub struct Reader<T> {
     follows: bool,
     router: Router,
     stream: Arc<str>,
-    home: Home,
+    database: Database,
     payload: PhantomData<fn() -> T>,
 }
 
@@ -156,7 +135,7 @@ impl<T: Decode> Reader<T> {
             let Some(feed) = &mut self.feed else { return Ok(None) };
             let page = tokio::select! {
                 biased;
-                () = self.router.moved(&self.stream, &self.home), if self.follows => {
+                () = self.router.moved(&self.stream, &self.database), if self.follows => {
                     self.follow_failover().await?;
                     continue;
                 }
@@ -164,7 +143,7 @@ impl<T: Decode> Reader<T> {
             };
             let Some(mut page) = page.transpose()? else { return Ok(None) };
             self.horizon = self.horizon.max(page.horizon);
-            let (stream_id, in_window) = (page.mark.stream_id, page.in_window);
+            let (stream_id, is_linked) = (page.mark.stream_id, page.is_linked);
             let wanted = page.messages.partition_point(|message| {
                 self.until_id.is_none_or(|id| message.id < id)
                     && self.until_time.is_none_or(|time| message.time < time)
@@ -174,25 +153,24 @@ impl<T: Decode> Reader<T> {
             }
             page.messages.truncate(wanted);
             self.buffered = page.messages.into_iter();
-            if in_window && self.noted.is_none_or(|noted| noted.elapsed() >= NOTE_EVERY) {
+            if is_linked && self.noted.is_none_or(|noted| noted.elapsed() >= NOTE_EVERY) {
                 // A role or a server that cannot write must still be able to read.
-                self.home.store.note_read(stream_id).await.ok();
+                self.database.store.call(NoteRead { stream_id }).await.ok();
                 self.noted = Some(Instant::now());
             }
         }
     }
 
     async fn follow_failover(&mut self) -> Result<()> {
-        let home = self.router.home(&self.stream);
-        let copy = patiently(FOREVER, || home.store.copy_of(&self.stream)).await?;
-        let bounds = patiently(FOREVER, || home.store.bounds(&self.stream)).await?;
-        self.horizon =
-            copy.forks.last().map_or(self.horizon, |fork| fork.fork_id.min(self.horizon));
-        if self.horizon < bounds.floor {
-            home.store.refuse_expired(&self.stream).await?;
+        let database = self.router.database_of(&self.stream);
+        let fork_id = retrying(FOREVER, || latest_fork_id(&database.store, &self.stream)).await?;
+        let bounds = retrying(FOREVER, || database.store.reader_bounds(&self.stream)).await?;
+        self.horizon = fork_id.map_or(self.horizon, |id| id.min(self.horizon));
+        if self.horizon < bounds.stream.floor {
+            database.store.call(RefuseExpired { stream: &self.stream }).await?;
         }
-        self.feed = Some(start_feed(home, &self.stream, &bounds, self.horizon, true));
-        self.home = home.clone();
+        self.feed = Some(start_feed(database, &self.stream, &bounds, self.horizon, true));
+        self.database = database.clone();
         Ok(())
     }
 

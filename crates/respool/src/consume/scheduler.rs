@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::calls::{DeliveryRow, Lease, OpenRow, Progress, RowState};
+use super::calls::{DeliveryRow, Lease, PendingRow, Progress, RowState};
 use super::delivery::Flags;
 use super::lanes::{Job, LaneId, Lanes};
 use super::reach::Ids;
-use super::share_state::{Holding, Limits, MAX_BYTES, Room};
+use super::share_state::{Limits, MAX_BYTES, Room, ShareState};
 use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, MoveId, Share};
 use crate::base::millis;
@@ -42,9 +42,9 @@ impl Rows {
 }
 
 #[derive(Debug)]
-pub(super) struct Desk {
+pub(super) struct Scheduler {
     ordering: Ordering,
-    holdings: BTreeMap<Share, Holding>,
+    shares: BTreeMap<Share, ShareState>,
     lanes: Lanes,
     /// Read from the log, and not taken yet.
     pub(super) backlog: VecDeque<Envelope>,
@@ -55,17 +55,17 @@ pub(super) struct Desk {
     pub(super) needs_new_feed: bool,
 }
 
-impl Desk {
+impl Scheduler {
     pub(super) fn new(
         leases: Vec<Lease>,
-        era: MoveId,
+        latest_move: MoveId,
         ordering: Ordering,
         limits: Limits,
         concurrent: bool,
     ) -> Self {
-        let mut desk = Self {
+        let mut scheduler = Self {
             ordering,
-            holdings: BTreeMap::new(),
+            shares: BTreeMap::new(),
             lanes: Lanes::new(concurrent),
             backlog: VecDeque::new(),
             rows: Rows::default(),
@@ -74,22 +74,22 @@ impl Desk {
         };
         for lease in leases {
             let share = lease.share;
-            let (mut holding, rows) = Holding::new(lease, era, limits);
+            let (mut state, rows) = ShareState::new(lease, latest_move, limits);
             for job in rows.into_iter().map(|row| job_for_row(row, ordering)) {
-                holding.remember(&job);
-                desk.lanes.push_back(job);
+                state.remember(&job);
+                scheduler.lanes.push_back(job);
             }
-            desk.holdings.insert(share, holding);
+            scheduler.shares.insert(share, state);
         }
-        desk
+        scheduler
     }
 
-    pub(super) fn holdings(&self) -> impl Iterator<Item = &Holding> {
-        self.holdings.values()
+    pub(super) fn shares(&self) -> impl Iterator<Item = &ShareState> {
+        self.shares.values()
     }
 
-    pub(super) fn holding(&self, job: &Job) -> &Holding {
-        &self.holdings[&job.envelope.share]
+    pub(super) fn state(&self, job: &Job) -> &ShareState {
+        &self.shares[&job.envelope.share]
     }
 
     /// Forgets the backlog, and says from where each share has to be read.
@@ -97,7 +97,7 @@ impl Desk {
         self.needs_new_feed = false;
         self.backlog.clear();
         let cursor =
-            |share| self.holdings.get(&share).filter(|h| !h.is_stalled).map(|h| h.ledger.cursor());
+            |share| self.shares.get(&share).filter(|h| !h.is_stalled).map(|h| h.tracker.cursor());
         (0..share_count).map(Share::new).map(cursor).collect()
     }
 
@@ -137,12 +137,12 @@ impl Desk {
         // The backlog was read for another set of shares, or the next commit is large enough.
         let may_take = !self.needs_new_feed && self.rows.bytes < MAX_BYTES;
         let next = self.backlog.front().filter(|_| may_take)?;
-        let holding = self.holdings.get_mut(&next.share)?;
-        match holding.room_for(next.id) {
+        let state = self.shares.get_mut(&next.share)?;
+        match state.room_for(next.id) {
             Room::Yes => self.backlog.pop_front(),
             Room::Soon => None,
             Room::No => {
-                holding.is_stalled = true;
+                state.is_stalled = true;
                 self.needs_new_feed = true;
                 None
             }
@@ -151,11 +151,11 @@ impl Desk {
 
     /// Takes a message from the log, and returns it if it can run at once.
     fn admit(&mut self, envelope: Envelope) -> Option<Job> {
-        let holding = self.holdings.get_mut(&envelope.share)?;
-        if holding.pass_if_settled(envelope.id) {
+        let state = self.shares.get_mut(&envelope.share)?;
+        if state.pass_if_settled(envelope.id) {
             return None;
         }
-        let mut job = match holding.take(envelope.id) {
+        let mut job = match state.take(envelope.id) {
             Some(row) => job_for_row(row, self.ordering),
             None => {
                 let lane = LaneId::of(&envelope, false, self.ordering);
@@ -170,54 +170,52 @@ impl Desk {
                 }
             }
         };
-        holding.remember(&job);
+        state.remember(&job);
         if self.ordering == Ordering::Key && !job.has_row && self.lanes.is_delayed(job.lane) {
-            self.rows.add(holding.set_aside(&mut job, RowState::Waiting));
+            self.rows.add(state.set_aside(&mut job, RowState::Waiting));
             self.parked += 1;
         }
         self.lanes.pass_through(job)
     }
 
     pub(super) fn flags(&self, job: &Job) -> Flags {
-        self.holding(job).flags(job)
+        self.state(job).flags(job)
     }
 
     /// The commit that would follow if `jobs` succeeded. Everything earlier must be committed.
     pub(super) fn commit_if_successful(&self, jobs: &[Job]) -> Vec<Progress> {
         let mut ledgers = BTreeMap::new();
         for job in jobs {
-            let holding = self.holding(job);
-            let ledger =
-                ledgers.entry(job.envelope.share).or_insert_with(|| holding.ledger.clone());
-            ledger.ran(job.envelope.id);
-            ledger.decide(job.envelope.id, holding.success(job));
-            ledger.set_reach(IdSet::default());
+            let state = self.state(job);
+            let tracker =
+                ledgers.entry(job.envelope.share).or_insert_with(|| state.tracker.clone());
+            tracker.ran(job.envelope.id);
+            tracker.decide(job.envelope.id, state.success(job));
+            tracker.set_reach(IdSet::default());
         }
-        ledgers.values_mut().filter_map(|ledger| ledger.cut_commit()).collect()
+        ledgers.values_mut().filter_map(|tracker| tracker.cut_commit()).collect()
     }
 
     pub(super) fn succeed(&mut self, job: &Job) {
-        let holding = holding_mut(&mut self.holdings, job);
-        holding.ledger.ran(job.envelope.id);
-        holding.ledger.decide(job.envelope.id, holding.success(job));
+        let state = state_mut(&mut self.shares, job);
+        state.tracker.ran(job.envelope.id);
+        state.tracker.decide(job.envelope.id, state.success(job));
         self.close(job);
     }
 
     /// Notes that a job may have had its effect, though it has not succeeded.
     pub(super) fn interrupt(&mut self, job: &Job) {
-        holding_mut(&mut self.holdings, job).interrupt(job.envelope.id);
+        state_mut(&mut self.shares, job).interrupt(job.envelope.id);
     }
 
     /// Makes a job a dead letter.
-    pub(super) fn bury(&mut self, mut job: Job, error: String) {
-        let holding = holding_mut(&mut self.holdings, &job);
-        holding.ledger.ran(job.envelope.id);
-        self.rows.add(DeliveryRow {
-            errors: vec![error],
-            ..holding.set_aside(&mut job, RowState::Dead)
-        });
+    pub(super) fn make_dead(&mut self, mut job: Job, error: String) {
+        let state = state_mut(&mut self.shares, &job);
+        state.tracker.ran(job.envelope.id);
+        self.rows
+            .add(DeliveryRow { errors: vec![error], ..state.set_aside(&mut job, RowState::Dead) });
         if self.ordering == Ordering::Strict {
-            holding.halt_at(job.envelope.id);
+            state.halt_at(job.envelope.id);
             self.lanes.clear(job.lane);
         }
         self.close(&job);
@@ -225,10 +223,10 @@ impl Desk {
 
     fn close(&mut self, job: &Job) {
         self.lanes.release(job.lane);
-        let holding = holding_mut(&mut self.holdings, job);
-        holding.close(job);
-        if holding.is_stalled && holding.can_be_read_again() {
-            holding.is_stalled = false;
+        let state = state_mut(&mut self.shares, job);
+        state.close(job);
+        if state.is_stalled && state.can_be_read_again() {
+            state.is_stalled = false;
             self.needs_new_feed = true;
         }
     }
@@ -241,20 +239,20 @@ impl Desk {
         was_probe: bool,
         delay: Duration,
     ) {
-        let holding = holding_mut(&mut self.holdings, &job);
-        holding.ledger.ran(job.envelope.id);
+        let state = state_mut(&mut self.shares, &job);
+        state.tracker.ran(job.envelope.id);
         let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
         self.rows.add(DeliveryRow {
             errors,
             was_probe,
             due_in_ms,
-            ..holding.set_aside(&mut job, RowState::Retrying)
+            ..state.set_aside(&mut job, RowState::Retrying)
         });
 
         let old_lane = job.lane;
         if self.ordering == Ordering::Key {
             for follower in self.lanes.jobs_of(old_lane).filter(|follower| !follower.has_row) {
-                self.rows.add(holding.set_aside(follower, RowState::Waiting));
+                self.rows.add(state.set_aside(follower, RowState::Waiting));
                 self.parked += 1;
             }
         }
@@ -267,7 +265,7 @@ impl Desk {
     /// Returns jobs to their lanes with no attempt counted, to run in batches of `batch_limit`.
     pub(super) fn put_back(&mut self, jobs: Vec<Job>, batch_limit: usize) {
         for job in jobs.into_iter().rev() {
-            holding_mut(&mut self.holdings, &job).ledger.ran(job.envelope.id);
+            state_mut(&mut self.shares, &job).tracker.ran(job.envelope.id);
             let lane = job.lane;
             self.lanes.push_front(Job { batch_limit: batch_limit.min(job.batch_limit), ..job });
             self.lanes.release(lane);
@@ -277,7 +275,7 @@ impl Desk {
     /// The `count` messages with effects on that are likeliest to run next.
     pub(super) fn upcoming(&self, count: usize) -> Ids {
         let acts = |envelope: &&Envelope| {
-            self.holdings.get(&envelope.share).is_some_and(|held| held.would_act(envelope.id))
+            self.shares.get(&envelope.share).is_some_and(|held| held.would_act(envelope.id))
         };
         let mut taken: Vec<_> = self.lanes.awake().map(|job| &job.envelope).filter(acts).collect();
         taken.sort_unstable_by_key(|envelope| envelope.id);
@@ -290,33 +288,41 @@ impl Desk {
         for (id, share) in reach {
             by_share.entry(share).or_default().insert(id..id.next());
         }
-        for (share, holding) in &mut self.holdings {
-            holding.ledger.set_reach(by_share.remove(share).unwrap_or_default());
+        for (share, state) in &mut self.shares {
+            state.tracker.set_reach(by_share.remove(share).unwrap_or_default());
         }
     }
 
     /// Everything since the last commit: nothing, if there are no shares in it.
     pub(super) fn cut_commit(&mut self) -> (Vec<Progress>, Vec<DeliveryRow>) {
-        let shares = self.holdings.values_mut().filter_map(|holding| holding.ledger.cut_commit());
+        let shares = self.shares.values_mut().filter_map(|state| state.tracker.cut_commit());
         (shares.collect(), std::mem::take(&mut self.rows).by_id.into_values().collect())
     }
 
     pub(super) fn committed(&mut self) {
-        self.holdings.values_mut().for_each(|holding| holding.ledger.committed());
+        self.shares.values_mut().for_each(|state| state.tracker.committed());
+    }
+
+    /// Takes in that the handler of `jobs`, which have succeeded, has committed them itself.
+    pub(super) fn committed_within(&mut self, jobs: &[Job]) {
+        self.set_reach(Ids::new());
+        self.cut_commit();
+        self.committed();
+        jobs.iter().for_each(|job| state_mut(&mut self.shares, job).tracker.committed_within());
     }
 
     pub(super) fn rekey(&mut self, shares: &[Progress], token: i64) {
         for progress in shares {
-            self.holdings.entry(progress.share).and_modify(|holding| holding.ledger.rekey(token));
+            self.shares.entry(progress.share).and_modify(|state| state.tracker.rekey(token));
         }
     }
 }
 
-fn holding_mut<'a>(holdings: &'a mut BTreeMap<Share, Holding>, job: &Job) -> &'a mut Holding {
-    holdings.get_mut(&job.envelope.share).expect("every job comes from a held share")
+fn state_mut<'a>(shares: &'a mut BTreeMap<Share, ShareState>, job: &Job) -> &'a mut ShareState {
+    shares.get_mut(&job.envelope.share).expect("every job comes from a held share")
 }
 
-fn job_for_row(row: OpenRow, ordering: Ordering) -> Job {
+fn job_for_row(row: PendingRow, ordering: Ordering) -> Job {
     Job {
         lane: LaneId::of(&row.envelope, row.due_in_ms > 0, ordering),
         envelope: row.envelope,

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::calls::{DeliveryRow, Lease, OpenRow, OpenRows, RowState};
+use super::calls::{DeliveryRow, Lease, PendingRow, PendingRows, RowState};
 use super::delivery::Flags;
 use super::lanes::Job;
-use super::progress::{Fate, Ledger, Success};
+use super::progress::{ProgressTracker, Status, Success};
 use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, MoveId};
 
 /// A share's messages that are taken but not committed, unless the batch size is larger.
 pub(super) const MAX_IN_FLIGHT: usize = 2048;
 /// A share's waiting and retrying messages. Beyond that it is not read until half are through.
-pub(super) const MAX_OPEN_ROWS: usize = 10_000;
+pub(super) const MAX_PENDING_ROWS: usize = 10_000;
 /// The bytes of either kind, for all of a member's shares together.
 pub(super) const MAX_BYTES: usize = 32 << 20;
 /// How often a message has to kill its process, running alone, to end dead.
@@ -35,8 +35,8 @@ pub(super) enum Room {
 }
 
 #[derive(Debug)]
-pub(super) struct Holding {
-    pub(super) ledger: Ledger,
+pub(super) struct ShareState {
+    pub(super) tracker: ProgressTracker,
     pub(super) is_stalled: bool,
     limits: Limits,
     handled: IdSet,
@@ -44,27 +44,31 @@ pub(super) struct Holding {
     uncertain: IdSet,
     settled_ahead: IdSet,
     /// Open rows that the position has yet to pass. Each takes its message's turn.
-    rows_ahead: BTreeMap<MessageId, OpenRow>,
-    /// No message from here on may run in this tenure.
+    rows_ahead: BTreeMap<MessageId, PendingRow>,
+    /// No message from here on may run in this assignment.
     barrier: Option<MessageId>,
     /// If not all open rows were loaded: how many must close before it is worth a new claim.
     closes_until_reload: Option<usize>,
-    convicted: Option<MessageId>,
-    open_rows: usize,
+    fatal: Option<MessageId>,
+    pending_rows: usize,
     row_bytes: usize,
-    pending_bytes: usize,
+    unrecorded_bytes: usize,
 }
 
-impl Holding {
+impl ShareState {
     /// Also returns the open rows that the position has passed, oldest first.
-    pub(super) fn new(lease: Lease, era: MoveId, limits: Limits) -> (Self, Vec<OpenRow>) {
-        let ledger = Ledger::new(&lease, era);
-        let OpenRows { rows, more_from } = lease.open;
+    pub(super) fn new(
+        lease: Lease,
+        latest_move: MoveId,
+        limits: Limits,
+    ) -> (Self, Vec<PendingRow>) {
+        let tracker = ProgressTracker::new(&lease, latest_move);
+        let PendingRows { rows, more_from } = lease.pending;
         let closes_until_reload = more_from.map(|_| rows.len().div_ceil(2));
         let (behind, ahead): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| row.envelope.id < lease.position);
-        let holding = Self {
-            ledger,
+        let state = Self {
+            tracker,
             is_stalled: false,
             limits,
             handled: lease.handled,
@@ -74,21 +78,21 @@ impl Holding {
             rows_ahead: ahead.into_iter().map(|row| (row.envelope.id, row)).collect(),
             barrier: more_from.or(lease.halted_at),
             closes_until_reload,
-            convicted: lease.suspect.filter(|_| lease.deaths >= FATAL_RUNS),
-            open_rows: 0,
+            fatal: lease.suspect.filter(|_| lease.deaths >= FATAL_RUNS),
+            pending_rows: 0,
             row_bytes: 0,
-            pending_bytes: 0,
+            unrecorded_bytes: 0,
         };
-        (holding, behind)
+        (state, behind)
     }
 
     pub(super) fn room_for(&self, id: MessageId) -> Room {
-        let is_full = self.ledger.in_flight() >= self.limits.in_flight
-            || self.pending_bytes >= self.limits.bytes;
+        let is_full = self.tracker.in_flight() >= self.limits.in_flight
+            || self.unrecorded_bytes >= self.limits.bytes;
         if self.barrier.is_some_and(|barrier| id >= barrier)
-            || self.open_rows >= MAX_OPEN_ROWS
+            || self.pending_rows >= MAX_PENDING_ROWS
             || self.row_bytes >= self.limits.bytes
-            || (is_full && self.limits.strict && self.open_rows > 0)
+            || (is_full && self.limits.strict && self.pending_rows > 0)
         {
             return Room::No;
         }
@@ -96,9 +100,9 @@ impl Holding {
     }
 
     pub(super) fn can_be_read_again(&self) -> bool {
-        let most_rows = if self.limits.strict { 0 } else { MAX_OPEN_ROWS / 2 };
+        let most_rows = if self.limits.strict { 0 } else { MAX_PENDING_ROWS / 2 };
         self.barrier.is_none()
-            && self.open_rows <= most_rows
+            && self.pending_rows <= most_rows
             && self.row_bytes <= self.limits.bytes / 2
     }
 
@@ -107,11 +111,11 @@ impl Holding {
     }
 
     pub(super) fn needs_commit_soon(&self) -> bool {
-        self.ledger.has_news() && self.ledger.in_flight() >= self.limits.in_flight / 2
+        self.tracker.has_news() && self.tracker.in_flight() >= self.limits.in_flight / 2
     }
 
-    pub(super) fn has_convicted(&self, id: MessageId) -> bool {
-        self.convicted == Some(id)
+    pub(super) fn is_fatal(&self, id: MessageId) -> bool {
+        self.fatal == Some(id)
     }
 
     pub(super) fn halt_at(&mut self, id: MessageId) {
@@ -122,34 +126,34 @@ impl Holding {
     pub(super) fn pass_if_settled(&mut self, id: MessageId) -> bool {
         let is_settled = self.settled_ahead.contains(id);
         if is_settled {
-            self.ledger.take(id, Fate::SetAside);
+            self.tracker.take(id, Status::SetAside);
         }
         is_settled
     }
 
     /// Takes the share's next message from the log, and returns the row that stands in for it.
-    pub(super) fn take(&mut self, id: MessageId) -> Option<OpenRow> {
+    pub(super) fn take(&mut self, id: MessageId) -> Option<PendingRow> {
         let row = self.rows_ahead.remove(&id);
-        self.ledger.take(id, if row.is_some() { Fate::SetAside } else { Fate::Pending });
+        self.tracker.take(id, if row.is_some() { Status::SetAside } else { Status::Pending });
         row
     }
 
     /// Counts a job that is now in memory.
     pub(super) fn remember(&mut self, job: &Job) {
         if job.has_row {
-            self.open_rows += 1;
+            self.pending_rows += 1;
             self.row_bytes += job.envelope.size();
         } else {
-            self.pending_bytes += job.envelope.size();
+            self.unrecorded_bytes += job.envelope.size();
         }
     }
 
     pub(super) fn forget(&mut self, job: &Job) {
         if job.has_row {
-            self.open_rows -= 1;
+            self.pending_rows -= 1;
             self.row_bytes -= job.envelope.size();
         } else {
-            self.pending_bytes -= job.envelope.size();
+            self.unrecorded_bytes -= job.envelope.size();
         }
     }
 
@@ -179,12 +183,12 @@ impl Holding {
     pub(super) fn interrupt(&mut self, id: MessageId) {
         if !self.effects_off.contains(id) && !self.uncertain.contains(id) {
             self.uncertain.insert(id..id.next());
-            self.ledger.interrupt(id);
+            self.tracker.interrupt(id);
         }
     }
 
-    pub(super) fn success(&self, job: &Job) -> Fate {
-        Fate::Succeeded(Success { flags: self.flags(job), had_row: job.has_row })
+    pub(super) fn success(&self, job: &Job) -> Status {
+        Status::Succeeded(Success { flags: self.flags(job), had_row: job.has_row })
     }
 
     /// Lets the position pass a job, and returns the row that has to be committed for it.
@@ -195,7 +199,7 @@ impl Holding {
             job.envelope.record = job.envelope.record.detached();
             self.remember(job);
         }
-        self.ledger.decide(job.envelope.id, Fate::SetAside);
+        self.tracker.decide(job.envelope.id, Status::SetAside);
         let (envelope, attempts) = (job.envelope.clone(), job.failures);
         DeliveryRow {
             envelope,

@@ -1,5 +1,5 @@
-//! The loop that works on some shares for one tenure: it feeds a [`Desk`], makes the handler
-//! calls that the desk decides on, and commits beside them.
+//! The loop that works on some shares for one assignment: it feeds a [`Scheduler`], makes the handler
+//! calls that the scheduler decides on, and commits beside them.
 
 mod commits;
 mod outcomes;
@@ -15,16 +15,16 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{Claim, Lease};
-use super::delivery::Ticket;
+use super::delivery::BatchCommit;
 use super::failure::Failure;
 use super::handler;
 use super::handler::{Call, Outcome};
 use super::lanes::Job;
 use super::member::Member;
-use super::poller::{Seat, Standing};
+use super::poller::{LeaseState, LeaseWatch};
 use super::reach::Reach;
-use super::scheduler::{Desk, PARK_AT_ONCE};
-use super::share_state::{Holding, Limits, MAX_BYTES};
+use super::scheduler::{PARK_AT_ONCE, Scheduler};
+use super::share_state::{Limits, MAX_BYTES, ShareState};
 use super::throttle::Pace;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Mark;
@@ -42,15 +42,15 @@ const HUNT_LENGTH: u32 = 1000;
 /// How many handler calls are timed between two commits. A clock would slow the fastest handlers.
 const TIMED_CALLS: u32 = 32;
 
-/// What the workers of one tenure share.
-pub(super) struct Tenure {
+/// What the workers of one assignment share.
+pub(super) struct Assignment {
     pub(super) claim: Claim,
-    pub(super) seat: Arc<Seat>,
+    pub(super) watch: Arc<LeaseWatch>,
     pub(super) shares_held: usize,
     pub(super) end: CancellationToken,
 }
 
-impl Tenure {
+impl Assignment {
     pub(super) fn bytes_a_share(&self) -> usize {
         MAX_BYTES / self.shares_held
     }
@@ -58,7 +58,7 @@ impl Tenure {
 
 /// How a worker calls its handler.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Shift {
+pub(super) enum CallMode {
     /// This many messages at once.
     Messages(usize),
     /// One batch of at most this size at a time, with everything before it committed.
@@ -77,10 +77,10 @@ struct Finished {
 
 pub(super) struct Worker<'m, 'h> {
     member: &'m Member<'h>,
-    tenure: &'m Tenure,
-    shift: Shift,
-    desk: Desk,
-    standing: watch::Receiver<Standing>,
+    assignment: &'m Assignment,
+    mode: CallMode,
+    scheduler: Scheduler,
+    state: watch::Receiver<LeaseState>,
     feed: Option<Feed>,
     at_head: bool,
     /// Vouches for every message that has been read.
@@ -94,7 +94,7 @@ pub(super) struct Worker<'m, 'h> {
     /// A call that returned without waiting. The next one starts only once this is taken in.
     returned: Option<Finished>,
     /// That of the running batch.
-    ticket: Option<Arc<Ticket>>,
+    batch_commit: Option<Arc<BatchCommit>>,
     commit: Option<BoxFuture<'m, Result<()>>>,
     next_commit: Instant,
     /// There was work since the member was last told that there is none.
@@ -111,23 +111,29 @@ pub(super) struct Worker<'m, 'h> {
 impl<'m, 'h> Worker<'m, 'h> {
     pub(super) fn new(
         member: &'m Member<'h>,
-        tenure: &'m Tenure,
+        assignment: &'m Assignment,
         leases: Vec<Lease>,
-        shift: Shift,
+        mode: CallMode,
     ) -> Self {
-        let Claim { config, era, mark, share_count, .. } = &tenure.claim;
+        let Claim { config, latest_move, mark, share_count, .. } = &assignment.claim;
         let limits = Limits {
             in_flight: member.options.in_flight(),
-            bytes: tenure.bytes_a_share(),
+            bytes: assignment.bytes_a_share(),
             strict: config.ordering == Ordering::Strict,
         };
         let part = leases.len() as f64 / f64::from(*share_count);
         Self {
             member,
-            tenure,
-            shift,
-            desk: Desk::new(leases, *era, config.ordering, limits, shift.calls_at_once() > 1),
-            standing: tenure.seat.standing(),
+            assignment,
+            mode,
+            scheduler: Scheduler::new(
+                leases,
+                *latest_move,
+                config.ordering,
+                limits,
+                mode.calls_at_once() > 1,
+            ),
+            state: assignment.watch.state(),
             feed: None,
             at_head: false,
             mark: *mark,
@@ -136,7 +142,7 @@ impl<'m, 'h> Worker<'m, 'h> {
             awaiting_reach: None,
             running: FuturesUnordered::new(),
             returned: None,
-            ticket: None,
+            batch_commit: None,
             commit: None,
             next_commit: Instant::now(),
             was_busy: true,
@@ -189,11 +195,11 @@ impl<'m, 'h> Worker<'m, 'h> {
     }
 
     async fn start_calls(&mut self, now: Instant) -> Option<Instant> {
-        if self.tenure.end.is_cancelled() {
+        if self.assignment.end.is_cancelled() {
             self.end();
         }
         while self.returned.is_none()
-            && self.running.len() < self.shift.calls_at_once()
+            && self.running.len() < self.mode.calls_at_once()
             && self.may_start(now)
         {
             let (jobs, is_probe) = match self.awaiting_reach.take() {
@@ -222,7 +228,7 @@ impl<'m, 'h> Worker<'m, 'h> {
         !self.is_fenced
             && !self.is_ending
             && self.hunt_left > 0
-            && self.standing.borrow().holds_at(now)
+            && self.state.borrow().holds_at(now)
             && self.member.quota() > self.running.len() as u64
     }
 
@@ -233,31 +239,32 @@ impl<'m, 'h> Worker<'m, 'h> {
         let is_probe = outage.next_probe().is_some();
         let jobs = match outage.next_probe() {
             None => {
-                while self.desk.wake_one(now) {}
+                while self.scheduler.wake_one(now) {}
                 let quota = usize::try_from(self.member.quota()).unwrap_or(usize::MAX);
-                self.desk.next_call(self.shift.batch_size().min(allowance).min(quota), usize::MAX)
+                self.scheduler
+                    .next_call(self.mode.batch_size().min(allowance).min(quota), usize::MAX)
             }
             Some(later) if now < later => return Err(Some(later)),
             Some(_) => {
                 if outage.is_turn_of_retries() {
-                    self.desk.wake_one(now);
+                    self.scheduler.wake_one(now);
                 }
-                let mut jobs = self.desk.next_call(1, PROBE_LOOK_AHEAD);
-                if jobs.is_empty() && self.desk.wake_one(now) {
-                    jobs = self.desk.next_call(1, 0);
+                let mut jobs = self.scheduler.next_call(1, PROBE_LOOK_AHEAD);
+                if jobs.is_empty() && self.scheduler.wake_one(now) {
+                    jobs = self.scheduler.next_call(1, 0);
                 }
-                if !jobs.is_empty() || !self.desk.backlog.is_empty() {
+                if !jobs.is_empty() || !self.scheduler.backlog.is_empty() {
                     outage.note_probe(now);
                 }
                 jobs
             }
         };
-        let parked = std::mem::take(&mut self.desk.parked);
-        outage.note_troubled(parked, self.tenure.claim.config.outage_after);
+        let parked = std::mem::take(&mut self.scheduler.parked);
+        outage.note_troubled(parked, self.assignment.claim.config.outage_after);
         if jobs.is_empty() {
             let next_probe = outage.next_probe().filter(|&probe| probe > now);
             let go_on = (parked >= PARK_AT_ONCE).then_some(now);
-            return Err(next_probe.or(go_on).or(self.desk.next_due()));
+            return Err(next_probe.or(go_on).or(self.scheduler.next_due()));
         }
         if let Some(pace) = &mut self.pace {
             pace.spend(jobs.len());
@@ -270,40 +277,41 @@ impl<'m, 'h> Worker<'m, 'h> {
         if let Some(reach) = &mut self.reach {
             reach.start(&jobs, now);
         }
-        if self.shift == Shift::Hunt
-            && self.desk.holding(&jobs[0]).has_convicted(jobs[0].envelope.id)
+        if self.mode == CallMode::Hunt
+            && self.scheduler.state(&jobs[0]).is_fatal(jobs[0].envelope.id)
         {
             self.hunt_left = 0;
             let outcome =
                 Err(Failure::give_up("the process died every time that it ran this message"));
             return self.finish(Finished { jobs, outcome: Some(outcome), was_probe }).await;
         }
-        if !matches!(self.shift, Shift::Messages(_)) {
+        if !matches!(self.mode, CallMode::Messages(_)) {
             self.flush().await;
-            if self.shift == Shift::Hunt {
+            if self.mode == CallMode::Hunt {
                 self.announce(Some(&jobs[0])).await;
             }
             if self.is_fenced {
-                return self.desk.put_back(jobs, usize::MAX);
+                return self.scheduler.put_back(jobs, usize::MAX);
             }
         }
 
-        let argument = |job: &Job| (job.envelope.clone(), self.desk.flags(job));
+        let argument = |job: &Job| (job.envelope.clone(), self.scheduler.flags(job));
         let call = if self.member.options.batch_size.is_some() {
-            let commit = self.commit_of(self.desk.commit_if_successful(&jobs), Vec::new());
-            let ticket = self.ticket.insert(Ticket::new(self.member.store.clone(), commit));
-            Call::Batch(jobs.iter().map(argument).collect(), Arc::clone(ticket))
+            let commit = self.commit_of(self.scheduler.commit_if_successful(&jobs), Vec::new());
+            let batch_commit =
+                self.batch_commit.insert(BatchCommit::new(self.member.store.clone(), commit));
+            Call::Batch(jobs.iter().map(argument).collect(), Arc::clone(batch_commit))
         } else {
             let (envelope, flags) = argument(&jobs[0]);
             Call::One(envelope, flags)
         };
-        let (member, seat) = (self.member, &self.tenure.seat);
-        let is_timed = self.timed_left > 0 || matches!(self.shift, Shift::Batches(_));
+        let (member, watch) = (self.member, &self.assignment.watch);
+        let is_timed = self.timed_left > 0 || matches!(self.mode, CallMode::Batches(_));
         self.timed_left = self.timed_left.saturating_sub(1);
         let mut call = Box::pin(async move {
             let began = is_timed.then(Instant::now);
             // The calls before this one may have held the task up for any length of time.
-            let outcome = match seat.holds_now() {
+            let outcome = match watch.holds_now() {
                 true => Some(
                     handler::guard(&member.handler, &member.name, call, member.options.timeout)
                         .await,
@@ -323,39 +331,39 @@ impl<'m, 'h> Worker<'m, 'h> {
 
     fn is_idle(&self) -> bool {
         self.at_head
-            && self.desk.backlog.is_empty()
+            && self.scheduler.backlog.is_empty()
             && self.running.is_empty()
             && self.awaiting_reach.is_none()
     }
 
-    /// Keeps the feed, the tenure and the member in step with the desk.
+    /// Keeps the feed, the assignment and the member in step with the scheduler.
     fn look_around(&mut self) {
-        let Member { store, pulse, name, .. } = self.member;
-        if self.desk.needs_new_feed {
-            let cursors = self.desk.cursors(self.tenure.claim.share_count);
+        let Member { store, poller, name, .. } = self.member;
+        if self.scheduler.needs_new_feed {
+            let cursors = self.scheduler.cursors(self.assignment.claim.share_count);
             self.at_head = cursors.iter().all(Option::is_none);
             self.feed = (!self.at_head).then(|| {
-                let wake_ups = Some(pulse.subscribe(self.mark.stream_id));
+                let wake_ups = Some(poller.subscribe(self.mark.stream_id));
                 Feed::start(store.clone(), Arc::clone(&name.stream), self.mark, cursors, wake_ups)
             });
         }
         let is_idle = self.is_idle();
-        if is_idle && self.shift == Shift::Hunt && !self.desk.has_ready() {
+        if is_idle && self.mode == CallMode::Hunt && !self.scheduler.has_ready() {
             self.hunt_left = 0;
         }
-        if self.hunt_left == 0 || self.desk.holdings().any(Holding::wants_reload) {
-            self.tenure.end.cancel();
+        if self.hunt_left == 0 || self.scheduler.shares().any(ShareState::wants_reload) {
+            self.assignment.end.cancel();
         }
         if is_idle && self.was_busy && self.commit.is_none() && !self.has_news() {
             self.was_busy = false;
             self.member.went_idle.notify_one();
         }
-        self.tenure.seat.set_backing_off(lock(&self.member.outage).next_probe().is_some());
+        self.assignment.watch.set_backing_off(lock(&self.member.outage).next_probe().is_some());
     }
 
     /// Waits for one thing to happen, and takes it in.
     async fn wait(&mut self, until: Option<Instant>) {
-        let feed = self.feed.as_mut().filter(|_| self.desk.backlog.is_empty());
+        let feed = self.feed.as_mut().filter(|_| self.scheduler.backlog.is_empty());
         let alarm = until.map(|time| async move {
             // A timer would round a time that has come up to its next tick.
             if time > Instant::now() {
@@ -364,11 +372,11 @@ impl<'m, 'h> Worker<'m, 'h> {
         });
         tokio::select! {
             biased;
-            () = self.tenure.end.cancelled(), if !self.is_ending => {}
+            () = self.assignment.end.cancelled(), if !self.is_ending => {}
             result = or_never(self.commit.as_mut()) => self.commit_ended(result),
             page = or_never(feed.map(Feed::next)) => self.take_page(page),
             Some(finished) = self.running.next() => self.finish(finished).await,
-            Ok(()) = self.standing.changed() => {}
+            Ok(()) = self.state.changed() => {}
             () = self.member.recovered.notified() => {}
             () = or_never(alarm) => {}
         }
@@ -377,7 +385,7 @@ impl<'m, 'h> Worker<'m, 'h> {
     fn take_page(&mut self, page: Option<Result<Page>>) {
         match page {
             Some(Ok(page)) => {
-                self.desk.backlog = page.messages.into();
+                self.scheduler.backlog = page.messages.into();
                 (self.at_head, self.mark) = (page.at_head, page.mark);
                 self.member.remember(|memory| {
                     if page.mark.mark_id > memory.mark.mark_id {
@@ -388,13 +396,13 @@ impl<'m, 'h> Worker<'m, 'h> {
             ended => {
                 self.feed = None;
                 self.fault = self.fault.take().or(ended.and_then(Result::err));
-                self.tenure.end.cancel();
+                self.assignment.end.cancel();
             }
         }
     }
 }
 
-impl Shift {
+impl CallMode {
     fn calls_at_once(self) -> usize {
         if let Self::Messages(calls) = self { calls } else { 1 }
     }

@@ -8,7 +8,6 @@ use tokio_postgres::types::Type;
 use super::{Store, column};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::upkeep::checkup::SchemaTrouble;
 
 const DEFAULT_NAME: &str = "respool";
 
@@ -27,6 +26,9 @@ const MIGRATIONS: &[Migration] = &[
             include_str!("../../sql/migrations/0002/effects.sql"),
             include_str!("../../sql/migrations/0002/copies.sql"),
             include_str!("../../sql/migrations/0002/queues.sql"),
+            include_str!("../../sql/migrations/0002/streams.sql"),
+            include_str!("../../sql/migrations/0002/shapes.sql"),
+            include_str!("../../sql/migrations/0002/functions.sql"),
         ),
     },
 ];
@@ -135,6 +137,14 @@ COMMIT;\n"
         );
         self.qualify(&script).into_owned()
     }
+}
+
+/// Why this version cannot use a database's schema.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum SchemaTrouble {
+    Missing,
+    Old,
+    New,
 }
 
 fn mismatch((version, oldest_client): (i32, i32)) -> Option<SchemaTrouble> {

@@ -1,10 +1,7 @@
 //! Statements inside a caller's own transaction. None takes a lock that anybody waits for.
 
-use serde_json::json;
-
 use super::{Store, errors};
 use crate::base::error::Result;
-use crate::consume::calls::Commit;
 
 /// A caller's open transaction: `tokio_postgres::Transaction`, or with the `sqlx` feature
 /// `sqlx::Transaction<Postgres>` and the `sqlx::PgConnection` inside one. A connection that is in
@@ -25,28 +22,15 @@ impl Transaction for sqlx::Transaction<'_, sqlx::Postgres> {}
 impl Transaction for sqlx::PgConnection {}
 
 impl Store {
-    pub(crate) async fn produce_within(
+    /// Runs `sql`, which has a `text` and a `bytea` parameter, in a caller's transaction.
+    pub(crate) async fn run_within(
         &self,
         transaction: &mut impl Transaction,
-        stream: &str,
-        records: &[u8],
+        sql: &str,
+        text: &str,
+        bytes: &[u8],
     ) -> Result<()> {
-        let sql = self.schema.qualify("SELECT respool.produce_records($1, $2)");
-        match transaction.execute_for_respool(&sql, stream, records).await {
-            Ok(()) => Ok(()),
-            Err(error) => Err(self.suggest(error, stream, "").await),
-        }
-    }
-
-    pub(crate) async fn commit_within(
-        &self,
-        transaction: &mut impl Transaction,
-        commit: &Commit,
-    ) -> Result<()> {
-        let sql = "SELECT respool.commit_within($1::integer, convert_from($2, 'UTF8')::jsonb)";
-        let sql = self.schema.qualify(sql);
-        let json = json!(commit).to_string();
-        transaction.execute_for_respool(&sql, &commit.group_id.to_string(), json.as_bytes()).await
+        transaction.execute_for_respool(&self.schema.qualify(sql), text, bytes).await
     }
 }
 

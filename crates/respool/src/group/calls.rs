@@ -1,22 +1,21 @@
 //! Groups: their settings, status and dead letters.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::curve::LagCurve;
-use super::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
+use super::dead::{Attempt, DeadCount};
 use super::settings::GroupConfig;
-use super::status::{GroupStatus, Registered};
+use super::status::GroupStatus;
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
-use crate::base::millis;
 use crate::base::names::GroupName;
 use crate::db::Store;
+use crate::db::call::calls;
 use crate::log::message::Envelope;
+use crate::log::registered::Registered;
 
 /// The user and the host behind this process, for the record.
 pub(crate) fn client_name() -> String {
@@ -24,119 +23,102 @@ pub(crate) fn client_name() -> String {
     format!("{user}@{}", gethostname::gethostname().to_string_lossy())
 }
 
-fn conditions(DeadFilter { ids, since, until, error }: &DeadFilter) -> Value {
-    json!({ "ids": ids, "since": since, "until": until, "error": error })
+#[derive(Deserialize)]
+pub(crate) struct StoredGroup {
+    settings: GroupConfig,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct StoredLetter {
+    #[serde(flatten)]
+    pub(super) envelope: Envelope,
+    pub(super) died_at: Timestamp,
+    pub(super) attempts: Vec<Attempt>,
+}
+
+/// A [`DeadFilter`](crate::DeadFilter) as SQL reads it.
+#[derive(Debug, Clone, Default, Serialize)]
+pub(crate) struct DeadConditions {
+    pub(super) ids: Option<Vec<MessageId>>,
+    pub(super) since: Option<Timestamp>,
+    pub(super) until: Option<Timestamp>,
+    pub(super) error: Option<String>,
+}
+
+calls! {
+    RegisterGroup<'a> = register_group(
+        #[serde(flatten)] name: &'a GroupName,
+        settings: &'a GroupConfig,
+        start: Option<MessageId>,
+        client: String,
+    ) -> Registered<GroupConfig>;
+    /// The same for an operator, who alone may name a table.
+    CreateGroup<'a> = create_group(
+        #[serde(flatten)] name: &'a GroupName,
+        settings: &'a GroupConfig,
+        start: Option<MessageId>,
+        client: String,
+    ) -> Registered<GroupConfig>;
+    FindGroup<'a> = find_group(#[serde(flatten)] name: &'a GroupName) -> StoredGroup;
+    ConfigureGroup<'a> = configure_group(
+        #[serde(flatten)] name: &'a GroupName,
+        changes: Value,
+        paused: Option<bool>,
+    ) -> GroupConfig;
+    DeclareOneWay<'a> = declare_one_way(#[serde(flatten)] name: &'a GroupName);
+    DeleteGroup<'a> = delete_group(#[serde(flatten)] name: &'a GroupName, accept_loss: bool);
+    DeleteStream<'a> = delete_stream(stream: &'a str, accept_loss: bool);
+    ReadGroupStatus<'a> = group_status(#[serde(flatten)] name: &'a GroupName) -> GroupStatus;
+    ReadLagCurve<'a> = lag_curve(
+        #[serde(flatten)] name: &'a GroupName,
+        span_ms: u64,
+        points: u16,
+    ) -> LagCurve;
+    /// Evicts expired members, lifts a lapsed stop, records gaps and samples external positions.
+    RefreshGroup<'a> = refresh_group(#[serde(flatten)] name: &'a GroupName);
+    ListDead<'a> = list_dead(
+        #[serde(flatten)] name: &'a GroupName,
+        filter: &'a DeadConditions,
+        after: MessageId,
+        limit: u32,
+    ) -> Vec<StoredLetter>;
+    CountDead<'a> = count_dead(
+        #[serde(flatten)] name: &'a GroupName,
+        filter: &'a DeadConditions,
+    ) -> DeadCount;
+    /// Redrives or discards dead letters, and says how many.
+    ResolveDead<'a> = resolve_dead(
+        #[serde(flatten)] name: &'a GroupName,
+        filter: &'a DeadConditions,
+        redrive: bool,
+        client: String,
+    ) -> u64;
 }
 
 impl Store {
     pub(crate) async fn register_group(
         &self,
         name: &GroupName,
-        config: &GroupConfig,
+        settings: &GroupConfig,
         start: Option<MessageId>,
     ) -> Result<Registered<GroupConfig>> {
-        let arguments = json!({
-            "settings": config, "start": start, "external": config.external, "client": client_name(),
-        });
-        self.call_on(name, "register_group", arguments).await
+        let client = client_name();
+        if settings.external.is_some() {
+            return self.call(CreateGroup { name, settings, start, client }).await;
+        }
+        self.call(RegisterGroup { name, settings, start, client }).await
     }
 
     pub(crate) async fn group_config(&self, name: &GroupName) -> Result<GroupConfig> {
-        #[derive(Deserialize)]
-        struct Stored {
-            settings: GroupConfig,
-        }
-        Ok(self.call_on::<Stored>(name, "find_group", json!({})).await?.settings)
-    }
-
-    pub(crate) async fn configure_group(
-        &self,
-        name: &GroupName,
-        changes: Value,
-    ) -> Result<GroupConfig> {
-        self.call_on(name, "configure_group", json!({ "changes": changes })).await
-    }
-
-    pub(crate) async fn declare_one_way(&self, name: &GroupName) -> Result<()> {
-        self.perform("declare_one_way", json!(name)).await
+        Ok(self.call(FindGroup { name }).await?.settings)
     }
 
     pub(crate) async fn pause_group(&self, name: &GroupName, paused: bool) -> Result<()> {
-        self.call_on::<IgnoredAny>(name, "configure_group", json!({ "paused": paused }))
-            .await
-            .map(drop)
-    }
-
-    pub(crate) async fn delete_group(&self, name: &GroupName, accept_loss: bool) -> Result<()> {
-        let arguments = json!({ "accept_loss": accept_loss });
-        self.call_on::<serde::de::IgnoredAny>(name, "delete_group", arguments).await.map(drop)
-    }
-
-    pub(crate) async fn group_names(&self, stream: &str) -> Result<Vec<String>> {
-        self.call("group_names", json!({ "stream": stream })).await
+        self.call(ConfigureGroup { name, changes: json!({}), paused: Some(paused) }).await.map(drop)
     }
 
     pub(crate) async fn group_status(&self, name: &GroupName) -> Result<GroupStatus> {
         self.drain(Some(&name.stream)).await?;
-        self.call("group_status", json!(name)).await
-    }
-
-    pub(crate) async fn lag_curve(
-        &self,
-        name: &GroupName,
-        span: Duration,
-        points: u16,
-    ) -> Result<LagCurve> {
-        self.call_on(name, "lag_curve", json!({ "span_ms": millis::of(span), "points": points }))
-            .await
-    }
-
-    /// Evicts expired members, lifts a lapsed stop, records gaps and samples external positions.
-    pub(crate) async fn refresh_group(&self, name: &GroupName) -> Result<()> {
-        self.perform("refresh_group", json!(name)).await
-    }
-
-    pub(crate) async fn list_dead(
-        &self,
-        name: &GroupName,
-        filter: &DeadFilter,
-        after: Option<MessageId>,
-        limit: u32,
-    ) -> Result<Vec<DeadLetter>> {
-        #[derive(Deserialize)]
-        struct Stored {
-            #[serde(flatten)]
-            envelope: Envelope,
-            died_at: Timestamp,
-            attempts: Vec<Attempt>,
-        }
-        let after = after.map_or(0, MessageId::get);
-        let arguments = json!({ "filter": conditions(filter), "after": after, "limit": limit });
-        let page: Vec<Stored> = self.call_on(name, "list_dead", arguments).await?;
-        page.into_iter()
-            .map(|Stored { envelope, died_at, attempts }| {
-                Ok(DeadLetter { message: envelope.open_raw(), died_at, attempts })
-            })
-            .collect()
-    }
-
-    pub(crate) async fn count_dead(
-        &self,
-        name: &GroupName,
-        filter: &DeadFilter,
-    ) -> Result<DeadCount> {
-        self.call_on(name, "count_dead", json!({ "filter": conditions(filter) })).await
-    }
-
-    /// Redrives or discards dead letters, and says how many.
-    pub(crate) async fn resolve_dead(
-        &self,
-        name: &GroupName,
-        filter: &DeadFilter,
-        redrive: bool,
-    ) -> Result<u64> {
-        let arguments =
-            json!({ "filter": conditions(filter), "redrive": redrive, "client": client_name() });
-        self.call_on(name, "resolve_dead", arguments).await
+        self.call(ReadGroupStatus { name }).await
     }
 }

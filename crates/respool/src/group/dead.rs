@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::calls::DeadConditions;
 use crate::base::ids::MessageId;
 use crate::base::text::storable;
 use crate::log::message::Message;
@@ -35,32 +36,27 @@ pub struct Attempt {
 /// Selects the dead letters that meet every condition. The default selects all.
 #[derive(Debug, Clone, Default)]
 #[must_use]
-pub struct DeadFilter {
-    pub(crate) ids: Option<Vec<MessageId>>,
-    pub(crate) since: Option<Timestamp>,
-    pub(crate) until: Option<Timestamp>,
-    pub(crate) error: Option<String>,
-}
+pub struct DeadFilter(pub(super) DeadConditions);
 
 impl DeadFilter {
     /// Only those with one of these ids.
     pub fn ids(self, ids: impl IntoIterator<Item = MessageId>) -> Self {
-        Self { ids: Some(ids.into_iter().collect()), ..self }
+        Self(DeadConditions { ids: Some(ids.into_iter().collect()), ..self.0 })
     }
 
     /// Only those that died at or after `time`.
     pub fn since(self, time: Timestamp) -> Self {
-        Self { since: Some(time), ..self }
+        Self(DeadConditions { since: Some(time), ..self.0 })
     }
 
     /// Only those that died at or before `time`.
     pub fn until(self, time: Timestamp) -> Self {
-        Self { until: Some(time), ..self }
+        Self(DeadConditions { until: Some(time), ..self.0 })
     }
 
     /// Only those whose last error contains `text`.
     pub fn error(self, text: impl Into<String>) -> Self {
-        Self { error: Some(storable(&text.into(), usize::MAX)), ..self }
+        Self(DeadConditions { error: Some(storable(&text.into(), usize::MAX)), ..self.0 })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Listing, redriving and discarding dead letters.
 
+use super::calls::{CountDead, ListDead, ResolveDead, StoredLetter, client_name};
 use super::dead::{DeadCount, DeadFilter, DeadLetter};
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
@@ -24,12 +25,20 @@ impl DeadLetters {
 
     /// How many there are.
     pub async fn count(&self) -> Result<DeadCount> {
-        self.store.count_dead(&self.name, &self.filter).await
+        self.store.call(CountDead { name: &self.name, filter: &self.filter.0 }).await
     }
 
     /// The next ones by id after `after`: at most 1,000, or about 16 MiB. Empty at the end.
     pub async fn page(&self, after: Option<MessageId>) -> Result<Vec<DeadLetter>> {
-        self.store.list_dead(&self.name, &self.filter, after, PAGE).await
+        let (name, filter, after) =
+            (&self.name, &self.filter.0, after.unwrap_or(MessageId::new(0)));
+        let page = self.store.call(ListDead { name, filter, after, limit: PAGE }).await?;
+        let open = |StoredLetter { envelope, died_at, attempts }| DeadLetter {
+            message: envelope.open_raw(),
+            died_at,
+            attempts,
+        };
+        Ok(page.into_iter().map(open).collect())
     }
 
     /// Plans to deliver them again, with fresh attempts. They arrive out of their keys' order.
@@ -67,6 +76,13 @@ impl DeadPlan {
     pub async fn apply(self) -> Result<u64> {
         let Some(newest) = self.preview.newest else { return Ok(0) };
         let DeadLetters { store, name, filter } = self.letters;
-        store.resolve_dead(&name, &filter.until(newest), self.redrive).await
+        store
+            .call(ResolveDead {
+                name: &name,
+                filter: &filter.until(newest).0,
+                redrive: self.redrive,
+                client: client_name(),
+            })
+            .await
     }
 }

@@ -7,4 +7,20 @@ pub(crate) mod dead_letters;
 pub(crate) mod settings;
 pub(crate) mod status;
 
-pub(crate) const SQL: &str = sql_files!["commit", "configure", "dead_letters", "delete", "delete_stream", "external", "gaps", "lag_curve", "leases", "left_jobs", "place", "poison", "register", "status"];
+pub(crate) const SQL: &str = sql_files![
+    "commit",
+    "configure",
+    "dead_letters",
+    "delete",
+    "deliveries",
+    "external",
+    "gaps",
+    "lag_curve",
+    "leases",
+    "left_jobs",
+    "lookup",
+    "place",
+    "poison",
+    "register",
+    "status"
+];

@@ -1,87 +1,11 @@
-//! How streams and groups stand.
+//! How a group stands.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::settings::GroupConfig;
 use crate::base::ids::{MessageId, Share};
-use crate::links::standby::copies::{MirrorStatus, StreamRole};
-use crate::log::settings::StreamConfig;
-
-/// The outcome of registering a stream or a group.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Registered<Config> {
-    /// If not, it existed already, and a group's start was not used.
-    pub created: bool,
-    /// The stored settings. They win over those that were given, except over one-way effects.
-    pub config: Config,
-    /// The settings whose stored value differs from the given one.
-    #[serde(default)]
-    pub differing: Vec<String>,
-}
-
-/// A stream at one moment.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct StreamStatus {
-    /// Its name.
-    pub stream: String,
-    /// Its stored settings.
-    pub config: StreamConfig,
-    /// How many messages can be read.
-    pub messages: u64,
-    /// On a queue whose group was deleted: the waiting, retrying, held and dead jobs that the next
-    /// group gets, besides `messages`.
-    #[serde(default)]
-    pub left_jobs: u64,
-    /// The oldest retained id.
-    pub earliest: MessageId,
-    /// The id that the next message gets.
-    pub head: MessageId,
-    /// The time of the oldest retained message.
-    pub first_time: Option<Timestamp>,
-    /// The time of the newest message.
-    pub last_time: Option<Timestamp>,
-    /// How many repeats of an idempotency key it has dropped.
-    pub duplicates: u64,
-    /// Acknowledged messages that a failover has left in this copy alone, until they are recovered.
-    pub stranded: u64,
-    /// What its messages take on disk.
-    pub disk_bytes: u64,
-    /// The names of its groups.
-    pub groups: Vec<String>,
-    /// What keeps retention from removing messages that are due.
-    pub held_back_by: Option<RetentionHold>,
-    /// What this copy of it is for.
-    pub role: StreamRole,
-    /// How many failovers it has been through.
-    pub term: u32,
-    /// Where a sealed or former primary has gone.
-    pub moved_to: Option<String>,
-    /// The other stream of its cut-over.
-    pub twin: Option<String>,
-    /// The stream that its producers are sent to, once it refuses them.
-    pub replaced_by: Option<String>,
-    /// The standbys that it feeds.
-    pub mirrors: Vec<MirrorStatus>,
-    /// The primary that feeds it.
-    pub mirrored_from: Option<MirrorStatus>,
-}
-
-/// Why retention stops where it does.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct RetentionHold {
-    /// The group that needs the messages, unless a mirror does.
-    pub group: Option<String>,
-    /// The standby that needs them, unless a group does.
-    pub mirror: Option<String>,
-    /// The oldest id that it needs.
-    pub id: MessageId,
-    /// Set if it needs them only for the undo of a move, and so only until then.
-    pub undo_until: Option<Timestamp>,
-}
+use crate::links::hooks::StreamRole;
 
 /// A group at one moment.
 #[derive(Debug, Clone, Serialize, Deserialize)]

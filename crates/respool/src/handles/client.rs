@@ -10,7 +10,9 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::millis;
 use crate::db::Store;
+use crate::db::names::StreamNames;
 use crate::db::schema::Schema;
+use crate::links::standby::calls::failover::ListPolicies;
 use crate::links::standby::copies::FailoverKind;
 use crate::links::standby::policy::PolicyEntry;
 use crate::links::standby::router::Router;
@@ -57,7 +59,7 @@ impl Client {
     /// The names of all streams, in order.
     pub async fn stream_names(&self) -> Result<Vec<String>> {
         let ask = |store: Store| async move {
-            match store.stream_names().await {
+            match store.call(StreamNames {}).await {
                 Err(error) if error.code() == Code::NotInstalled => Ok(Vec::new()),
                 names => names,
             }
@@ -67,7 +69,7 @@ impl Client {
 
     /// Reads a plan that [`Plan::save`] wrote, and previews it again as things stand now.
     pub async fn load_plan(&self, saved: &str) -> Result<Plan> {
-        Plan::load(self.router.home(&Plan::stream_of(saved)?).store.clone(), saved).await
+        Plan::load(self.router.database_of(&Plan::stream_of(saved)?).store.clone(), saved).await
     }
 
     /// Makes one full pass of upkeep now, whoever has the turn, in each database in which streams
@@ -85,7 +87,7 @@ impl Client {
 
     /// The restart policies of all streams and groups, in order.
     pub async fn policies(&self) -> Result<Vec<PolicyEntry>> {
-        let ask = |store: Store| async move { store.policies().await };
+        let ask = |store: Store| async move { store.call(ListPolicies {}).await };
         self.list(ask, |entry| &entry.stream).await
     }
 
@@ -96,8 +98,9 @@ impl Client {
     pub async fn set_policies(&self, entries: impl IntoIterator<Item = PolicyEntry>) -> Result<()> {
         let entries: Vec<_> = entries.into_iter().collect();
         entries.iter().flat_map(|entry| &entry.policy).try_for_each(|policy| policy.check())?;
-        let (first, second): (Vec<_>, Vec<_>) =
-            entries.into_iter().partition(|entry| self.router.home(&entry.stream).index == 0);
+        let (first, second): (Vec<_>, Vec<_>) = entries
+            .into_iter()
+            .partition(|entry| self.router.database_of(&entry.stream).index == 0);
         let Some(other) = self.router.second().filter(|_| !second.is_empty()) else {
             return self.own_store().set_policies(&first).await;
         };
@@ -116,7 +119,7 @@ impl Client {
     /// Plans to promote this database's standby streams, whose primary is lost. If the client has
     /// that primary's URL as its second, it looks there too for signs of life.
     pub fn failover(&self) -> Failover {
-        let other = self.router.second().map(|home| home.store.clone());
+        let other = self.router.second().map(|database| database.store.clone());
         Failover::new(self.own_store(), FailoverKind::Unplanned, None).beside(other)
     }
 
@@ -140,7 +143,8 @@ impl Client {
 
     /// The host and the database, with no password. With a standby, each in which streams live.
     pub fn database(&self) -> String {
-        let labels: Vec<_> = self.router.in_use().iter().map(|home| home.store.label()).collect();
+        let labels: Vec<_> =
+            self.router.in_use().iter().map(|database| database.store.label()).collect();
         labels.join(" and ")
     }
 
@@ -154,8 +158,8 @@ impl Client {
         F: Future<Output = Result<Vec<T>>>,
     {
         let mut all = Vec::new();
-        for (home, answer) in self.router.ask_each(ask).await {
-            let own = |entry: &T| self.router.lives_in(stream_of(entry), home);
+        for (database, answer) in self.router.ask_each(ask).await {
+            let own = |entry: &T| self.router.lives_in(stream_of(entry), database);
             all.extend(answer?.into_iter().filter(own));
         }
         for (_, error) in self.router.unused_and_down() {

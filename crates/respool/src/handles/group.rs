@@ -11,17 +11,19 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, MoveId, Share};
 use crate::base::millis;
 use crate::base::names::{GroupName, check_name};
-use crate::consume::{Batch, Consume, Delivery, Failure, read};
+use crate::consume::{Batch, Consume, Delivery, Failure};
 use crate::db::Store;
+use crate::group::calls::{ConfigureGroup, DeclareOneWay, DeleteGroup, ReadLagCurve};
 use crate::group::curve::LagCurve;
 use crate::group::dead::DeadFilter;
 use crate::group::dead_letters::DeadLetters;
 use crate::group::settings::{Effects, GroupConfig};
-use crate::group::status::{GroupStatus, Registered};
+use crate::group::status::GroupStatus;
 use crate::links::standby::router::Router;
+use crate::log::locate::locate;
 use crate::log::payload::Decode;
 use crate::log::position::Position;
-use crate::log::registered::{changes, note_differences};
+use crate::log::registered::{Registered, changes, note_differences};
 use crate::moves::held::HeldMessages;
 use crate::moves::impact::{Move, MoveKind};
 use crate::moves::{Observation, Propose, Target};
@@ -43,7 +45,7 @@ impl<T> Group<T> {
     }
 
     fn store(&self) -> &Store {
-        &self.router.home(&self.name.stream).store
+        &self.router.database_of(&self.name.stream).store
     }
 
     /// Its name.
@@ -65,7 +67,7 @@ impl<T> Group<T> {
         };
         // Also for a new one: in a window, it may only stand in for a group on the other stream.
         if config.effects == Effects::OneWay {
-            self.store().declare_one_way(&self.name).await?;
+            self.store().call(DeclareOneWay { name: &self.name }).await?;
             registered.config.effects = Effects::OneWay;
         }
         if !registered.created && config.start.is_some() {
@@ -89,9 +91,7 @@ impl<T> Group<T> {
                 ));
             }
             None | Some(Position::Earliest) => None,
-            Some(start) => {
-                Some(read::locate(store, stream, &store.bounds(stream).await?, start).await?)
-            }
+            Some(start) => Some(locate(store, stream, &store.bounds(stream).await?, start).await?),
         };
         store.register_group(&self.name, config, start).await
     }
@@ -120,7 +120,15 @@ impl<T> Group<T> {
         }
         match changes(&old, &new) {
             changes if changes.is_empty() => Ok(old),
-            changes => self.store().configure_group(&self.name, changes.into()).await,
+            changes => {
+                self.store()
+                    .call(ConfigureGroup {
+                        name: &self.name,
+                        changes: changes.into(),
+                        paused: None,
+                    })
+                    .await
+            }
         }
     }
 
@@ -170,7 +178,9 @@ impl<T> Group<T> {
         if !(1..=1000).contains(&points) {
             return Err(Error::invalid_setting("a curve has 1 to 1,000 points"));
         }
-        self.store().lag_curve(&self.name, span, points).await
+        self.store()
+            .call(ReadLagCurve { name: &self.name, span_ms: millis::of(span), points })
+            .await
     }
 
     /// Succeeds only if the group is caught up and has no waiting, retrying, dead or held message.
@@ -206,12 +216,12 @@ impl<T> Group<T> {
     /// Deletes it for good, with its dead letters and record of moves. Refused while it has live
     /// members or held messages. A queue keeps its unsettled, held and dead jobs for its next group.
     pub async fn delete(&self) -> Result<()> {
-        self.store().delete_group(&self.name, false).await
+        self.store().call(DeleteGroup { name: &self.name, accept_loss: false }).await
     }
 
     /// [`delete`](Self::delete), held messages and all.
     pub async fn delete_accepting_loss(&self) -> Result<()> {
-        self.store().delete_group(&self.name, true).await
+        self.store().call(DeleteGroup { name: &self.name, accept_loss: true }).await
     }
 
     /// Its dead letters that `filter` selects.

@@ -3,3 +3,5 @@
 pub(crate) mod client;
 pub(crate) mod group;
 pub(crate) mod stream;
+
+pub(crate) const SQL: &str = sql_files!["lease_batch"];

@@ -11,15 +11,20 @@ use crate::base::names::{GroupName, check_name};
 use crate::consume::browse::Browse;
 use crate::consume::read::Read;
 use crate::db::Store;
-use crate::group::status::{Registered, StreamStatus};
+use crate::db::names::GroupNames;
+use crate::group::calls::DeleteStream;
 use crate::links::cutover::Cutover;
+use crate::links::standby::calls::failover::ForgetDeparture;
+use crate::links::standby::calls::mirror::ForgetMirror;
 use crate::links::standby::router::Router;
+use crate::log::calls::{ConfigureStream, FindStream, StreamRate};
 use crate::log::draft::Draft;
 use crate::log::payload::Encode;
 use crate::log::position::Position;
 use crate::log::produce::{Produce, ProduceBatch, Producers};
-use crate::log::registered::{changes, note_differences};
+use crate::log::registered::{Registered, changes, note_differences};
 use crate::log::settings::StreamConfig;
+use crate::upkeep::status::StreamStatus;
 
 /// A named, ordered log of messages with payloads of type `T`. Making or cloning the handle
 /// touches no database.
@@ -53,7 +58,7 @@ impl<T> Stream<T> {
     }
 
     fn store(&self) -> &Store {
-        &self.router.home(&self.name).store
+        &self.router.database_of(&self.name).store
     }
 
     /// Its name.
@@ -65,7 +70,7 @@ impl<T> Stream<T> {
     /// [`ClientBuilder::standby`](crate::ClientBuilder::standby). Your own transactions must go
     /// there too, so ask before each. It touches no database.
     pub fn lives_at_standby_url(&self) -> bool {
-        self.router.home(&self.name).index != self.router.first().index
+        self.router.database_of(&self.name).index != self.router.first().index
     }
 
     /// The host and the database in which the client uses it, with no password.
@@ -84,7 +89,7 @@ impl<T> Stream<T> {
     pub async fn register(&self, config: StreamConfig) -> Result<Registered<StreamConfig>> {
         check_name("stream", &self.name)?;
         config.check()?;
-        let store = &self.router.place(&self.name).await?.store;
+        let store = &self.router.database_for_new(&self.name).await?.store;
         store.install_if_missing().await?;
         let mut registered = store.register_stream(&self.name, &config).await?;
         self.check_shape(&registered.config, &config)?;
@@ -94,7 +99,7 @@ impl<T> Stream<T> {
 
     /// Its stored settings.
     pub async fn config(&self) -> Result<StreamConfig> {
-        Ok(self.store().find_stream(&self.name).await?.config)
+        Ok(self.store().call(FindStream { stream: &self.name }).await?.config)
     }
 
     /// Stores what `change` changes in the settings, and returns them all.
@@ -106,7 +111,9 @@ impl<T> Stream<T> {
         let new = change(old.clone());
         new.check()?;
         self.check_shape(&old, &new)?;
-        self.store().configure_stream(&self.name, changes(&old, &new).into()).await
+        self.store()
+            .call(ConfigureStream { stream: &self.name, changes: changes(&old, &new).into() })
+            .await
     }
 
     fn check_shape(&self, stored: &StreamConfig, wanted: &StreamConfig) -> Result<()> {
@@ -130,12 +137,12 @@ impl<T> Stream<T> {
 
     /// The stream that a cut-over sends its producers to, once it refuses them.
     pub async fn replaced_by(&self) -> Result<Option<String>> {
-        Ok(self.store().find_stream(&self.name).await?.replaced_by)
+        Ok(self.store().copy_of(&self.name).await?.replaced_by)
     }
 
     /// Messages produced a second, over the last minute. `None` if retention has been quicker.
     pub async fn rate(&self) -> Result<Option<f64>> {
-        self.store().stream_rate(&self.name).await
+        self.store().call(StreamRate { stream: &self.name }).await
     }
 
     /// Deletes it for good, with its messages, groups, dead letters and record of moves.
@@ -155,9 +162,8 @@ impl<T> Stream<T> {
 
     async fn delete_copy(&self, accept_loss: bool) -> Result<()> {
         let store = self.store();
-        store.delete_stream(&self.name, accept_loss).await?;
-        // Upkeep returns whatever space this leaves.
-        store.drop_segments().await.ok();
+        store.call(DeleteStream { stream: &self.name, accept_loss }).await?;
+        store.drop_segments().await;
         Ok(())
     }
 
@@ -170,13 +176,13 @@ impl<T> Stream<T> {
     /// Frees the name that a deleted copy has left in the client's first database, and says whether
     /// there was one. Whoever registers it there next makes a new, empty stream.
     pub async fn forget(&self) -> Result<bool> {
-        self.router.first().store.forget_departure(&self.name).await
+        self.router.first().store.call(ForgetDeparture { stream: &self.name }).await
     }
 
     /// Stops holding retention back for the standby that [`StreamStatus::mirrors`] calls
     /// `database`. A mirror to it that starts again holds it back anew.
     pub async fn forget_mirror(&self, database: &str) -> Result<()> {
-        if self.store().forget_mirror(&self.name, database).await? {
+        if self.store().call(ForgetMirror { stream: &self.name, standby: database }).await? {
             return Ok(());
         }
         let cause = format!("stream \"{}\" has no mirror to {database}", self.name);
@@ -208,7 +214,9 @@ impl<T> Stream<T> {
 
     /// The names of its groups, in order.
     pub async fn group_names(&self) -> Result<Vec<String>> {
-        self.store().group_names(&self.name).await
+        // So that an unknown stream is an error, and not an empty list.
+        self.config().await?;
+        self.store().call(GroupNames { stream: &self.name }).await
     }
 }
 

@@ -3,4 +3,7 @@
 //! The folders before this one reach it only through [`hooks`].
 
 pub(crate) mod cutover;
+pub(crate) mod hooks;
 pub(crate) mod standby;
+
+pub(crate) const SQL: &str = include_str!("hooks.sql");

@@ -2,19 +2,22 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
+use super::registered::Registered;
 use super::settings::StreamConfig;
+use crate::base::code::Code;
 use crate::base::error::Result;
-use crate::base::ids::{Mark, MessageId};
+use crate::base::id_set::IdSet;
+use crate::base::ids::{Mark, MessageId, Share};
 use crate::db::Store;
-use crate::group::status::{Registered, StreamStatus};
+use crate::db::call::calls;
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct StoredStream {
     /// Changes with the settings.
     pub(crate) revision: String,
-    pub(crate) replaced_by: Option<String>,
     #[serde(flatten)]
     pub(crate) config: StreamConfig,
 }
@@ -25,84 +28,116 @@ pub(crate) struct Bounds {
     pub(crate) head: MessageId,
     #[serde(flatten)]
     pub(crate) mark: Mark,
-    /// The lowest id of each share that may be read.
-    pub(crate) readable_from: Vec<MessageId>,
+    pub(crate) shares: u16,
     /// The database's clock.
     pub(crate) time: Timestamp,
 }
 
+#[derive(Default, Deserialize)]
+pub(crate) struct Measured {
+    /// One for each span that was asked about.
+    pub(crate) spans: Vec<Measure>,
+    pub(crate) first_time: Option<Timestamp>,
+    pub(crate) last_time: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Measure {
+    pub(crate) count: u64,
+    pub(crate) first_id: Option<MessageId>,
+    pub(crate) last_id: Option<MessageId>,
+}
+
+/// Some ids of one share.
+#[derive(Serialize)]
+pub(crate) struct Span<'a> {
+    share: Share,
+    ids: &'a IdSet,
+}
+
+calls! {
+    RegisterStream<'a> = register_stream(
+        stream: &'a str,
+        settings: &'a StreamConfig,
+    ) -> Registered<StreamConfig>;
+    FindStream<'a> = find_stream(stream: &'a str) -> StoredStream;
+    ConfigureStream<'a> = configure_stream(stream: &'a str, changes: Value) -> StreamConfig;
+    StreamRate<'a> = stream_rate(stream: &'a str) -> Option<f64>;
+    StreamBounds<'a> = stream_bounds(stream: &'a str) -> Bounds;
+    /// Checks that `id` is retained or is the head, or finds the first message from `time` on.
+    /// Fails if that message has expired.
+    Locate<'a> = locate(
+        stream: &'a str,
+        id: Option<MessageId>,
+        time: Option<Timestamp>,
+    ) -> MessageId;
+    /// The id that lies `distance` messages from the given positions, on their shares.
+    LocateByDistance<'a> = locate_by_distance(
+        stream: &'a str,
+        positions: &'a [Option<MessageId>],
+        distance: i64,
+    ) -> MessageId;
+    /// The first retained message at or after `time`, or the head.
+    IdByTime<'a> = id_by_time(stream: &'a str, time: Timestamp) -> MessageId;
+    TimeById<'a> = time_by_id(stream: &'a str, id: MessageId) -> Option<Timestamp>;
+    /// Fails with the error that names the oldest retained message.
+    RefuseExpired<'a> = refuse_expired(stream: &'a str);
+    /// Fails if the append that `mark` names is no longer in the stream.
+    VerifyMark = verify_mark(mark: Mark);
+    MeasureSpans<'a> = measure_spans(stream: &'a str, spans: &'a [Span<'a>]) -> Measured;
+    /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
+    ResolveAppend<'a> = resolve_append(stream: &'a str, request: i64) -> Option<MessageId>;
+    /// The open transactions that have produced to the stream.
+    OpenProducers<'a> = open_producers(stream: &'a str) -> Vec<String>;
+    /// Drops some of the segments that were given up and that nobody reads, and says how many.
+    DropSegments = drop_segments() -> u64;
+}
+
 impl Store {
+    pub(crate) async fn bounds(&self, stream: &str) -> Result<Bounds> {
+        self.drain(Some(stream)).await?;
+        self.call(StreamBounds { stream }).await
+    }
+
+    /// Looks first, since only a producer may create a stream.
     pub(crate) async fn register_stream(
         &self,
         stream: &str,
-        config: &StreamConfig,
+        settings: &StreamConfig,
     ) -> Result<Registered<StreamConfig>> {
-        self.call("register_stream", json!({ "stream": stream, "settings": config })).await
-    }
-
-    pub(crate) async fn find_stream(&self, stream: &str) -> Result<StoredStream> {
-        self.call("find_stream", json!({ "stream": stream })).await
-    }
-
-    pub(crate) async fn stream_rate(&self, stream: &str) -> Result<Option<f64>> {
-        self.call("stream_rate", json!({ "stream": stream })).await
-    }
-
-    pub(crate) async fn configure_stream(
-        &self,
-        stream: &str,
-        changes: Value,
-    ) -> Result<StreamConfig> {
-        self.call("configure_stream", json!({ "stream": stream, "changes": changes })).await
-    }
-
-    pub(crate) async fn delete_stream(&self, stream: &str, accept_loss: bool) -> Result<()> {
-        self.perform("delete_copy", json!({ "stream": stream, "accept_loss": accept_loss })).await
-    }
-
-    /// Frees the name of a stream that lives elsewhere, and says whether it was taken.
-    pub(crate) async fn forget_departure(&self, stream: &str) -> Result<bool> {
-        self.call("forget_departure", json!({ "stream": stream })).await
-    }
-
-    pub(crate) async fn stream_names(&self) -> Result<Vec<String>> {
-        self.call("stream_names", json!({})).await
-    }
-
-    pub(crate) async fn stream_status(&self, stream: &str) -> Result<StreamStatus> {
-        self.drain(Some(stream)).await?;
-        self.call("stream_status", json!({ "stream": stream })).await
-    }
-
-    pub(crate) async fn bounds(&self, stream: &str) -> Result<Bounds> {
-        self.drain(Some(stream)).await?;
-        self.call("stream_bounds", json!({ "stream": stream })).await
+        match self.call(FindStream { stream }).await {
+            Ok(stored) => {
+                Ok(Registered { created: false, config: stored.config, differing: Vec::new() })
+            }
+            Err(error) if error.code() == Code::UnknownStream => {
+                self.call(RegisterStream { stream, settings }).await
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Fails unless `id` is retained or is the head.
     pub(crate) async fn locate_id(&self, stream: &str, id: MessageId) -> Result<MessageId> {
-        let id = i64::try_from(id.get()).unwrap_or(i64::MAX);
-        self.call("locate", json!({ "stream": stream, "id": id })).await
+        self.call(Locate { stream, id: Some(id.min(MessageId::END)), time: None }).await
     }
 
-    /// The first message at or after `time`, or the head. Fails if that message has expired.
-    pub(crate) async fn locate_time(&self, stream: &str, time: Timestamp) -> Result<MessageId> {
-        self.call("locate", json!({ "stream": stream, "time": time })).await
+    pub(crate) async fn measure(&self, stream: &str, spans: &[(Share, IdSet)]) -> Result<Measured> {
+        if spans.is_empty() {
+            return Ok(Measured::default());
+        }
+        let spans: Vec<_> = spans.iter().map(|(share, ids)| Span { share: *share, ids }).collect();
+        self.call(MeasureSpans { stream, spans: &spans }).await
     }
 
-    /// The id that lies `distance` messages from the given positions, on their shares.
-    pub(crate) async fn locate_by_distance(
-        &self,
-        stream: &str,
-        positions: &[Option<MessageId>],
-        distance: i64,
-    ) -> Result<MessageId> {
-        let arguments = json!({ "stream": stream, "positions": positions, "distance": distance });
-        self.call("locate_by_distance", arguments).await
+    /// How many messages lie in `sets`, which are one a share, in order.
+    pub(crate) async fn count(&self, stream: &str, sets: Vec<IdSet>) -> Result<u64> {
+        let spans: Vec<_> =
+            (0..).map(Share::new).zip(sets).filter(|(_, ids)| !ids.is_empty()).collect();
+        Ok(self.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
     }
 
-    /// Fails with the error that names the oldest retained message.
-    pub(crate) async fn refuse_expired(&self, stream: &str) -> Result<()> {
-        self.perform("refuse_expired", json!({ "stream": stream })).await
+    /// Returns the space of a stream that has just been deleted. Upkeep returns what this leaves.
+    pub(crate) async fn drop_segments(&self) {
+        while let Ok(1..) = self.call(DropSegments {}).await {}
     }
 }

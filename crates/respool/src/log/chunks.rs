@@ -8,7 +8,7 @@ use super::message::Envelope;
 use super::record::{FORMAT, Record};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share};
-use crate::db::column;
+use crate::db::statement::columns;
 
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 const MAX_CHUNK_MESSAGES: usize = 4096;
@@ -66,25 +66,43 @@ pub(crate) fn flatten<T>(
     (ends, all)
 }
 
+columns! {
+    /// A stored chunk, as every function that hands them out gives it.
+    ChunkColumns<'r> {
+        share: i32,
+        first_id: i64,
+        format: i32,
+        offsets: Vec<i32>,
+        first_time: Timestamp,
+        times: Option<Vec<Timestamp>>,
+        body: &'r [u8],
+    }
+}
+
 /// Adds the messages of one row of `respool.fetch` to `messages`.
 pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
-    let (first_id, format): (i64, i32) = (column(Some(row), 1)?, column(Some(row), 2)?);
+    let chunk = ChunkColumns(row);
+    let (first_id, format) = (chunk.first_id()?, chunk.format()?);
     let damaged = |fault: &str| {
         Error::damaged(format!("the chunk at id {first_id} of stream \"{stream}\" {fault}"))
     };
     if format != FORMAT {
         return Err(damaged(&format!("has format {format}")));
     }
-    unpack_format_1(row, first_id, messages).ok_or_else(|| damaged("is damaged"))
+    unpack_format_1(chunk, first_id, messages).ok_or_else(|| damaged("is damaged"))
 }
 
 /// `None` if a column cannot be read, or the columns do not agree with each other.
-fn unpack_format_1(row: &Row, first_id: i64, messages: &mut Vec<Envelope>) -> Option<()> {
-    let share = Share::new(row.try_get::<_, i32>(0).ok()?.try_into().ok()?);
-    let offsets: Vec<i32> = row.try_get(3).ok()?;
-    let time: Timestamp = row.try_get(4).ok()?;
-    let times: Option<Vec<Timestamp>> = row.try_get(5).ok()?;
-    let mut body = Bytes::copy_from_slice(row.try_get(6).ok()?);
+fn unpack_format_1(
+    chunk: ChunkColumns<'_>,
+    first_id: i64,
+    messages: &mut Vec<Envelope>,
+) -> Option<()> {
+    let share = Share::new(chunk.share().ok()?.try_into().ok()?);
+    let offsets: Vec<i32> = chunk.offsets().ok()?;
+    let time: Timestamp = chunk.first_time().ok()?;
+    let times: Option<Vec<Timestamp>> = chunk.times().ok()?;
+    let mut body = Bytes::copy_from_slice(chunk.body().ok()?);
 
     // A reader would take an id that does not rise for one that it has had, and drop the message.
     let ids_rise = offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| a < b);

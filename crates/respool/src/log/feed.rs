@@ -10,11 +10,11 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::message::Envelope;
-use super::statements::Reach;
+use super::statements::FetchEnd;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId};
-use crate::base::retry::{FOREVER, patiently};
+use crate::base::retry::{FOREVER, retrying};
 use crate::db::Store;
 
 const PAGE_BYTES: i32 = 2 << 20;
@@ -27,8 +27,8 @@ pub(crate) struct Page {
     /// Every wanted message below this id is on this page or an earlier one.
     pub(crate) horizon: MessageId,
     pub(crate) at_head: bool,
-    /// The stream is one of the two of a cut-over.
-    pub(crate) in_window: bool,
+    /// The stream is in a window, or refuses producers.
+    pub(crate) is_linked: bool,
     pub(crate) mark: Mark,
 }
 
@@ -70,7 +70,7 @@ struct Fetcher {
     stream: Arc<str>,
     mark: Mark,
     cursors: Vec<Option<MessageId>>,
-    previous: Option<Reach>,
+    previous: Option<FetchEnd>,
     /// Fetched, but past the horizon: other shares may still hold lower ids.
     early: Vec<Envelope>,
     wake_ups: Option<watch::Receiver<()>>,
@@ -92,7 +92,7 @@ impl Fetcher {
                 _ if !at_head => {}
                 None => return Ok(()),
                 Some(_) if undrained => {
-                    patiently(patience, || self.store.drain(Some(&self.stream))).await?;
+                    retrying(patience, || self.store.drain(Some(&self.stream))).await?;
                 }
                 Some(wake_ups) => {
                     if wake_ups.changed().await.is_err() {
@@ -107,9 +107,9 @@ impl Fetcher {
     async fn fetch(&mut self, patience: Option<Duration>) -> Result<(Page, bool)> {
         let Self { store, stream, mark, cursors, previous, .. } = &*self;
         let fetch = || store.fetch(stream, *mark, cursors, previous.as_ref(), PAGE_BYTES);
-        let fetched = patiently(patience, fetch).await?;
-        let reach = fetched.reach;
-        if reach.overtaken {
+        let fetched = retrying(patience, fetch).await?;
+        let end = fetched.end;
+        if end.overtaken {
             return Err(Error::new(
                 Code::TargetExpired,
                 format!("retention has overtaken this reader of stream \"{}\"", self.stream),
@@ -126,14 +126,14 @@ impl Fetcher {
                 messages.push(message);
             }
         }
-        self.cursors.iter_mut().flatten().for_each(|cursor| *cursor = reach.horizon.max(*cursor));
+        self.cursors.iter_mut().flatten().for_each(|cursor| *cursor = end.horizon.max(*cursor));
         // The stable sort merges runs that are already in order, as chunks are.
         messages.sort_by_key(|message| message.id);
-        self.early = messages.split_off(messages.partition_point(|m| m.id < reach.horizon));
-        self.mark = reach.mark;
+        self.early = messages.split_off(messages.partition_point(|m| m.id < end.horizon));
+        self.mark = end.mark;
 
-        let Reach { horizon, head, in_window, mark, undrained, .. } = reach;
-        self.previous = Some(reach);
-        Ok((Page { messages, horizon, at_head: horizon == head, in_window, mark }, undrained))
+        let FetchEnd { horizon, head, is_linked, mark, undrained, .. } = end;
+        self.previous = Some(end);
+        Ok((Page { messages, horizon, at_head: horizon == head, is_linked, mark }, undrained))
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod calls;
 pub(crate) mod chunks;
 pub(crate) mod draft;
 pub(crate) mod feed;
+pub(crate) mod locate;
 pub(crate) mod message;
 pub(crate) mod payload;
 pub(crate) mod position;
@@ -15,4 +16,23 @@ pub(crate) mod settings;
 pub(crate) mod statements;
 pub(crate) mod trace;
 
-pub(crate) const SQL: &str = sql_files!["append", "configure", "drain", "fetch", "head", "idempotency", "locate", "lookup", "measure", "produce", "rate", "record", "records", "register", "segments", "share_of", "undrained", "write_chunks"];
+pub(crate) const SQL: &str = sql_files![
+    "append",
+    "configure",
+    "drain",
+    "fetch",
+    "head",
+    "idempotency",
+    "locate",
+    "lookup",
+    "measure",
+    "produce",
+    "rate",
+    "record",
+    "records",
+    "register",
+    "segments",
+    "share_of",
+    "undrained",
+    "write_chunks"
+];

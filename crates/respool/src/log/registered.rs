@@ -1,9 +1,21 @@
-//! Comparing settings, so that a change names only what it changes.
+//! The outcome of registering, and comparing settings so that a change names only what it changes.
 
+use serde::Deserialize;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::group::status::Registered;
+/// The outcome of registering a stream or a group.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Registered<Config> {
+    /// If not, it existed already, and a group's start was not used.
+    pub created: bool,
+    /// The stored settings. They win over those that were given, except over one-way effects.
+    pub config: Config,
+    /// The settings whose stored value differs from the given one.
+    #[serde(default)]
+    pub differing: Vec<String>,
+}
 
 /// The settings of `new` that `old` has otherwise, by their stored names.
 pub(crate) fn changes<Config: Serialize>(old: &Config, new: &Config) -> Map<String, Value> {

@@ -3,23 +3,24 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::json;
-use tokio_postgres::types::Type;
 
 use super::calls::StoredStream;
 use super::chunks;
+use super::chunks::ChunkColumns;
 use super::message::Envelope;
 use super::record::Layout;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId, Share};
 pub(crate) use crate::db::pool::QueryError as AppendError;
-use crate::db::{Store, column};
+use crate::db::statement::{columns, statements};
+use crate::db::transaction::Transaction;
+use crate::db::{Store, expect_row};
 
 /// One attempt to append a batch.
 pub(crate) struct Append<'a> {
     pub(crate) stream: &'a str,
     pub(crate) settings: &'a StoredStream,
-    /// The name by which [`Store::settle_append`] asks after it.
+    /// The name by which [`ResolveAppend`](super::calls::ResolveAppend) asks after it.
     pub(crate) request: i64,
     pub(crate) messages: &'a [(Share, &'a [u8])],
     pub(crate) idempotency_keys: &'a [Option<&'a str>],
@@ -38,11 +39,11 @@ pub(crate) enum Appended {
 pub(crate) struct Fetched {
     /// Whole chunks: some messages may lie before their cursor, or past the horizon.
     pub(crate) messages: Vec<Envelope>,
-    pub(crate) reach: Reach,
+    pub(crate) end: FetchEnd,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Reach {
+pub(crate) struct FetchEnd {
     /// Every wanted message below this id has been fetched.
     pub(crate) horizon: MessageId,
     /// How many messages each share has in the chunks that begin below the horizon, if known.
@@ -51,9 +52,48 @@ pub(crate) struct Reach {
     /// Retention has passed one of the cursors.
     pub(crate) overtaken: bool,
     pub(crate) undrained: bool,
-    pub(crate) in_window: bool,
+    pub(crate) is_linked: bool,
     #[serde(flatten)]
     pub(crate) mark: Mark,
+}
+
+columns! {
+    AppendResult<'r> { _first_id: i64, _duplicates: Option<Vec<i32>>, _waited_seconds: f64 }
+    /// Only the last row of a fetch has it.
+    FetchEndColumn<'r> { _end: &'r str }
+}
+
+statements! {
+    CALL AppendChunks<'a> = append(
+        name: &'a str,
+        revision: &'a str,
+        request: i64,
+        shares: &'a [i32],
+        starts: &'a [i32],
+        ends: &'a [i32],
+        offsets: &'a [i32],
+        bodies: &'a [&'a [u8]],
+        keys: Option<&'a [Option<&'a str>]>,
+        dropped: i32,
+    ) -> AppendResult;
+    SELECT Enqueue<'a> = enqueue(
+        name: &'a str,
+        revision: &'a str,
+        request: i64,
+        keys: &'a [Option<&'a str>],
+        headers: &'a [Option<&'a str>],
+        payloads: &'a [&'a [u8]],
+    );
+    CALL Drain<'a> = drain(stream: Option<&'a str>);
+    SELECT Fetch<'a> = fetch(
+        stream_id: i32,
+        cursors: &'a [Option<i64>],
+        budget: i32,
+        mark_id: Option<i64>,
+        mark_token: Option<i64>,
+        from: Option<i64>,
+        counts: Option<&'a [i64]>,
+    ) -> ChunkColumns + FetchEndColumn;
 }
 
 impl Store {
@@ -66,30 +106,31 @@ impl Store {
         let shares: Vec<i32> = chunks.iter().map(|chunk| chunk.share).collect();
         let starts: Vec<i32> = chunks.iter().map(|chunk| chunk.start).collect();
         let bodies: Vec<&[u8]> = chunks.iter().map(|chunk| chunk.body.as_slice()).collect();
-        let (ends, offsets) = chunks::flatten(chunks.iter().map(|chunk| &chunk.offsets));
+        let (ends, offsets) =
+            chunks::flatten(chunks.iter().map(|chunk| chunk.offsets.iter().copied()));
         let keys = Some(append.idempotency_keys).filter(|keys| keys.iter().any(Option::is_some));
 
-        let sql = "CALL respool.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, NULL, NULL)";
-        let parameters: &crate::db::Parameters<'_> = &[
-            (&append.stream, Type::TEXT),
-            (&append.settings.revision, Type::TEXT),
-            (&append.request, Type::INT8),
-            (&shares, Type::INT4_ARRAY),
-            (&starts, Type::INT4_ARRAY),
-            (&ends, Type::INT4_ARRAY),
-            (&offsets, Type::INT4_ARRAY),
-            (&bodies, Type::BYTEA_ARRAY),
-            (&keys, Type::TEXT_ARRAY),
-            (&(append.dropped as i32), Type::INT4),
-        ];
-        let rows = self.query(sql, parameters).await?;
-        let appended = match column::<Option<Vec<i32>>>(rows.first(), 1)? {
-            Some(places) => {
-                Appended::Duplicates(places.iter().map(|&n| (n - 1) as usize).collect())
-            }
-            None => Appended::From(MessageId::new(column::<i64>(rows.first(), 0)?.unsigned_abs())),
+        let statement = AppendChunks {
+            name: append.stream,
+            revision: &append.settings.revision,
+            request: append.request,
+            shares: &shares,
+            starts: &starts,
+            ends: &ends,
+            offsets: &offsets,
+            bodies: &bodies,
+            keys,
+            dropped: append.dropped as i32,
         };
-        Ok((appended, Duration::try_from_secs_f64(column(rows.first(), 2)?).unwrap_or_default()))
+        let rows = self.run(statement).await?;
+        let result = AppendResult(expect_row(rows.first())?);
+        let appended = match result._duplicates()? {
+            Some(numbers) => {
+                Appended::Duplicates(numbers.iter().map(|&n| (n - 1) as usize).collect())
+            }
+            None => Appended::From(MessageId::new(result._first_id()?.unsigned_abs())),
+        };
+        Ok((appended, Duration::try_from_secs_f64(result._waited_seconds()?).unwrap_or_default()))
     }
 
     /// Commits messages with no idempotency keys to the inbox, where they get their ids later.
@@ -98,30 +139,34 @@ impl Store {
             .filter_map(|(_, record)| Layout::of(record))
             .map(|record| (record.key(), record.headers(), record.payload()))
             .collect();
-        let parameters: &crate::db::Parameters<'_> = &[
-            (&append.stream, Type::TEXT),
-            (&append.settings.revision, Type::TEXT),
-            (&append.request, Type::INT8),
-            (&keys, Type::TEXT_ARRAY),
-            (&headers, Type::TEXT_ARRAY),
-            (&payloads, Type::BYTEA_ARRAY),
-        ];
-        self.query("SELECT respool.enqueue($1, $2, $3, $4, $5, $6)", parameters).await?;
+        let statement = Enqueue {
+            name: append.stream,
+            revision: &append.settings.revision,
+            request: append.request,
+            keys: &keys,
+            headers: &headers,
+            payloads: &payloads,
+        };
+        self.run(statement).await?;
         Ok(Appended::From(MessageId::new(0)))
     }
 
-    /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
-    pub(crate) async fn settle_append(
+    pub(crate) async fn produce_within(
         &self,
+        transaction: &mut impl Transaction,
         stream: &str,
-        request: i64,
-    ) -> Result<Option<MessageId>> {
-        self.call("settle_append", json!({ "stream": stream, "request": request })).await
+        records: &[u8],
+    ) -> Result<()> {
+        let sql = "SELECT respool.produce_records($1, $2)";
+        match self.run_within(transaction, sql, stream, records).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.suggest(error, stream, "").await),
+        }
     }
 
     /// Gives ids to what transactions have committed to one stream, or to all.
     pub(crate) async fn drain(&self, stream: Option<&str>) -> Result<()> {
-        match self.query("CALL respool.drain($1)", &[(&stream, Type::TEXT)]).await {
+        match self.run(Drain { stream }).await {
             Ok(_) => Ok(()),
             Err(failure) => Err(self.suggest(failure.error, stream.unwrap_or_default(), "").await),
         }
@@ -134,27 +179,21 @@ impl Store {
         stream: &str,
         mark: Mark,
         cursors: &[Option<MessageId>],
-        previous: Option<&Reach>,
+        previous: Option<&FetchEnd>,
         budget: i32,
     ) -> Result<Fetched> {
         let (from, counts) = previous
-            .and_then(|reach| Some((reach.horizon.get().cast_signed(), reach.counts.as_ref()?)))
+            .and_then(|end| Some((end.horizon.get().cast_signed(), end.counts.as_deref()?)))
             .unzip();
         let cursors: Vec<_> =
             cursors.iter().map(|id| id.map(|id| id.get().cast_signed())).collect();
-        let parameters: &crate::db::Parameters<'_> = &[
-            (&mark.stream_id, Type::INT4),
-            (&cursors, Type::INT8_ARRAY),
-            (&budget, Type::INT4),
-            (&mark.mark_id, Type::INT8),
-            (&mark.mark_token, Type::INT8),
-            (&from, Type::INT8),
-            (&counts, Type::INT8_ARRAY),
-        ];
-        let sql = "SELECT * FROM respool.fetch($1, $2, $3, $4, $5, $6, $7)";
-        let rows = self.query(sql, parameters).await?;
+        let Mark { stream_id, mark_id, mark_token } = mark;
+        let rows = self
+            .run(Fetch { stream_id, cursors: &cursors, budget, mark_id, mark_token, from, counts })
+            .await?;
 
-        let mut reach: Reach = serde_json::from_str(column(rows.last(), 7)?).map_err(|error| {
+        let text = FetchEndColumn(expect_row(rows.last())?)._end()?;
+        let mut end: FetchEnd = serde_json::from_str(text).map_err(|error| {
             Error::damaged(format!("the answer of fetch cannot be read: {error}"))
         })?;
         let mut messages = Vec::new();
@@ -166,11 +205,11 @@ impl Store {
                 }
                 // What lies before it is handed out first; the next fetch begins with it.
                 messages.truncate(sound);
-                reach.counts = None;
-                reach.horizon = MessageId::new(column::<i64>(Some(row), 1)?.unsigned_abs());
+                end.counts = None;
+                end.horizon = MessageId::new(ChunkColumns(row).first_id()?.unsigned_abs());
                 break;
             }
         }
-        Ok(Fetched { messages, reach })
+        Ok(Fetched { messages, end })
     }
 }

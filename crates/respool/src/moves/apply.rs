@@ -7,19 +7,21 @@ use futures_util::future::BoxFuture;
 use tokio::time::sleep;
 
 use super::assess::Assessment;
+use super::calls::ApplyMove;
 use super::impact::{Move, MoveKind};
 use super::plan::Plan;
 use super::planner::Facts;
 use super::propose::Propose;
 use super::step::Step;
-use super::stop::{Manner, PATIENCE, Stop};
+use super::stop::{PATIENCE, Stop, StopOptions};
 use super::target::Target;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::MoveId;
 use crate::base::names::GroupName;
-use crate::base::retry::patiently;
+use crate::base::retry::retrying;
 use crate::db::Store;
+use crate::group::calls::client_name;
 
 /// How long an external group's positions must stand still.
 const STILL_FOR: Duration = Duration::from_secs(1);
@@ -29,7 +31,7 @@ impl Plan {
     pub fn apply(self) -> Apply {
         Apply {
             plan: self,
-            manner: Manner::default(),
+            stop_options: StopOptions::default(),
             if_stopped: false,
             stay_paused: false,
             readers_stopped: false,
@@ -45,26 +47,26 @@ impl Plan {
 #[must_use = "nothing moves until this is awaited"]
 pub struct Apply {
     plan: Plan,
-    manner: Manner,
+    stop_options: StopOptions,
     if_stopped: bool,
     stay_paused: bool,
     readers_stopped: bool,
 }
 
 impl Apply {
-    pub(crate) fn in_manner(self, manner: Manner) -> Self {
-        Self { manner, ..self }
+    pub(crate) fn with_options(self, stop_options: StopOptions) -> Self {
+        Self { stop_options, ..self }
     }
 
     /// How long members have to let go. Default: 30 seconds.
     pub fn wait(self, wait: Duration) -> Self {
-        Self { manner: Manner { wait, ..self.manner }, ..self }
+        Self { stop_options: StopOptions { wait, ..self.stop_options }, ..self }
     }
 
     /// Cuts off members that do not let go in time, where the move would otherwise fail. What
     /// they had in hand is then uncertain.
     pub fn fence(self) -> Self {
-        Self { manner: Manner { fence: true, ..self.manner }, ..self }
+        Self { stop_options: StopOptions { fence: true, ..self.stop_options }, ..self }
     }
 
     /// Refuses a group that has live members.
@@ -84,7 +86,10 @@ impl Apply {
 
     /// Reports each step as it happens.
     pub fn on_step(self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        Self { manner: Manner { on_step: Arc::new(report), ..self.manner }, ..self }
+        Self {
+            stop_options: StopOptions { on_step: Arc::new(report), ..self.stop_options },
+            ..self
+        }
     }
 
     async fn run(self) -> Result<Applied> {
@@ -100,7 +105,9 @@ impl Apply {
         let lifted = stop.lift().await;
         let (record, is_paused) = moved?;
         match lifted {
-            Ok(()) => self.manner.report(if is_paused { Step::StaysPaused } else { Step::Resumed }),
+            Ok(()) => {
+                self.stop_options.report(if is_paused { Step::StaysPaused } else { Step::Resumed })
+            }
             Err(error) => {
                 tracing::warn!(%error, "the group was moved, and resumes when the stop lapses")
             }
@@ -136,13 +143,14 @@ impl Apply {
 
     /// Returns the record, and whether the group is paused.
     async fn stop_and_move(&self, stop: &mut Stop<'_>) -> Result<(Move, bool)> {
-        stop.begin(std::slice::from_ref(&self.plan.name), self.if_stopped, &self.manner).await?;
+        stop.begin(std::slice::from_ref(&self.plan.name), self.if_stopped, &self.stop_options)
+            .await?;
 
         let (facts, assessment) = stop.keep_alive_during(self.approve()).await?;
         let id = stop.keep_alive_during(self.write(stop, &facts, &assessment)).await?;
-        self.manner.report(Step::Applied(id));
+        self.stop_options.report(Step::Applied(id));
         let read_back = self.read_back(id, stop, &assessment).await?;
-        self.manner.report(Step::ReadBack);
+        self.stop_options.report(Step::ReadBack);
         Ok(read_back)
     }
 
@@ -154,23 +162,33 @@ impl Apply {
     ) -> Result<MoveId> {
         let token = stop.token;
         let Plan { store, name, binding, .. } = &self.plan;
-        let outcome =
-            (&assessment.impact, assessment.changes.as_slice(), assessment.transfer.as_ref());
-        let error = match store
-            .apply_move(name, token, facts, &binding.request, outcome, self.stay_paused)
-            .await
-        {
+        let request = &binding.request;
+        let apply = ApplyMove {
+            name,
+            token,
+            latest_move: facts.latest_move,
+            mark: facts.mark,
+            kind: request.kind,
+            client: client_name(),
+            reason: request.reason.as_deref(),
+            undoes: request.undoes,
+            impact: &assessment.impact,
+            shares: &assessment.changes,
+            pause: self.stay_paused,
+            transfer: assessment.transfer.as_ref(),
+        };
+        let error = match store.call(apply).await {
             Err(error) if error.code() == Code::Unavailable => error,
             known => return known,
         };
         // The answer may be all that was lost. Once the stop is lifted the move cannot land late.
         let ask = async {
             stop.lift().await?;
-            patiently(PATIENCE, || store.observe(name)).await
+            retrying(PATIENCE, || store.observe(name)).await
         };
         match ask.await {
-            Ok(after) if after.era == facts.era => Err(error),
-            Ok(after) if after.era_token == Some(token) => Ok(after.era),
+            Ok(after) if after.latest_move == facts.latest_move => Err(error),
+            Ok(after) if after.move_token == Some(token) => Ok(after.latest_move),
             _ => Err(Error::new(
                 Code::OutcomeUnknown,
                 format!("the group is either untouched or wholly moved: {}", error.cause()),
@@ -197,16 +215,16 @@ impl Apply {
         };
         let read =
             || async { Ok((other.observe(&home).await?, other.history(name, Some(id), 1).await?)) };
-        let (observed, mut records) = patiently(PATIENCE, read).await.map_err(|error| {
+        let (observed, mut records) = retrying(PATIENCE, read).await.map_err(|error| {
             let cause = format!("move {id} is applied, but cannot be read back: {}", error.cause());
             Error::new(Code::NotReadBack, cause, "See `respool history` and `respool watch`.")
         })?;
 
         // A database that has gone back in time can give the number to another move.
-        let is_latest = assessment.transfer.is_none() && observed.era == id;
+        let is_latest = assessment.transfer.is_none() && observed.latest_move == id;
         let is_ours = |record: &Move| {
             (record.id, record.kind) == (id, binding.request.kind)
-                && (!is_latest || observed.era_token == Some(stop.token))
+                && (!is_latest || observed.move_token == Some(stop.token))
         };
         let Some(record) = records.pop().filter(is_ours) else {
             return Err(Error::new(
@@ -220,7 +238,7 @@ impl Apply {
         // Retention that may overtake a group lifts it to the floor, even while it is stopped.
         let agrees = (status.shares.iter().zip(expected))
             .all(|(now, to)| (to..=to.max(observed.floor)).contains(&now.position));
-        let is_superseded = assessment.transfer.is_none() && observed.era > id;
+        let is_superseded = assessment.transfer.is_none() && observed.latest_move > id;
         // After a lost answer the stop is over, and members or operators may rightly have gone on.
         let has_gone_on =
             !status.stopped && observed.shares.iter().all(|share| share.passed_over == 0);

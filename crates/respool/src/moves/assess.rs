@@ -13,7 +13,8 @@ use crate::base::id_set::IdSet;
 use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::group::settings::Effects;
-use crate::links::cutover::calls::Transfer;
+use crate::links::hooks::Transfer;
+use crate::log::calls::RefuseExpired;
 use crate::log::settings::StreamKind;
 
 #[derive(Debug)]
@@ -35,7 +36,7 @@ pub(crate) async fn within_stream(
 ) -> Result<Assessment> {
     let plans = planner::plan(facts, request);
     if plans.iter().any(|plan| plan.reaches_expired) {
-        store.refuse_expired(&name.stream).await?;
+        store.call(RefuseExpired { stream: &name.stream }).await?;
     }
     let spans: Vec<_> = (plans.iter())
         .flat_map(|plan| {

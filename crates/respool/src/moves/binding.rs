@@ -3,19 +3,21 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::calls::LowestSince;
 use super::planner::{Facts, Request};
 use crate::base::error::Result;
 use crate::base::ids::{Mark, MessageId, MoveId};
 use crate::base::names::GroupName;
 use crate::db::Store;
-use crate::links::cutover::window::Placement;
+use crate::links::hooks::Placement;
 
 /// What ties a plan to the group as it was previewed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub(crate) group_id: i32,
     pub(crate) group_created: Timestamp,
-    pub(crate) era: MoveId,
+    #[serde(rename = "era")]
+    pub(crate) latest_move: MoveId,
     pub(crate) mark: Mark,
     pub(crate) request: Request,
     pub(crate) as_of: Option<AsOf>,
@@ -27,11 +29,11 @@ pub(crate) struct Binding {
 
 impl Binding {
     pub(crate) fn new(facts: &Facts, request: Request, target: String, notes: Vec<String>) -> Self {
-        let Facts { group_id, group_created, era, mark, .. } = *facts;
+        let Facts { group_id, group_created, latest_move, mark, .. } = *facts;
         Self {
             group_id,
             group_created,
-            era,
+            latest_move,
             mark,
             request,
             as_of: None,
@@ -57,7 +59,8 @@ impl AsOf {
         store: &Store,
         name: &GroupName,
     ) -> Result<Option<MessageId>> {
-        let lowest = store.lowest_since(name, self.time).await?.into_iter().zip(&self.rows);
+        let lowest =
+            store.call(LowestSince { name, time: self.time }).await?.into_iter().zip(&self.rows);
         Ok(lowest.filter_map(|(id, &row)| id.filter(|&id| Some(id) <= row)).min())
     }
 }

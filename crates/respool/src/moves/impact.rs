@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{MessageId, MoveId, Share};
-use crate::links::standby::copies::Uncertain;
 
 /// Why a group's positions changed without its members.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +98,16 @@ pub struct Impact {
     pub deliveries: DeliveryImpact,
     /// Every share, in order; for a gap, those that lost messages.
     pub shares: Vec<ShareImpact>,
+}
+
+/// A count of which only the bounds are known.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Uncertain {
+    /// At least this many.
+    pub min: u64,
+    /// At most this many.
+    pub max: u64,
 }
 
 fn is_zero(count: &u64) -> bool {

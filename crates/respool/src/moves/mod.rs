@@ -28,7 +28,8 @@ pub use plan::Plan;
 pub use propose::Propose;
 pub(crate) use propose::storable_reason;
 pub use step::Step;
-pub(crate) use stop::{Manner, Stop};
+pub(crate) use stop::{Stop, StopOptions};
 pub(crate) use target::Target;
 
-pub(crate) const SQL: &str = sql_files!["apply_move", "capture", "effects", "held", "history", "stop"];
+pub(crate) const SQL: &str =
+    sql_files!["apply_move", "capture", "effects", "held", "history", "stop"];

@@ -41,7 +41,7 @@ pub struct Observation {
 
 pub(crate) async fn observe(store: &Store, name: &GroupName) -> Result<Observation> {
     let observed = store.observe(name).await?;
-    let latest_move = store.history(name, Some(observed.era), 1).await?.pop();
+    let latest_move = store.history(name, Some(observed.latest_move), 1).await?.pop();
     let status = observed.status;
     let verdicts: Vec<_> = (latest_move.iter().flat_map(|record| &record.impact.shares))
         .zip(observed.shares.iter().zip(&status.shares))

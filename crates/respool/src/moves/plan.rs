@@ -15,7 +15,8 @@ use crate::base::error::{Error, Result};
 use crate::base::names::GroupName;
 use crate::base::text::storable;
 use crate::db::Store;
-use crate::links::cutover::transfer;
+use crate::links::hooks::complete_crossing;
+use crate::log::calls::VerifyMark;
 use crate::log::message::Message;
 use crate::log::payload::Raw;
 use crate::log::scan::Scan;
@@ -156,7 +157,7 @@ impl Plan {
         let Self { store, name, binding, .. } = self;
         let stale = |cause: String| Error::new(Code::PlanStale, cause, "Plan the move again.");
         let facts = store.capture(name, binding.request.undoes).await?;
-        let has_lost_commits = match store.verify_mark(binding.mark).await {
+        let has_lost_commits = match store.call(VerifyMark { mark: binding.mark }).await {
             Err(error) if error.code() == Code::Forked => true,
             verified => verified.map(|()| false)?,
         };
@@ -167,10 +168,10 @@ impl Plan {
         {
             return Err(stale(format!("{name} is not the one for which this plan was made")));
         }
-        if facts.era != binding.era {
+        if facts.latest_move != binding.latest_move {
             return Err(stale(format!(
                 "{name} has been moved since the preview, by move {}",
-                facts.era
+                facts.latest_move
             )));
         }
         if let Some(as_of) = &binding.as_of
@@ -206,7 +207,7 @@ async fn assess(
 ) -> Result<Assessment> {
     let mut assessment = assess::within_stream(store, name, facts, &binding.request).await?;
     if let Some(crossing) = &binding.crossing {
-        transfer::complete(store, name, (facts, &binding.request, crossing), &mut assessment)
+        complete_crossing(store, name, (facts, &binding.request, crossing), &mut assessment)
             .await?;
     }
     Ok(assessment)

@@ -1,7 +1,5 @@
 //! From what an operator asks for to a plan.
 
-use std::time::Duration;
-
 use futures_util::future::BoxFuture;
 
 use super::binding::Binding;
@@ -17,7 +15,8 @@ use crate::base::ids::Share;
 use crate::base::names::GroupName;
 use crate::base::text::storable;
 use crate::db::Store;
-use crate::links::cutover::transfer;
+use crate::links::hooks::find_crossing;
+use crate::log::calls::FindStream;
 use crate::log::settings::StreamKind;
 
 const MAX_REASON_BYTES: usize = 4096;
@@ -94,7 +93,8 @@ impl Propose {
             return Err(Error::new(Code::InvalidSetting, cause, "Use a rewind."));
         }
         if !matches!(request.kind, MoveKind::Skip | MoveKind::Cutover)
-            && store.find_stream(&name.stream).await?.config.kind == StreamKind::Queue
+            && store.call(FindStream { stream: &name.stream }).await?.config.kind
+                == StreamKind::Queue
         {
             return Err(Error::new(
                 Code::QueueCannotRewind,
@@ -105,13 +105,7 @@ impl Propose {
         }
         let (facts, found) = match target {
             Target::OtherStream { place, is_back } => {
-                let mut other = store.window_status(&name.stream, Duration::ZERO).await?.new;
-                if is_back {
-                    other = std::mem::replace(&mut name.stream, other.into()).to_string();
-                }
-                let facts = store.capture(&name, None).await?;
-                let found = transfer::find(&store, &name, &facts, (other, place, is_back)).await?;
-                (facts, found)
+                find_crossing(&store, &mut name, place, is_back).await?
             }
             _ => target::find(&store, &name, request.kind, target, shares.as_deref()).await?,
         };

@@ -7,12 +7,16 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Step;
+use super::calls::{ExtendStop, LiftStop, StopGroup};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::unique_token;
+use crate::base::millis;
 use crate::base::names::GroupName;
-use crate::base::retry::patiently;
+use crate::base::retry::retrying;
 use crate::db::Store;
+use crate::db::names::GroupNames;
+use crate::log::calls::OpenProducers;
 
 /// How long a group stays stopped after the last sign of life from the operator.
 const STOP_LASTS: Duration = Duration::from_secs(10);
@@ -25,19 +29,19 @@ pub(crate) const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
 
 /// How a procedure treats those who are slow to let go, and whom it tells.
 #[derive(Clone)]
-pub(crate) struct Manner {
+pub(crate) struct StopOptions {
     pub(crate) wait: Duration,
     pub(crate) fence: bool,
     pub(crate) on_step: Arc<dyn Fn(Step) + Send + Sync>,
 }
 
-impl Default for Manner {
+impl Default for StopOptions {
     fn default() -> Self {
         Self { wait: Duration::from_secs(30), fence: false, on_step: Arc::new(drop) }
     }
 }
 
-impl std::fmt::Debug for Manner {
+impl std::fmt::Debug for StopOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Manner")
             .field("wait", &self.wait)
@@ -46,14 +50,14 @@ impl std::fmt::Debug for Manner {
     }
 }
 
-impl Manner {
+impl StopOptions {
     pub(crate) fn report(&self, step: Step) {
         (self.on_step)(step);
     }
 
     /// Whether to try again, after a pause, what has failed with `error` since `began`: a procedure
     /// that died leaves its stop behind, which soon lapses.
-    pub(crate) async fn outlasts(&self, error: &Error, began: Instant) -> bool {
+    pub(crate) async fn should_retry(&self, error: &Error, began: Instant) -> bool {
         let may_lapse = error.code() == Code::MoveInProgress && began.elapsed() < self.wait;
         if may_lapse {
             sleep(RETRY_EVERY).await;
@@ -66,7 +70,7 @@ impl Manner {
     where
         F: Future<Output = Result<Vec<String>>>,
     {
-        match self.outwait(|is_late| holders(is_late && self.fence)).await? {
+        match self.wait_out(|is_late| holders(is_late && self.fence)).await? {
             late if late.is_empty() => Ok(()),
             late if self.fence => {
                 self.report(Step::Fenced(late));
@@ -86,7 +90,7 @@ impl Manner {
 
     /// Waits for the open transactions that have produced to a stream that now refuses others.
     pub(crate) async fn await_producers(&self, store: &Store, stream: &str) -> Result<()> {
-        let late = self.outwait(|_| store.open_producers(stream)).await?;
+        let late = self.wait_out(|_| store.call(OpenProducers { stream })).await?;
         if late.is_empty() {
             return Ok(());
         }
@@ -101,14 +105,14 @@ impl Manner {
     }
 
     /// Those whom `ask` still names once the wait is over.
-    async fn outwait<F>(&self, ask: impl Fn(bool) -> F) -> Result<Vec<String>>
+    async fn wait_out<F>(&self, ask: impl Fn(bool) -> F) -> Result<Vec<String>>
     where
         F: Future<Output = Result<Vec<String>>>,
     {
         let (began, mut reported) = (Instant::now(), Vec::new());
         loop {
             let is_late = began.elapsed() >= self.wait;
-            let names = patiently(PATIENCE, || ask(is_late)).await?;
+            let names = retrying(PATIENCE, || ask(is_late)).await?;
             if names.is_empty() || is_late {
                 return Ok(names);
             }
@@ -138,30 +142,50 @@ impl<'a> Stop<'a> {
         &mut self,
         names: &[GroupName],
         if_stopped: bool,
-        manner: &Manner,
+        stop_options: &StopOptions,
     ) -> Result<()> {
         for name in names {
-            self.store.stop_group(name, self.token, STOP_LASTS, if_stopped).await?;
+            self.store
+                .call(StopGroup {
+                    name,
+                    token: self.token,
+                    for_ms: millis::of(STOP_LASTS),
+                    if_stopped,
+                })
+                .await?;
             self.groups.push(name.clone());
         }
-        manner.report(Step::Stopping);
-        manner.await_members(|fence| self.extend(fence)).await?;
-        manner.report(Step::Stopped);
+        stop_options.report(Step::Stopping);
+        stop_options.await_members(|fence| self.extend(fence)).await?;
+        stop_options.report(Step::Stopped);
         Ok(())
     }
 
     /// The same for all groups of a stream.
-    pub(crate) async fn begin_for_stream(&mut self, stream: &str, manner: &Manner) -> Result<()> {
-        let groups = self.store.group_names(stream).await?;
+    pub(crate) async fn begin_for_stream(
+        &mut self,
+        stream: &str,
+        stop_options: &StopOptions,
+    ) -> Result<()> {
+        let groups = self.store.call(GroupNames { stream }).await?;
         let names: Vec<_> = groups.iter().map(|group| GroupName::new(stream, group)).collect();
-        self.begin(&names, false, manner).await
+        self.begin(&names, false, stop_options).await
     }
 
     /// Keeps it from lapsing, and names the members that hold on. With `fence`, cuts them off.
     pub(crate) async fn extend(&self, fence: bool) -> Result<Vec<String>> {
         let mut holders = Vec::new();
         for name in &self.groups {
-            holders.extend(self.store.hold_stop(name, self.token, STOP_LASTS, fence).await?);
+            holders.extend(
+                self.store
+                    .call(ExtendStop {
+                        name,
+                        token: self.token,
+                        for_ms: millis::of(STOP_LASTS),
+                        fence,
+                    })
+                    .await?,
+            );
         }
         Ok(holders)
     }
@@ -181,7 +205,15 @@ impl<'a> Stop<'a> {
                 sleep(EXTEND_EVERY).await;
                 for name in &groups {
                     // Whatever relies on the stop checks it, and reports a lapse.
-                    store.hold_stop(name, token, STOP_LASTS, false).await.ok();
+                    store
+                        .call(ExtendStop {
+                            name,
+                            token,
+                            for_ms: millis::of(STOP_LASTS),
+                            fence: false,
+                        })
+                        .await
+                        .ok();
                 }
             }
         }));
@@ -189,6 +221,6 @@ impl<'a> Stop<'a> {
     }
 
     pub(crate) async fn lift(&self) -> Result<()> {
-        patiently(PATIENCE, || self.store.lift_stop(self.token)).await
+        retrying(PATIENCE, || self.store.call(LiftStop { token: self.token })).await
     }
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::binding::{AsOf, Crossing};
+use super::calls::LowestSince;
 use super::impact::{Move, MoveKind};
 use super::planner::Facts;
 use crate::base::code::Code;
@@ -10,7 +11,8 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, MoveId, Share};
 use crate::base::names::GroupName;
 use crate::db::Store;
-use crate::links::cutover::window::Placement;
+use crate::links::hooks::Placement;
+use crate::log::calls::{Locate, LocateByDistance};
 use crate::log::position::Position;
 
 /// Gaps and a start lie between planned moves, but never many in a row.
@@ -22,7 +24,7 @@ pub(crate) enum Target {
     EachShare(Vec<(Share, MessageId)>),
     /// Where the group stood before that move, or before the latest.
     Before(Option<MoveId>),
-    /// In the other stream of the window that replaces the named one; `transfer` finds it.
+    /// In the other stream of the window that replaces the named one.
     OtherStream {
         place: Placement,
         is_back: bool,
@@ -85,10 +87,11 @@ pub(crate) async fn find(
                     each_share(&facts, undone.impact.shares.iter().map(|s| (s.share, s.from)))?;
                 found.description =
                     format!("its place before move {} ({})", undone.id, undone.kind);
-                if undone.id != facts.era {
-                    found
-                        .notes
-                        .push(format!("Move {} is later, and is overridden too.", facts.era));
+                if undone.id != facts.latest_move {
+                    found.notes.push(format!(
+                        "Move {} is later, and is overridden too.",
+                        facts.latest_move
+                    ));
                 }
             }
         }
@@ -196,7 +199,7 @@ impl Finder<'_> {
                 self.facts.status.head
             }
             Position::AtTime(time) => {
-                let id = store.locate_time(stream, time).await?;
+                let id = store.call(Locate { stream, id: None, time: Some(time) }).await?;
                 notes.extend(self.as_of_hint(time, id).await?);
                 id
             }
@@ -214,7 +217,7 @@ impl Finder<'_> {
     }
 
     async fn as_of(&self, time: Timestamp) -> Result<Vec<Option<MessageId>>> {
-        let mut ids = self.store.lowest_since(self.name, time).await?;
+        let mut ids = self.store.call(LowestSince { name: self.name, time }).await?;
         if has_single_position(self.facts) {
             let lowest = ids.iter().flatten().min().copied();
             ids.fill(lowest);
@@ -231,7 +234,7 @@ impl Finder<'_> {
         if self.kind == MoveKind::Skip {
             return Ok(None);
         }
-        let lowest = self.store.lowest_since(self.name, time).await?;
+        let lowest = self.store.call(LowestSince { name: self.name, time }).await?;
         let chosen =
             lowest.into_iter().zip(self.positions).filter_map(|(id, chosen)| chosen.and(id));
         Ok(chosen.min().filter(|&lowest| lowest < id).map(|lowest| {
@@ -253,7 +256,14 @@ impl Finder<'_> {
             return Ok(self.positions.to_vec());
         }
         let distance = i64::try_from(count).unwrap_or(i64::MAX) * direction;
-        let id = self.store.locate_by_distance(&self.name.stream, self.positions, distance).await?;
+        let id = self
+            .store
+            .call(LocateByDistance {
+                stream: &self.name.stream,
+                positions: self.positions,
+                distance,
+            })
+            .await?;
         let id = id.min(self.facts.status.head);
         Ok(self.positions.iter().map(|position| position.map(|from| clamp(from, id))).collect())
     }

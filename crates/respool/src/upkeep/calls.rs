@@ -1,69 +1,55 @@
 //! The steps of upkeep. Each is safe to run twice at once.
 
-use std::time::Duration;
-
 use serde::Deserialize;
-use serde_json::json;
 
 use super::checkup::Vitals;
+use super::status::StreamStatus;
 use crate::base::error::Result;
-use crate::base::millis;
 use crate::db::Store;
+use crate::db::call::{calls, read_json};
+use crate::db::statement::statements;
+
+/// One step of a pass. Only SQL knows the tasks.
+#[derive(Deserialize)]
+pub(crate) struct UpkeepStep {
+    pub(super) task: String,
+    pub(super) stream: Option<String>,
+    pub(super) group: Option<String>,
+}
 
 #[derive(Deserialize)]
-pub(crate) struct Agenda {
-    /// Streams that can lose messages.
-    pub(crate) expiring: Vec<String>,
-    /// External groups, each with its stream first.
-    pub(crate) external: Vec<(String, String)>,
+pub(crate) struct StepOutcome {
+    pub(super) has_more: bool,
+    pub(super) expired: u64,
+    pub(super) segments_dropped: u64,
+    pub(super) history_merged: u64,
+}
+
+calls! {
+    /// Says whether it is `holder`'s turn.
+    TakeUpkeep = take_upkeep(holder: i64, for_ms: u64) -> bool;
+    UpkeepSteps = upkeep_steps(sweep_inbox: bool) -> Vec<UpkeepStep>;
+    RunUpkeepStep<'a> = run_upkeep_step(
+        task: &'a str,
+        stream: Option<&'a str>,
+        group: Option<&'a str>,
+    ) -> StepOutcome;
+    ReadStreamStatus<'a> = stream_status(stream: &'a str) -> StreamStatus;
 }
 
 impl Store {
-    /// Whether it is `holder`'s turn.
-    pub(crate) async fn take_upkeep(&self, holder: i64, lasting: Duration) -> Result<bool> {
-        self.call("take_upkeep", json!({ "holder": holder, "for_ms": millis::of(lasting) })).await
-    }
-
-    pub(crate) async fn note_upkeep(&self) -> Result<()> {
-        self.perform("note_upkeep", json!({})).await
+    pub(crate) async fn stream_status(&self, stream: &str) -> Result<StreamStatus> {
+        self.drain(Some(stream)).await?;
+        self.call(ReadStreamStatus { stream }).await
     }
 
     /// From one snapshot. Takes no lock and drains nothing.
     pub(crate) async fn vitals(&self) -> Result<Vitals> {
         // Not through `run`, which overrides one of the settings that this reports.
-        crate::db::read_json("vitals", &self.query("SELECT respool.vitals()::text", &[]).await?)
+        read_json("vitals", &self.run(ReadVitals {}).await?)
     }
+}
 
-    pub(crate) async fn upkeep_agenda(&self) -> Result<Agenda> {
-        self.call("upkeep_agenda", json!({})).await
-    }
-
-    /// Raises a stream's floor, gives up the segments below it, and says how many messages went.
-    pub(crate) async fn expire(&self, stream: &str) -> Result<u64> {
-        let expired = self.call("expire", json!({ "stream": stream })).await?;
-        self.perform("retire_segments", json!({ "stream": stream })).await?;
-        Ok(expired)
-    }
-
-    /// Drops the segments that were given up and that nobody reads, and says how many.
-    pub(crate) async fn drop_segments(&self) -> Result<u64> {
-        let mut total = 0;
-        while let dropped @ 1.. = self.call::<u64>("drop_segments", json!({})).await? {
-            total += dropped;
-        }
-        Ok(total)
-    }
-
-    pub(crate) async fn merge_history(&self) -> Result<u64> {
-        self.call("merge_history", json!({})).await
-    }
-
-    /// Deletes some old bookkeeping, and says whether there may be more.
-    pub(crate) async fn prune(&self) -> Result<bool> {
-        self.call("prune", json!({})).await
-    }
-
-    pub(crate) async fn prune_inbox(&self) -> Result<()> {
-        self.perform("prune_inbox", json!({})).await
-    }
+statements! {
+    SELECT ReadVitals = vitals();
 }

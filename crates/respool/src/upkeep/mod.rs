@@ -5,19 +5,22 @@
 
 pub(crate) mod calls;
 pub(crate) mod checkup;
+pub(crate) mod status;
 
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::time::sleep;
 
+use self::calls::{RunUpkeepStep, TakeUpkeep, UpkeepStep, UpkeepSteps};
 use crate::base::code::{Code, ErrorKind};
 use crate::base::error::{Error, Result};
 use crate::base::ids::unique_token;
-use crate::base::names::GroupName;
+use crate::base::millis;
 use crate::db::Store;
 
-pub(crate) const SQL: &str = sql_files!["lease", "merge_history", "pass", "prune", "retention", "stream_status", "vitals"];
+pub(crate) const SQL: &str =
+    sql_files!["lease", "merge_history", "pass", "prune", "retention", "stream_status", "vitals"];
 
 /// Sweeping the inbox reads its dead rows too, so it is left to one pass in this many.
 const INBOX_SWEEP_EVERY: u64 = 720;
@@ -63,11 +66,12 @@ pub(crate) async fn take_turns(store: Store, interval: Duration) {
     let holder = unique_token();
     for turn in 1_u64.. {
         sleep(interval).await;
-        let outcome = match store.take_upkeep(holder, interval * 3).await {
-            Ok(true) => pass(&store, turn % INBOX_SWEEP_EVERY == 0).await,
-            Ok(false) => continue,
-            Err(error) => Err(error),
-        };
+        let outcome =
+            match store.call(TakeUpkeep { holder, for_ms: millis::of(interval * 3) }).await {
+                Ok(true) => pass(&store, turn % INBOX_SWEEP_EVERY == 0).await,
+                Ok(false) => continue,
+                Err(error) => Err(error),
+            };
         for error in outcome.map_or_else(|error| vec![error], |report| report.problems) {
             // The client's own calls report these.
             if !matches!(error.code(), Code::NotInstalled | Code::PermissionDenied) {
@@ -79,33 +83,26 @@ pub(crate) async fn take_turns(store: Store, interval: Duration) {
 
 pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepReport> {
     let mut report = UpkeepReport::default();
-    if store.drain(None).await.is_err() {
-        // That call ended at the first stream that failed.
-        for stream in store.stream_names().await? {
-            report.problems.extend(store.drain(Some(&stream)).await.err());
+    for step in store.call(UpkeepSteps { sweep_inbox }).await? {
+        match run_step(store, &step, &mut report).await {
+            Err(error) if step.stream.is_none() => return Err(error),
+            // A stream or a group may be deleted at any time.
+            Err(error) if error.kind() != ErrorKind::NotFound => report.problems.push(error),
+            _ => {}
         }
     }
-    let agenda = store.upkeep_agenda().await?;
-    // First, since an external group holds retention at its latest sample.
-    for (stream, group) in agenda.external {
-        let name = GroupName::new(&stream, &group);
-        report.problems.extend(store.refresh_group(&name).await.err());
-    }
-    for stream in agenda.expiring {
-        match store.expire(&stream).await {
-            Ok(expired) => report.expired += expired,
-            Err(error) => report.problems.push(error),
-        }
-    }
-    // A stream or a group may be deleted at any time.
-    report.problems.retain(|error| error.kind() != ErrorKind::NotFound);
-
-    report.segments_dropped = store.drop_segments().await?;
-    report.history_merged = store.merge_history().await?;
-    while store.prune().await? {}
-    if sweep_inbox {
-        store.prune_inbox().await?;
-    }
-    store.note_upkeep().await?;
     Ok(report)
+}
+
+async fn run_step(store: &Store, step: &UpkeepStep, report: &mut UpkeepReport) -> Result<()> {
+    let (task, stream, group) = (&step.task, step.stream.as_deref(), step.group.as_deref());
+    loop {
+        let outcome = store.call(RunUpkeepStep { task, stream, group }).await?;
+        report.expired += outcome.expired;
+        report.segments_dropped += outcome.segments_dropped;
+        report.history_merged += outcome.history_merged;
+        if !outcome.has_more {
+            return Ok(());
+        }
+    }
 }

@@ -84,6 +84,24 @@ async fn a_migrated_schema_has_the_functions_and_triggers_of_a_new_one() {
     assert_eq!(new.symmetric_difference(&migrated).next(), None);
 }
 
+/// Each JSON column's comment names the type that declares its shape.
+async fn stored_json_has_its_declared_shape(db: &Db) {
+    let check = "DO $$ DECLARE c record; stray text; BEGIN
+        FOR c IN SELECT attrelid::regclass AS t, attname, rtrim(col_description(attrelid, attnum), '[]') AS shape
+                 FROM pg_attribute JOIN pg_class ON oid = attrelid
+                 WHERE relnamespace = 'respool'::regnamespace AND relkind = 'r' AND atttypid = 'jsonb'::regtype
+        LOOP
+            ASSERT c.shape IS NOT NULL, format('%s.%s has no shape', c.t, c.attname);
+            EXECUTE format($q$
+                SELECT key FROM %s, jsonb_path_query(%I, 'lax $[*]') one, jsonb_object_keys(one) key
+                WHERE NOT to_jsonb(jsonb_populate_record(NULL::respool.%I, one)) ? key$q$, c.t, c.attname, c.shape)
+            INTO stray;
+            ASSERT stray IS NULL, format('%s.%s has the field %s', c.t, c.attname, stray);
+        END LOOP;
+    END $$";
+    db.sql().await.batch_execute(check).await.unwrap();
+}
+
 /// The one-way group `mailer` had mailed 1 to 10 when 1 to 30 were mirrored. The primary then took
 /// 31 to 40, mailed 11 to 20, and was lost. After the failover, 11 to 25 arrived with effects off.
 #[tokio::test]
@@ -99,6 +117,7 @@ async fn a_failover_that_format_1_left_unrecovered_is_recovered_with_no_second_m
     let seen = consume_all(&mailer).await;
     assert_eq!(sorted(those(&seen, Delivery::effects_allowed)), numbers(21..=40));
     assert_eq!(mailer.status().await.unwrap().held, 0);
+    stored_json_has_its_declared_shape(&pair.primary).await;
 }
 
 /// Keeps the recipe working for the next version.
@@ -185,4 +204,11 @@ async fn go_on(pair: Pair) {
     assert_eq!(sorted(payloads(&seen)), numbers(11..=40));
     assert_eq!(those(&seen, |delivery| !delivery.effects_allowed()), numbers(11..=20));
     assert_eq!(sorted(pair.arrivals("laggard").await), numbers(1..=40));
+
+    let sql = standby.sql().await;
+    copy.produce(&41).await.unwrap();
+    sql.batch_execute("CALL respool.lease_batch('orders', 'laggard', 'psql')").await.unwrap();
+    for db in [primary, standby] {
+        stored_json_has_its_declared_shape(db).await;
+    }
 }

@@ -101,7 +101,7 @@ fn a_planned_failover_that_died_after_the_seal() {
     let (primary, standby) = mirrored(3);
     sql(
         &primary,
-        "SELECT respool.step_aside(name, uid, term + 1, 'sealed', 'the standby') FROM respool.streams",
+        "SELECT respool.step_aside(name, uid, term + 1, 'sealed', 'the standby', '[]') FROM respool.copies",
     );
     only(&primary, "", "critical", "failover_unfinished").says("sealed").mend(&primary, "--yes");
     assert_clean(&primary, "");

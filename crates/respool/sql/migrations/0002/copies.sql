@@ -21,9 +21,11 @@ CREATE TABLE respool.heartbeats (
 -- The primary's `identity`. A mirror fills it in as it starts.
 ALTER TABLE respool.standbys ADD primary_id uuid;
 
--- On a former primary: when the failover that replaced it took place, which tells that one from a
--- second standby's.
-ALTER TABLE respool.streams ADD succeeded_at timestamptz;
+ALTER TABLE respool.standbys
+    ALTER primary_streams DROP DEFAULT, ALTER external_groups DROP DEFAULT,
+    ALTER primary_streams TYPE text[] USING translate(primary_streams::text, '[]', '{}')::text[],
+    ALTER external_groups TYPE text[] USING translate(external_groups::text, '[]', '{}')::text[],
+    ALTER primary_streams SET DEFAULT '{}', ALTER external_groups SET DEFAULT '{}';
 
 -- So that a primary which comes back after its stream was retired is still found outdated.
 ALTER TABLE respool.retired ADD uid uuid, ADD term integer;

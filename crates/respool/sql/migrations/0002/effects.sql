@@ -33,14 +33,6 @@ ALTER TYPE respool.item ADD ATTRIBUTE uncertain boolean, ADD ATTRIBUTE effect_on
 -- Each share's handled ids before a failover or a rebuild. For a recovery, one set: its repeats.
 ALTER TABLE respool.moves ADD handled int8multirange[];
 
--- What identifies the database's history: see `respool.lineage`.
-ALTER TABLE respool.streams ADD lineage jsonb;
-UPDATE respool.streams SET lineage = jsonb_build_object(
-    'timeline', nullif(timeline, ''), 'table', 'respool.streams'::regclass::oid,
-    'database', (SELECT oid FROM pg_database WHERE datname = current_database()),
-    'version', current_setting('server_version_num')::integer / 10000);
-ALTER TABLE respool.streams ALTER lineage SET NOT NULL, DROP timeline;
-
 -- For a replica's fork: the `respool.server_identity` under which it was recorded.
 ALTER TABLE respool.forks RENAME timeline TO server;
 ALTER TABLE respool.forks
@@ -163,11 +155,3 @@ UPDATE respool.leases l SET doubted = doubted + (int8multirange(int8range(1, (
 FROM respool.groups g WHERE g.id = l.group_id AND g.awaits_failover;
 -- Members, and mirrors, read the new sets.
 UPDATE respool.groups SET generation = generation + 1;
-
-DROP FUNCTION IF EXISTS
-    respool.aftermath, respool.awaits_recovery, respool.batch_messages, respool.coming_fork,
-    respool.delete_group, respool.failover_facts,
-    respool.group_vitals, respool.handled_of, respool.has_forked, respool.keep_claim, respool.locate_by_margin,
-    respool.note_fork, respool.place_share, respool.positions_at, respool.promote,
-    respool.recover_effects, respool.recover_stranded, respool.replica_fork, respool.set_aside,
-    respool.step_aside, respool.timeline;

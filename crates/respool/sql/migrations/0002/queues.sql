@@ -19,8 +19,21 @@ CREATE TABLE respool.left_jobs (
     PRIMARY KEY (stream_id, id)
 );
 
--- What that group's leases said of the jobs that are left, in the log or in those rows.
-ALTER TABLE respool.streams ADD left_leases jsonb;
+-- Where that group stood, since what it has settled stays gone. Until the next group takes them, the
+-- sets are its leases', for the jobs that are left in the log or in those rows.
+CREATE TABLE respool.left_places (
+    stream_id   integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    share       integer NOT NULL,
+    position    bigint NOT NULL,
+    passed      int8multirange,
+    effects_off int8multirange,
+    done        int8multirange,
+    interrupted int8multirange,
+    doubted     int8multirange,
+    PRIMARY KEY (stream_id, share)
+);
+INSERT INTO respool.left_places (stream_id, share, position)
+SELECT id, n - 1, lowest FROM respool.streams, unnest(settled_before) WITH ORDINALITY AS shares (lowest, n);
 
 -- For a group that started at `earliest`: where its stream began when the group was last placed
 -- there. What a backfill adds below is owed to it.

@@ -1,6 +1,6 @@
 -- Consuming from SQL: leasing a batch. The caller is a member like any other, but with no memory,
 -- so its claim is kept in `members` and its batch in `batches`. It renews and lets go only when it
--- calls, and `respool.reap` takes its shares between two batches.
+-- calls, and `respool.evict_expired` takes its shares between two batches.
 
 -- The same name is the same member, so a restart waits for no lease.
 CREATE OR REPLACE FUNCTION respool.member_named(_group_id integer, _name text)
@@ -12,18 +12,6 @@ BEGIN
     END IF;
     RETURN hashtextextended(_name COLLATE "C", _group_id);
 END
-$$;
-
-CREATE OR REPLACE FUNCTION respool.latest_batch(_member_id bigint)
-RETURNS respool.batches LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
-BEGIN
-    RETURN (SELECT b FROM respool.batches b WHERE member_id = _member_id ORDER BY seq DESC LIMIT 1);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION respool.is_open(_batch respool.batches)
-RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT _batch.id IS NOT NULL AND NOT respool.has_landed(_batch.group_id, _batch.shares)
 $$;
 
 -- The member's claim, renewed, or made anew if it no longer holds. Needs the group's lock.
@@ -38,9 +26,9 @@ BEGIN
     -- A quarter to spare gives every batch a whole lease without an update for each.
     UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(lease_ms) * 1.25
     WHERE id = _id AND expires_at < clock_timestamp() + respool.millis(lease_ms);
-    PERFORM respool.reap(_group);
+    PERFORM respool.evict_expired(_group);
 
-    IF respool.is_open(_previous) THEN
+    IF respool.is_uncommitted(_previous) THEN
         -- It was rolled back, or its process died. The new claim fences a commit still on its way.
         PERFORM respool.note_deaths(_group, ARRAY[_id]);
         PERFORM respool.hand_back(_group.id, _id);
@@ -62,10 +50,10 @@ BEGIN
 END
 $$;
 
--- Stores the member's next batch, if it has any work. `_settled` says that none of it was to run,
+-- Stores the member's next batch, if it has any work. `_is_committed` says that none of it was to run,
 -- so that it is committed already. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.next_batch(
-    _stream text, _group text, _member text, _limit integer, OUT _id uuid, OUT _settled boolean)
+    _stream text, _group text, _member text, _limit integer, OUT _id uuid, OUT _is_committed boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
     _found respool.groups := respool.enter_group(_stream, _group);
@@ -82,7 +70,7 @@ DECLARE
     _now timestamptz := clock_timestamp();
     _choice record;
 BEGIN
-    _settled := false;
+    _is_committed := false;
     _batch.paced_until := greatest(_batch.paced_until, _now - interval '1 second');
     IF _claim -> 'leases' = '[]' OR (_rate IS NOT NULL AND _batch.paced_until > _now) THEN
         RETURN;
@@ -90,7 +78,7 @@ BEGIN
     _limit := least(_limit, floor(extract(epoch FROM _now - _batch.paced_until) * _rate) + 1);
     _choice := respool.choose(_log, _found, _claim, CASE WHEN _hunting THEN 1 ELSE _limit END);
     IF cardinality(_choice._items) = 0 THEN
-        PERFORM respool.step(_found.id, _member_id, NULL, NULL, true) WHERE _hunting;
+        PERFORM respool.note_running(_found.id, _member_id, NULL, NULL, true) WHERE _hunting;
         RETURN;
     END IF;
 
@@ -106,23 +94,24 @@ BEGIN
     _batch.shares := (
         SELECT jsonb_agg(jsonb_build_object(
             'share', share, 'epoch', epoch, 'token', token, 'seq', _batch.seq,
-            'era', _claim -> 'era', 'position', respool.position_of(group_id, share)) ORDER BY share)
+            'latest_move', _claim -> 'latest_move', 'position', respool.position_of(group_id, share)) ORDER BY share)
         FROM respool.leases WHERE group_id = _found.id AND share IN (SELECT share FROM unnest(_batch.items)));
     INSERT INTO respool.batches SELECT (_batch).*;
     INSERT INTO respool.verdicts (batch, id, error, give_up)
     SELECT _batch.id, key::bigint, format('a cut-over could not convert message %s: %s', key, value), true
     FROM jsonb_each_text(_choice._unconverted);
-    PERFORM respool.hunt(_batch, _takeovers) WHERE _hunting;
+    PERFORM respool.continue_hunt(_batch, _takeovers) WHERE _hunting;
 
     _id := _batch.id;
-    _settled := NOT EXISTS (SELECT FROM respool.fates(_batch) WHERE fate = 'run');
-    INSERT INTO respool.verdicts (batch) SELECT _id WHERE _settled;
+    _is_committed := NOT EXISTS (SELECT FROM respool.outcomes(_batch) WHERE outcome = 'run');
+    INSERT INTO respool.verdicts (batch) SELECT _id WHERE _is_committed;
 END
 $$;
+CALL respool.allow('next_batch', '{consumer}');
 
 -- Says which message is about to run alone. If that has been lost with a lone batch before, it
 -- fails instead. One attempt and not a dead letter, since a rollback need not be its fault.
-CREATE OR REPLACE FUNCTION respool.hunt(_batch respool.batches, _takeovers integer)
+CREATE OR REPLACE FUNCTION respool.continue_hunt(_batch respool.batches, _takeovers integer)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _item respool.item := (SELECT i FROM unnest(_batch.items) i WHERE step = 'run');
@@ -131,62 +120,36 @@ BEGIN
     SELECT _batch.id, _item.id, 'a batch of this message alone was never committed' FROM respool.leases
     WHERE group_id = _batch.group_id AND share = _item.share AND suspect = _item.id AND deaths > 0;
     IF FOUND OR _takeovers > 1000 THEN
-        PERFORM respool.step(_batch.group_id, _batch.member_id, NULL, NULL, true);
+        PERFORM respool.note_running(_batch.group_id, _batch.member_id, NULL, NULL, true);
     ELSE
         -- The steps are counted on the leases, or a member that leaves after each would never end.
         UPDATE respool.leases SET takeovers = takeovers + 1
         WHERE group_id = _batch.group_id AND member_id = _batch.member_id AND takeovers >= 2;
-        PERFORM respool.step(_batch.group_id, _batch.member_id, _item.share, _item.id, false);
+        PERFORM respool.note_running(_batch.group_id, _batch.member_id, _item.share, _item.id, false);
     END IF;
 END
 $$;
-
--- It commits before it answers, so the caller holds no lock while it works on the batch.
-CREATE OR REPLACE PROCEDURE respool.lease_batch(
-    stream text, "group" text, member text, max_messages integer DEFAULT 100, INOUT batch uuid DEFAULT NULL)
-LANGUAGE plpgsql AS $$
-DECLARE
-    _next jsonb;
-BEGIN
-    IF NOT respool.may('consumer') THEN
-        PERFORM respool.fail_grant('consumer');
-    ELSIF (max_messages BETWEEN 1 AND 1000) IS NOT TRUE THEN
-        PERFORM respool.fail('invalid_setting', 'a batch has 1 to 1,000 messages', 'Ask for that many.');
-    END IF;
-    PERFORM respool.require_synchronous_standby();
-    CALL respool.offer_upkeep();
-    CALL respool.drain(coalesce(stream, ''));
-    LOOP
-        CALL respool.begin_own_transaction();
-        _next := respool.invoke('next_batch', jsonb_build_object(
-            'stream', stream, 'group', "group", 'member', member, 'limit', max_messages));
-        EXIT WHEN _next -> '_settled' = 'false';
-    END LOOP;
-    COMMIT;
-    batch := _next ->> '_id';
-END
-$$;
-COMMENT ON PROCEDURE respool.lease_batch IS 'Public. Leases a member''s next batch.';
 
 -- Locks the group, then leases.
-CREATE OR REPLACE FUNCTION respool.dismiss(_stream text, _group text, _member text)
+CREATE OR REPLACE FUNCTION respool.leave_by_name(_stream text, _group text, _member text)
 RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
     _id bigint := respool.member_named(_found.id, _member);
-    _is_open boolean := respool.is_open(respool.latest_batch(_id));
+    _is_open boolean := respool.is_uncommitted(respool.latest_batch(_id));
 BEGIN
     -- Or a consumer that leaves as it crashes would meet the same message for ever.
     PERFORM respool.note_deaths(_found, ARRAY[_id]) WHERE _is_open;
     PERFORM respool.leave(_found.id, id, NOT _is_open) FROM respool.members WHERE id = _id;
 END
 $$;
+CALL respool.allow('leave_by_name', '{consumer}');
 
 CREATE OR REPLACE PROCEDURE respool.leave_group(stream text, "group" text, member text)
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL respool.begin_own_transaction();
-    PERFORM respool.invoke('dismiss', jsonb_build_object('stream', stream, 'group', "group", 'member', member));
+    PERFORM respool.invoke('leave_by_name', jsonb_build_object('stream', stream, 'group', "group", 'member', member));
     COMMIT;
 END
 $$;

@@ -18,27 +18,26 @@ DECLARE
     _ordering text := _claim -> 'config' ->> 'ordering';
     _now timestamptz := clock_timestamp();
 BEGIN
-    WITH held AS MATERIALIZED (
+    WITH leased AS MATERIALIZED (
         SELECT l.*, respool.position_of(_group.id, share) AS stands, respool.halted_at(_group, share) AS halt
         FROM jsonb_to_recordset(_claim -> 'leases') AS l (
             share integer, handled int8multirange, effects_off int8multirange, uncertain int8multirange,
             settled_ahead int8multirange)
-    ), open AS MATERIALIZED (
+    ), pending AS MATERIALIZED (
         SELECT d.id, d.share, d.attempts, d.record, d.effect_only, coalesce(d.due_at > _now, false) AS is_asleep,
                d.id < h.stands AS is_behind
-        FROM held h, LATERAL (
+        FROM leased h, LATERAL (
             SELECT * FROM respool.deliveries
-            WHERE group_id = _group.id AND share = h.share AND closed_by IS NULL
-              AND state IN ('waiting', 'retrying') OFFSET 0) d
+            WHERE group_id = _group.id AND share = h.share AND respool.is_pending_row(state, closed_by) OFFSET 0) d
     ), shares AS MATERIALIZED (
         -- Nothing from the barrier on may run. A share with too many open rows is not read.
         SELECT h.*, least(h.halt, CASE WHEN _ordering = 'strict' THEN o.first_asleep END) AS barrier,
                o.count, o.behind < 10000 AND o.bytes < 32 << 20 AS has_room
-        FROM held h, LATERAL (
+        FROM leased h, LATERAL (
             SELECT count(*), count(*) FILTER (WHERE is_behind) AS behind,
                    coalesce(sum(length(record)) FILTER (WHERE is_behind), 0) AS bytes,
                    min(id) FILTER (WHERE is_asleep) AS first_asleep
-            FROM open WHERE share = h.share) o
+            FROM pending WHERE share = h.share) o
     ), fresh AS (
         -- Where messages may have to be passed over, it looks further than the batch.
         SELECT r.* FROM (
@@ -50,11 +49,11 @@ BEGIN
             respool.records(_log, u._ids, u._id_shares, 32 << 20) r
     ), candidates AS (
         SELECT id, share, record, true AS has_row, attempts, effect_only, is_asleep, true AS is_behind
-        FROM open WHERE is_behind
+        FROM pending WHERE is_behind
         UNION ALL
         SELECT f.id, f.share, coalesce(o.record, f.record), o.id IS NOT NULL, coalesce(o.attempts, 0),
                coalesce(o.effect_only, false), coalesce(o.is_asleep, false), false
-        FROM fresh f LEFT JOIN open o USING (id)
+        FROM fresh f LEFT JOIN pending o USING (id)
     ), laned AS (
         SELECT c.*, respool.lane_of(_ordering, share, record) AS lane, id <@ handled AS repeat,
                NOT id <@ effects_off AS effects, id <@ uncertain AS is_uncertain,

@@ -1,7 +1,7 @@
 -- A leased share's open delivery rows below `_before`, oldest first and within the bounds that a
 -- member keeps in memory. `more_from` is the first one left out. They are no part of the claim, as
 -- the large messages of many shares would not fit into one value.
-CREATE OR REPLACE FUNCTION respool.open_rows(
+CREATE OR REPLACE FUNCTION respool.pending_rows(
     _group_id integer, _share integer, _epoch bigint, _token bigint,
     _before bigint, _max_rows integer, _max_bytes bigint)
 RETURNS jsonb LANGUAGE sql SET jit = off AS $$
@@ -17,11 +17,11 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     FROM (SELECT *, row_number() OVER by_id <= _max_rows
                 AND sum(length(record)) OVER by_id - length(record) < _max_bytes AS fits
           FROM (SELECT * FROM respool.deliveries
-                WHERE group_id = _group_id AND share = _share AND closed_by IS NULL
-                  AND state IN ('waiting', 'retrying') AND coalesce(id < _before, true)
+                WHERE group_id = _group_id AND share = _share AND respool.is_pending_row(state, closed_by) AND coalesce(id < _before, true)
                 ORDER BY id LIMIT _max_rows + 1) oldest
           WINDOW by_id AS (ORDER BY id)) measured
 $$;
+CALL respool.allow('pending_rows', '{consumer}');
 
 -- Whether a probe has failed since the group's last success, so that a restart during an outage
 -- does not use up the attempts that the probing has spared.
@@ -30,14 +30,14 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN probed IS NULL THEN false ELSE NOT EXISTS (
         SELECT FROM respool.progress WHERE group_id = _group_id AND count > 0 AND at >= probed) END
     FROM (SELECT max((history -> -1 ->> 'time')::timestamptz) AS probed FROM respool.deliveries
-          WHERE group_id = _group_id AND closed_by IS NULL AND state = 'retrying'
+          WHERE group_id = _group_id AND respool.is_open_row(state, closed_by) AND state = 'retrying'
             AND history -> -1 ? 'probe') latest
 $$;
 
 -- Joins the group if need be, and leases the member its part of the shares, as far as they are
 -- free: of N members, the Kth gets every Nth share. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.claim(
-    _stream text, _group text, _member_id bigint, _name text, _version text,
+    _stream text, _group text, _member_id bigint, _member text, _version text,
     _started_at timestamptz, _in_flight integer)
 RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
@@ -49,20 +49,10 @@ DECLARE
     _head respool.heads;
     _claim jsonb;
 BEGIN
-    IF _log.role = 'standby' AND NOT _group = ANY (respool.group_names(_stream)) THEN
-        PERFORM respool.fail_unbrought(_group);
-    END IF;
+    PERFORM respool.refuse_uncopied_group(_log.id, _group, _for_member => true) WHERE _log.is_linked;
     _found := respool.enter_group(_stream, _group);
     _lease_ms := _found.settings ->> 'lease_ms';
-    -- Again, now that a change of role has to wait for this claim.
-    _log := respool.find_stream(_stream);
-    IF _log.role = 'former' THEN
-        PERFORM respool.require_primary(_log);
-    END IF;
-    -- On the new stream of a window, members wait for their group's move.
-    IF (respool.window_of(_log.id)).new_id IS DISTINCT FROM _log.id THEN
-        PERFORM respool.require_home(_found);
-    END IF;
+    PERFORM respool.admit_member(_found);
     IF _found.external IS NOT NULL THEN
         PERFORM respool.fail('group_is_external',
             format('the application keeps the positions of group "%s" itself', _group),
@@ -72,22 +62,17 @@ BEGIN
     UPDATE respool.members SET lease_ms = _lease_ms, expires_at = 'infinity' WHERE id = _member_id;
     IF NOT FOUND THEN
         INSERT INTO respool.members (id, group_id, name, version, lease_ms, started_at, expires_at)
-        VALUES (_member_id, _found.id, _name, _version, _lease_ms, _started_at, 'infinity');
+        VALUES (_member_id, _found.id, _member, _version, _lease_ms, _started_at, 'infinity');
         UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id;
     END IF;
     PERFORM respool.hand_back(_found.id, _member_id);
-    _found := respool.refresh_group(_stream, _group);
-    IF _found.awaits_failover AND _log.noticed_fork IS NOT NULL AND _log.role = 'primary' THEN
-        PERFORM respool.apply_policy(_log, _found);
-        _found := respool.find_group(_stream, _group);
-    END IF;
+    _found := respool.apply_waiting_policy(respool.refresh_group(_stream, _group));
 
     _members := ARRAY(SELECT id FROM respool.members WHERE group_id = _found.id ORDER BY started_at, id);
     _wanted := ARRAY(
         SELECT share FROM respool.leases
         WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
-          AND _log.role = 'primary' AND NOT _found.awaits_failover AND _found.lives_in IS NULL
-          AND NOT (SELECT respool.awaits_history(_found))
+          AND (SELECT respool.may_run(_found))
           AND _members[share % cardinality(_members) + 1] = _member_id);
     UPDATE respool.leases l SET
         member_id = _member_id, epoch = epoch + 1, token = respool.new_token(),
@@ -96,26 +81,28 @@ BEGIN
         -- Its commits will tell only of its own successes ahead, so the last holder's move here.
         -- Those that the position has reached go, or they would pile up.
         passed = CASE WHEN isempty(respool.passed_of(l)) THEN '{}' ELSE respool.passed_of(l)
-            - respool.handled_since(group_id, share, _found.era) * respool.span(1, respool.position_of(group_id, share))
+            - respool.handled_since(group_id, share, _found.latest_move) * respool.span(1, respool.position_of(group_id, share))
             END
     WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted);
 
     _head := respool.head_of(_found.stream_id);
     _claim := jsonb_build_object(
         'stream_id', _found.stream_id, 'group_id', _found.id, 'generation', _found.generation,
-        'era', _found.era, 'config', _found.settings,
-        'awaits_failover', _found.awaits_failover OR _log.role <> 'primary',
+        'latest_move', _found.latest_move, 'config', _found.settings,
+        'awaits_failover', respool.waits_for_failover(_found),
         'share_count', cardinality(_head.counts), 'wanted', _wanted,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
         'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),
         'leases', ARRAY(
-            SELECT to_jsonb(p) - '{done, interrupted, doubted, passed}'::text[] || jsonb_build_object(
+            SELECT jsonb_build_object(
+                    'share', p.share, 'epoch', p.epoch, 'token', p.token, 'handled', p.handled,
+                    'effects_off', p.effects_off, 'takeovers', p.takeovers, 'suspect', p.suspect, 'deaths', p.deaths,
                     'position', stands, 'halted_at', respool.halted_at(_found, p.share),
                     'uncertain', p.interrupted + p.doubted,
                     'settled_ahead', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
-                    'has_open_rows', EXISTS (
+                    'has_pending_rows', EXISTS (
                         SELECT FROM respool.deliveries WHERE group_id = p.group_id AND share = p.share
-                          AND closed_by IS NULL AND state IN ('waiting', 'retrying')))
+                          AND respool.is_pending_row(state, closed_by)))
             FROM (SELECT l FROM respool.leases l WHERE group_id = _found.id AND member_id = _member_id OFFSET 0) own,
                  respool.place_of(own.l) p, respool.position_of(p.group_id, p.share) stands
             ORDER BY p.share));
@@ -124,3 +111,4 @@ BEGIN
     RETURN _claim;
 END
 $$;
+CALL respool.allow('claim', '{consumer}');

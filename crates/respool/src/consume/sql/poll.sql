@@ -1,6 +1,6 @@
 -- One poll for all that a client waits on. Takes no lock. While no transaction has ended since
 -- the snapshot `_seen`, nothing can have changed, and the answer is NULL.
-CREATE OR REPLACE FUNCTION respool.pulse(_stream_ids integer[], _member_ids bigint[], _seen text)
+CREATE OR REPLACE FUNCTION respool.poll(_stream_ids integer[], _member_ids bigint[], _seen text)
 RETURNS text LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
@@ -13,11 +13,10 @@ BEGIN
         'streams', ARRAY(
             -- As `head_of` and `has_undrained`, whose calls would cost more than their lookups.
             SELECT json_build_object('id', id, 'head', next_id, 'token', mark_token, 'undrained',
-                EXISTS (SELECT FROM respool.undrained(id, hint))
-                OR (twin_id IS NOT NULL AND EXISTS (SELECT FROM respool.undrained(twin_id, hint))))
+                EXISTS (SELECT FROM unnest(together) one, respool.undrained(one, hint)))
             FROM unnest(_stream_ids) id LEFT JOIN LATERAL (
                 SELECT next_id, mark_token, respool.trusted_hint(h) AS hint,
-                       (SELECT twin_id FROM respool.streams s WHERE s.id = stream_id)
+                       (SELECT respool.written_together(s) FROM respool.streams s WHERE s.id = stream_id) AS together
                 FROM respool.heads h WHERE stream_id = id ORDER BY seq DESC LIMIT 1) head ON true),
         'members', ARRAY(
             SELECT json_build_object(
@@ -42,3 +41,4 @@ RETURNS bigint[] LANGUAGE sql AS $$
         WHERE id = ANY (respool.bigints(_member_ids)) RETURNING id)
     SELECT ARRAY(SELECT id FROM renewed)
 $$;
+CALL respool.allow('renew', '{consumer}');

@@ -1,15 +1,6 @@
 -- Reading without a group, one row a message. It sees what has been drained: a function cannot
 -- drain, since it would hold the stream lock for its caller.
 
--- The lowest id of each share that may be read. On a queue, what is settled is gone.
-CREATE OR REPLACE FUNCTION respool.readable_from(_stream respool.streams)
-RETURNS bigint[] LANGUAGE sql STABLE AS $$
-    SELECT array_agg(greatest(_stream.floor, _stream.settled_before[share + 1], (
-        SELECT respool.position_of(g.id, share) FROM respool.groups g
-        WHERE g.stream_id = _stream.id AND _stream.kind = 'queue')) ORDER BY share)
-    FROM generate_series(0, _stream.shares - 1) share
-$$;
-
 -- The instant for a time as the command line writes it; NULL if it is none.
 CREATE OR REPLACE FUNCTION respool.parse_time(_text text)
 RETURNS timestamptz LANGUAGE plpgsql STABLE SET TimeZone = 'UTC' AS $$
@@ -89,22 +80,22 @@ BEGIN
     _readable := respool.readable_from(_stream);
     _head := (respool.head_of(_stream.id)).next_id;
     _from := respool.parse_position(_stream, start);
-    IF _stream.twin_id IS NOT NULL AND respool.may('consumer') THEN
+    IF _stream.is_linked AND respool.may('consumer') THEN
         PERFORM respool.note_read(_stream.id);
     END IF;
     WHILE _from < _head AND coalesce(max_messages > 0, true) LOOP
         _cursors := ARRAY(SELECT greatest(_from, lowest) FROM unnest(_readable) lowest);
         _budget := least(max_messages, 4096) * 1024;
-        SELECT _reach::json ->> 'horizon' INTO _horizon
-        FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _reach IS NOT NULL;
+        SELECT _end::json ->> 'horizon' INTO _horizon
+        FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _end IS NOT NULL;
         -- Chunks overlap in ids, so the first ones may all begin before the cursor.
         WHILE _horizon <= _from LOOP
             IF _budget = 1 << 30 THEN
-                PERFORM respool.fail_lost(_stream, _from);
+                PERFORM respool.fail_damaged(_stream, _from);
             END IF;
             _budget := least(_budget::bigint * 4, 1 << 30);
-            SELECT _reach::json ->> 'horizon' INTO _horizon
-            FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _reach IS NOT NULL;
+            SELECT _end::json ->> 'horizon' INTO _horizon
+            FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _end IS NOT NULL;
         END LOOP;
 
         RETURN QUERY
@@ -124,3 +115,9 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION respool.read IS 'Public. Reads a stream without a group.';
+
+CREATE OR REPLACE FUNCTION respool.reader_bounds(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT respool.stream_bounds(_stream)
+        || jsonb_build_object('readable_from', respool.readable_from(respool.find_stream(_stream)))
+$$;
+CALL respool.allow('reader_bounds', '{consumer}');

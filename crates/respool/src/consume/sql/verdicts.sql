@@ -13,7 +13,7 @@ BEGIN
             'Wait a moment, and call lease_batch again.');
     END IF;
     SELECT * INTO _batch FROM respool.batches WHERE id = _id;
-    IF NOT respool.is_open(_batch) THEN
+    IF NOT respool.is_uncommitted(_batch) THEN
         PERFORM respool.fail('lease_lost', format('batch %s is committed already, or has lost its lease', _id),
             'Roll back, and lease the next batch.');
     END IF;
@@ -23,8 +23,8 @@ $$;
 
 -- What becomes of each item if the batch is committed now: its `step`, unless it is 'retrying' or
 -- 'dead', or a failure before it holds it back. Then it waits or, on a strict share, is 'left'.
-CREATE OR REPLACE FUNCTION respool.fates(_batch respool.batches)
-RETURNS TABLE (item respool.item, fate text, attempts integer, error text, due_in_ms bigint)
+CREATE OR REPLACE FUNCTION respool.outcomes(_batch respool.batches)
+RETURNS TABLE (item respool.item, outcome text, attempts integer, error text, due_in_ms bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _config jsonb := (SELECT claim -> 'config' FROM respool.members WHERE id = _batch.member_id);
@@ -35,24 +35,24 @@ BEGIN
         SELECT i, v.error, v.delay, i.attempts + (v.id IS NOT NULL AND v.delay IS NULL)::integer AS attempts,
                CASE WHEN v.id IS NULL THEN i.step
                     WHEN v.give_up OR (v.delay IS NULL AND i.attempts + 1 >= (_config ->> 'max_attempts')::integer)
-                    THEN 'dead' ELSE 'retrying' END AS fate
+                    THEN 'dead' ELSE 'retrying' END AS outcome
         FROM unnest(_batch.items) i LEFT JOIN (
             SELECT DISTINCT ON (v.id) v.* FROM respool.verdicts v WHERE v.batch = _batch.id) v
             ON v.id = i.id AND i.step = 'run'
     ), ordered AS (
         SELECT *, (j.i).lane IS NOT NULL
-            AND bool_or(j.fate = 'retrying' OR (j.fate = 'dead' AND _is_strict)) OVER (
+            AND bool_or(j.outcome = 'retrying' OR (j.outcome = 'dead' AND _is_strict)) OVER (
                 PARTITION BY (j.i).lane ORDER BY (j.i).id
-                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) IS TRUE AS is_held
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) IS TRUE AS is_blocked
         FROM judged j
     )
     SELECT o.i,
-           CASE WHEN NOT is_held THEN o.fate WHEN _is_strict THEN 'left'
-                WHEN (o.i).has_row OR o.fate = 'pass' THEN 'pass' ELSE 'wait' END,
-           CASE WHEN is_held THEN (o.i).attempts ELSE o.attempts END,
-           CASE WHEN NOT is_held THEN o.error END,
+           CASE WHEN NOT is_blocked THEN o.outcome WHEN _is_strict THEN 'left'
+                WHEN (o.i).has_row OR o.outcome = 'pass' THEN 'pass' ELSE 'wait' END,
+           CASE WHEN is_blocked THEN (o.i).attempts ELSE o.attempts END,
+           CASE WHEN NOT is_blocked THEN o.error END,
            -- As `GroupConfig::retry_delay`.
-           CASE WHEN o.fate = 'retrying' AND NOT is_held THEN coalesce(
+           CASE WHEN o.outcome = 'retrying' AND NOT is_blocked THEN coalesce(
                extract(epoch FROM o.delay) * 1000,
                least((_config ->> 'backoff_ms')::float8 * 2 ^ least(o.attempts - 1, 64),
                      (_config ->> 'max_backoff_ms')::float8) * (0.5 + random() / 2))::bigint END
@@ -86,7 +86,7 @@ RETURNS TABLE (
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     _batch respool.batches := respool.open_batch(batch);
-    _items respool.item[] := ARRAY(SELECT item FROM respool.fates(_batch) WHERE fate = 'run');
+    _items respool.item[] := ARRAY(SELECT item FROM respool.outcomes(_batch) WHERE outcome = 'run');
     _found integer;
 BEGIN
     RETURN QUERY
@@ -130,7 +130,7 @@ BEGIN
     _batch.items := ARRAY(
         SELECT i FROM unnest(_batch.items) i WHERE i.lane = _item.lane AND i.id >= _item.id AND i.step = 'run');
     RETURN ARRAY(
-        SELECT (item).id FROM respool.fates(_batch) WHERE fate IN ('wait', 'pass', 'left') ORDER BY 1);
+        SELECT (item).id FROM respool.outcomes(_batch) WHERE outcome IN ('wait', 'pass', 'left') ORDER BY 1);
 END
 $$;
 COMMENT ON FUNCTION respool.fail_message IS 'Public. Fails or delays one message of a batch.';
@@ -140,7 +140,7 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM respool.open_batch(batch);
     -- A caller that has made its constraints immediate would hold the leases from here on.
-    SET CONSTRAINTS respool.settle DEFERRED;
+    SET CONSTRAINTS respool.apply_verdicts DEFERRED;
     INSERT INTO respool.verdicts (batch) VALUES (batch);
 END
 $$;
@@ -148,7 +148,7 @@ COMMENT ON FUNCTION respool.commit_batch IS 'Public. Commits a batch with the ca
 
 -- Turns a batch and its verdicts into an ordinary member's commit, as src/consume/ledger.rs would.
 -- Locks leases, then deliveries. Definer rights, since a consumer may write neither.
-CREATE OR REPLACE FUNCTION respool.settle_batch() RETURNS trigger LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION respool.apply_verdicts() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     _batch respool.batches := respool.open_batch(NEW.batch);
@@ -159,31 +159,31 @@ BEGIN
     PERFORM pg_advisory_xact_lock((_batch.shares -> 0 ->> 'token')::bigint);
     PERFORM respool.open_batch(NEW.batch);
 
-    WITH fates AS MATERIALIZED (
-        SELECT (f.item).*, f.item, f.fate, f.attempts AS failures, f.error, f.due_in_ms
-        FROM respool.fates(_batch) f WHERE f.fate <> 'left'
+    WITH outcomes AS MATERIALIZED (
+        SELECT (f.item).*, f.item, f.outcome, f.attempts AS failures, f.error, f.due_in_ms
+        FROM respool.outcomes(_batch) f WHERE f.outcome <> 'left'
     ), spans AS (
         -- The ids before a message are other shares'. Taking them in keeps the ranges few.
-        SELECT f.*, fate = 'run' AS is_done, int8range(
+        SELECT f.*, outcome = 'run' AS is_done, int8range(
             least(id, greatest(p.position, lag(id) OVER (PARTITION BY share ORDER BY id) + 1)),
-            id + (fate = 'run')::integer) AS ids
-        FROM fates f JOIN jsonb_populate_recordset(NULL::respool.progress, _batch.shares) p USING (share)
+            id + (outcome = 'run')::integer) AS ids
+        FROM outcomes f JOIN jsonb_populate_recordset(NULL::respool.progress, _batch.shares) p USING (share)
     ), totals AS (
         SELECT share, max(id) + 1 AS gets_to, range_agg(ids) AS handled,
-               coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS muted,
+               coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS without_effects,
                min(id) FILTER (WHERE step = 'run') AS lowest, count(*) FILTER (WHERE is_done) AS count,
                count(*) FILTER (WHERE is_done AND repeat AND effect_only IS NOT TRUE) AS repeats,
-               array_agg(id) FILTER (WHERE is_done AND has_row) AS settled,
+               array_agg(id) FILTER (WHERE is_done AND has_row) AS succeeded_rows,
                array_agg(id) FILTER (WHERE is_done AND uncertain) AS uncertain
         FROM spans GROUP BY share
     ), unsettled AS (
-        SELECT * FROM fates WHERE fate IN ('wait', 'retrying', 'dead')
+        SELECT * FROM outcomes WHERE outcome IN ('wait', 'retrying', 'dead')
     )
     SELECT (SELECT jsonb_agg(before || to_jsonb(t) || jsonb_build_object(
                 'position', greatest((before ->> 'position')::bigint, gets_to)) ORDER BY share)
             FROM jsonb_array_elements(_batch.shares) before JOIN totals t ON share = (before ->> 'share')::integer),
            (SELECT coalesce(jsonb_agg(jsonb_build_object(
-                'id', id, 'share', share, 'state', CASE fate WHEN 'wait' THEN 'waiting' ELSE fate END,
+                'id', id, 'share', share, 'state', CASE outcome WHEN 'wait' THEN 'waiting' ELSE outcome END,
                 'attempts', failures, 'errors', array_remove(ARRAY[error], NULL), 'due_in_ms', due_in_ms,
                 'time', time, 'record', encode(record, 'hex'))), '[]')
             FROM unsettled LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unsettled)) USING (id))
@@ -196,6 +196,7 @@ BEGIN
     RETURN NULL;
 END
 $$;
+CALL respool.allow('apply_verdicts', '{}');
 
 -- The planner takes the table for tiny, however many dead rows it has.
 CREATE OR REPLACE FUNCTION respool.forget_verdicts(_batch uuid)
@@ -206,10 +207,10 @@ $$;
 -- As for the fence: there is no OR REPLACE.
 DO $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'respool.verdicts'::regclass AND tgname = 'settle') THEN
-        CREATE CONSTRAINT TRIGGER settle AFTER INSERT ON respool.verdicts
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'respool.verdicts'::regclass AND tgname = 'apply_verdicts') THEN
+        CREATE CONSTRAINT TRIGGER apply_verdicts AFTER INSERT ON respool.verdicts
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id IS NULL)
-        EXECUTE FUNCTION respool.settle_batch();
+        EXECUTE FUNCTION respool.apply_verdicts();
     END IF;
 END
 $$;

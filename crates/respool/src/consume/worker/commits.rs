@@ -5,37 +5,39 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Shift, TIMED_CALLS, Worker};
+use super::{CallMode, TIMED_CALLS, Worker};
 use crate::base::error::{Error, Result};
 use crate::base::ids::unique_token;
-use crate::consume::calls::{Commit, DeliveryRow, Progress};
+use crate::consume::calls::{
+    Commit, CommitProgress, DeliveryRow, NoteRunning, Progress, ResolveCommit,
+};
 use crate::consume::lanes::Job;
 use crate::consume::reach::Reach;
-use crate::consume::share_state::Holding;
+use crate::consume::share_state::ShareState;
 
 /// The least time between commits, unless a share is running out of room or the member is done.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
 
 impl Worker<'_, '_> {
     pub(super) fn has_news(&self) -> bool {
-        !self.is_fenced && self.desk.holdings().any(|holding| holding.ledger.has_news())
+        !self.is_fenced && self.scheduler.shares().any(|state| state.tracker.has_news())
     }
 
     pub(super) fn commit_of(&self, shares: Vec<Progress>, rows: Vec<DeliveryRow>) -> Commit {
-        Commit { group_id: self.tenure.claim.group_id, mark: self.mark, shares, rows }
+        Commit { group_id: self.assignment.claim.group_id, mark: self.mark, shares, rows }
     }
 
     /// Whether `jobs` may start as far as the reach goes. Those with effects off need none.
     pub(super) fn is_within_reach(&self, jobs: &[Job]) -> bool {
         self.reach.as_ref().is_none_or(|reach| {
-            jobs.iter().all(|job| !self.desk.flags(job).effects || reach.permits(job))
+            jobs.iter().all(|job| !self.scheduler.flags(job).effects || reach.permits(job))
         })
     }
 
     /// How many messages the reach should name besides those that run or are about to.
     fn lead(&mut self, now: Instant) -> usize {
-        match (self.shift, &mut self.reach) {
-            (Shift::Messages(calls), Some(reach)) if !self.is_ending => {
+        match (self.mode, &mut self.reach) {
+            (CallMode::Messages(calls), Some(reach)) if !self.is_ending => {
                 let free = calls.saturating_sub(self.running.len());
                 reach.pace(now).max(free).min(self.member.options.in_flight())
             }
@@ -48,10 +50,10 @@ impl Worker<'_, '_> {
     fn renew_reach(&mut self) {
         let lead = self.lead(Instant::now());
         if let Some(reach) = &mut self.reach {
-            let mut next = self.desk.upcoming(lead);
+            let mut next = self.scheduler.upcoming(lead);
             let awaiting = self.awaiting_reach.iter().flat_map(|(jobs, _)| jobs);
             next.extend(awaiting.map(|job| (job.envelope.id, job.envelope.share)));
-            self.desk.set_reach(reach.promise(next));
+            self.scheduler.set_reach(reach.promise(next));
         }
     }
 
@@ -72,7 +74,7 @@ impl Worker<'_, '_> {
         if now < self.next_commit
             && !is_waited_for
             && !is_done
-            && !self.desk.holdings().any(Holding::needs_commit_soon)
+            && !self.scheduler.shares().any(ShareState::needs_commit_soon)
         {
             return Some(self.next_commit);
         }
@@ -88,19 +90,29 @@ impl Worker<'_, '_> {
     }
 
     fn committed(&mut self) {
-        self.desk.committed();
+        self.scheduler.committed();
         if let Some(reach) = &mut self.reach {
             reach.committed();
         }
     }
 
     fn send_commit(&mut self) {
-        let (shares, rows) = self.desk.cut_commit();
+        let (shares, rows) = self.scheduler.cut_commit();
         let (member, commit) = (self.member, self.commit_of(shares, rows));
         let sent = Instant::now();
         (self.next_commit, self.timed_left) = (sent + COMMIT_EVERY, TIMED_CALLS);
         self.commit = Some(Box::pin(async move {
-            member.insist(|| member.store.commit(&member.identity, &commit)).await?;
+            member
+                .retry(|| {
+                    member.store.call(CommitProgress {
+                        group_id: commit.group_id,
+                        member: &member.identity.name,
+                        shares: &commit.shares,
+                        rows: &commit.rows,
+                        mark: commit.mark,
+                    })
+                })
+                .await?;
             member.meters.commit_duration.record(sent.elapsed());
             member.note_commit(&commit);
             Ok(())
@@ -131,15 +143,25 @@ impl Worker<'_, '_> {
     }
 
     /// If the handler of the batch that has just returned tried to commit it: whether it did.
-    pub(super) async fn settle_ticket(&mut self) -> Option<bool> {
-        let ticket = self.ticket.take().filter(|ticket| ticket.withdraw())?;
+    pub(super) async fn resolve_batch_commit(&mut self) -> Option<bool> {
+        let batch_commit =
+            self.batch_commit.take().filter(|batch_commit| batch_commit.withdraw())?;
         let (member, token) = (self.member, unique_token());
-        match member.insist(|| member.store.settle_commit(&ticket.commit, token)).await {
+        match member
+            .retry(|| {
+                member.store.call(ResolveCommit {
+                    group_id: batch_commit.commit.group_id,
+                    shares: &batch_commit.commit.shares,
+                    token,
+                })
+            })
+            .await
+        {
             Ok(true) => {
-                member.note_commit(&ticket.commit);
+                member.note_commit(&batch_commit.commit);
                 return Some(true);
             }
-            Ok(false) => self.desk.rekey(&ticket.commit.shares, token),
+            Ok(false) => self.scheduler.rekey(&batch_commit.commit.shares, token),
             Err(error) => self.fence(error),
         }
         Some(false)
@@ -150,11 +172,16 @@ impl Worker<'_, '_> {
         if self.is_fenced {
             return;
         }
-        let next = job.map(|job| (job.envelope.share, job.envelope.id));
-        let (member, group_id) = (self.member, self.tenure.claim.group_id);
-        if let Err(error) =
-            member.insist(|| member.store.step(group_id, &member.identity, next)).await
-        {
+        let (share, id) = job.map(|job| (job.envelope.share, job.envelope.id)).unzip();
+        let (member, group_id) = (self.member, self.assignment.claim.group_id);
+        let note = || NoteRunning {
+            group_id,
+            member_id: member.identity.id,
+            share,
+            id,
+            hunt_over: job.is_none(),
+        };
+        if let Err(error) = member.retry(|| member.store.call(note())).await {
             self.fence(error);
         }
     }
@@ -162,6 +189,6 @@ impl Worker<'_, '_> {
     fn fence(&mut self, error: Error) {
         self.is_fenced = true;
         self.fault = Some(error);
-        self.tenure.end.cancel();
+        self.assignment.end.cancel();
     }
 }

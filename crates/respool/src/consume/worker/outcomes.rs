@@ -1,21 +1,20 @@
 //! What follows from the outcome of a handler call.
 
-use super::{Finished, Shift, Worker};
+use super::{CallMode, Finished, Worker};
 use crate::base::mutex::lock;
 use crate::consume::failure::{Cause, Failure};
 use crate::consume::lanes::Job;
-use crate::consume::reach::Ids;
 
 impl Worker<'_, '_> {
     pub(super) async fn finish(&mut self, Finished { jobs, outcome, was_probe }: Finished) {
-        if self.shift == Shift::Hunt {
+        if self.mode == CallMode::Hunt {
             self.hunt_left = self.hunt_left.saturating_sub(1);
         }
-        let landed = self.settle_ticket().await;
+        let landed = self.resolve_batch_commit().await;
         if let Some(reach) = &mut self.reach {
             reach.finish(&jobs);
         }
-        let Some(outcome) = outcome else { return self.desk.put_back(jobs, usize::MAX) };
+        let Some(outcome) = outcome else { return self.scheduler.put_back(jobs, usize::MAX) };
         let outcome = match landed {
             None => outcome,
             Some(true) => Ok(()),
@@ -25,23 +24,25 @@ impl Worker<'_, '_> {
         // A batch that fails does not say how far it got.
         let is_in_part = jobs.len() > 1 && matches!(cause, Cause::Error(_) | Cause::GaveUp(_));
         if is_in_part || matches!(cause, Cause::Uncertain(_)) {
-            jobs.iter().for_each(|job| self.desk.interrupt(job));
+            jobs.iter().for_each(|job| self.scheduler.interrupt(job));
         }
         match cause {
             Cause::Stop => {
-                self.desk.put_back(jobs, usize::MAX);
+                self.scheduler.put_back(jobs, usize::MAX);
                 self.member.shutdown.cancel();
                 self.end();
             }
             Cause::Delayed(delay) => {
-                jobs.into_iter().rev().for_each(|job| self.desk.postpone(job, None, false, delay));
+                jobs.into_iter()
+                    .rev()
+                    .for_each(|job| self.scheduler.postpone(job, None, false, delay));
                 // A delay is no failure, so what waits behind it is no sign of an outage.
-                self.desk.parked = 0;
+                self.scheduler.parked = 0;
             }
             // Nobody knows which message is at fault until it runs alone.
             _ if jobs.len() > 1 => {
                 let half = jobs.len() / 2;
-                self.desk.put_back(jobs, half);
+                self.scheduler.put_back(jobs, half);
             }
             Cause::GaveUp(error) => jobs.into_iter().for_each(|job| self.give_up(job, &error)),
             Cause::Error(error) | Cause::Uncertain(error) => {
@@ -54,11 +55,9 @@ impl Worker<'_, '_> {
     }
 
     fn succeed(&mut self, jobs: &[Job], is_committed: bool) {
-        jobs.iter().for_each(|job| self.desk.succeed(job));
+        jobs.iter().for_each(|job| self.scheduler.succeed(job));
         if is_committed {
-            self.desk.set_reach(Ids::new());
-            self.desk.cut_commit();
-            self.desk.committed();
+            self.scheduler.committed_within(jobs);
         }
         if lock(&self.member.outage).end() {
             self.member.recovered.notify_waiters();
@@ -70,7 +69,7 @@ impl Worker<'_, '_> {
     }
 
     fn fail(&mut self, mut job: Job, error: &str, was_probe: bool, is_worth_a_retry: bool) {
-        let config = &self.tenure.claim.config;
+        let config = &self.assignment.claim.config;
         let (lane, is_first) = (job.lane, job.failures == 0);
         if was_probe || (is_worth_a_retry && job.failures + 1 < config.max_attempts) {
             job.failures += u32::from(!was_probe);
@@ -81,7 +80,7 @@ impl Worker<'_, '_> {
             lock(&self.member.consumed).failed += 1;
             self.member.meters.failures.increment(1);
             let delay = config.retry_delay(job.failures);
-            self.desk.postpone(job, Some(error.to_owned()), was_probe, delay);
+            self.scheduler.postpone(job, Some(error.to_owned()), was_probe, delay);
         } else {
             self.give_up(job, error);
         }
@@ -90,7 +89,7 @@ impl Worker<'_, '_> {
         if is_first {
             outage.note_failure(lane);
         }
-        let troubled = u32::from(is_first) + std::mem::take(&mut self.desk.parked);
+        let troubled = u32::from(is_first) + std::mem::take(&mut self.scheduler.parked);
         outage.note_troubled(troubled, config.outage_after);
     }
 
@@ -102,6 +101,6 @@ impl Worker<'_, '_> {
         consumed.dead += 1;
         self.member.meters.failures.increment(1);
         self.member.meters.dead.increment(1);
-        self.desk.bury(job, error.to_owned());
+        self.scheduler.make_dead(job, error.to_owned());
     }
 }

@@ -1,5 +1,12 @@
--- What a producer and a consumer may ask for. Neither can write the tables: each has one door, a
--- definer function that calls the functions listed here. An operator has the tables, and no door.
+-- What a producer and a consumer may ask for. Neither can write the tables, so each has one definer
+-- function, which calls on its behalf the functions that allow its grant. An operator has the tables.
+
+-- Lets `_grants` call the function that it follows: directly if that has definer rights, and else
+-- by delegation. An operator needs naming only for the first kind.
+CREATE OR REPLACE PROCEDURE respool.allow(_function text, _grants text[]) LANGUAGE sql AS $$
+    INSERT INTO respool.function_grants VALUES (_function, _grants)
+$$;
+DELETE FROM respool.function_grants;
 
 CREATE OR REPLACE FUNCTION respool.may(_grant text) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT has_table_privilege('respool.moves'::regclass::oid, 'INSERT') OR CASE _grant
@@ -14,59 +21,19 @@ CREATE OR REPLACE FUNCTION respool.fail_grant(_grant text) RETURNS void LANGUAGE
         format($hint$Have the schema's owner run SELECT respool.grant(%L, %L).$hint$, _grant, current_user))
 $$;
 
--- The grants that admit a call, besides the operator's.
-CREATE OR REPLACE FUNCTION respool.grants_for(_function text, _arguments jsonb)
-RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF _function = 'register_stream' THEN
-        PERFORM respool.refuse_retired(_arguments ->> 'stream');
-        PERFORM respool.refuse_departed(_arguments ->> 'stream');
-        RETURN CASE WHEN EXISTS (SELECT FROM respool.streams WHERE name = _arguments ->> 'stream')
-                    THEN '{producer, consumer}' ELSE '{producer}' END;
-    END IF;
-    RETURN CASE
-        -- The owner's rights must not reach a table that the caller names.
-        WHEN _function = 'register_group' AND _arguments ->> 'external' IS NOT NULL THEN '{}'
-        WHEN _function = 'settle_append' THEN '{producer}'
-        WHEN _function IN (
-            'claim', 'open_rows', 'renew', 'step', 'leave', 'has_forked', 'commit_progress',
-            'save_progress', 'settle_commit', 'next_batch', 'dismiss', 'register_group', 'find_group',
-            'group_names', 'refresh_group', 'group_status', 'history', 'observe', 'list_dead',
-            'count_dead', 'list_held', 'count_held', 'lag_curve',
-            'stream_bounds', 'stream_status', 'stream_rate', 'locate',
-            'refuse_expired', 'note_read', 'declare_one_way')
-        THEN '{consumer}'
-        -- Upkeep only carries out stored settings, and must go on where no operator runs.
-        WHEN _function IN (
-            'find_stream', 'stream_names', 'copies', 'take_upkeep', 'upkeep_agenda', 'drain_step',
-            'expire', 'retire_segments', 'drop_segments', 'merge_history', 'prune', 'prune_inbox',
-            'note_upkeep')
-        THEN '{producer, consumer}'
-        ELSE '{}' END;
-END
+-- Whether this transaction has the owner's rights on behalf of a producer or a consumer.
+CREATE OR REPLACE FUNCTION respool.is_delegated() RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT current_setting('respool_call.delegated', true) IS NOT DISTINCT FROM 'on'
 $$;
 
--- Whether this transaction came through a door, so that its rights are not its caller's.
-CREATE OR REPLACE FUNCTION respool.is_behind_door() RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT current_setting('respool_door.entered', true) IS NOT DISTINCT FROM 'on'
-$$;
-
-CREATE OR REPLACE FUNCTION respool.admit(_grant text, _function text, _arguments jsonb)
+CREATE OR REPLACE FUNCTION respool.delegate(_grant text, _function text, _arguments jsonb)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    IF (_grant = ANY (respool.grants_for(_function, _arguments))) IS NOT TRUE THEN
+    IF NOT EXISTS (SELECT FROM respool.function_grants WHERE name = _function AND _grant = ANY (grants)) THEN
         PERFORM respool.fail('permission_denied',
             format('the %s grant does not cover %s', _grant, _function), 'Use an operator.');
     END IF;
-    PERFORM set_config('respool_door.entered', 'on', true);
-    IF _function IN ('commit_progress', 'save_progress') THEN
-        -- A commit that skipped the fence, or went back, would be a move.
-        _arguments := _arguments - 'within';
-        PERFORM respool.fail_lease(share)
-        FROM jsonb_to_recordset((_arguments ->> 'shares')::jsonb)
-            AS given (share integer, token bigint, position bigint)
-        WHERE token IS NULL OR position < respool.position_of((_arguments ->> 'group_id')::integer, share);
-    END IF;
+    PERFORM set_config('respool_call.delegated', 'on', true);
     RETURN respool.dispatch(_function, _arguments);
 END
 $$;
@@ -74,18 +41,20 @@ $$;
 CREATE OR REPLACE FUNCTION respool.as_producer(_function text, _arguments jsonb)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN respool.admit('producer', _function, _arguments);
+    RETURN respool.delegate('producer', _function, _arguments);
 END
 $$;
+CALL respool.allow('as_producer', '{producer}');
 
 CREATE OR REPLACE FUNCTION respool.as_consumer(_function text, _arguments jsonb)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN respool.admit('consumer', _function, _arguments);
+    RETURN respool.delegate('consumer', _function, _arguments);
 END
 $$;
+CALL respool.allow('as_consumer', '{consumer}');
 
--- `dispatch`, through whichever door the caller needs.
+-- `dispatch`, by delegation if the caller needs that.
 CREATE OR REPLACE FUNCTION respool.invoke(_function text, _arguments jsonb)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -94,7 +63,7 @@ BEGIN
     IF respool.may('operator') THEN
         RETURN respool.dispatch(_function, _arguments);
     END IF;
-    _grants := respool.grants_for(_function, _arguments);
+    _grants := (SELECT grants FROM respool.function_grants WHERE name = _function);
     IF 'consumer' = ANY (_grants) AND respool.may('consumer') THEN
         RETURN respool.as_consumer(_function, _arguments);
     ELSIF 'producer' = ANY (_grants) AND respool.may('producer') THEN

@@ -14,26 +14,16 @@ WHERE given.privilege_type = marks.privilege AND given.grantee <> marks.owner
 GROUP BY 1, 2;
 COMMENT ON VIEW respool.grants IS 'Public. Which role has which grant.';
 
--- Every definer function, and the grants that may call it.
-CREATE OR REPLACE FUNCTION respool.definers() RETURNS TABLE (name text, kinds text[]) LANGUAGE sql AS $$
-    VALUES ('as_producer', '{producer}'::text[]), ('as_consumer', '{consumer}'),
-           ('append_step', '{producer, operator}'), ('require_writable', '{producer, operator}'),
-           ('touch_stream', '{producer, operator}'), ('note_read', '{consumer, operator}'),
-           ('undrained_streams', '{producer, consumer, operator}'),
-           ('drain_step', '{producer, consumer, operator}'),
-           ('make_segment', '{operator}'), ('drop_segments', '{operator}'), ('convert_all', '{operator}'),
-           ('fence_progress', '{}'), ('settle_batch', '{}')
-$$;
-
 -- By name, since the schema may hold tables of the application too.
 CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql AS $$
     SELECT 'respool.' || name FROM unnest('{
         streams, heads, voided_requests, segments, chunks, inbox, idempotency_keys, groups, members,
         leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
         policies, forks, set_asides, stranded, windows, rejects, uses, retired,
-        departures, heartbeats, left_jobs, recovered_pages}'::text[]) name
+        departures, heartbeats, left_jobs, left_places, recovered_pages, roles, replacements, lineages,
+        noticed_forks}'::text[]) name
     UNION ALL
-    SELECT respool.segment_table(id) FROM respool.segments
+    SELECT 'respool.segment_' || id FROM respool.segments
 $$;
 
 -- Makes the rights of `_role` in this schema exactly those of `_kinds`.
@@ -47,14 +37,14 @@ BEGIN
     FOR _right IN
         SELECT * FROM (
             VALUES ('USAGE ON SCHEMA ' || _schema::text, '{producer, consumer, operator}'::text[]),
-                   ('SELECT ON respool.dead_letters, respool.grants, ' || _tables, '{consumer, operator}'),
+                   ('SELECT ON respool.dead_letters, respool.grants, respool.copies, ' || _tables, '{consumer, operator}'),
                    ('INSERT, UPDATE, DELETE ON ' || _tables, '{operator}'),
                    ('SELECT ON respool.migrations, respool.streams, respool.retired', '{producer, consumer, operator}'),
-                   ('SELECT ON respool.departures', '{producer, consumer, operator}'),
+                   ('SELECT ON respool.departures, respool.function_grants, respool.windows', '{producer, consumer, operator}'),
                    ('INSERT ON respool.inbox', '{producer, operator}'),
                    ('INSERT ON respool.verdicts', '{consumer, operator}')
             UNION ALL
-            SELECT 'EXECUTE ON FUNCTION respool.' || name, kinds FROM respool.definers()
+            SELECT 'EXECUTE ON FUNCTION respool.' || name, grants FROM respool.definers()
             UNION ALL
             -- For a database that withholds EXECUTE from PUBLIC. These carry no rights of their own.
             SELECT 'EXECUTE ON ROUTINE ' || oid::regprocedure::text, '{producer, consumer, operator}'
@@ -121,4 +111,9 @@ BEGIN
     PERFORM respool.lock_grants() WHERE EXISTS (SELECT FROM respool.grants);
     PERFORM respool.set_grants(role, array_agg(kind)) FROM respool.grants GROUP BY role;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.definers() RETURNS SETOF respool.function_grants LANGUAGE sql AS $$
+    SELECT g.* FROM respool.function_grants g JOIN pg_proc p ON p.oid = to_regproc('respool.' || g.name)
+    WHERE p.prosecdef
 $$;

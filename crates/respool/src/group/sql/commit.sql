@@ -22,7 +22,7 @@ END
 $$;
 
 -- Runs at COMMIT, so that a caller's open transaction holds no lock that anybody needs.
--- Definer rights, since by then a consumer has left its door.
+-- Definer rights, since by then a consumer has its own rights again.
 CREATE OR REPLACE FUNCTION respool.fence_progress()
 RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -34,7 +34,7 @@ BEGIN
         PERFORM respool.hold_uncertain(NEW);
     END IF;
     -- One by one: a plan for all at once, made while the table was small, reads the whole group.
-    FOREACH _id IN ARRAY coalesce(NEW.settled, '{}') LOOP
+    FOREACH _id IN ARRAY coalesce(NEW.succeeded_rows, '{}') LOOP
         UPDATE respool.deliveries SET
             state = 'succeeded', record = CASE WHEN held_at IS NOT NULL THEN record END,
             effect_only = false, due_at = NULL, changed_at = clock_timestamp()
@@ -47,6 +47,7 @@ BEGIN
     RETURN NULL;
 END
 $$;
+CALL respool.allow('fence_progress', '{}');
 
 -- Constraint triggers have no OR REPLACE, and even a failing CREATE would lock out every commit.
 -- A row that is not `within` has passed the fence in `commit_progress`.
@@ -56,7 +57,7 @@ BEGIN
                    WHERE tgrelid = 'respool.progress'::regclass AND tgname = 'fence') THEN
         CREATE CONSTRAINT TRIGGER fence AFTER INSERT ON respool.progress
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-        WHEN (NEW.token IS NOT NULL AND (NEW.within OR NEW.settled IS NOT NULL OR NEW.uncertain IS NOT NULL))
+        WHEN (NEW.token IS NOT NULL AND (NEW.within OR NEW.succeeded_rows IS NOT NULL OR NEW.uncertain IS NOT NULL))
         EXECUTE FUNCTION respool.fence_progress();
     END IF;
 END
@@ -64,21 +65,44 @@ $$;
 
 -- Appends one row for each share, given in share order. Safe in a caller's transaction.
 -- A promoted replica has the same leases, so only `_mark` keeps a position from passing a fork.
-CREATE OR REPLACE FUNCTION respool.save_progress(
-    _group_id integer, _shares jsonb, _mark jsonb, _within boolean DEFAULT true)
+CREATE OR REPLACE FUNCTION respool.insert_progress(
+    _group_id integer, _shares jsonb, _mark jsonb, _within boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM respool.verify_mark(_mark);
-    PERFORM respool.refuse_unnoticed_fork(s) FROM respool.streams s
-    WHERE _within AND id = (_mark ->> 'stream_id')::integer;
+    IF _within THEN
+        PERFORM respool.refuse_unnoticed_fork((_mark ->> 'stream_id')::integer);
+    END IF;
+    IF _shares @? '$[*].follows' THEN
+        PERFORM respool.fail('forked', 'the database has lost a commit that a handler made in its own transaction',
+            'Roll back. Those messages arrive again.')
+        FROM jsonb_to_recordset(_shares) AS given (share integer, epoch bigint, follows bigint)
+        WHERE follows IS NOT NULL AND NOT EXISTS (
+            SELECT FROM respool.progress p
+            WHERE p.group_id = _group_id AND p.share = given.share AND (p.epoch, p.seq) >= (given.epoch, follows));
+    END IF;
+    IF respool.is_delegated() THEN
+        -- A commit that skipped the fence, or went back, would be a move.
+        PERFORM respool.fail_lease(share) FROM jsonb_populate_recordset(NULL::respool.progress, _shares)
+        WHERE token IS NULL OR position < respool.position_of(_group_id, share);
+    END IF;
     INSERT INTO respool.progress (
-        group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count, repeats,
-        settled, uncertain, ahead, reach, within)
-    SELECT _group_id, share, epoch, seq, token, era, position, handled, muted, lowest, count,
-           repeats, nullif(settled, '{}'), nullif(uncertain, '{}'), nullif(ahead, '{}'), nullif(reach, '{}'), _within
+        group_id, share, epoch, seq, token, latest_move, position, handled, without_effects, lowest, count, repeats,
+        succeeded_rows, uncertain, ahead, reach, within)
+    SELECT _group_id, share, epoch, seq, token, latest_move, position, handled, without_effects, lowest, count,
+           repeats, nullif(succeeded_rows, '{}'), nullif(uncertain, '{}'), nullif(ahead, '{}'), nullif(reach, '{}'), _within
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
 END
 $$;
+
+-- A commit in a handler's own transaction. It passes the fence at COMMIT.
+CREATE OR REPLACE FUNCTION respool.save_progress(_group_id integer, _shares jsonb, _mark jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM respool.insert_progress(_group_id, _shares, _mark, _within => true);
+END
+$$;
+CALL respool.allow('save_progress', '{consumer}');
 
 -- The library's commit in a handler's own transaction. An operator is spared the dispatch.
 CREATE OR REPLACE FUNCTION respool.commit_within(_group_id integer, _commit jsonb)
@@ -120,14 +144,14 @@ DECLARE
     _now timestamptz := clock_timestamp();
 BEGIN
     -- The position must not pass what a fork has put in doubt before that is on record.
-    PERFORM respool.notice_fork(s) FROM respool.streams s WHERE id = (_mark ->> 'stream_id')::integer;
+    PERFORM respool.notice_fork((_mark ->> 'stream_id')::integer);
     PERFORM pg_advisory_xact_lock((_shares -> 0 ->> 'token')::bigint);
     PERFORM respool.fence(_group_id, share, epoch, token)
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);
     IF respool.has_landed(_group_id, _shares) THEN
         RETURN;
     END IF;
-    PERFORM respool.save_progress(_group_id, _shares, _mark, _within);
+    PERFORM respool.insert_progress(_group_id, _shares, _mark, _within);
     IF _shares @? '$[*].interrupted' THEN
         UPDATE respool.leases l SET interrupted = (respool.place_of(l)).interrupted + given.interrupted
         FROM jsonb_to_recordset(_shares) AS given (share integer, interrupted int8multirange)
@@ -157,31 +181,11 @@ BEGIN
     FROM jsonb_to_recordset(_rows) AS given (id bigint, record text) WHERE record IS NULL HAVING count(*) > 0;
 END
 $$;
-
--- Gives those of the rows `_ids` that lack their message a copy from the log. It is still there, even
--- if it has expired: no segment goes while a leased position lies in it.
-CREATE OR REPLACE FUNCTION respool.copy_records(_group_id integer, _ids bigint[])
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _log respool.streams := respool.stream_by_id((SELECT stream_id FROM respool.groups WHERE id = _group_id));
-    _message record;
-BEGIN
-    FOR _message IN
-        SELECT r.id, r.record
-        FROM (SELECT array_agg(id) AS ids, array_agg(share) AS shares FROM respool.deliveries
-              WHERE group_id = _group_id AND id = ANY (_ids) AND record IS NULL) lacking,
-             respool.records(_log, ids, shares, NULL) r
-    LOOP
-        UPDATE respool.deliveries SET record = _message.record WHERE group_id = _group_id AND id = _message.id;
-    END LOOP;
-    PERFORM respool.fail_lost(_log, id) FROM respool.deliveries
-    WHERE group_id = _group_id AND id = ANY (_ids) AND record IS NULL;
-END
-$$;
+CALL respool.allow('commit_progress', '{consumer}');
 
 -- Whether a commit made in a handler's own transaction has landed. If not, the leases get the
 -- token `_token`, so that it never will. Locks the group, then leases.
-CREATE OR REPLACE FUNCTION respool.settle_commit(_group_id integer, _shares jsonb, _token bigint)
+CREATE OR REPLACE FUNCTION respool.resolve_commit(_group_id integer, _shares jsonb, _token bigint)
 RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 BEGIN
     IF respool.has_landed(_group_id, _shares) THEN
@@ -200,3 +204,4 @@ BEGIN
     RETURN false;
 END
 $$;
+CALL respool.allow('resolve_commit', '{consumer}');

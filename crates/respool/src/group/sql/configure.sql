@@ -6,7 +6,7 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
 BEGIN
-    PERFORM respool.require_primary(respool.find_stream(_stream)), respool.require_home(_found);
+    PERFORM respool.admit_change(_found.stream_id), respool.require_home(_found);
     UPDATE respool.groups
     SET settings = settings || _changes, paused = coalesce(_paused, paused),
         generation = generation + 1
@@ -15,15 +15,13 @@ BEGIN
 END
 $$;
 
--- Makes a group one-way, on whichever stream of a window it lives. Its own consumers may ask for
+-- Makes a group one-way, wherever it lives. Its own consumers may ask for
 -- this one change, since it only makes moves more careful.
 CREATE OR REPLACE FUNCTION respool.declare_one_way(_stream text, _group text) RETURNS void LANGUAGE sql AS $$
-    SELECT respool.configure_group(s.name, g.name, '{"effects": "one-way"}')
-    FROM respool.find_group(_stream, _group) named
-    JOIN respool.streams s ON s.name = coalesce(named.lives_in, _stream)
-    JOIN respool.groups g ON g.stream_id = s.id AND g.name = _group
-    WHERE g.lives_in IS NULL AND g.settings ->> 'effects' IS DISTINCT FROM 'one-way'
+    SELECT respool.configure_group((respool.stream_by_id(g.stream_id)).name, g.name, '{"effects": "one-way"}')
+    FROM respool.home_of(respool.find_group(_stream, _group)) g WHERE g.settings ->> 'effects' IS DISTINCT FROM 'one-way'
 $$;
+CALL respool.allow('declare_one_way', '{consumer}');
 
 -- A trigger, since moves, cut-overs and mirrors change the pause as well.
 CREATE OR REPLACE FUNCTION respool.stamp_pause() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -1,19 +1,9 @@
-CREATE OR REPLACE VIEW respool.dead_letters AS
-SELECT s.name AS stream, g.name AS "group", d.id, d.share, m.key, d.time,
-       respool.json_or_null(m.payload) AS payload, m.payload AS payload_bytes,
-       m.headers::jsonb AS headers, m.idempotency_key,
-       d.changed_at AS died_at, d.history -> -1 ->> 'error' AS error, d.history AS attempts
-FROM respool.deliveries d
-JOIN respool.groups g ON g.id = d.group_id
-JOIN respool.streams s ON s.id = g.stream_id,
-LATERAL respool.unpack(d.record) m
-WHERE d.state = 'dead' AND d.closed_by IS NULL;
-COMMENT ON VIEW respool.dead_letters IS 'Public. The messages that groups have given up on.';
+-- Listing, redriving and discarding dead letters.
 
 CREATE OR REPLACE FUNCTION respool.select_dead(_group_id integer, _filter jsonb)
 RETURNS SETOF respool.deliveries LANGUAGE sql STABLE AS $$
     SELECT * FROM respool.deliveries
-    WHERE group_id = _group_id AND state = 'dead' AND closed_by IS NULL
+    WHERE group_id = _group_id AND state = 'dead' AND respool.is_open_row(state, closed_by)
       AND (_filter ->> 'ids' IS NULL OR id IN (SELECT unnest(respool.bigints(_filter -> 'ids'))))
       AND coalesce(changed_at >= (_filter ->> 'since')::timestamptz, true)
       AND coalesce(changed_at <= (_filter ->> 'until')::timestamptz, true)
@@ -33,6 +23,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                 WHERE d.id > _after ORDER BY d.id LIMIT _limit) page) measured
     WHERE bytes_before < 16 << 20
 $$;
+CALL respool.allow('list_dead', '{consumer}');
 
 CREATE OR REPLACE FUNCTION respool.count_dead(_stream text, _group text, _filter jsonb)
 RETURNS jsonb LANGUAGE sql AS $$
@@ -40,6 +31,7 @@ RETURNS jsonb LANGUAGE sql AS $$
         'count', count(*), 'first_id', min(d.id), 'last_id', max(d.id), 'newest', max(d.changed_at))
     FROM respool.find_group(_stream, _group) g, respool.select_dead(g.id, _filter) d
 $$;
+CALL respool.allow('count_dead', '{consumer}');
 
 -- Redrives or discards the selected letters, and says how many. Locks the group, then deliveries.
 CREATE OR REPLACE FUNCTION respool.resolve_dead(
@@ -50,8 +42,8 @@ DECLARE
     _count bigint;
 BEGIN
     PERFORM respool.refuse_during_move(_found);
-    IF _redrive AND (respool.window_of(_found.stream_id)).convert IS NOT NULL THEN
-        PERFORM respool.convert_again(_found, ARRAY(SELECT id FROM respool.select_dead(_found.id, _filter)));
+    IF _redrive AND (respool.stream_by_id(_found.stream_id)).is_linked THEN
+        PERFORM respool.before_redrive(_found, ARRAY(SELECT id FROM respool.select_dead(_found.id, _filter)));
     END IF;
     PERFORM respool.mark_done(_found.id, share, range_agg(int8range(id, id + 1)))
     FROM respool.select_dead(_found.id, _filter) WHERE NOT _redrive GROUP BY share ORDER BY share;

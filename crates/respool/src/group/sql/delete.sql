@@ -7,31 +7,37 @@ DECLARE
     _held bigint := respool.held_count(_found.id);
 BEGIN
     PERFORM respool.refuse_live_members(_found, 'Stop them first.');
-    IF _held > 0 AND NOT _accept_loss AND _log.kind = 'log' AND _log.role = 'primary' AND _found.lives_in IS NULL THEN
+    IF _held > 0 AND NOT _accept_loss AND _log.kind = 'log' AND respool.is_live(_found) THEN
         PERFORM respool.fail('loss_not_accepted',
             format('group "%s" holds %s messages whose effects may never have happened', _group, _held),
             'Decide on them with `respool effects`, or give them up with --accept-loss.');
     END IF;
     PERFORM respool.drop_group(_found);
-    -- Its twin in a window would otherwise wait for it, or point to it, for good.
-    PERFORM respool.delete_group(s.name, g.name, _accept_loss)
-    FROM respool.streams s JOIN respool.groups g ON g.stream_id = s.id
-    WHERE s.twin_id = _found.stream_id AND g.name = _group AND g.lives_in = _stream;
+    PERFORM respool.delete_group(stream, _group, _accept_loss) FROM respool.stand_ins(_found) stream;
 END
 $$;
 
 -- Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.drop_group(_group respool.groups) RETURNS void LANGUAGE sql AS $$
-    SELECT FROM respool.groups WHERE id = _group.id FOR UPDATE;
-    SELECT FROM respool.leases WHERE group_id = _group.id ORDER BY share FOR UPDATE;
-    UPDATE respool.streams s SET settled_before = respool.readable_from(s)
-    WHERE id = _group.stream_id AND kind = 'queue' AND role <> 'standby';
-    SELECT respool.leave_jobs(_group) FROM respool.streams
-    WHERE id = _group.stream_id AND kind = 'queue' AND role <> 'standby' AND _group.external IS NULL;
+CREATE OR REPLACE FUNCTION respool.drop_group(_group respool.groups) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stream respool.streams := respool.stream_by_id(_group.stream_id);
+BEGIN
+    PERFORM FROM respool.groups WHERE id = _group.id FOR UPDATE;
+    PERFORM FROM respool.leases WHERE group_id = _group.id ORDER BY share FOR UPDATE;
+    IF _stream.kind = 'queue' AND respool.keeps_own_place(_group) THEN
+        IF _group.external IS NULL THEN
+            PERFORM respool.leave_jobs(_group);
+        END IF;
+        -- What it has settled stays gone.
+        INSERT INTO respool.left_places (stream_id, share, position)
+        SELECT _stream.id, n - 1, lowest FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)
+        ON CONFLICT (stream_id, share) DO UPDATE SET position = excluded.position;
+    END IF;
     DELETE FROM respool.leases WHERE group_id = _group.id;
     DELETE FROM respool.progress WHERE group_id = _group.id;
-    DELETE FROM respool.policies WHERE stream_id = _group.stream_id AND "group" = _group.name;
     DELETE FROM respool.groups WHERE id = _group.id;
+    PERFORM respool.forget_group(_group);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION respool.refuse_live_members(_group respool.groups, _next_step text)
@@ -40,4 +46,21 @@ RETURNS void LANGUAGE sql AS $$
         format('group "%s" has live members: %s', _group.name, string_agg(name, ', ')), _next_step)
     FROM respool.members WHERE group_id = _group.id AND expires_at > clock_timestamp()
     HAVING count(*) > 0
+$$;
+
+-- Deletes a stream with its groups. Locks the stream, then each group.
+-- Its segment tables are only disowned here: dropping one has to wait for its readers.
+CREATE OR REPLACE FUNCTION respool.delete_stream(_stream text, _accept_loss boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _stream_id integer := (respool.lock_stream(_stream)).id;
+BEGIN
+    PERFORM respool.admit_deletion(_stream_id, _accept_loss);
+    PERFORM respool.delete_group(_stream, name, _accept_loss => true) FROM respool.groups WHERE stream_id = _stream_id;
+    DELETE FROM respool.heads WHERE stream_id = _stream_id;
+    DELETE FROM respool.inbox WHERE stream_id = _stream_id;
+    DELETE FROM respool.idempotency_keys
+    WHERE stream_id = _stream_id AND NOT EXISTS (SELECT FROM respool.streams WHERE key_space = _stream_id);
+    DELETE FROM respool.streams WHERE id = _stream_id;
+END
 $$;

@@ -59,11 +59,11 @@ $$;
 CREATE OR REPLACE FUNCTION respool.sample_external(
     _group respool.groups, _lock boolean DEFAULT false)
 RETURNS void LANGUAGE sql AS $$
-    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position, handled, lowest, count, repeats)
-    SELECT _group.id, l.share, l.epoch, latest.seq + 1, _group.era, sampled.stands, gone_by.ids,
+    INSERT INTO respool.progress (group_id, share, epoch, seq, latest_move, position, handled, lowest, count, repeats)
+    SELECT _group.id, l.share, l.epoch, latest.seq + 1, _group.latest_move, sampled.stands, gone_by.ids,
            (respool.measure(s.id, l.share, respool.span(latest.position, sampled.stands))).first_id,
-           (respool.measure(s.id, l.share, gone_by.ids)).count,
-           (respool.measure(s.id, l.share, gone_by.ids * (respool.place_of(l)).handled)).count
+           respool.count_messages(s.id, l.share, gone_by.ids),
+           respool.count_messages(s.id, l.share, gone_by.ids * (respool.place_of(l)).handled)
     FROM respool.streams s,
          unnest(respool.read_external(s, _group, _lock)) WITH ORDINALITY AS sampled (stands, n)
          JOIN respool.leases l ON l.group_id = _group.id AND l.share = n - 1,
@@ -73,7 +73,7 @@ RETURNS void LANGUAGE sql AS $$
          respool.span(greatest(latest.position, (
              SELECT old FROM respool.moves m,
                   CAST(m.impact -> 'shares' -> l.share ->> 'from' AS bigint) AS old
-             WHERE m.group_id = _group.id AND m.id = _group.era AND latest.seq = 0 AND old <= sampled.stands)),
+             WHERE m.group_id = _group.id AND m.id = _group.latest_move AND latest.seq = 0 AND old <= sampled.stands)),
              sampled.stands) AS gone_by (ids)
     WHERE s.id = _group.stream_id AND sampled.stands <> latest.position
       AND (sampled.stands < latest.position OR latest.position > s.expired_ids[l.share + 1])

@@ -39,7 +39,7 @@ BEGIN
         SELECT _shares || jsonb_build_object(
             'share', _share.share, 'from', _share.stands, 'to', _stream.floor,
             'skip', count, 'first_id', first_id, 'last_id', last_id,
-            'cancelled', (respool.measure(_stream.id, _share.share, _share.lost * _share.complete)).count)
+            'cancelled', respool.count_messages(_stream.id, _share.share, _share.lost * _share.complete))
         INTO _shares FROM respool.measure(_stream.id, _share.share, _share.lost - _share.complete);
         PERFORM respool.place_share(_group, _share.share, _stream.floor);
     END LOOP;

@@ -69,3 +69,14 @@ BEGIN
             'rate', (SELECT coalesce(sum(handled), 0)::float8 / 60 FROM latest)));
 END
 $$;
+CALL respool.allow('lag_curve', '{consumer}');
+
+-- A progress row of each grain is merged into its bucket once it has reached the age.
+CREATE OR REPLACE FUNCTION respool.history_tiers()
+RETURNS TABLE (grain integer, age interval, bucket interval) LANGUAGE sql IMMUTABLE AS $$
+    VALUES (0, interval '1 minute', interval '1 second'),
+           (1, interval '10 minutes', interval '10 seconds'),
+           (2, interval '2 hours', interval '1 minute'),
+           (3, interval '1 day', interval '10 minutes'),
+           (4, interval '7 days', interval '6 hours')
+$$;

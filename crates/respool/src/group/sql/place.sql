@@ -10,11 +10,11 @@ END
 $$;
 
 -- `unnest` is in the select list, as in FROM it would fill a store of its own for every row.
-CREATE OR REPLACE FUNCTION respool.handled_since(_group_id integer, _share integer, _era bigint)
+CREATE OR REPLACE FUNCTION respool.handled_since(_group_id integer, _share integer, _latest_move bigint)
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT coalesce(range_agg(ids), '{}') FROM (
         SELECT unnest(handled) FROM respool.progress
-        WHERE group_id = _group_id AND share = _share AND era >= _era) AS commits (ids)
+        WHERE group_id = _group_id AND share = _share AND latest_move >= _latest_move) AS commits (ids)
 $$;
 
 -- The ids at or after the position that will not arrive: those that the group had passed in the
@@ -34,19 +34,19 @@ $$;
 CREATE OR REPLACE FUNCTION respool.place_of(_lease respool.leases)
 RETURNS respool.leases LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    _era bigint := (SELECT era FROM respool.groups WHERE id = _lease.group_id);
+    _latest_move bigint := (SELECT latest_move FROM respool.groups WHERE id = _lease.group_id);
     _handled int8multirange;
     _acted int8multirange;
-    _has_muted boolean;
+    _has_without boolean;
 BEGIN
-    SELECT coalesce(range_agg(ids), '{}'), bool_or(is_muted) INTO _handled, _has_muted FROM (
-        SELECT unnest(handled), NOT isempty(muted) FROM respool.progress
-        WHERE group_id = _lease.group_id AND share = _lease.share AND era >= _era) AS commits (ids, is_muted);
+    SELECT coalesce(range_agg(ids), '{}'), bool_or(is_without) INTO _handled, _has_without FROM (
+        SELECT unnest(handled), NOT isempty(without_effects) FROM respool.progress
+        WHERE group_id = _lease.group_id AND share = _lease.share AND latest_move >= _latest_move) AS commits (ids, is_without);
     _acted := _handled;
-    IF _has_muted THEN
+    IF _has_without THEN
         SELECT coalesce(range_agg(ids), '{}') INTO _acted FROM (
-            SELECT unnest(handled - muted) FROM respool.progress
-            WHERE group_id = _lease.group_id AND share = _lease.share AND era >= _era) AS commits (ids);
+            SELECT unnest(handled - without_effects) FROM respool.progress
+            WHERE group_id = _lease.group_id AND share = _lease.share AND latest_move >= _latest_move) AS commits (ids);
     END IF;
     _lease.handled := _lease.handled + _handled;
     _lease.done := _lease.done + _acted;
@@ -57,23 +57,6 @@ BEGIN
 END
 $$;
 
--- The ids, from `_from` on, of the delivery rows in `_states` that still stand in for the log.
-CREATE OR REPLACE FUNCTION respool.row_ids(
-    _group_id integer, _share integer, _from bigint, VARIADIC _states text[])
-RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
-    WHERE group_id = _group_id AND share = _share AND state = ANY (_states) AND id >= _from
-      AND closed_by IS NULL AND state <> 'succeeded'
-$$;
-
--- The dead letter at which a strict group's share stands still, if there is one.
-CREATE OR REPLACE FUNCTION respool.halted_at(_group respool.groups, _share integer)
-RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT min(id) FROM respool.deliveries
-    WHERE _group.settings ->> 'ordering' = 'strict'
-      AND group_id = _group.id AND share = _share AND state = 'dead' AND closed_by IS NULL
-$$;
-
 -- Stores a position that no member committed, in an epoch of its own. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.place_share(_group respool.groups, _share integer, _position bigint)
 RETURNS void LANGUAGE sql AS $$
@@ -81,8 +64,8 @@ RETURNS void LANGUAGE sql AS $$
         UPDATE respool.leases l
         SET epoch = epoch + 1, token = respool.new_token(), member_id = NULL, passed = respool.passed_of(l)
         WHERE group_id = _group.id AND share = _share RETURNING epoch)
-    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position)
-    SELECT _group.id, _share, epoch, 0, _group.era, _position FROM fenced
+    INSERT INTO respool.progress (group_id, share, epoch, seq, latest_move, position)
+    SELECT _group.id, _share, epoch, 0, _group.latest_move, _position FROM fenced
 $$;
 
 CREATE OR REPLACE FUNCTION respool.actor(_client text) RETURNS text LANGUAGE sql STABLE AS $$
@@ -92,4 +75,12 @@ $$;
 -- Moves are numbered within their group, so that a copy keeps the numbers. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.next_move(_group_id integer) RETURNS bigint LANGUAGE sql AS $$
     SELECT coalesce(max(id), 0) + 1 FROM respool.moves WHERE group_id = _group_id
+$$;
+
+-- The ids that can still reach a handler: from the log, by a retry or by a redrive.
+CREATE OR REPLACE FUNCTION respool.coming(_place respool.leases)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT respool.span(respool.position_of(_place.group_id, _place.share), 9223372036854775807)
+        - _place.passed - respool.row_ids(_place.group_id, _place.share, 0, 'discarded')
+        + respool.row_ids(_place.group_id, _place.share, 0, 'waiting', 'retrying', 'dead')
 $$;

@@ -21,7 +21,7 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Says which message is about to run alone, or that none is. `_hunt_over` ends the stepping.
-CREATE OR REPLACE FUNCTION respool.step(
+CREATE OR REPLACE FUNCTION respool.note_running(
     _group_id integer, _member_id bigint, _share integer, _id bigint, _hunt_over boolean)
 RETURNS void LANGUAGE sql AS $$
     SELECT FROM respool.groups WHERE id = _group_id FOR NO KEY UPDATE;
@@ -32,3 +32,4 @@ RETURNS void LANGUAGE sql AS $$
     WHERE group_id = _group_id AND member_id = _member_id
       AND (_hunt_over OR share = _share OR running IS NOT NULL);
 $$;
+CALL respool.allow('note_running', '{consumer}');

@@ -1,12 +1,13 @@
 -- Creates a group at `_start` (NULL for the earliest message) unless it exists, and returns the
 -- stored settings either way. Takes the stream lock, so that retention cannot pass the start.
-CREATE OR REPLACE FUNCTION respool.register_group(
-    _stream text, _group text, _settings jsonb, _start bigint, _external jsonb, _client text)
+CREATE OR REPLACE FUNCTION respool.create_group(
+    _stream text, _group text, _settings jsonb, _start bigint, _client text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _log respool.streams := respool.lock_stream(_stream);
     _new respool.groups;
     _rival text;
+    _external jsonb := _settings -> 'external';
     _earliest bigint[] := respool.readable_from(_log);
     _starts bigint[];
 BEGIN
@@ -14,7 +15,7 @@ BEGIN
     IF FOUND THEN
         RETURN jsonb_build_object('created', false, 'config', _new.settings);
     END IF;
-    PERFORM respool.require_primary(_log);
+    PERFORM respool.admit_change(_log.id);
     SELECT name INTO _rival FROM respool.groups WHERE stream_id = _log.id AND _log.kind = 'queue';
     IF FOUND THEN
         PERFORM respool.fail('queue_has_group',
@@ -25,20 +26,9 @@ BEGIN
         PERFORM respool.fail_expired(_log);
     END IF;
 
-    _settings := respool.inherit_effects(_log.id, _settings);
-    INSERT INTO respool.groups (stream_id, name, settings, external, lives_in, earliest_id)
-    VALUES (_log.id, _group, _settings, _external,
-            CASE WHEN _external IS NULL THEN respool.home_elsewhere(_log.id, _group) END,
-            CASE WHEN _external IS NULL AND _start IS NULL THEN coalesce(_log.begun_at, 1) END)
-    RETURNING * INTO _new;
-    IF _new.lives_in IS NULL AND _log.replaced_by IS NOT NULL AND _log.kind = 'log' THEN
-        PERFORM respool.fail_replaced(_stream, _log.replaced_by);
-    ELSIF _new.lives_in IS NULL AND _start IS NULL AND _external IS NULL
-        AND EXISTS (SELECT FROM respool.windows WHERE new_id = _log.id AND backfilling)
-    THEN
-        PERFORM respool.fail_window(format('the history of "%s" is still being backfilled', _stream),
-            'Wait for that to end, or give the group a later start.');
-    END IF;
+    INSERT INTO respool.groups (stream_id, name, settings, external)
+    VALUES (_log.id, _group, _settings, _external) RETURNING * INTO _new;
+    _new := respool.admit_group(_new, _starts_at_earliest => _start IS NULL);
     -- Whoever chose the start has decided that nothing before it has an effect.
     INSERT INTO respool.leases (group_id, share, token, done)
     SELECT _new.id, share, respool.new_token(), respool.span(1, _start)
@@ -47,7 +37,8 @@ BEGIN
                     ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
     PERFORM respool.place_share(_new, share, _starts[share + 1])
     FROM generate_series(0, _log.shares - 1) share;
-    PERFORM respool.doubt_first_group(_new) WHERE _log.kind = 'queue' AND _log.left_leases IS NULL;
+    PERFORM respool.doubt_first_group(_new) WHERE _log.kind = 'queue'
+        AND NOT EXISTS (SELECT FROM respool.left_places WHERE stream_id = _log.id AND done IS NOT NULL);
     PERFORM respool.adopt_jobs(_log, _new) WHERE _log.kind = 'queue' AND _external IS NULL;
 
     -- A start that passes over messages is a decision like any other, and so is recorded.
@@ -58,7 +49,14 @@ BEGIN
                      'skip', m.count, 'first_id', m.first_id, 'last_id', m.last_id))
           FROM generate_series(0, _log.shares - 1) share, respool.measure(
               _log.id, share, respool.span(_earliest[share + 1], _starts[share + 1])) m
-          HAVING sum(m.count) > 0 AND _external IS NULL AND _new.lives_in IS NULL) AS passed (shares);
-    RETURN jsonb_build_object('created', true, 'config', _settings);
+          HAVING sum(m.count) > 0 AND _external IS NULL AND respool.is_live(_new)) AS passed (shares);
+    RETURN jsonb_build_object('created', true, 'config', _new.settings);
 END
 $$;
+
+-- The same for a consumer. The owner's rights must not reach a table that the caller names.
+CREATE OR REPLACE FUNCTION respool.register_group(_stream text, _group text, _settings jsonb, _start bigint, _client text)
+RETURNS jsonb LANGUAGE sql AS $$
+    SELECT respool.create_group(_stream, _group, _settings - 'external', _start, _client)
+$$;
+CALL respool.allow('register_group', '{consumer}');

@@ -1,12 +1,3 @@
--- Locks a group whose place is about to be used, once any fork has been noticed.
-CREATE OR REPLACE FUNCTION respool.enter_group(_stream text, _group text)
-RETURNS respool.groups LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM respool.notice_fork(respool.find_stream(_stream));
-    RETURN respool.lock_group(_stream, _group);
-END
-$$;
-
 -- Brings what is stored about a group up to date: members that have expired, a stop that has
 -- lapsed, backfilled history, gaps, and positions kept elsewhere. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.refresh_group(_stream text, _group text)
@@ -14,20 +5,18 @@ RETURNS respool.groups LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     _found respool.groups := respool.enter_group(_stream, _group);
 BEGIN
-    PERFORM respool.reap(_found);
-    -- On a standby only the mirror writes positions.
-    IF (respool.stream_by_id(_found.stream_id)).role <> 'standby' AND _found.lives_in IS NULL THEN
-        IF respool.awaits_history(_found) THEN
-            PERFORM respool.give_history(_found);
-        END IF;
+    PERFORM respool.evict_expired(_found);
+    IF respool.keeps_own_place(_found) THEN
+        PERFORM respool.refresh_linked_group(_found);
         PERFORM respool.record_gaps(_found);
-        IF _found.external IS NOT NULL AND NOT respool.is_behind_door() THEN
+        IF _found.external IS NOT NULL AND NOT respool.is_delegated() THEN
             PERFORM respool.sample_external(_found);
         END IF;
     END IF;
     RETURN respool.find_group(_stream, _group);
 END
 $$;
+CALL respool.allow('refresh_group', '{consumer}');
 
 -- Messages a second over the group's last five minutes of work, if it has worked long enough.
 CREATE OR REPLACE FUNCTION respool.recent_rate(_group_id integer)
@@ -49,9 +38,9 @@ RETURNS TABLE (
 LANGUAGE sql STABLE AS $$
     SELECT l.share, stands, m.name,
            CASE WHEN coming IS NULL THEN 0 ELSE
-               respool.count_between(_group.stream_id, l.share, stands, _head) - d.ahead
-               - CASE WHEN upper(behind.passed) > stands THEN (respool.measure(
-                   _group.stream_id, l.share, behind.passed * respool.span(stands, _head))).count ELSE 0 END
+               respool.count_messages(_group.stream_id, l.share, respool.span(stands, _head)) - d.ahead
+               - CASE WHEN upper(behind.passed) > stands THEN respool.count_messages(
+                   _group.stream_id, l.share, behind.passed * respool.span(stands, _head)) ELSE 0 END
            END,
            d.waiting, d.retrying, d.dead,
            CASE WHEN d.dead > 0 THEN respool.halted_at(_group, l.share) END,
@@ -64,7 +53,7 @@ LANGUAGE sql STABLE AS $$
                          count(*) FILTER (WHERE state = 'retrying') AS retrying,
                          count(*) FILTER (WHERE state = 'dead') AS dead
                   FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
-                    AND closed_by IS NULL AND state <> 'succeeded') d
+                    AND respool.is_open_row(state, closed_by)) d
     WHERE l.group_id = _group.id
 $$;
 
@@ -81,11 +70,9 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                jsonb_agg(to_jsonb(shares) ORDER BY share) AS shares
         FROM shares
     )
-    SELECT to_jsonb(totals) || jsonb_build_object(
+    SELECT to_jsonb(totals) || respool.describe_group_links(_group) || jsonb_build_object(
         'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
-        'paused', _group.paused, 'role', (s).role, 'awaits_failover', _group.awaits_failover,
-        'lives_in', _group.lives_in,
-        'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
+        'paused', _group.paused, 'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
         'held', respool.held_count(_group.id),
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),
@@ -107,3 +94,4 @@ BEGIN
     RETURN respool.describe_group(_found);
 END
 $$;
+CALL respool.allow('group_status', '{consumer}');

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::translate::ShareMap;
 use super::window::{WindowMode, WindowState, WindowStatus};
@@ -14,10 +13,11 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, Share};
 use crate::base::millis;
 use crate::db::Store;
+use crate::db::call::calls;
 use crate::moves::effects::EffectState;
 
 /// How to open a window.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Opening {
     pub(crate) new: String,
     pub(crate) backfill: bool,
@@ -61,103 +61,95 @@ pub(crate) struct TransferShare {
     pub(crate) effects: EffectState,
 }
 
+calls! {
+    BeginWindow<'a> = open_window(
+        stream: &'a str,
+        new: &'a str,
+        backfill: bool,
+        unpaired: bool,
+        convert: Option<&'a str>,
+        convert_back: Option<&'a str>,
+    );
+    /// Copies one page of history, and says how many messages are left.
+    Backfill<'a> = backfill(stream: &'a str) -> u64;
+    /// Copies one page that the old stream has missed, and says how many messages are left.
+    Reopen<'a> = reopen(stream: &'a str) -> u64;
+    ReadWindowStatus<'a> = window_status(stream: &'a str, recent_ms: u64) -> WindowStatus;
+    /// Why `step` (closing, aborting or retire) would be refused.
+    WindowBlocker<'a> = window_blocker(
+        stream: &'a str,
+        step: &'a str,
+        force: bool,
+        recent_ms: u64,
+    ) -> Option<String>;
+    /// Makes the stream that is given up refuse producers, or take them again, and names it.
+    SealWindow<'a> = seal_window(
+        stream: &'a str,
+        state: WindowState,
+        force: bool,
+        recent_ms: u64,
+    ) -> String;
+    EndPublication<'a> = end_publication(stream: &'a str, state: WindowState, quiet_ms: u64);
+    RetireStream<'a> = retire(stream: &'a str, accept_loss: bool);
+    /// `None` if the stream is in no window.
+    FindDestination<'a> = transfer_facts(to: &'a str) -> Option<Destination>;
+    IdsByShare<'a> = ids_by_share(
+        stream: &'a str,
+        ids: &'a IdSet,
+    ) -> HashMap<Share, Vec<MessageId>>;
+}
+
 impl Store {
-    pub(crate) async fn open_window(&self, old: &str, opening: &Opening) -> Result<()> {
+    pub(crate) async fn open_window(&self, stream: &str, opening: &Opening) -> Result<()> {
         // For the nearest match, and so that what is committed counts as the new stream's.
         self.drain(Some(&opening.new)).await?;
-        self.drain(Some(old)).await?;
-        let mut arguments = json!(opening);
-        arguments["stream"] = json!(old);
-        self.perform("open_window", arguments).await
+        self.drain(Some(stream)).await?;
+        let begin = BeginWindow {
+            stream,
+            new: &opening.new,
+            backfill: opening.backfill,
+            unpaired: opening.unpaired,
+            convert: opening.convert.as_deref(),
+            convert_back: opening.convert_back.as_deref(),
+        };
+        self.call(begin).await
     }
 
-    /// Copies one page of history, and says how many messages are left.
-    pub(crate) async fn backfill(&self, old: &str) -> Result<u64> {
-        self.call("backfill", json!({ "stream": old })).await
-    }
-
-    /// Copies one page that the old stream has missed, and says how many messages are left.
-    pub(crate) async fn reopen(&self, old: &str) -> Result<u64> {
-        self.call("reopen", json!({ "stream": old })).await
-    }
-
-    pub(crate) async fn window_status(&self, old: &str, recent: Duration) -> Result<WindowStatus> {
-        self.drain(Some(old)).await?;
-        self.call("window_status", json!({ "stream": old, "recent_ms": millis::of(recent) })).await
-    }
-
-    /// Why `step` (closing, aborting or retire) would be refused.
-    pub(crate) async fn window_blocker(
+    pub(crate) async fn window_status(
         &self,
-        old: &str,
-        step: &str,
-        force: bool,
+        stream: &str,
         recent: Duration,
-    ) -> Result<Option<String>> {
-        let arguments =
-            json!({ "stream": old, "step": step, "force": force, "recent_ms": millis::of(recent) });
-        self.call("window_blocker", arguments).await
+    ) -> Result<WindowStatus> {
+        self.drain(Some(stream)).await?;
+        self.call(ReadWindowStatus { stream, recent_ms: millis::of(recent) }).await
     }
 
-    /// Makes the stream that is given up refuse producers, or take them again, and names it.
     pub(crate) async fn seal_window(
         &self,
-        old: &str,
+        stream: &str,
         state: WindowState,
         force: bool,
         recent: Duration,
     ) -> Result<String> {
-        self.drain(Some(old)).await?;
-        let arguments = json!({ "stream": old, "state": state, "force": force, "recent_ms": millis::of(recent) });
-        self.call("seal_window", arguments).await
+        self.drain(Some(stream)).await?;
+        self.call(SealWindow { stream, state, force, recent_ms: millis::of(recent) }).await
     }
 
     pub(crate) async fn end_publication(
         &self,
-        old: &str,
+        stream: &str,
         state: WindowState,
         quiet: Duration,
     ) -> Result<()> {
-        self.drain(Some(old)).await?;
-        self.perform(
-            "end_publication",
-            json!({ "stream": old, "state": state, "quiet_ms": millis::of(quiet) }),
-        )
-        .await
-    }
-
-    pub(crate) async fn retire(&self, old: &str, accept_loss: bool) -> Result<()> {
-        self.perform("retire", json!({ "stream": old, "accept_loss": accept_loss })).await
-    }
-
-    pub(crate) async fn note_read(&self, stream_id: i32) -> Result<()> {
-        self.perform("note_read", json!({ "stream_id": stream_id })).await
-    }
-
-    /// `None` if the stream is in no window.
-    pub(crate) async fn destination(&self, stream: &str) -> Result<Option<Destination>> {
-        self.call("transfer_facts", json!({ "to": stream })).await
+        self.drain(Some(stream)).await?;
+        self.call(EndPublication { stream, state, quiet_ms: millis::of(quiet) }).await
     }
 
     pub(crate) async fn shares_of(&self, stream: &str, ids: &IdSet) -> Result<ShareMap> {
-        let by_share: HashMap<Share, Vec<MessageId>> =
-            self.call("ids_by_share", json!({ "stream": stream, "ids": ids })).await?;
+        let by_share = self.call(IdsByShare { stream, ids }).await?;
         Ok(by_share
             .into_iter()
             .flat_map(|(share, ids)| ids.into_iter().map(move |id| (id, share)))
             .collect())
-    }
-
-    /// The first retained message at or after `time`, or the head.
-    pub(crate) async fn id_by_time(&self, stream: &str, time: Timestamp) -> Result<MessageId> {
-        self.call("id_by_time", json!({ "stream": stream, "time": time })).await
-    }
-
-    pub(crate) async fn time_by_id(
-        &self,
-        stream: &str,
-        id: MessageId,
-    ) -> Result<Option<Timestamp>> {
-        self.call("time_by_id", json!({ "stream": stream, "id": id })).await
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use self::calls::Opening;
+use self::calls::{Backfill, Opening, Reopen, RetireStream, WindowBlocker};
 use self::window::{Placement, WindowState, WindowStatus};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -21,9 +21,10 @@ use crate::base::millis;
 use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::moves::impact::MoveKind;
-use crate::moves::{Manner, Propose, Step, Target};
+use crate::moves::{Propose, Step, StopOptions, Target};
 
-pub(crate) const SQL: &str = sql_files!["catch_up", "owed_history", "publish", "status", "transfer", "uses", "window"];
+pub(crate) const SQL: &str =
+    sql_files!["catch_up", "owed_history", "publish", "status", "transfer", "uses", "window"];
 
 /// How lately somebody must have produced to count as a writer that remains.
 const RECENT: Duration = Duration::from_secs(60);
@@ -67,7 +68,7 @@ impl Cutover {
     /// lands once in both. Opening the same window again only resumes its backfill.
     pub fn open(&self, new: &str) -> OpenWindow {
         let opening = Opening { new: new.to_owned(), ..Opening::default() };
-        OpenWindow { cutover: self.clone(), opening, manner: Manner::default() }
+        OpenWindow { cutover: self.clone(), opening, stop_options: StopOptions::default() }
     }
 
     /// The checklist.
@@ -110,21 +111,21 @@ impl Cutover {
     }
 
     fn end(&self, state: WindowState) -> EndWindow {
-        let manner = Manner::default();
+        let stop_options = StopOptions::default();
         EndWindow {
             cutover: self.clone(),
             state,
             force: false,
             recent: RECENT,
             quiet: QUIET,
-            manner,
+            stop_options,
         }
     }
 
     /// Gives the old stream what it has missed since the close, and lets it take producers again.
     /// It also takes back a close or an abort that was interrupted, and can itself be run again.
     pub async fn reopen(&self) -> Result<()> {
-        while self.store.reopen(&self.old).await? > 0 {}
+        while self.store.call(Reopen { stream: &self.old }).await? > 0 {}
         Ok(())
     }
 
@@ -136,7 +137,10 @@ impl Cutover {
 
     async fn check(&self, step: &str, force: bool, recent: Duration) -> Result<()> {
         self.store.drain(Some(&self.old)).await?;
-        let blocker = self.store.window_blocker(&self.old, step, force, recent).await?;
+        let blocker = self
+            .store
+            .call(WindowBlocker { stream: &self.old, step, force, recent_ms: millis::of(recent) })
+            .await?;
         blocker.map_or(Ok(()), |cause| {
             Err(Error::new(Code::WindowRefused, cause, "See `respool cutover status`."))
         })
@@ -152,7 +156,7 @@ impl Cutover {
 pub struct OpenWindow {
     cutover: Cutover,
     opening: Opening,
-    manner: Manner,
+    stop_options: StopOptions,
 }
 
 impl OpenWindow {
@@ -184,7 +188,7 @@ impl OpenWindow {
 
     /// Reports the backfill's progress.
     pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        self.manner.on_step = Arc::new(report);
+        self.stop_options.on_step = Arc::new(report);
         self
     }
 }
@@ -197,8 +201,8 @@ impl IntoFuture for OpenWindow {
         Box::pin(async move {
             let Cutover { store, old } = &self.cutover;
             store.open_window(old, &self.opening).await?;
-            while let left @ 1.. = store.backfill(old).await? {
-                self.manner.report(Step::Backfilling(left));
+            while let left @ 1.. = store.call(Backfill { stream: old }).await? {
+                self.stop_options.report(Step::Backfilling(left));
             }
             self.cutover.status().await
         })
@@ -220,7 +224,7 @@ pub struct EndWindow {
     force: bool,
     recent: Duration,
     quiet: Duration,
-    manner: Manner,
+    stop_options: StopOptions,
 }
 
 impl EndWindow {
@@ -241,13 +245,13 @@ impl EndWindow {
 
     /// How long producing transactions have to end. Default: 30 seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.manner.wait = wait;
+        self.stop_options.wait = wait;
         self
     }
 
     /// Reports each step as it happens.
     pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        self.manner.on_step = Arc::new(report);
+        self.stop_options.on_step = Arc::new(report);
         self
     }
 
@@ -260,11 +264,11 @@ impl EndWindow {
     async fn run(self) -> Result<()> {
         let Cutover { store, old } = &self.cutover;
         let sealed = store.seal_window(old, self.state, self.force, self.recent).await?;
-        if let Err(error) = self.manner.await_producers(store, &sealed).await {
+        if let Err(error) = self.stop_options.await_producers(store, &sealed).await {
             store.seal_window(old, WindowState::Open, false, self.recent).await?;
             return Err(error);
         }
-        self.manner.report(Step::Sealed);
+        self.stop_options.report(Step::Sealed);
         store.end_publication(old, self.state, self.quiet).await
     }
 }
@@ -301,12 +305,11 @@ impl Retire {
 
     async fn run(self) -> Result<()> {
         let Cutover { store, old } = &self.cutover;
-        match store.retire(old, self.accept_loss).await {
+        match store.call(RetireStream { stream: old, accept_loss: self.accept_loss }).await {
             Err(error) if error.code() == Code::StreamReplaced => {} // by an earlier run
             retired => retired?,
         }
-        // Upkeep returns whatever space this leaves.
-        store.drop_segments().await.ok();
+        store.drop_segments().await;
         Ok(())
     }
 }

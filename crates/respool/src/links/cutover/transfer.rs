@@ -3,9 +3,11 @@
 //! It is planned and counted as a move within the group's own stream, since ids mean the same in
 //! both. Then the place that results is translated to the other stream's shares.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 
-use super::calls::{Destination, Transfer, TransferShare};
+use super::calls::{Destination, FindDestination, Transfer, TransferShare};
 use super::translate::Translation;
 use super::window::{Placement, WindowMode, WindowState};
 use crate::base::code::Code;
@@ -15,10 +17,11 @@ use crate::base::ids::{MessageId, Share};
 use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::group::settings::Effects;
-use crate::links::standby::copies::Uncertain;
+use crate::log::calls::{IdByTime, TimeById};
 use crate::moves::assess::Assessment;
 use crate::moves::binding::Crossing;
 use crate::moves::effects::{EffectState, EffectsChoice};
+use crate::moves::impact::Uncertain;
 use crate::moves::planner::{Change, Facts, Request, ShareFacts};
 use crate::moves::target::Found;
 
@@ -36,11 +39,28 @@ fn refused(cause: String, next_step: &'static str) -> Error {
 async fn destination(store: &Store, stream: &str) -> Result<Destination> {
     let gone =
         || Error::new(Code::PlanStale, "the window is gone", "See `respool cutover status`.");
-    store.destination(stream).await?.ok_or_else(gone)
+    store.call(FindDestination { to: stream }).await?.ok_or_else(gone)
+}
+
+/// Captures the place of a group that is to cross the window of `name.stream`, and finds its target.
+/// For the way back, `name` becomes that of the group in the new stream.
+pub(crate) async fn find_crossing(
+    store: &Store,
+    name: &mut GroupName,
+    place: Placement,
+    is_back: bool,
+) -> Result<(Facts, Found)> {
+    let mut other = store.window_status(&name.stream, Duration::ZERO).await?.new;
+    if is_back {
+        other = std::mem::replace(&mut name.stream, other.into()).to_string();
+    }
+    let facts = store.capture(name, None).await?;
+    let found = find(store, name, &facts, (other, place, is_back)).await?;
+    Ok((facts, found))
 }
 
 /// The targets within the group's own stream that amount to `place` in the stream `to`.
-pub(crate) async fn find(
+async fn find(
     store: &Store,
     name: &GroupName,
     facts: &Facts,
@@ -112,7 +132,9 @@ async fn first_written_twice(
     start_id: Option<MessageId>,
 ) -> Result<MessageId> {
     let distance = async |id| {
-        Ok::<_, Error>(store.time_by_id(stream, id).await?.map(|at| at.duration_since(time).abs()))
+        Ok::<_, Error>(
+            store.call(TimeById { stream, id }).await?.map(|at| at.duration_since(time).abs()),
+        )
     };
     if let Some(id) = start_id
         && distance(id).await?.is_some_and(|distance| distance <= SLACK)
@@ -120,11 +142,11 @@ async fn first_written_twice(
         return Ok(id);
     }
     // The application may write either stream first, so it is the nearer of two neighbours.
-    let after = store.id_by_time(stream, time).await?;
-    let before = store.time_by_id(stream, MessageId::new(after.get() - 1)).await?;
+    let after = store.call(IdByTime { stream, time }).await?;
+    let before = store.call(TimeById { stream, id: MessageId::new(after.get() - 1) }).await?;
     let limit = distance(after).await?.map_or(SLACK, |distance| distance.min(SLACK));
     match before.filter(|before| time.duration_since(*before) < limit) {
-        Some(before) => store.id_by_time(stream, before).await,
+        Some(before) => store.call(IdByTime { stream, time: before }).await,
         None => Ok(after),
     }
 }
@@ -137,7 +159,7 @@ async fn gap_before(
     began: Timestamp,
 ) -> Result<Uncertain> {
     let unread_before = async |time| {
-        let end = store.id_by_time(&name.stream, time).await?;
+        let end = store.call(IdByTime { stream: &name.stream, time }).await?;
         let unread = facts.shares.iter().map(|share| IdSet::span(share.position, end));
         store.count(&name.stream, unread.collect()).await
     };
@@ -148,7 +170,7 @@ async fn gap_before(
 }
 
 /// Adds the place in the other stream to an assessment, and the rules that hold for it.
-pub(crate) async fn complete(
+pub(crate) async fn complete_crossing(
     store: &Store,
     name: &GroupName,
     (facts, request, crossing): (&Facts, &Request, &Crossing),
@@ -228,7 +250,7 @@ async fn translate(
                 tokio::try_join!(store.shares_of(from, &part), store.shares_of(to, &part))?;
             translations
                 .iter_mut()
-                .for_each(|translation| translation.settle(&part, &here, &other));
+                .for_each(|translation| translation.look_up(&part, &here, &other));
             left = left.without(&part);
             let ranges =
                 translations.iter().flat_map(|one| &one.targets).map(|ids| ids.ranges().len());
@@ -278,11 +300,16 @@ async fn bounds_by_time(
     let slowest = status.oldest_unread_time.unwrap_or(status.time);
     let last_passed =
         facts.shares.iter().map(|share| share.position.get() - 1).max().unwrap_or_default();
-    let furthest =
-        store.time_by_id(&name.stream, MessageId::new(last_passed)).await?.unwrap_or(slowest);
-    let surely_read =
-        store.id_by_time(&crossing.stream, slowest.min(furthest) - SLACK).await?.get();
-    let maybe_read = store.id_by_time(&crossing.stream, furthest + SLACK).await?.get();
+    let furthest = store
+        .call(TimeById { stream: &name.stream, id: MessageId::new(last_passed) })
+        .await?
+        .unwrap_or(slowest);
+    let surely_read = store
+        .call(IdByTime { stream: &crossing.stream, time: slowest.min(furthest) - SLACK })
+        .await?
+        .get();
+    let maybe_read =
+        store.call(IdByTime { stream: &crossing.stream, time: furthest + SLACK }).await?.get();
     let (floor, target) = (there.floor.get(), crossing.id.get());
     Ok(match crossing.place {
         Placement::Earliest => Uncertain {

@@ -34,7 +34,7 @@ impl Translation {
     }
 
     /// Settles the ids in doubt within `part`, given their shares on both sides.
-    pub(crate) fn settle(&mut self, part: &IdSet, from: &ShareMap, to: &ShareMap) {
+    pub(crate) fn look_up(&mut self, part: &IdSet, from: &ShareMap, to: &ShareMap) {
         let mut found = vec![IdSet::default(); self.targets.len()];
         for range in self.in_doubt.within(part).ranges() {
             // For each share: where its next range would begin, and whether it goes on from the last.
@@ -92,7 +92,7 @@ mod tests {
 
             let mut translation = Translation::new(sources.clone(), &empty, 5);
             for part in [IdSet::span(id(0), id(split)), IdSet::span(id(split), id(40))] {
-                translation.settle(&part, &from, &to);
+                translation.look_up(&part, &from, &to);
             }
             for message in (0..40).map(id) {
                 let was_in = sources[from[&message].index()].contains(message);

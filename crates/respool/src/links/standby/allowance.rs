@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::calls::failover::GroupSite;
+use super::calls::failover::GroupFacts;
 use crate::base::error::Result;
 use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, Share};
 use crate::base::names::GroupName;
 use crate::db::Store;
+use crate::log::calls::LocateByDistance;
 use crate::moves::planner::Facts;
 
 /// Each share's messages between its copied position and `end`.
@@ -27,7 +28,7 @@ pub(super) async fn count_unread(
 pub(super) async fn reached_within(
     store: &Store,
     name: &GroupName,
-    (facts, group): (&Facts, &GroupSite),
+    (facts, group): (&Facts, &GroupFacts),
     unread: &[u64],
     allowance: Duration,
 ) -> Result<Vec<Option<MessageId>>> {
@@ -51,7 +52,7 @@ pub(super) async fn reached_within(
     let left = budget - unread.iter().filter(|&&count| !lags(count)).sum::<u64>();
     let bound = if left > 0 && lagging.iter().any(Option::is_some) {
         let distance = i64::try_from(left).unwrap_or(i64::MAX);
-        store.locate_by_distance(&name.stream, &lagging, distance).await?
+        store.call(LocateByDistance { stream: &name.stream, positions: &lagging, distance }).await?
     } else {
         facts.floor
     };

@@ -3,8 +3,8 @@
 //! Below the fork both sides have the same ids, so every figure is the size of a difference
 //! between sets of them. Without the old primary, the last copy stands in for it.
 
-use super::calls::reconcile::{Aftermath, GroupAftermath, OldShare, SetAside};
-use super::copies::{ForkState, Uncertain};
+use super::calls::reconcile::{ForkFacts, GroupSinceFork, OldShare, SetAside};
+use super::copies::ForkState;
 use super::reconcile::ReconcileList;
 use super::report::{GroupReconciled, StreamReconciled};
 use crate::base::error::Result;
@@ -12,17 +12,17 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::db::Store;
 use crate::log::message::Envelope;
-use crate::moves::impact::Impact;
+use crate::moves::impact::{Impact, Uncertain};
 
 #[derive(Debug)]
-pub(super) struct Case {
-    pub(super) here: Aftermath,
-    pub(super) groups: Vec<GroupAftermath>,
+pub(super) struct Comparison {
+    pub(super) here: ForkFacts,
+    pub(super) groups: Vec<GroupSinceFork>,
     /// The old primary, and what it has kept, if it is at hand.
     pub(super) old: Option<(Store, SetAside)>,
 }
 
-impl Case {
+impl Comparison {
     pub(super) fn there(&self) -> Option<&SetAside> {
         self.old.as_ref().map(|(_, there)| there)
     }
@@ -49,12 +49,12 @@ impl Case {
         }
     }
 
-    fn old_shares(&self, group: &GroupAftermath) -> Option<&[OldShare]> {
+    fn old_shares(&self, group: &GroupSinceFork) -> Option<&[OldShare]> {
         self.there()?.groups.get(&group.group).map(Vec::as_slice)
     }
 
     /// What a group is known to have handled on the old primary, a set a share.
-    fn handled_there(&self, group: &GroupAftermath) -> Vec<IdSet> {
+    fn handled_there(&self, group: &GroupSinceFork) -> Vec<IdSet> {
         let old = self.old_shares(group).unwrap_or_default();
         let shares = group.shares.iter().enumerate();
         shares
@@ -65,7 +65,7 @@ impl Case {
     pub(super) fn lists_stranded(
         &self,
         message: &Envelope,
-        group: Option<&GroupAftermath>,
+        group: Option<&GroupSinceFork>,
         list: ReconcileList,
     ) -> bool {
         let Some(group) = group else { return true };
@@ -81,7 +81,7 @@ impl Case {
     /// The messages below the fork that are on a group's list: their stream, and a set a share.
     pub(super) fn ids<'a>(
         &'a self,
-        group: &'a GroupAftermath,
+        group: &'a GroupSinceFork,
         list: ReconcileList,
     ) -> (&'a str, Vec<IdSet>) {
         if list == ReconcileList::Suppressed {
@@ -113,7 +113,7 @@ impl Case {
 
     pub(super) async fn count(
         &self,
-        group: &GroupAftermath,
+        group: &GroupSinceFork,
         store: &Store,
     ) -> Result<GroupReconciled> {
         let count = |list| {
@@ -162,17 +162,20 @@ impl Case {
 }
 
 /// The sum of a figure, with the larger of a window's two streams standing for both.
-pub(super) fn total(cases: &[Case], figure: impl Fn(&Case) -> Option<u64>) -> Option<u64> {
-    let part = |case: &Case| {
-        let named = |name| cases.iter().find(|other| case.is_paired_with(other, name));
-        match named(case.here.twin.as_ref()) {
-            None if named(case.here.heir.as_ref()).is_some() => Some(0),
-            Some(_) if case.here.is_old => Some(0),
-            Some(twin) => figure(case).max(figure(twin)),
-            None => figure(case),
+pub(super) fn total(
+    comparisons: &[Comparison],
+    figure: impl Fn(&Comparison) -> Option<u64>,
+) -> Option<u64> {
+    let part = |comparison: &Comparison| {
+        let named = |name| comparisons.iter().find(|other| comparison.is_paired_with(other, name));
+        match named(comparison.here.twin.as_ref()) {
+            None if named(comparison.here.heir.as_ref()).is_some() => Some(0),
+            Some(_) if comparison.here.is_old => Some(0),
+            Some(twin) => figure(comparison).max(figure(twin)),
+            None => figure(comparison),
         }
     };
-    cases.iter().map(part).sum()
+    comparisons.iter().map(part).sum()
 }
 
 fn passed_over(impact: &Impact, shares: usize) -> Vec<IdSet> {

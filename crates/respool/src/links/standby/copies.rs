@@ -91,16 +91,6 @@ pub(crate) enum ForkState {
     GivenUp,
 }
 
-/// A count of which only the bounds are known.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Uncertain {
-    /// At least this many.
-    pub min: u64,
-    /// At most this many.
-    pub max: u64,
-}
-
 /// The other end of a mirror.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -124,6 +114,7 @@ pub(crate) struct StreamCopy {
     pub(crate) revision: String,
     /// The other stream of its window.
     pub(crate) twin: Option<String>,
+    pub(crate) replaced_by: Option<String>,
     /// For a window's new stream: the oldest id that it was given.
     pub(crate) begun_at: Option<MessageId>,
     pub(crate) floor: MessageId,

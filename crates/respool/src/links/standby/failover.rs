@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::calls::failover::Site;
+use super::calls::failover::{FindFailoverFacts, Promote, StreamFacts};
 use super::copies::{FailoverKind, Fork, ForkState, StreamCopy, StreamRole};
-use super::old_primary::{Rival, fence_outdated};
+use super::old_primary::{OldPrimary, fence_outdated};
 use super::policy::Restart;
 use super::report::{FailoverReport, GroupLanding, StreamFailover};
 use super::selection::Selection;
@@ -16,8 +16,9 @@ use super::{handover, landing};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::db::Store;
+use crate::log::calls::FindStream;
 use crate::log::settings::StreamKind;
-use crate::moves::{Manner, Step};
+use crate::moves::{Step, StopOptions};
 
 /// A failover about to be planned. Await it for the drill; that changes nothing.
 ///
@@ -50,7 +51,7 @@ pub struct Failover {
     except: Vec<String>,
     accept_gap: bool,
     lossless: bool,
-    rival: Rival,
+    old_primary: OldPrimary,
 }
 
 impl Failover {
@@ -63,13 +64,13 @@ impl Failover {
             except: Vec::new(),
             accept_gap: false,
             lossless: false,
-            rival: Rival::default(),
+            old_primary: OldPrimary::default(),
         }
     }
 
     /// `other` is the client's second database, which may be the primary.
     pub(crate) fn beside(self, other: Option<Store>) -> Self {
-        Self { rival: Rival { other, ..self.rival }, ..self }
+        Self { old_primary: OldPrimary { other, ..self.old_primary }, ..self }
     }
 
     /// Goes ahead with an unplanned failover though the primary still answers. Until that is
@@ -78,7 +79,7 @@ impl Failover {
     /// For a replica's failover, it vouches that the database has gone back in time though nothing
     /// shows that, as after a disk snapshot.
     pub fn force(self) -> Self {
-        Self { rival: Rival { force: true, ..self.rival }, ..self }
+        Self { old_primary: OldPrimary { force: true, ..self.old_primary }, ..self }
     }
 
     /// Takes only these streams, at least one. By default it takes all.
@@ -120,7 +121,7 @@ impl Failover {
     async fn chosen(&self) -> Result<Vec<String>> {
         let named = self.streams.names()?;
         for name in named.iter().chain(&self.except) {
-            self.store.find_stream(name).await?;
+            self.store.call(FindStream { stream: name }).await?;
         }
         let mut copies = self.store.copies(None).await?.copies;
         // The two streams of a window go together, or not at all.
@@ -162,21 +163,33 @@ impl Failover {
     }
 
     /// The chosen streams, without those that show no sign of having gone back in time.
-    async fn sites(&self) -> Result<Vec<Site>> {
-        let mut sites = Vec::new();
+    async fn all_facts(&self) -> Result<Vec<StreamFacts>> {
+        let mut all_facts = Vec::new();
         for stream in self.chosen().await? {
-            sites.push(self.store.failover_site(&stream, self.kind, self.lossless).await?);
+            all_facts.push(
+                self.store
+                    .call(FindFailoverFacts {
+                        stream: &stream,
+                        kind: self.kind,
+                        lossless: self.lossless,
+                    })
+                    .await?,
+            );
         }
-        let (unnoticed, sites): (Vec<_>, Vec<_>) =
-            sites.into_iter().partition(|site| site.is_unnoticed && !self.rival.force);
+        let (unnoticed, all_facts): (Vec<_>, Vec<_>) = all_facts
+            .into_iter()
+            .partition(|stream_facts| stream_facts.is_unnoticed && !self.old_primary.force);
         let named = self.streams.names()?;
-        match unnoticed.iter().find(|site| sites.is_empty() || named.contains(&site.stream)) {
-            Some(Site { stream, .. }) => Err(Error::new(
+        match unnoticed
+            .iter()
+            .find(|stream_facts| all_facts.is_empty() || named.contains(&stream_facts.stream))
+        {
+            Some(StreamFacts { stream, .. }) => Err(Error::new(
                 Code::NoFork,
                 format!("nothing shows that the database of \"{stream}\" was promoted or restored"),
                 "Check the URL. After a disk snapshot, or on a server that hides its timeline, add --force.",
             )),
-            None => Ok(sites),
+            None => Ok(all_facts),
         }
     }
 
@@ -193,41 +206,46 @@ impl Failover {
             unmirrored: Vec::new(),
         };
         let (mut unmirrored, mut undecided, mut gaps) = (BTreeSet::new(), Vec::new(), Vec::new());
-        for site in self.sites().await? {
-            let stream = site.stream.clone();
+        for stream_facts in self.all_facts().await? {
+            let stream = stream_facts.stream.clone();
             let awaits_fence = match &self.primary {
                 Some(primary) => handover::check(primary, &self.store, &stream).await?,
                 None => false,
             };
-            let is_left = site.needs_promotion || !site.groups.is_empty() || awaits_fence;
-            let Some(fork) = site.fork.as_ref().filter(|_| is_left) else { continue };
-            let needs_policy = landing::needs_policy(&site, fork);
+            let is_left =
+                stream_facts.needs_promotion || !stream_facts.groups.is_empty() || awaits_fence;
+            let Some(fork) = stream_facts.fork.as_ref().filter(|_| is_left) else { continue };
+            let needs_policy = landing::needs_policy(&stream_facts, fork);
             // A replacement that no group has reached yet has nothing to decide.
-            let has_groups = !site.groups.is_empty() || site.has_placed_groups;
-            if needs_policy && !has_groups && site.policy.is_none() && !site.is_in_window {
+            let has_groups = !stream_facts.groups.is_empty() || stream_facts.has_placed_groups;
+            if needs_policy
+                && !has_groups
+                && stream_facts.policy.is_none()
+                && !stream_facts.is_in_window
+            {
                 undecided.push(stream.clone());
             }
             if fork.copied_at.is_none()
                 && fork.kind != FailoverKind::Planned
-                && site.needs_promotion
+                && stream_facts.needs_promotion
             {
                 gaps.push(format!("the mirror never finished its first copy of {stream}"));
             }
             let first_group = report.groups.len();
-            for group in &site.groups {
-                let (_, landing) = landing::plan(&self.store, &site, fork, group).await?;
+            for group in &stream_facts.groups {
+                let (_, landing) = landing::plan(&self.store, &stream_facts, fork, group).await?;
                 if needs_policy && landing.policy.is_none() {
                     undecided.push(format!("{stream} --group {}", group.group));
                 }
                 if landing.gap > 0
                     && landing.policy.as_ref().is_none_or(|p| p.restart != Restart::Newest)
                 {
-                    gaps.push(landing::describe_gap(&site.stream, group));
+                    gaps.push(landing::describe_gap(&stream_facts.stream, group));
                 }
                 report.groups.push(landing);
             }
-            report.streams.push(describe(&site, fork, &report.groups[first_group..]));
-            unmirrored.extend(site.unmirrored);
+            report.streams.push(describe(&stream_facts, fork, &report.groups[first_group..]));
+            unmirrored.extend(stream_facts.unmirrored);
         }
         report.unmirrored = unmirrored.into_iter().collect();
 
@@ -254,9 +272,9 @@ impl IntoFuture for Failover {
     }
 }
 
-fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover {
+fn describe(stream_facts: &StreamFacts, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover {
     let mut notes = Vec::new();
-    if site.kind == StreamKind::Queue && fork.state != ForkState::Compared {
+    if stream_facts.kind == StreamKind::Queue && fork.state != ForkState::Compared {
         let carried: u64 =
             groups.iter().filter_map(|group| group.plan.impact.uncertain).map(|u| u.max).sum();
         let since = fork.copied_at.map_or_else(|| "its start".to_owned(), |time| time.to_string());
@@ -265,19 +283,19 @@ fn describe(site: &Site, fork: &Fork, groups: &[GroupLanding]) -> StreamFailover
              and work from {since} on may be absent."
         ));
     }
-    if !site.missing_functions.is_empty() {
-        let names = site.missing_functions.join(", ");
+    if !stream_facts.missing_functions.is_empty() {
+        let names = stream_facts.missing_functions.join(", ");
         notes.push(format!("Its window converts with {names}. Create that here first, or every message is rejected."));
     }
-    if !site.external.is_empty() {
-        let names = site.external.join(", ");
+    if !stream_facts.external.is_empty() {
+        let names = stream_facts.external.join(", ");
         notes.push(format!(
             "These groups keep their positions in tables that do not travel: {names}."
         ));
     }
     StreamFailover {
-        stream: site.stream.clone(),
-        policy: site.policy.clone(),
+        stream: stream_facts.stream.clone(),
+        policy: stream_facts.policy.clone(),
         fork: fork.clone(),
         notes,
     }
@@ -306,7 +324,7 @@ impl FailoverPlan {
     /// Promotes the streams of the preview, and places their groups. An unplanned failover first
     /// listens for the primary, for up to 5 seconds, and is refused if that still answers.
     pub fn apply(self) -> ApplyFailover {
-        ApplyFailover { plan: self, manner: Manner::default() }
+        ApplyFailover { plan: self, stop_options: StopOptions::default() }
     }
 }
 
@@ -317,34 +335,35 @@ impl FailoverPlan {
 #[must_use = "nothing is promoted until this is awaited"]
 pub struct ApplyFailover {
     plan: FailoverPlan,
-    manner: Manner,
+    stop_options: StopOptions,
 }
 
 impl ApplyFailover {
     /// How long members and producing transactions have to finish. Default: 30 seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.manner.wait = wait;
+        self.stop_options.wait = wait;
         self
     }
 
     /// Cuts off members that do not let go in time. What they had in hand is then uncertain.
     pub fn fence(mut self) -> Self {
-        self.manner.fence = true;
+        self.stop_options.fence = true;
         self
     }
 
     /// Reports each step as it happens.
     pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        self.manner.on_step = Arc::new(report);
+        self.stop_options.on_step = Arc::new(report);
         self
     }
 
     async fn run(self) -> Result<FailoverReport> {
-        let (FailoverPlan { failover, report: previewed, .. }, manner) = (self.plan, self.manner);
+        let (FailoverPlan { failover, report: previewed, .. }, stop_options) =
+            (self.plan, self.stop_options);
         if previewed.streams.is_empty() {
             return Ok(previewed);
         }
-        failover.rival.refuse_alive(&failover.store, &previewed).await?;
+        failover.old_primary.refuse_alive(&failover.store, &previewed).await?;
         // A policy or the standby's retention may have changed since the preview.
         let names = previewed.streams.into_iter().map(|stream| stream.stream);
         let FailoverPlan { failover, mut report, refusal } = failover.streams(names).await?;
@@ -353,25 +372,38 @@ impl ApplyFailover {
         let Failover { store, kind, primary, accept_gap, lossless, .. } = &failover;
         report.groups.clear();
         for entry in &mut report.streams {
-            manner.report(Step::Turning { stream: entry.stream.clone(), group: None });
+            stop_options.report(Step::Turning { stream: entry.stream.clone(), group: None });
             match primary {
                 Some(primary) => {
-                    handover::run(primary, store, &entry.stream, *accept_gap, &manner).await?
+                    handover::run(primary, store, &entry.stream, *accept_gap, &stop_options).await?
                 }
-                None => store.promote(&entry.stream, *kind, None, *lossless).await?,
+                None => {
+                    store
+                        .call(Promote {
+                            stream: &entry.stream,
+                            kind: *kind,
+                            handover: None,
+                            lossless: *lossless,
+                        })
+                        .await?
+                }
             }
-            manner.report(Step::Promoted);
+            stop_options.report(Step::Promoted);
 
-            let site = store.failover_site(&entry.stream, *kind, *lossless).await?;
-            let Some(fork) = &site.fork else { continue };
+            let stream_facts = store
+                .call(FindFailoverFacts { stream: &entry.stream, kind: *kind, lossless: *lossless })
+                .await?;
+            let Some(fork) = &stream_facts.fork else { continue };
             let first_group = report.groups.len();
-            for group in &site.groups {
-                report.groups.extend(landing::place(store, &site, fork, group, &manner).await?);
+            for group in &stream_facts.groups {
+                report.groups.extend(
+                    landing::place(store, &stream_facts, fork, group, &stop_options).await?,
+                );
             }
-            *entry = describe(&site, fork, &report.groups[first_group..]);
+            *entry = describe(&stream_facts, fork, &report.groups[first_group..]);
             report.applied = true;
         }
-        failover.rival.fence(store).await;
+        failover.old_primary.fence(store).await;
         Ok(report)
     }
 }

@@ -5,6 +5,10 @@
 
 use tokio::time::Instant;
 
+use super::calls::failover::{
+    ExpectHandover, FindFailoverFacts, Promote, RequireLeader, StreamHolders, Unseal,
+    WithdrawHandover,
+};
 use super::copies::{FailoverKind, StreamCopy, StreamRole};
 use super::landing::{describe_gap, refuse_gaps};
 use super::link::{Link, check_pair};
@@ -13,7 +17,8 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::unique_token;
 use crate::db::Store;
-use crate::moves::{Manner, Step, Stop};
+use crate::log::calls::FindStream;
+use crate::moves::{Step, Stop, StopOptions};
 
 /// Fails unless `primary` can hand the stream over. Says whether it has, and is only sealed so far.
 pub(super) async fn check(primary: &Store, standby: &Store, stream: &str) -> Result<bool> {
@@ -28,7 +33,7 @@ pub(super) async fn check(primary: &Store, standby: &Store, stream: &str) -> Res
             format!("the standby has not caught up with the cut-over of stream \"{stream}\"");
         return Err(Error::new(Code::NotAStandby, cause, "Let the mirror run, then try again."));
     }
-    primary.require_leader(stream).await.map(|()| false)
+    primary.call(RequireLeader { stream }).await.map(|()| false)
 }
 
 pub(super) async fn run(
@@ -36,24 +41,37 @@ pub(super) async fn run(
     standby: &Store,
     stream: &str,
     accept_gap: bool,
-    manner: &Manner,
+    stop_options: &StopOptions,
 ) -> Result<()> {
     let handover = unique_token();
-    if standby.expect_handover(stream, handover).await? == StreamRole::Standby {
+    if standby.call(ExpectHandover { stream, handover }).await? == StreamRole::Standby {
         // In a window, whatever is produced to the twin lands here too.
         let twin = primary.copy_of(stream).await?.twin;
         let streams: Vec<_> = std::iter::once(stream).chain(twin.as_deref()).collect();
         let handing_over = async {
-            seal_and_drain(primary, standby, &streams, manner).await?;
+            seal_and_drain(primary, standby, &streams, stop_options).await?;
             // The last copy may have brought a rewind that the drill could not know of.
             for stream in streams.iter().filter(|_| !accept_gap) {
-                let groups =
-                    standby.failover_site(stream, FailoverKind::Planned, false).await?.groups;
+                let groups = standby
+                    .call(FindFailoverFacts {
+                        stream,
+                        kind: FailoverKind::Planned,
+                        lossless: false,
+                    })
+                    .await?
+                    .groups;
                 let gaps = groups.iter().filter(|group| group.gap > 0);
                 let gaps = Vec::from_iter(gaps.map(|group| describe_gap(stream, group)));
                 refuse_gaps(&gaps).map_or(Ok(()), Err)?;
             }
-            standby.promote(stream, FailoverKind::Planned, Some(handover), false).await
+            standby
+                .call(Promote {
+                    stream,
+                    kind: FailoverKind::Planned,
+                    handover: Some(handover),
+                    lossless: false,
+                })
+                .await
         };
         if let Err(error) = handing_over.await {
             // If this fails too, the stream stays sealed until the operator finishes or aborts.
@@ -74,12 +92,12 @@ async fn seal_and_drain(
     primary: &Store,
     standby: &Store,
     streams: &[&str],
-    manner: &Manner,
+    stop_options: &StopOptions,
 ) -> Result<()> {
     let mut links = Vec::new();
     for stream in streams {
         let Some(mut link) = Link::open(primary, standby, stream).await? else {
-            return primary.require_leader(stream).await;
+            return primary.call(RequireLeader { stream }).await;
         };
         // Most of the copying, while producers still run.
         link.catch_up().await?;
@@ -87,18 +105,18 @@ async fn seal_and_drain(
     }
 
     for link in &links {
-        seal(primary, standby, &link.source, manner).await?;
+        seal(primary, standby, &link.source, stop_options).await?;
     }
     for stream in streams {
-        manner.await_members(|fence| primary.stream_holders(stream, fence)).await?;
-        manner.await_producers(primary, stream).await?;
+        stop_options.await_members(|fence| primary.call(StreamHolders { stream, fence })).await?;
+        stop_options.await_producers(primary, stream).await?;
     }
-    manner.report(Step::Sealed);
+    stop_options.report(Step::Sealed);
 
     for link in &mut links {
         link.catch_up().await?;
     }
-    manner.report(Step::Drained);
+    stop_options.report(Step::Drained);
     Ok(())
 }
 
@@ -107,13 +125,13 @@ async fn seal(
     primary: &Store,
     standby: &Store,
     source: &StreamCopy,
-    manner: &Manner,
+    stop_options: &StopOptions,
 ) -> Result<()> {
     let (stream, began) = (source.stream.as_str(), Instant::now());
     loop {
         // Members first: one whose handler produces to this stream could not finish after the seal.
         let mut stop = Stop::new(primary);
-        let sealed = match stop.begin_for_stream(stream, manner).await {
+        let sealed = match stop.begin_for_stream(stream, stop_options).await {
             Err(error) if error.code() != Code::StreamMoved => Err(error),
             _ => {
                 primary
@@ -127,7 +145,7 @@ async fn seal(
             }
         };
         match sealed.and(stop.lift().await) {
-            Err(error) if manner.outlasts(&error, began).await => {}
+            Err(error) if stop_options.should_retry(&error, began).await => {}
             sealed => return sealed,
         }
     }
@@ -144,10 +162,10 @@ async fn call_off_one(
     // Read first: a failover that begins after the withdrawal then has a seal of its own.
     let source = primary.copy_of(stream).await?;
     let target = standby.copy_of(stream).await?;
-    if target.uid != source.uid || !standby.withdraw_handover(stream, handover).await? {
+    if target.uid != source.uid || !standby.call(WithdrawHandover { stream, handover }).await? {
         return Ok(false);
     }
-    primary.unseal(&source).await?;
+    primary.call(Unseal { stream: &source.stream, revision: &source.revision }).await?;
     Ok(true)
 }
 
@@ -158,7 +176,7 @@ pub(super) async fn call_off(
     streams: &[String],
 ) -> Result<Vec<String>> {
     for stream in streams {
-        primary.find_stream(stream).await?;
+        primary.call(FindStream { stream }).await?;
     }
     fence_outdated(primary, standby).await?;
     let mut opened = Vec::new();

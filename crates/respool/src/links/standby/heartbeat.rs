@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::calls::mirror::Heartbeat;
+use super::calls::mirror::{DatabaseId, Heartbeat, LatestHeartbeat, NoteHeartbeat, ReadClock};
 use crate::base::error::Result;
 use crate::db::Store;
 
@@ -18,8 +18,13 @@ pub(super) const SILENCE: Duration = Duration::from_secs(5);
 const LISTEN_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) async fn beat(primary: &Store, standby: &Store) -> Result<()> {
-    let before = standby.clock().await?;
-    standby.note_heartbeat(&primary.database_id().await?, before).await
+    let before = standby.call(ReadClock {}).await?;
+    standby
+        .call(NoteHeartbeat {
+            primary_id: &primary.call(DatabaseId {}).await?,
+            heard_after: before,
+        })
+        .await
 }
 
 /// Beats on connections of its own, so that neither a long copy nor a slow pace silences it.
@@ -35,11 +40,13 @@ pub(super) async fn keep_beating(primary: &Store, standby: &Store) -> Result<Inf
 /// A heartbeat from the primary of any of `streams` that is newer than this call. It waits for one
 /// until the last is [`SILENCE`] old, and so not at all where no mirror has run lately.
 pub(super) async fn listen(standby: &Store, streams: &[&str]) -> Result<Option<Heartbeat>> {
-    let (began, deadline) = (standby.clock().await?, Instant::now() + SILENCE);
+    let (began, deadline) = (standby.call(ReadClock {}).await?, Instant::now() + SILENCE);
     loop {
         // Before the look, so that a slow answer cannot make an old look pass for silence.
         let asked = Instant::now();
-        let Some(latest) = standby.latest_heartbeat(streams).await? else { return Ok(None) };
+        let Some(latest) = standby.call(LatestHeartbeat { streams }).await? else {
+            return Ok(None);
+        };
         let Ok(age) = Duration::try_from(began.duration_since(latest.heard_after)) else {
             return Ok(Some(latest));
         };

@@ -4,8 +4,8 @@
 use tokio::time::Instant;
 
 use super::allowance::{count_unread, reached_within};
-use super::calls::failover::{GroupSite, Site};
-use super::copies::{FailoverKind, Fork, ForkState, Uncertain};
+use super::calls::failover::{FindFailoverFacts, FindRestartPlace, GroupFacts, StreamFacts};
+use super::copies::{FailoverKind, Fork, ForkState};
 use super::policy::{Policy, Restart};
 use super::report::GroupLanding;
 use crate::base::code::Code;
@@ -17,15 +17,15 @@ use crate::db::Store;
 use crate::group::settings::Effects;
 use crate::log::settings::StreamKind;
 use crate::moves::effects::EffectsChoice;
-use crate::moves::impact::{Impact, MoveKind};
+use crate::moves::impact::{Impact, MoveKind, Uncertain};
 use crate::moves::planner::{DeliveryChoice, Facts, Request};
-use crate::moves::{Manner, Plan, Step};
+use crate::moves::{Plan, Step, StopOptions};
 
-pub(super) fn needs_policy(site: &Site, fork: &Fork) -> bool {
-    site.kind != StreamKind::Queue && fork.state != ForkState::Compared
+pub(super) fn needs_policy(stream_facts: &StreamFacts, fork: &Fork) -> bool {
+    stream_facts.kind != StreamKind::Queue && fork.state != ForkState::Compared
 }
 
-pub(super) fn describe_gap(stream: &str, group: &GroupSite) -> String {
+pub(super) fn describe_gap(stream: &str, group: &GroupFacts) -> String {
     format!("group {} of {stream} would miss {} messages", group.group, group.gap)
 }
 
@@ -38,11 +38,11 @@ pub(super) fn refuse_gaps(gaps: &[String]) -> Option<Error> {
 
 pub(super) async fn plan(
     store: &Store,
-    site: &Site,
+    stream_facts: &StreamFacts,
     fork: &Fork,
-    group: &GroupSite,
+    group: &GroupFacts,
 ) -> Result<(Plan, GroupLanding)> {
-    let name = GroupName::new(&site.stream, &group.group);
+    let name = GroupName::new(&stream_facts.stream, &group.group);
     let mut facts = store.capture(&name, None).await?;
     // Promotion lifts these shares, and records the gap by itself.
     for share in facts.shares.iter_mut().filter(|share| share.position <= share.expired_id) {
@@ -52,8 +52,8 @@ pub(super) async fn plan(
         share.effects.doubted = share.effects.doubted.union(reach);
     }
     let is_one_way = facts.status.config.effects == Effects::OneWay;
-    let inherited = site.policy.as_ref().filter(|_| !is_one_way);
-    let policy = group.policy.as_ref().or(inherited).filter(|_| needs_policy(site, fork));
+    let inherited = stream_facts.policy.as_ref().filter(|_| !is_one_way);
+    let policy = group.policy.as_ref().or(inherited).filter(|_| needs_policy(stream_facts, fork));
 
     let mut request = Request {
         targets: vec![None; facts.shares.len()],
@@ -63,10 +63,11 @@ pub(super) async fn plan(
         ..Request::new(MoveKind::Failover)
     };
     // Nobody can vouch for what an earlier fork has put in doubt.
-    let cleared_from = |id: MessageId| IdSet::span(id.max(site.doubt_bound), MessageId::END);
+    let cleared_from =
+        |id: MessageId| IdSet::span(id.max(stream_facts.doubt_bound), MessageId::END);
     if fork.state != ForkState::Compared {
         let unread = count_unread(store, &name, &facts, fork.doubt_to).await?;
-        let open: u64 = facts.shares.iter().map(|share| share.open.len()).sum();
+        let open: u64 = facts.shares.iter().map(|share| share.pending.len()).sum();
         request.uncertain = Some(Uncertain { min: 0, max: unread.iter().sum::<u64>() + open });
         if let Some(allowance) = policy.and_then(|policy| policy.allowance) {
             let reached = reached_within(store, &name, (&facts, group), &unread, allowance).await?;
@@ -106,7 +107,7 @@ pub(super) async fn plan(
 }
 
 /// The gap is a move of its own in the record, and one step to whoever fails over.
-fn add_gap(impact: &mut Impact, group: &GroupSite) {
+fn add_gap(impact: &mut Impact, group: &GroupFacts) {
     impact.skip += group.gap - group.cancelled;
     impact.cancelled += group.cancelled;
 }
@@ -120,7 +121,7 @@ async fn follow(
     request: &mut Request,
     notes: &mut Vec<String>,
 ) -> Result<&'static str> {
-    let place = store.restart_place(name, policy, fork).await?;
+    let place = store.call(FindRestartPlace { name, policy, fork }).await?;
     if let Some(oldest) = place.expired_from {
         let later = facts.floor.get().saturating_sub(oldest.get());
         let size = (oldest.get() > 0).then(|| format!(": it lands up to {later} messages later"));
@@ -145,28 +146,40 @@ async fn follow(
 /// Moves a group to where its policy puts it. `None` if another failover was faster.
 pub(super) async fn place(
     store: &Store,
-    site: &Site,
+    stream_facts: &StreamFacts,
     fork: &Fork,
-    group: &GroupSite,
-    manner: &Manner,
+    group: &GroupFacts,
+    stop_options: &StopOptions,
 ) -> Result<Option<GroupLanding>> {
-    manner.report(Step::Turning { stream: site.stream.clone(), group: Some(group.group.clone()) });
+    stop_options.report(Step::Turning {
+        stream: stream_facts.stream.clone(),
+        group: Some(group.group.clone()),
+    });
     let began = Instant::now();
     loop {
-        let (planned, mut landing) = plan(store, site, fork, group).await?;
-        if landing.policy.is_none() && needs_policy(site, fork) {
-            let cause =
-                format!("group {} of {} came with no policy, and waits", group.group, site.stream);
+        let (planned, mut landing) = plan(store, stream_facts, fork, group).await?;
+        if landing.policy.is_none() && needs_policy(stream_facts, fork) {
+            let cause = format!(
+                "group {} of {} came with no policy, and waits",
+                group.group, stream_facts.stream
+            );
             return Err(Error::new(
                 Code::PolicyMissing,
                 cause,
                 "Set one, and run the failover again.",
             ));
         }
-        match planned.apply().in_manner(manner.clone()).await {
-            Err(error) if manner.outlasts(&error, began).await => {}
+        match planned.apply().with_options(stop_options.clone()).await {
+            Err(error) if stop_options.should_retry(&error, began).await => {}
             Err(error) if error.code() == Code::PlanStale => {
-                let waiting = store.failover_site(&site.stream, fork.kind, false).await?.groups;
+                let waiting = store
+                    .call(FindFailoverFacts {
+                        stream: &stream_facts.stream,
+                        kind: fork.kind,
+                        lossless: false,
+                    })
+                    .await?
+                    .groups;
                 let waits = waiting.iter().any(|other| other.group == group.group);
                 return if waits { Err(error) } else { Ok(None) };
             }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::calls::mirror::Shipment;
+use super::calls::failover::StreamHolders;
+use super::calls::mirror::{ForgetMirror, NoteCopied, ReadKnownPlaces, Shipment};
 use super::calls::reconcile::SetAside;
 use super::copies::{Fork, StreamCopy, StreamRole};
 use super::old_primary::fence_those;
@@ -15,7 +16,8 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId};
 use crate::db::Store;
-use crate::moves::Manner;
+use crate::log::calls::FindStream;
+use crate::moves::StopOptions;
 
 const SHIPMENT_BYTES: i32 = 4 << 20;
 /// How long the members of an outdated primary have to commit before they are cut off.
@@ -58,7 +60,7 @@ impl<'a> Link<'a> {
         }
         if is_outdated && there.departure(stream).is_some() {
             // For the error that says where it went.
-            standby.find_stream(stream).await?;
+            standby.call(FindStream { stream }).await?;
         }
         if let Some(target) = there.copies.pop() {
             check_pair(&source, &target, standby)?;
@@ -69,7 +71,7 @@ impl<'a> Link<'a> {
             standby.install_if_missing().await?;
             there = standby.copies(Some(stream)).await?;
             // A copy that was deleted there may have got further than the new one begins.
-            primary.forget_mirror(stream, &standby.label()).await?;
+            primary.call(ForgetMirror { stream, standby: &standby.label() }).await?;
         }
         primary.link(stream, standby, &there.database_id).await?;
 
@@ -125,7 +127,12 @@ impl<'a> Link<'a> {
             self.find_head().await?;
             if self.head == known {
                 // This copy can never go on, so nothing is kept for it.
-                self.primary.forget_mirror(&self.source.stream, &self.standby.label()).await?;
+                self.primary
+                    .call(ForgetMirror {
+                        stream: &self.source.stream,
+                        standby: &self.standby.label(),
+                    })
+                    .await?;
                 return Err(error);
             }
         }
@@ -159,7 +166,7 @@ impl<'a> Link<'a> {
     /// Makes the standby a whole copy of the primary as that stands now.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
         let stream = self.source.stream.clone();
-        let at_first = self.standby.known_places(&stream).await?;
+        let at_first = self.standby.call(ReadKnownPlaces { stream: &stream }).await?;
         let mut known = at_first.clone();
         // A slow link would lose to a faster mirror every time, so that one's work counts too.
         while !known.are_newer_than(&at_first) {
@@ -176,11 +183,17 @@ impl<'a> Link<'a> {
             }
             let is_whole =
                 self.standby.import_places(&stream, &known, places, exported.elapsed()).await?;
-            self.primary.note_copied(&stream, &self.standby_id, self.head).await?;
+            self.primary
+                .call(NoteCopied {
+                    stream: &stream,
+                    standby_id: &self.standby_id,
+                    copied_to: self.head,
+                })
+                .await?;
             if is_whole {
                 break;
             }
-            known = self.standby.known_places(&stream).await?;
+            known = self.standby.call(ReadKnownPlaces { stream: &stream }).await?;
         }
         Ok(())
     }
@@ -236,12 +249,15 @@ pub(super) async fn leave_behind(
     if copy.term < fork.term {
         let later = (fork.term, std::slice::from_ref(fork));
         old.step_aside((stream, uid), later, StreamRole::Former, successor).await?;
-        let manner = Manner { wait: LAST_COMMITS, fence: true, ..Manner::default() };
+        let stop_options =
+            StopOptions { wait: LAST_COMMITS, fence: true, ..StopOptions::default() };
         for stream in copy.twin.iter().map(String::as_str).chain([stream]) {
             if old.copy_of(stream).await?.role != StreamRole::Primary {
-                manner.await_members(|fence| old.stream_holders(stream, fence)).await?;
+                stop_options
+                    .await_members(|fence| old.call(StreamHolders { stream, fence }))
+                    .await?;
             }
-            Manner::default().await_producers(old, stream).await?;
+            StopOptions::default().await_producers(old, stream).await?;
         }
     }
     if let Some(twin) = &copy.twin {

@@ -12,15 +12,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::heartbeat;
 use super::link::Link;
-use super::router::Home;
+use super::router::Database;
 use super::selection::Selection;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::MessageId;
 use crate::base::millis;
 use crate::base::mutex::lock;
-use crate::base::retry::{FOREVER, patiently};
+use crate::base::retry::{FOREVER, retrying};
 use crate::db::Store;
+use crate::log::calls::FindStream;
 
 const ONCE_PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
 /// Lets a busy stream's appends travel together.
@@ -46,7 +47,7 @@ pub struct Mirrored {
 /// Dropping the future is safe.
 #[must_use = "nothing is copied until this is awaited"]
 pub struct Mirror<'a> {
-    primary: Home,
+    primary: Database,
     standby: Store,
     streams: Selection,
     every: Duration,
@@ -55,7 +56,7 @@ pub struct Mirror<'a> {
 }
 
 impl<'a> Mirror<'a> {
-    pub(crate) fn new(primary: Home, standby: Store) -> Self {
+    pub(crate) fn new(primary: Database, standby: Store) -> Self {
         let (every, until) = (Duration::from_secs(1), Box::pin(std::future::pending()));
         Self { primary, standby, streams: Selection::default(), every, once: false, until }
     }
@@ -114,7 +115,7 @@ impl fmt::Debug for Mirror<'_> {
 }
 
 struct Run {
-    primary: Home,
+    primary: Database,
     standby: Store,
     streams: Vec<String>,
     every: Duration,
@@ -128,7 +129,7 @@ impl Run {
     }
 
     async fn names(&self) -> Result<Vec<String>> {
-        let copies = patiently(self.patience(), || self.primary.store.copies(None)).await?.copies;
+        let copies = retrying(self.patience(), || self.primary.store.copies(None)).await?.copies;
         // A stream's replacement is followed as soon as its window opens, and from then on.
         let done = lock(&self.done);
         let is_wanted = |name: &String| self.streams.contains(name) || done.contains_key(name);
@@ -142,7 +143,7 @@ impl Run {
 
     async fn follow_all(&self) -> Result<()> {
         for stream in &self.streams {
-            self.primary.store.find_stream(stream).await?;
+            self.primary.store.call(FindStream { stream }).await?;
         }
         let list = async |pause| {
             sleep(pause).await;
@@ -156,7 +157,7 @@ impl Run {
                 names = &mut listing, if !(self.once && is_listed) => {
                     for stream in names?.into_iter().filter(|stream| self.adopt(stream)) {
                         following.push(async move {
-                            (patiently(self.patience(), || self.follow(&stream)).await, stream)
+                            (retrying(self.patience(), || self.follow(&stream)).await, stream)
                         });
                     }
                     is_listed = true;
@@ -216,7 +217,7 @@ impl Run {
                 return caught_up;
             }
             let stream_id = link.source.mark.stream_id;
-            let wake_ups = wake_ups.get_or_insert_with(|| self.primary.pulse.subscribe(stream_id));
+            let wake_ups = wake_ups.get_or_insert_with(|| self.primary.poller.subscribe(stream_id));
             while Instant::now() < due && timeout_at(due, wake_ups.changed()).await.is_ok() {
                 self.primary.store.drain(Some(stream)).await?;
                 let head = link.head;

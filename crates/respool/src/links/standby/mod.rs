@@ -32,4 +32,22 @@ pub use report::{
     StreamReconciled,
 };
 
-pub(crate) const SQL: &str = sql_files!["departures", "doubts", "export", "heartbeats", "import", "policies", "promote", "reconcile", "recover", "rejects", "replica", "restart", "roles", "set_aside", "windows"];
+pub(crate) const SQL: &str = sql_files![
+    "departures",
+    "doubts",
+    "export",
+    "heartbeats",
+    "import",
+    "left_jobs",
+    "policies",
+    "promote",
+    "reconcile",
+    "recover",
+    "rejects",
+    "replica",
+    "restart",
+    "roles",
+    "set_aside",
+    "vitals",
+    "windows"
+];

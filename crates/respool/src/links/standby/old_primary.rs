@@ -18,13 +18,13 @@ const PATIENCE: Duration = heartbeat::SILENCE;
 
 /// What an unplanned failover does about the primary that it replaces.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Rival {
+pub(super) struct OldPrimary {
     /// The client's other database, which may be that primary.
     pub(super) other: Option<Store>,
     pub(super) force: bool,
 }
 
-impl Rival {
+impl OldPrimary {
     /// Fails if the primary of a stream that `plan` would promote shows itself alive.
     pub(super) async fn refuse_alive(&self, standby: &Store, plan: &FailoverReport) -> Result<()> {
         if self.force || plan.kind != FailoverKind::Unplanned {

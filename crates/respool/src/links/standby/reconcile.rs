@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 
 use futures_util::future::BoxFuture;
 
-use super::calls::reconcile::{Aftermath, SetAside};
-use super::comparison::{Case, total};
+use super::calls::reconcile::{
+    ForkFacts, ForksToReconcile, GiveUpFork, GroupsSinceFork, NoteStranded, SetAside,
+};
+use super::comparison::{Comparison, total};
 use super::link::leave_behind;
 use super::report::ReconcileReport;
 use super::selection::Selection;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::db::Store;
+use crate::db::names::StreamNames;
 use crate::log::message::{Envelope, Message};
 use crate::log::payload::Raw;
 use crate::log::scan::Scan;
@@ -47,44 +50,50 @@ impl Reconcile {
                 "Run this against the database that a failover promoted.",
             )
         };
-        let (is_named, mut cases) = (!streams.is_empty(), Vec::new());
+        let (is_named, mut comparisons) = (!streams.is_empty(), Vec::new());
         let mut names: BTreeSet<_> =
-            if is_named { streams } else { store.stream_names().await? }.into_iter().collect();
+            if is_named { streams } else { store.call(StreamNames {}).await? }
+                .into_iter()
+                .collect();
         let mut seen = BTreeSet::new();
         while let Some(stream) = names.pop_first() {
-            let forks = store.forks_to_reconcile(&stream).await?;
+            let forks = store.call(ForksToReconcile { stream: &stream }).await?;
             if forks.is_empty() && is_named {
                 return Err(no_failover(&stream));
             }
             // The two streams of a window are recovered together.
             let twins = forks.iter().filter_map(|here| here.twin.clone().or(here.heir.clone()));
             names.extend(twins.filter(|twin| !seen.contains(twin)));
-            cases.extend(compare(&store, old.as_ref(), forks).await?);
+            comparisons.extend(compare(&store, old.as_ref(), forks).await?);
             seen.insert(stream);
         }
-        if cases.is_empty() {
+        if comparisons.is_empty() {
             return Err(no_failover("any stream"));
         }
 
         let mut report = ReconcileReport {
             database: store.label(),
-            stranded: total(&cases, Case::stranded),
-            unrecovered: total(&cases, Case::unrecovered),
-            streams: cases.iter().map(Case::describe).collect(),
+            stranded: total(&comparisons, Comparison::stranded),
+            unrecovered: total(&comparisons, Comparison::unrecovered),
+            streams: comparisons.iter().map(Comparison::describe).collect(),
             groups: Vec::new(),
         };
-        for case in &cases {
-            for group in &case.groups {
-                report.groups.push(case.count(group, &store).await?);
+        for comparison in &comparisons {
+            for group in &comparison.groups {
+                report.groups.push(comparison.count(group, &store).await?);
             }
         }
-        Ok(Reconciliation { store, cases, report })
+        Ok(Reconciliation { store, comparisons, report })
     }
 }
 
 /// Sets each of one stream's forks beside its old primary: this very database, or else `named`.
-async fn compare(store: &Store, named: Option<&Store>, forks: Vec<Aftermath>) -> Result<Vec<Case>> {
-    let (mut cases, mut mismatch) = (Vec::<Case>::new(), None);
+async fn compare(
+    store: &Store,
+    named: Option<&Store>,
+    forks: Vec<ForkFacts>,
+) -> Result<Vec<Comparison>> {
+    let (mut comparisons, mut mismatch) = (Vec::<Comparison>::new(), None);
     for here in forks {
         let mut old = None;
         if let Some(other) = if here.is_old_primary { Some(store) } else { named } {
@@ -97,17 +106,25 @@ async fn compare(store: &Store, named: Option<&Store>, forks: Vec<Aftermath>) ->
                 Err(error) => return Err(error),
             }
         }
-        let groups = store.groups_since_fork(&here, old.as_ref().map(|(_, there)| there)).await?;
-        cases.push(Case { here, groups, old });
+        let groups = store
+            .call(GroupsSinceFork {
+                stream: &here.stream,
+                term: here.fork.term,
+                report: old.as_ref().map(|(_, there)| there),
+            })
+            .await?;
+        comparisons.push(Comparison { here, groups, old });
     }
-    if let Some(error) = mismatch.filter(|_| cases.iter().all(|case| case.old.is_none())) {
+    if let Some(error) =
+        mismatch.filter(|_| comparisons.iter().all(|comparison| comparison.old.is_none()))
+    {
         return Err(error);
     }
     // A loss that was accepted is of interest again only if its old primary is back.
-    let latest = cases.pop();
-    cases.retain(|case| !case.is_over());
-    cases.extend(latest);
-    Ok(cases)
+    let latest = comparisons.pop();
+    comparisons.retain(|comparison| !comparison.is_over());
+    comparisons.extend(latest);
+    Ok(comparisons)
 }
 
 fn is_gone(error: &Error) -> bool {
@@ -115,15 +132,15 @@ fn is_gone(error: &Error) -> bool {
 }
 
 /// Fences `old` if the fork has left it behind, and lets each side know what the other has.
-async fn meet(store: &Store, old: &Store, here: &Aftermath) -> Result<SetAside> {
-    let Aftermath { stream, uid, fork, .. } = here;
+async fn meet(store: &Store, old: &Store, here: &ForkFacts) -> Result<SetAside> {
+    let ForkFacts { stream, uid, fork, .. } = here;
     if old.copy_of(stream).await?.term + 1 < fork.term {
         let cause = format!("\"{stream}\" in {} is from before an earlier failover", old.label());
         let next_step = "Name the database that was the primary until this one took over.";
         return Err(Error::new(Code::CopiesConflict, cause, next_step));
     }
     let there = leave_behind(old, (stream, uid), fork, store).await?;
-    store.note_stranded(stream, fork, there.stranded).await?;
+    store.call(NoteStranded { stream, term: fork.term, stranded: there.stranded }).await?;
     old.note_recovery(stream, fork, None).await?;
     Ok(there)
 }
@@ -168,7 +185,7 @@ pub struct ListedMessage<'a> {
 #[derive(Debug)]
 pub struct Reconciliation {
     pub(super) store: Store,
-    pub(super) cases: Vec<Case>,
+    pub(super) comparisons: Vec<Comparison>,
     report: ReconcileReport,
 }
 
@@ -184,9 +201,10 @@ impl Reconciliation {
         list: ReconcileList,
         mut each: impl FnMut(ListedMessage<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        for case in &self.cases {
-            let stream = case.here.stream.as_str();
-            let groups = case.groups.iter().map(Some).filter(|_| list != ReconcileList::Stranded);
+        for comparison in &self.comparisons {
+            let stream = comparison.here.stream.as_str();
+            let groups =
+                comparison.groups.iter().map(Some).filter(|_| list != ReconcileList::Stranded);
             for group in groups.chain((list == ReconcileList::Stranded).then_some(None)) {
                 let mut give = |envelope: Envelope| {
                     each(ListedMessage {
@@ -196,19 +214,20 @@ impl Reconciliation {
                     })
                 };
                 if let Some(group) = group {
-                    let (home, ids) = case.ids(group, list);
-                    let mut scan = Scan::new(&self.store, home, ids).await?;
+                    let (database, ids) = comparison.ids(group, list);
+                    let mut scan = Scan::new(&self.store, database, ids).await?;
                     while let Some((_, page)) = scan.next().await? {
                         page.into_iter().try_for_each(&mut give)?;
                     }
                 }
-                let Some((old, _)) = &case.old else { continue };
-                let mut from = case.here.fork.fork_id;
+                let Some((old, _)) = &comparison.old else { continue };
+                let mut from = comparison.here.fork.fork_id;
                 loop {
-                    let page = old.stranded(stream, &case.here.fork, from).await?;
+                    let page = old.stranded(stream, &comparison.here.fork, from).await?;
                     let Some(last) = page.last() else { break };
                     from = last.id.next();
-                    let is_listed = |message: &Envelope| case.lists_stranded(message, group, list);
+                    let is_listed =
+                        |message: &Envelope| comparison.lists_stranded(message, group, list);
                     page.into_iter().filter(is_listed).try_for_each(&mut give)?;
                 }
             }
@@ -222,8 +241,17 @@ impl Reconciliation {
     /// release or dismiss. If one comes back after all, it can still be recovered.
     pub async fn accept_loss(self) -> Result<u64> {
         let mut count = 0;
-        for case in self.cases.iter().filter(|case| case.old.is_none() && !case.is_over()) {
-            self.store.give_up_fork(&case.here).await?;
+        for comparison in self
+            .comparisons
+            .iter()
+            .filter(|comparison| comparison.old.is_none() && !comparison.is_over())
+        {
+            self.store
+                .call(GiveUpFork {
+                    stream: &comparison.here.stream,
+                    term: comparison.here.fork.term,
+                })
+                .await?;
             count += 1;
         }
         Ok(count)

@@ -12,8 +12,11 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::calls::reconcile::{Aftermath, OldDeeds, OldShare, StrandedPage};
-use super::comparison::Case;
+use super::calls::reconcile::{
+    ApplyReport, ForkFacts, ForksToReconcile, NoteRecoveredPage, OldProgress, OldShare,
+    RecoverEffects, RecoverStranded, RecoveredPages,
+};
+use super::comparison::Comparison;
 use super::copies::Fork;
 use super::reconcile::Reconciliation;
 use crate::base::code::Code;
@@ -21,9 +24,10 @@ use crate::base::error::{Error, Result};
 use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::db::Store;
+use crate::group::calls::client_name;
 use crate::log::message::Envelope;
 use crate::log::scan::Scan;
-use crate::moves::{Manner, Step, Stop};
+use crate::moves::{Step, Stop, StopOptions};
 
 /// How many keys of stranded messages are looked for in one stream.
 const MAX_KEYS: usize = 100_000;
@@ -45,7 +49,7 @@ impl Reconciliation {
     /// first 100,000 keys of a stream's stranded messages are looked for.
     pub async fn overtaken_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut overtaken = BTreeMap::<_, Vec<_>>::new();
-        for Case { here: Aftermath { stream, fork, .. }, old, .. } in &self.cases {
+        for Comparison { here: ForkFacts { stream, fork, .. }, old, .. } in &self.comparisons {
             let Some((old, _)) = old else { continue };
             let (mut keys, mut from) = (BTreeSet::new(), fork.recovered_to);
             while keys.len() < MAX_KEYS {
@@ -60,7 +64,7 @@ impl Reconciliation {
                 continue;
             }
             let bounds = self.store.bounds(stream).await?;
-            let newer = vec![IdSet::span(fork.fork_id, bounds.head); bounds.readable_from.len()];
+            let newer = vec![IdSet::span(fork.fork_id, bounds.head); bounds.shares.into()];
             let (mut scan, mut found) = (Scan::new(&self.store, stream, newer).await?, Vec::new());
             while !keys.is_empty()
                 && let Some((_, page)) = scan.next().await?
@@ -76,7 +80,7 @@ impl Reconciliation {
     /// primary is at hand to say which of the suppressed effects have happened.
     pub fn refusal(&self) -> Option<Error> {
         let suppressed = self.report().suppressed(|_| true);
-        let is_blind = self.cases.iter().all(|case| case.old.is_none());
+        let is_blind = self.comparisons.iter().all(|comparison| comparison.old.is_none());
         (is_blind && suppressed > 0).then(|| {
             Error::new(
                 Code::EffectsUndecided,
@@ -93,8 +97,14 @@ impl Reconciliation {
     /// A one-way group that had handled a stranded message gets it with effects off.
     pub fn recover(self) -> Recover {
         let refusal = self.refusal();
-        let Self { store, cases, .. } = self;
-        Recover { store, cases, refusal, allow_effects: false, manner: Manner::default() }
+        let Self { store, comparisons, .. } = self;
+        Recover {
+            store,
+            comparisons,
+            refusal,
+            allow_effects: false,
+            stop_options: StopOptions::default(),
+        }
     }
 }
 
@@ -105,10 +115,10 @@ impl Reconciliation {
 #[must_use = "nothing is recovered until this is awaited"]
 pub struct Recover {
     store: Store,
-    cases: Vec<Case>,
+    comparisons: Vec<Comparison>,
     refusal: Option<Error>,
     allow_effects: bool,
-    manner: Manner,
+    stop_options: StopOptions,
 }
 
 impl Recover {
@@ -121,32 +131,32 @@ impl Recover {
 
     /// How long members have to let go. Default: 30 seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.manner.wait = wait;
+        self.stop_options.wait = wait;
         self
     }
 
     /// Cuts off members that do not let go in time. What they had in hand is then uncertain.
     pub fn fence(mut self) -> Self {
-        self.manner.fence = true;
+        self.stop_options.fence = true;
         self
     }
 
     /// Reports each step as it happens.
     pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        self.manner.on_step = Arc::new(report);
+        self.stop_options.on_step = Arc::new(report);
         self
     }
 
     async fn run(mut self) -> Result<Recovered> {
         self.refusal.take().filter(|_| !self.allow_effects).map_or(Ok(()), Err)?;
         let mut recovered = Recovered::default();
-        while let Some(mut cases) = self.next_streams() {
+        while let Some(mut comparisons) = self.next_streams() {
             let began = Instant::now();
             loop {
                 let mut stop = Stop::new(&self.store);
-                let mended = self.mend(&mut cases, &mut stop, &mut recovered).await;
+                let mended = self.mend(&mut comparisons, &mut stop, &mut recovered).await;
                 match mended.and(stop.lift().await) {
-                    Err(error) if self.manner.outlasts(&error, began).await => {}
+                    Err(error) if self.stop_options.should_retry(&error, began).await => {}
                     mended => break mended?,
                 }
             }
@@ -155,53 +165,77 @@ impl Recover {
     }
 
     /// The forks of one stream, and of its twin if it is in a window, newest first.
-    fn next_streams(&mut self) -> Option<Vec<Case>> {
-        let stream = &self.cases.last()?.here.stream;
-        let own = self.cases.iter().map(|case| &case.here).filter(|here| here.stream == *stream);
+    fn next_streams(&mut self) -> Option<Vec<Comparison>> {
+        let stream = &self.comparisons.last()?.here.stream;
+        let own = self
+            .comparisons
+            .iter()
+            .map(|comparison| &comparison.here)
+            .filter(|here| here.stream == *stream);
         let names: BTreeSet<_> =
             own.flat_map(|here| here.twin.iter().chain([stream])).cloned().collect();
-        let mut cases: Vec<_> =
-            self.cases.extract_if(.., |case| names.contains(&case.here.stream)).collect();
-        cases.sort_by_key(|case| case.here.age);
-        Some(cases)
+        let mut comparisons: Vec<_> = self
+            .comparisons
+            .extract_if(.., |comparison| names.contains(&comparison.here.stream))
+            .collect();
+        comparisons.sort_by_key(|comparison| comparison.here.age);
+        Some(comparisons)
     }
 
     async fn mend(
         &self,
-        cases: &mut [Case],
+        comparisons: &mut [Comparison],
         stop: &mut Stop<'_>,
         recovered: &mut Recovered,
     ) -> Result<()> {
         let store = &self.store;
         // Also a twin that came after the failover, since groups may have crossed to it.
-        let stream = cases[0].here.stream.clone();
+        let stream = comparisons[0].here.stream.clone();
         for stream in store.copy_of(&stream).await?.twin.into_iter().chain([stream]) {
-            self.manner.report(Step::Turning { stream: stream.clone(), group: None });
-            stop.begin_for_stream(&stream, &self.manner).await?;
+            self.stop_options.report(Step::Turning { stream: stream.clone(), group: None });
+            stop.begin_for_stream(&stream, &self.stop_options).await?;
         }
 
         // Newest first: a later primary knows how far it had recovered the earlier forks.
-        for case in &*cases {
-            if let Some(there) = case.there() {
+        for comparison in &*comparisons {
+            if let Some(there) = comparison.there() {
                 stop.extend(false).await?;
-                store.apply_report(&case.here, there, stop.token).await?;
+                store
+                    .call(ApplyReport {
+                        stream: &comparison.here.stream,
+                        term: comparison.here.fork.term,
+                        report: there,
+                        token: stop.token,
+                    })
+                    .await?;
             }
         }
-        for case in &mut *cases {
+        for comparison in &mut *comparisons {
             stop.extend(false).await?;
-            recovered.redelivered +=
-                store.recover_effects(&case.here, stop.token, self.allow_effects).await?;
-            let forks = store.forks_to_reconcile(&case.here.stream).await?;
-            match forks.into_iter().find(|here| here.fork.term == case.here.fork.term) {
-                Some(here) => case.here = here,
-                None => case.old = None,
+            recovered.redelivered += store
+                .call(RecoverEffects {
+                    stream: &comparison.here.stream,
+                    term: comparison.here.fork.term,
+                    token: stop.token,
+                    allow_effects: self.allow_effects,
+                    client: client_name(),
+                })
+                .await?;
+            let forks = store.call(ForksToReconcile { stream: &comparison.here.stream }).await?;
+            match forks.into_iter().find(|here| here.fork.term == comparison.here.fork.term) {
+                Some(here) => comparison.here = here,
+                None => comparison.old = None,
             }
         }
-        for pair in cases.chunk_by_mut(|a, b| a.here.age == b.here.age).rev() {
+        for pair in comparisons.chunk_by_mut(|a, b| a.here.age == b.here.age).rev() {
             // First comes the stream that got more; or else the old one, if groups need its form.
-            pair.sort_by_key(|case| {
-                let is_old = case.here.is_old;
-                Reverse((case.unrecovered(), is_old && !case.groups.is_empty(), !is_old))
+            pair.sort_by_key(|comparison| {
+                let is_old = comparison.here.is_old;
+                Reverse((
+                    comparison.unrecovered(),
+                    is_old && !comparison.groups.is_empty(),
+                    !is_old,
+                ))
             });
             append(store, pair, stop, recovered).await?;
         }
@@ -221,45 +255,64 @@ impl IntoFuture for Recover {
 /// Appends the stranded messages of `pair[0]`. Its twin, if it has one, gets them by itself.
 async fn append(
     store: &Store,
-    pair: &[Case],
+    pair: &[Comparison],
     stop: &Stop<'_>,
     recovered: &mut Recovered,
 ) -> Result<()> {
-    let Case { here, old, .. } = &pair[0];
+    let Comparison { here, old, .. } = &pair[0];
     let Some((old, there)) = old.as_ref().filter(|_| here.heir.is_none()) else { return Ok(()) };
     let twin = pair.get(1).map(|twin| &twin.here);
     let mut fork = here.fork.clone();
     loop {
         let messages = old.stranded(&here.stream, &fork, fork.recovered_to).await?;
         let Some(last) = messages.last() else { break };
-        let page = StrandedPage {
-            span: fork.recovered_to..last.id.next(),
-            messages: &messages,
+        let to = last.id.next();
+        let page = RecoverStranded {
+            stream: &here.stream,
+            term: fork.term,
+            from: fork.recovered_to,
+            to,
+            records: messages.iter().map(|message| hex::encode(message.record.bytes())).collect(),
+            token: stop.token,
+            twin_term: twin.map(|twin| twin.fork.term),
+            client: client_name(),
             groups: (there.groups.iter())
-                .map(|(name, shares)| (name.as_str(), deeds(shares, &messages)))
+                .map(|(name, shares)| (name.as_str(), old_progress(shares, &messages)))
                 .collect(),
             begun_in: old.note_recovery(&here.stream, &fork, Some(fork.term + here.age)).await?,
-            earlier: old.recovered_pages(&here.stream, &fork).await?,
+            earlier: old
+                .call(RecoveredPages {
+                    stream: &here.stream,
+                    term: fork.term,
+                    from: fork.recovered_to,
+                })
+                .await?,
         };
         stop.extend(false).await?;
-        let outcome = store.recover_stranded((here, twin), &page, stop.token).await?;
+        let outcome = store.call(page).await?;
         if let Some(page) = &outcome.page {
-            old.note_recovered_page(&here.stream, &fork, page).await?;
+            old.call(NoteRecoveredPage {
+                stream: &here.stream,
+                term: fork.term,
+                from: fork.recovered_to,
+                page,
+            })
+            .await?;
         }
         recovered.appended += outcome.appended;
         recovered.duplicates += messages.len() as u64 - outcome.appended;
-        fork.recovered_to = page.span.end;
+        fork.recovered_to = to;
     }
     // From here on the old primary may be deleted.
-    for case in pair.iter().filter(|case| case.old.is_some()) {
-        let Aftermath { stream, fork: own, .. } = &case.here;
+    for comparison in pair.iter().filter(|comparison| comparison.old.is_some()) {
+        let ForkFacts { stream, fork: own, .. } = &comparison.here;
         let done = Fork { recovered_to: fork.recovered_to, ..own.clone() };
         old.note_recovery(stream, &done, None).await?;
     }
     Ok(())
 }
 
-fn deeds(shares: &[OldShare], messages: &[Envelope]) -> OldDeeds {
+fn old_progress(shares: &[OldShare], messages: &[Envelope]) -> OldProgress {
     let places = |set: fn(&OldShare) -> &IdSet| {
         let is_in = |message: &Envelope| {
             shares.get(message.share.index()).is_some_and(|share| set(share).contains(message.id))
@@ -267,7 +320,7 @@ fn deeds(shares: &[OldShare], messages: &[Envelope]) -> OldDeeds {
         let places = (1..).map(MessageId::new).zip(messages).filter(|(_, message)| is_in(message));
         places.map(|(place, _)| place..place.next()).collect()
     };
-    OldDeeds {
+    OldProgress {
         handled: places(|share| &share.handled),
         done: places(|share| &share.done),
         interrupted: places(|share| &share.interrupted),

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use super::copies::{FailoverKind, Fork, Uncertain};
+use super::copies::{FailoverKind, Fork};
 use super::policy::Policy;
+use crate::moves::impact::Uncertain;
 use crate::moves::preview::Preview;
 
 /// A failover as it would be, or as it was.

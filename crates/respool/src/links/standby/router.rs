@@ -16,8 +16,9 @@ use super::calls::failover::Copies;
 use super::routes::Routes;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::consume::poller::Pulse;
+use crate::consume::poller::Poller;
 use crate::db::Store;
+use crate::log::calls::FindStream;
 
 const SURVEY_EVERY: Duration = Duration::from_millis(500);
 /// A database that takes longer counts as down until it answers.
@@ -25,17 +26,17 @@ const SILENT_AFTER: Duration = Duration::from_secs(10);
 
 /// One database.
 #[derive(Debug, Clone)]
-pub(crate) struct Home {
+pub(crate) struct Database {
     pub(crate) index: usize,
     pub(crate) store: Store,
-    pub(crate) pulse: Pulse,
+    pub(crate) poller: Poller,
 }
 
 /// Clones share everything, and the tasks end with the last of them.
 #[derive(Debug, Clone)]
 pub(crate) struct Router {
     /// One or two.
-    homes: Arc<[Home]>,
+    databases: Arc<[Database]>,
     routes: watch::Sender<Routes>,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
@@ -47,24 +48,24 @@ impl Router {
         listen: bool,
         mut tasks: Vec<AbortOnDropHandle<()>>,
     ) -> Result<Self> {
-        let home = |(index, store): (usize, Store)| Home {
+        let database = |(index, store): (usize, Store)| Database {
             index,
-            pulse: Pulse::new(store.clone(), listen),
+            poller: Poller::new(store.clone(), listen),
             store,
         };
-        let homes: Arc<[Home]> = stores.into_iter().enumerate().map(home).collect();
-        let router = Self { homes, routes: watch::Sender::default(), _tasks: Arc::default() };
-        let [first, second] = &*router.homes else {
+        let databases: Arc<[Database]> = stores.into_iter().enumerate().map(database).collect();
+        let router = Self { databases, routes: watch::Sender::default(), _tasks: Arc::default() };
+        let [first, second] = &*router.databases else {
             router.first().store.check_schema().await?;
             return Ok(Self { _tasks: tasks.into(), ..router });
         };
 
-        let meet = async |home: &Home| {
-            if let Err(error) = home.store.check_schema().await {
-                router.note_fault(home, error.clone());
+        let meet = async |database: &Database| {
+            if let Err(error) = database.store.check_schema().await {
+                router.note_fault(database, error.clone());
                 return Err(error);
             }
-            router.survey(home).await
+            router.survey(database).await
         };
         match tokio::join!(meet(first), meet(second)) {
             (Err(error), _) | (_, Err(error)) if !error.is_transient() => return Err(error),
@@ -76,13 +77,13 @@ impl Router {
             }
             _ => {}
         }
-        for home in [first, second] {
-            let (router, home) = (router.clone(), home.clone());
+        for database in [first, second] {
+            let (router, database) = (router.clone(), database.clone());
             // A task for each, so that a database that hangs does not hide the other's promotion.
             tasks.push(AbortOnDropHandle::new(tokio::spawn(async move {
                 loop {
-                    match router.survey(&home).await {
-                        Ok(found) => router.fence_outdated(&home, &found).await,
+                    match router.survey(&database).await {
+                        Ok(found) => router.fence_outdated(&database, &found).await,
                         Err(error) => {
                             tracing::debug!(%error, "cannot ask a database for its streams")
                         }
@@ -95,63 +96,68 @@ impl Router {
     }
 
     pub(crate) fn has_standby(&self) -> bool {
-        self.homes.len() > 1
+        self.databases.len() > 1
     }
 
     /// The database of the first URL.
-    pub(crate) fn first(&self) -> &Home {
-        &self.homes[0]
+    pub(crate) fn first(&self) -> &Database {
+        &self.databases[0]
     }
 
     /// That of the second.
-    pub(crate) fn second(&self) -> Option<&Home> {
-        self.homes.get(1)
+    pub(crate) fn second(&self) -> Option<&Database> {
+        self.databases.get(1)
     }
 
     /// The databases in which streams live; at least one.
-    pub(crate) fn in_use(&self) -> Vec<&Home> {
+    pub(crate) fn in_use(&self) -> Vec<&Database> {
         let routes = self.routes.borrow();
-        self.homes.iter().filter(|home| routes.is_in_use(home.index)).collect()
+        self.databases.iter().filter(|database| routes.is_in_use(database.index)).collect()
     }
 
     /// The databases that are down, and hold no stream as far as the other knows.
-    pub(crate) fn unused_and_down(&self) -> Vec<(&Home, Error)> {
+    pub(crate) fn unused_and_down(&self) -> Vec<(&Database, Error)> {
         let routes = self.routes.borrow();
-        let unused = self.homes.iter().filter(|home| !routes.is_in_use(home.index));
-        unused.filter_map(|home| Some((home, routes.fault(home.index)?.clone()))).collect()
+        let unused = self.databases.iter().filter(|database| !routes.is_in_use(database.index));
+        unused
+            .filter_map(|database| Some((database, routes.fault(database.index)?.clone())))
+            .collect()
     }
 
-    pub(crate) fn home(&self, stream: &str) -> &Home {
+    pub(crate) fn database_of(&self, stream: &str) -> &Database {
         if !self.has_standby() {
             return self.first();
         }
-        &self.homes[self.routes.borrow().index_of(stream)]
+        &self.databases[self.routes.borrow().index_of(stream)]
     }
 
-    /// Whether `home` speaks for a stream that it has listed. It may be too new to have a route.
-    pub(crate) fn lives_in(&self, stream: &str, home: &Home) -> bool {
-        self.routes.borrow().known(stream).is_none_or(|index| index == home.index)
+    /// Whether `database` speaks for a stream that it has listed. It may be too new to have a route.
+    pub(crate) fn lives_in(&self, stream: &str, database: &Database) -> bool {
+        self.routes.borrow().known(stream).is_none_or(|index| index == database.index)
     }
 
-    /// Completes once `stream` no longer lives in `home`.
-    pub(crate) async fn moved(&self, stream: &str, home: &Home) {
+    /// Completes once `stream` no longer lives in `database`.
+    pub(crate) async fn moved(&self, stream: &str, database: &Database) {
         let mut changes = self.routes.subscribe();
-        while self.home(stream).index == home.index && changes.changed().await.is_ok() {}
+        while self.database_of(stream).index == database.index && changes.changed().await.is_ok() {}
     }
 
     /// Asks each database [in use](Self::in_use). One that is silent does not keep the other waiting.
-    pub(crate) async fn ask_each<T, F>(&self, ask: impl Fn(Store) -> F) -> Vec<(&Home, Result<T>)>
+    pub(crate) async fn ask_each<T, F>(
+        &self,
+        ask: impl Fn(Store) -> F,
+    ) -> Vec<(&Database, Result<T>)>
     where
         F: Future<Output = Result<T>>,
     {
-        let homes = self.in_use();
-        let is_alone = homes.len() == 1;
-        let answers = homes.into_iter().map(|home| {
-            let answer = ask(home.store.clone());
+        let databases = self.in_use();
+        let is_alone = databases.len() == 1;
+        let answers = databases.into_iter().map(|database| {
+            let answer = ask(database.store.clone());
             async move {
                 tokio::select! {
-                    answer = answer => (home, answer),
-                    fault = self.down(home), if !is_alone => (home, Err(fault)),
+                    answer = answer => (database, answer),
+                    fault = self.down(database), if !is_alone => (database, Err(fault)),
                 }
             }
         });
@@ -159,20 +165,20 @@ impl Router {
     }
 
     /// Where to register `stream`. To create it, both databases must say that they do not have it.
-    pub(crate) async fn place(&self, stream: &str) -> Result<&Home> {
-        let [first, second] = &*self.homes else { return Ok(self.first()) };
+    pub(crate) async fn database_for_new(&self, stream: &str) -> Result<&Database> {
+        let [first, second] = &*self.databases else { return Ok(self.first()) };
         let known = self.routes.borrow().known(stream);
-        if let Some(home) = known.map(|index| &self.homes[index])
-            && home.store.find_stream(stream).await.is_ok()
+        if let Some(database) = known.map(|index| &self.databases[index])
+            && database.store.call(FindStream { stream }).await.is_ok()
         {
-            return Ok(home);
+            return Ok(database);
         }
 
         let found = <[_; 2]>::from(tokio::join!(self.survey(first), self.survey(second)));
-        let home = self.home(stream);
-        let (here, there) = (&found[home.index], &found[1 - home.index]);
+        let database = self.database_of(stream);
+        let (here, there) = (&found[database.index], &found[1 - database.index]);
         if here.as_ref().is_ok_and(|here| here.copy(stream).is_some()) {
-            return Ok(home);
+            return Ok(database);
         }
         let unknowable = |error: &Error| {
             if !error.is_transient() {
@@ -189,27 +195,27 @@ impl Router {
         };
         here.as_ref().map_err(unknowable)?;
         let there = there.as_ref().map_err(unknowable)?;
-        let other = &self.homes[1 - home.index].store;
+        let other = &self.databases[1 - database.index].store;
         if there.copy(stream).is_some() {
-            let (here, there) = (home.store.label(), other.label());
+            let (here, there) = (database.store.label(), other.label());
             return Err(Error::new(
                 Code::CopiesConflict,
                 format!("stream \"{stream}\" is not in {here}, but {there} has a copy of it"),
                 "Check both URLs. Then promote that copy with `respool failover`, or delete it.",
             ));
         }
-        if there.departure(stream).is_some_and(|went| went.moved_to != home.store.label()) {
+        if there.departure(stream).is_some_and(|went| went.moved_to != database.store.label()) {
             // For the error that names the third database to which it went.
-            other.find_stream(stream).await?;
+            other.call(FindStream { stream }).await?;
         }
-        Ok(home)
+        Ok(database)
     }
 
-    /// Completes, with the reason, once `home` counts as down.
-    async fn down(&self, home: &Home) -> Error {
+    /// Completes, with the reason, once `database` counts as down.
+    async fn down(&self, database: &Database) -> Error {
         let mut changes = self.routes.subscribe();
         loop {
-            if let Some(fault) = changes.borrow_and_update().fault(home.index) {
+            if let Some(fault) = changes.borrow_and_update().fault(database.index) {
                 return fault.clone();
             }
             // It cannot fail, as `self` holds the sender.
@@ -217,32 +223,32 @@ impl Router {
         }
     }
 
-    fn note_fault(&self, home: &Home, fault: Error) {
-        self.routes.send_if_modified(|routes| routes.note_fault(home.index, fault));
+    fn note_fault(&self, database: &Database, fault: Error) {
+        self.routes.send_if_modified(|routes| routes.note_fault(database.index, fault));
     }
 
-    async fn survey(&self, home: &Home) -> Result<Copies> {
-        let mut asking = pin!(home.store.copies(None));
+    async fn survey(&self, database: &Database) -> Result<Copies> {
+        let mut asking = pin!(database.store.copies(None));
         let answer = match timeout(SILENT_AFTER, &mut asking).await {
             Ok(answer) => answer,
             Err(_) => {
-                let cause = format!("{} does not answer", home.store.label());
-                self.note_fault(home, Error::new(Code::Unavailable, cause, "Try again."));
+                let cause = format!("{} does not answer", database.store.label());
+                self.note_fault(database, Error::new(Code::Unavailable, cause, "Try again."));
                 asking.await
             }
         };
-        let found = answer.inspect_err(|error| self.note_fault(home, error.clone()))?;
-        self.routes.send_if_modified(|routes| routes.learn(home.index, &found));
+        let found = answer.inspect_err(|error| self.note_fault(database, error.clone()))?;
+        self.routes.send_if_modified(|routes| routes.learn(database.index, &found));
         Ok(found)
     }
 
-    async fn fence_outdated(&self, home: &Home, found: &Copies) {
-        let successor = &self.homes[1 - home.index].store;
+    async fn fence_outdated(&self, database: &Database, found: &Copies) {
+        let successor = &self.databases[1 - database.index].store;
         for copy in found.copies.iter().filter(|copy| copy.role.leads()) {
-            let term = self.routes.borrow().term_elsewhere(home.index, &copy.stream, &copy.uid);
+            let term = self.routes.borrow().term_elsewhere(database.index, &copy.stream, &copy.uid);
             let Some((term, forks)) = term.filter(|(term, _)| *term > copy.term) else { continue };
             // That takes an operator. This client keeps away from it all the same.
-            if let Err(error) = home.store.fence(copy, (term, &forks), successor).await {
+            if let Err(error) = database.store.fence(copy, (term, &forks), successor).await {
                 tracing::debug!(%error, "cannot fence an outdated primary");
             }
         }

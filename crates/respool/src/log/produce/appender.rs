@@ -8,14 +8,14 @@ use tokio::time::{Instant, timeout};
 
 use super::Receipt;
 use super::crowding::Crowding;
+use super::meters::ProducerMeters;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share, unique_token};
-use crate::base::meters::ProducerMeters;
 use crate::base::mutex::lock;
-use crate::base::retry::{FOREVER, patiently};
+use crate::base::retry::{FOREVER, retrying};
 use crate::db::Store;
-use crate::log::calls::StoredStream;
+use crate::log::calls::{FindStream, ResolveAppend, StoredStream};
 use crate::log::draft::{Entry, Packed};
 use crate::log::settings::{StreamConfig, StreamKind};
 use crate::log::statements::{Append, AppendError, Appended};
@@ -55,7 +55,7 @@ pub(super) struct Appender {
 
 impl Appender {
     pub(super) async fn open(store: Store, stream: Arc<str>) -> Result<Self> {
-        let settings = Mutex::new(Arc::new(store.find_stream(&stream).await?));
+        let settings = Mutex::new(Arc::new(store.call(FindStream { stream: &stream }).await?));
         // Short-lived producers would otherwise all begin with share 0.
         let turn = AtomicUsize::new(unique_token() as u16 as usize);
         let (meters, crowding) = (ProducerMeters::of(&stream), Mutex::default());
@@ -141,7 +141,7 @@ impl Appender {
     }
 
     async fn refresh(&self) -> Result<Arc<StoredStream>> {
-        let settings = Arc::new(self.store.find_stream(&self.stream).await?);
+        let settings = Arc::new(self.store.call(FindStream { stream: &self.stream }).await?);
         *lock(&self.settings) = Arc::clone(&settings);
         Ok(settings)
     }
@@ -173,7 +173,9 @@ impl Appender {
             Err(AppendError { error, .. }) => error,
         };
 
-        let settle = patiently(FOREVER, || self.store.settle_append(&self.stream, append.request));
+        let settle = retrying(FOREVER, || {
+            self.store.call(ResolveAppend { stream: &self.stream, request: append.request })
+        });
         match timeout(SETTLE_WITHIN.saturating_sub(sent.elapsed()), settle).await {
             Ok(Ok(Some(first_id))) => Ok(Attempt::Answered(Appended::From(first_id))),
             Ok(Ok(None)) if lost.is_transient() => Ok(Attempt::Interrupted(lost)),

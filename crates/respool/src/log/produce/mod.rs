@@ -6,6 +6,7 @@
 mod appender;
 mod batcher;
 mod crowding;
+mod meters;
 mod producers;
 
 use std::borrow::Cow;

@@ -13,7 +13,7 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::mutex::lock;
 use crate::db::Store;
-use crate::links::standby::router::{Home, Router};
+use crate::links::hooks::{Database, Router};
 use crate::log::draft::Packed;
 
 /// How long a produce waits for a planned failover to end, if the client knows the standby.
@@ -37,7 +37,7 @@ impl Producers {
     }
 
     pub(super) fn store(&self, stream: &str) -> &Store {
-        &self.router.home(stream).store
+        &self.router.database_of(stream).store
     }
 
     /// Produces wherever the stream lives, and follows it if that changes meanwhile.
@@ -53,13 +53,13 @@ impl Producers {
         }
         let began = Instant::now();
         loop {
-            let home = self.router.home(stream);
+            let database = self.router.database_of(stream);
             let left_behind = async {
-                self.router.moved(stream, home).await;
+                self.router.moved(stream, database).await;
                 sleep(LAST_ANSWER).await;
             };
             let result = tokio::select! {
-                result = self.produce_in(home, stream, Arc::clone(&packed), commit) => result,
+                result = self.produce_in(database, stream, Arc::clone(&packed), commit) => result,
                 () = left_behind => Err(Error::new(
                     Code::OutcomeUnknown,
                     format!("stream \"{stream}\" failed over before the old primary had answered"),
@@ -70,9 +70,10 @@ impl Producers {
                 Err(Code::StreamMoved | Code::StreamIsStandby)
                     if began.elapsed() < HANDOVER_WAIT =>
                 {
-                    timeout(RETRY_EVERY, self.router.moved(stream, home)).await.ok();
+                    timeout(RETRY_EVERY, self.router.moved(stream, database)).await.ok();
                 }
-                Err(Code::Unavailable) if self.router.home(stream).index != home.index => {}
+                Err(Code::Unavailable)
+                    if self.router.database_of(stream).index != database.index => {}
                 _ => return result,
             }
         }
@@ -80,18 +81,18 @@ impl Producers {
 
     async fn produce_in(
         &self,
-        home: &Home,
+        database: &Database,
         stream: &Arc<str>,
         packed: Arc<Packed>,
         commit: Commit,
     ) -> Result<Receipt> {
-        let key = (home.index, Arc::clone(stream));
+        let key = (database.index, Arc::clone(stream));
         let known = lock(&self.by_stream).get(&key).cloned();
         let producer = match known {
             Some(producer) => producer,
             None => {
                 // Looked up first, so that unknown names take no room here.
-                let appender = Appender::open(home.store.clone(), Arc::clone(stream)).await?;
+                let appender = Appender::open(database.store.clone(), Arc::clone(stream)).await?;
                 Arc::clone(
                     lock(&self.by_stream).entry(key).or_insert_with(|| Producer::start(appender)),
                 )

@@ -52,12 +52,8 @@ BEGIN
     _stream_id := _stream.id;
     _head := _drained._head;
 
-    IF _stream.role <> 'primary' THEN
-        PERFORM respool.require_primary(_stream);
-    END IF;
-    IF _stream.twin_id IS NOT NULL OR _stream.replaced_by IS NOT NULL THEN
-        PERFORM respool.require_writable(_stream.id);
-        PERFORM respool.note_use(_stream.id, 'write', respool.who(), clock_timestamp());
+    IF _stream.is_linked THEN
+        PERFORM respool.note_write(_stream.id, respool.admit_write(_stream.id));
     END IF;
     IF _stream.revision::text <> _revision THEN
         PERFORM respool.fail_changed(_name);
@@ -74,10 +70,10 @@ BEGIN
         _first_id := _head.next_id;
         _time := greatest(_head.last_time, clock_timestamp());
         IF cardinality(_shares) > 0 THEN
-            _head := respool.publish(_stream, _head, ARRAY(
-                SELECT ROW(_starts[n], _starts[n] + _offsets[_ends[n]], NULL, NULL, _time,
-                           _shares[n], NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
-                           NULL, body)::respool.chunks
+            _head := respool.append_chunks(_stream, _head, ARRAY(
+                SELECT respool.new_chunk(
+                    _share => _shares[n], _first_id => _starts[n], _time => _time, _body => body,
+                    _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]])
                 FROM unnest(_bodies) WITH ORDINALITY AS given (body, n)));
         END IF;
         IF _keys IS NOT NULL THEN
@@ -90,6 +86,7 @@ BEGIN
     END IF;
 END
 $$;
+CALL respool.allow('append_step', '{producer, operator}');
 
 CREATE OR REPLACE FUNCTION respool.fail_changed(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
     SELECT respool.fail('stream_changed',
@@ -102,7 +99,8 @@ CREATE OR REPLACE FUNCTION respool.enqueue(
     _name text, _revision text, _request bigint, _keys text[], _headers text[], _payloads bytea[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _stream respool.streams := respool.enter_inbox(_name);
+    _entry record := respool.enter_inbox(_name);
+    _stream respool.streams := _entry._found;
 BEGIN
     IF _stream.revision::text <> _revision THEN
         PERFORM respool.fail_changed(_name);
@@ -115,8 +113,7 @@ BEGIN
     END IF;
     FOR _n IN 1..cardinality(_payloads) LOOP
         INSERT INTO respool.inbox (stream_id, key, headers, payload, writer, request)
-        VALUES (_stream.id, _keys[_n], _headers[_n], _payloads[_n],
-                CASE WHEN _stream.twin_id IS NOT NULL THEN respool.who() END, _request);
+        VALUES (_stream.id, _keys[_n], _headers[_n], _payloads[_n], _entry._writer, _request);
     END LOOP;
 END
 $$;
@@ -125,7 +122,7 @@ $$;
 -- tell, or NULL if it did not happen. Then it never will: the stream lock waits out an append still
 -- running, and a drain drops what is enqueued late. The lock is also a write, so the answer waits
 -- until the synchronous standbys have what it tells of.
-CREATE OR REPLACE FUNCTION respool.settle_append(_stream text, _request bigint)
+CREATE OR REPLACE FUNCTION respool.resolve_append(_stream text, _request bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     _stream_id integer := (respool.lock_stream(_stream)).id;
@@ -135,7 +132,7 @@ BEGIN
     IF EXISTS (SELECT FROM respool.voided_requests WHERE stream_id = _stream_id AND request = _request) THEN
         RETURN NULL;
     END IF;
-    SELECT CASE WHEN request = _request AND (respool.window_of(_stream_id)).mode IS DISTINCT FROM 'queue'
+    SELECT CASE WHEN request = _request AND NOT respool.passes_messages_on(_stream_id)
                 THEN coalesce(mark_id, 0) ELSE 0 END
     INTO _first_id FROM respool.heads
     WHERE stream_id = _stream_id AND (request = _request OR _request = ANY (queued));
@@ -148,3 +145,4 @@ BEGIN
     RETURN _first_id;
 END
 $$;
+CALL respool.allow('resolve_append', '{producer}');

@@ -9,20 +9,13 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Changes the settings named in `_changes`. Takes the stream lock.
--- A standby gets its settings from the mirror, but may have a retention of its own.
 CREATE OR REPLACE FUNCTION respool.configure_stream(_stream text, _changes jsonb)
 RETURNS respool.streams LANGUAGE plpgsql AS $$
 DECLARE
     _new respool.streams := jsonb_populate_record(respool.lock_stream(_stream), _changes);
 BEGIN
-    IF _new.role = 'standby' AND _changes - 'retention_ms' - 'retention_bytes' - 'allow_drop_past_committed' <> '{}'
-    THEN
-        PERFORM respool.require_primary(_new);
-    END IF;
+    PERFORM respool.admit_settings(_new.id, _changes);
     PERFORM respool.store_settings(_new.id, _new);
-    UPDATE respool.streams
-    SET own_retention = role = 'standby' AND (own_retention OR _changes <> '{}')
-    WHERE id = _new.id RETURNING * INTO _new;
-    RETURN _new;
+    RETURN respool.stream_by_id(_new.id);
 END
 $$;

@@ -12,7 +12,7 @@ BEGIN
                    END % _stream.shares),
                    greatest(_head.last_time, max(time) OVER by_seq),
                    respool.pack(convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
-                       convert_to(headers, 'UTF8'), payload))::respool.placed
+                       convert_to(headers, 'UTF8'), payload))::respool.message
         FROM unnest(_rows) WITH ORDINALITY
         WHERE ordinality NOT IN (SELECT unnest(_duplicates))
         WINDOW by_seq AS (ORDER BY ordinality ROWS UNBOUNDED PRECEDING)));
@@ -37,7 +37,7 @@ BEGIN
         _head.duplicates := _head.duplicates + cardinality(_duplicates);
     END IF;
     IF cardinality(_duplicates) < cardinality(_rows) THEN
-        _head := respool.publish(
+        _head := respool.append_chunks(
             _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
     END IF;
     _saved := respool.save_head(_head, NULL, _queued);
@@ -63,9 +63,9 @@ DECLARE
 BEGIN
     _head := respool.head_of(_stream.id);
     IF _head.hint_server IS DISTINCT FROM _server THEN
-        PERFORM respool.notice_fork(_stream);
+        PERFORM respool.notice_fork(_stream.id);
     END IF;
-    IF respool.has_undrained(_head, _stream.twin_id) THEN
+    IF respool.has_undrained(_stream, _head) THEN
         SELECT * INTO _taken FROM respool.take_rows(_stream, _head, _snapshot);
         _head := _taken._saved;
         _complete := _taken._complete;
@@ -85,31 +85,32 @@ LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_pl
 SET work_mem = '64MB' AS $$
 DECLARE
     _most integer := respool.rows_in_piece();
+    -- That makes about 32 MiB of a full piece.
+    _bytes_a_row constant integer := 672;
+    _ids integer[] := respool.written_together(_stream);
     _hint pg_snapshot := respool.trusted_hint(_head);
-    _places tid[];
+    _locations tid[];
     _rows respool.inbox[];
 BEGIN
-    SELECT array_agg(place) FILTER (WHERE fits), coalesce(bool_and(fits), true)
-    INTO _places, _complete
-    FROM (SELECT place, row_number() OVER by_seq <= _most
-                 AND sum(bytes + 64) OVER by_seq - bytes < _most * 672 AS fits
-          FROM (SELECT * FROM respool.undrained(_stream.id, _hint)
-                UNION ALL
-                SELECT * FROM respool.undrained(_stream.twin_id, _hint) WHERE _stream.twin_id IS NOT NULL
+    SELECT array_agg(location) FILTER (WHERE fits), coalesce(bool_and(fits), true)
+    INTO _locations, _complete
+    FROM (SELECT location, row_number() OVER by_seq <= _most
+                 AND sum(bytes + 64) OVER by_seq - bytes < _most * _bytes_a_row AS fits
+          FROM (SELECT u.* FROM unnest(_ids) id, respool.undrained(id, _hint) u
                 ORDER BY seq LIMIT _most + 1) oldest
           WINDOW by_seq AS (ORDER BY seq ROWS UNBOUNDED PRECEDING)) measured;
     IF _complete THEN
         _head.hint := _snapshot;
         _head.hint_server := respool.server_identity();
     END IF;
-    WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_places) RETURNING i, seq, request)
+    WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_locations) RETURNING i, seq, request)
     SELECT coalesce(array_agg(i ORDER BY seq), '{}') INTO _rows FROM taken
     WHERE request IS NULL OR request NOT IN (
-        SELECT request FROM respool.voided_requests WHERE stream_id IN (_stream.id, _stream.twin_id));
-    IF _stream.twin_id IS NULL THEN
+        SELECT request FROM respool.voided_requests WHERE stream_id = ANY (_ids));
+    IF cardinality(_ids) = 1 THEN
         _saved := (respool.append_rows(_stream, _head, _rows))._saved;
     ELSE
-        PERFORM respool.append_rows_of_pair(_stream, _head, _rows);
+        PERFORM respool.append_linked_rows(_stream, _head, _rows);
         _saved := respool.head_of(_stream.id);
     END IF;
 END
@@ -118,8 +119,7 @@ $$;
 -- A notifying commit takes a lock for the whole cluster, so this gets a transaction of its own.
 CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_notify('respool', id::text), pg_notify('respool', coalesce(twin_id, id)::text)
-    FROM respool.streams WHERE id = _stream_id;
+    PERFORM pg_notify('respool', unnest(respool.written_together(s))::text) FROM respool.streams s WHERE id = _stream_id;
 END
 $$;
 
@@ -131,11 +131,12 @@ BEGIN
         PERFORM respool.find_stream(_stream);
     END IF;
     RETURN ARRAY(
-        SELECT name FROM respool.streams
+        SELECT name FROM respool.streams s
         WHERE CASE WHEN _stream IS NULL OR name = _stream
-                   THEN respool.has_undrained(respool.head_of(id), twin_id) END);
+                   THEN respool.has_undrained(s, respool.head_of(id)) END);
 END
 $$;
+CALL respool.allow('undrained_streams', '{producer, consumer, operator}');
 
 -- One transaction of `drain`. Takes the stream lock.
 CREATE OR REPLACE FUNCTION respool.drain_step(_stream text, OUT _stream_id integer, OUT _complete boolean)
@@ -153,6 +154,7 @@ BEGIN
     _complete := (respool.drain_piece(_log))._complete;
 END
 $$;
+CALL respool.allow('drain_step', '{producer, consumer, operator}');
 
 -- Gives ids to everything committed to one stream's inbox, or to all streams'.
 CREATE OR REPLACE PROCEDURE respool.drain(stream text DEFAULT NULL) LANGUAGE plpgsql AS $$

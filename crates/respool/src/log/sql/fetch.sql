@@ -18,7 +18,7 @@ END
 $$;
 
 -- The next chunks in id order, for the shares whose cursor is not NULL, until about `_budget`
--- bytes. Takes no row lock. The last row has no chunk; its `_reach` says that every wanted
+-- bytes. Takes no row lock. The last row has no chunk; its `_end` says that every wanted
 -- message below `horizon` has now been returned, and where the stream stands.
 --
 -- A reader that goes on passes that `horizon` and its `counts` back, which spares the search for
@@ -31,7 +31,7 @@ CREATE OR REPLACE FUNCTION respool.fetch(
     _from bigint DEFAULT NULL, _counts bigint[] DEFAULT NULL)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
-    first_time timestamptz, times timestamptz[], body bytea, _reach text)
+    first_time timestamptz, times timestamptz[], body bytea, _end text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
@@ -85,7 +85,7 @@ BEGIN
                 PERFORM respool.fail_chunk(_stream.name, first_id, format);
             ELSIF _last_id >= _cursors[share + 1] THEN
                 IF _preceding <> _counts[share + 1] THEN
-                    PERFORM respool.fail_uncounted(_stream, _cursors[share + 1]);
+                    PERFORM respool.fail_damaged(_stream, _cursors[share + 1]);
                 END IF;
                 _budget := _budget - greatest(length(body), 64 * cardinality(offsets));
                 RETURN NEXT;
@@ -95,7 +95,7 @@ BEGIN
         END LOOP;
     END LOOP;
     IF _horizon = _head.next_id AND NOT _overtaken AND _counts IS DISTINCT FROM _head.counts THEN
-        PERFORM respool.fail_uncounted(_stream, cursor)
+        PERFORM respool.fail_damaged(_stream, cursor)
         FROM unnest(_cursors, _counts, _head.counts) AS given (cursor, counted, total)
         WHERE counted <> total AND cursor < _horizon;
         _counts := _head.counts;
@@ -103,11 +103,11 @@ BEGIN
 
     share := NULL; first_id := NULL; format := NULL; offsets := NULL;
     first_time := NULL; times := NULL; body := NULL;
-    _reach := json_build_object(
+    _end := json_build_object(
         'stream_id', _stream_id, 'horizon', _horizon, 'counts', _counts, 'head', _head.next_id,
-        'in_window', _stream.twin_id IS NOT NULL, 'overtaken', _overtaken,
+        'is_linked', _stream.is_linked, 'overtaken', _overtaken,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
-        'undrained', respool.has_undrained(_head, _stream.twin_id));
+        'undrained', respool.has_undrained(_stream, _head));
     RETURN NEXT;
 END
 $$;

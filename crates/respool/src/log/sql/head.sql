@@ -57,3 +57,13 @@ BEGIN
         (_mark ->> 'mark_id')::bigint, (_mark ->> 'mark_token')::bigint);
 END
 $$;
+
+-- What is needed before a first fetch.
+CREATE OR REPLACE FUNCTION respool.stream_bounds(_stream text)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'stream_id', s.id, 'floor', s.floor, 'head', h.next_id, 'mark_id', h.mark_id,
+        'mark_token', h.mark_token, 'shares', s.shares, 'time', statement_timestamp())
+    FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
+$$;
+CALL respool.allow('stream_bounds', '{consumer}');

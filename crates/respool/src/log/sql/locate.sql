@@ -37,7 +37,7 @@ BEGIN
         _middle_time := respool.time_of(_stream, _middle);
         IF _middle_time IS NULL THEN
             -- Taking it for an early one would pass over everything before it.
-            PERFORM respool.fail_lost(_stream, _middle);
+            PERFORM respool.fail_damaged(_stream, _middle);
         ELSIF _middle_time >= _time THEN
             _high := _middle;
         ELSE
@@ -78,6 +78,7 @@ BEGIN
     RETURN coalesce(_id, respool.id_at(_found, _time));
 END
 $$;
+CALL respool.allow('locate', '{consumer}');
 
 -- The id that lies `_distance` messages after (or, if negative, before) the given positions,
 -- counting only the shares whose position is not null.
@@ -94,8 +95,8 @@ BEGIN
     -- Seeks the lowest id at which `_passed`, which only rises with the id, reaches the distance.
     LOOP
         SELECT sum(CASE WHEN _distance < 0
-                        THEN -respool.count_between(_found.id, n::integer - 1, _middle, stands)
-                        ELSE respool.count_between(_found.id, n::integer - 1, stands, _middle) END)
+                        THEN -respool.count_messages(_found.id, n::integer - 1, respool.span(_middle, stands))
+                        ELSE respool.count_messages(_found.id, n::integer - 1, respool.span(stands, _middle)) END)
         INTO _passed
         FROM unnest(respool.bigints(_positions)) WITH ORDINALITY AS given (stands, n)
         WHERE stands IS NOT NULL;
@@ -112,4 +113,19 @@ BEGIN
     END LOOP;
     RETURN _high;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.refuse_expired(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail_expired(respool.find_stream(_stream))
+$$;
+CALL respool.allow('refuse_expired', '{consumer}');
+
+CREATE OR REPLACE FUNCTION respool.id_by_time(_stream text, _time timestamptz)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT respool.id_at(respool.find_stream(_stream), _time)
+$$;
+
+CREATE OR REPLACE FUNCTION respool.time_by_id(_stream text, _id bigint)
+RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT respool.time_of(respool.find_stream(_stream), _id)
 $$;

@@ -29,14 +29,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.count_between(
-    _stream_id integer, _share integer, _from bigint, _to bigint)
-RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN _from < _to THEN (
-        SELECT max(rank) - min(rank) FROM respool.ranks(_stream_id, _share, ARRAY[_from, _to]))
-    ELSE 0 END
-$$;
-
 -- The share's first message at or after `_from`, if any.
 CREATE OR REPLACE FUNCTION respool.next_id(_stream_id integer, _share integer, _from bigint)
 RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$
@@ -86,24 +78,33 @@ BEGIN
 END
 $$;
 
--- How many of the share's messages lie in `_ids`, with the first and the last of them.
+-- The ranges of `_ids` that hold messages of the share, each with their number.
+CREATE OR REPLACE FUNCTION respool.filled_ranges(_stream_id integer, _share integer, _ids int8multirange)
+RETURNS TABLE (low bigint, high bigint, messages bigint) LANGUAGE sql STABLE AS $$
+    -- The ranges neither touch nor overlap, so in id order their bounds pair up.
+    SELECT min(id), max(id), max(rank) - min(rank) FROM (
+        SELECT id, rank, (row_number() OVER (ORDER BY id) - 1) / 2 AS pair
+        FROM respool.ranks(_stream_id, _share, ARRAY(SELECT unnest(ARRAY[lower(r), upper(r)]) FROM unnest(_ids) r))
+        WHERE NOT isempty(_ids)) bounds
+    GROUP BY pair HAVING max(rank) > min(rank)
+$$;
+
+-- How many of the share's messages lie in `_ids`.
+CREATE OR REPLACE FUNCTION respool.count_messages(_stream_id integer, _share integer, _ids int8multirange)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT coalesce(sum(messages), 0) FROM respool.filled_ranges(_stream_id, _share, _ids));
+END
+$$;
+
+-- That count, with the first and the last of the messages.
 CREATE OR REPLACE FUNCTION respool.measure(
     _stream_id integer, _share integer, _ids int8multirange,
     OUT count bigint, OUT first_id bigint, OUT last_id bigint)
 LANGUAGE sql STABLE AS $$
-    WITH bounds AS (
-        -- The ranges neither touch nor overlap, so in id order their bounds pair up.
-        SELECT id, rank, (row_number() OVER (ORDER BY id) - 1) / 2 AS pair
-        FROM respool.ranks(_stream_id, _share,
-            ARRAY(SELECT unnest(ARRAY[lower(r), upper(r)]) FROM unnest(_ids) r))
-    ), filled AS (
-        SELECT min(id) AS low, max(id) AS high, max(rank) - min(rank) AS messages
-        FROM bounds GROUP BY pair HAVING max(rank) > min(rank)
-    )
-    SELECT coalesce(sum(messages), 0)::bigint,
-           respool.next_id(_stream_id, _share, min(low)),
+    SELECT coalesce(sum(messages), 0)::bigint, respool.next_id(_stream_id, _share, min(low)),
            respool.previous_id(_stream_id, _share, max(high))
-    FROM filled
+    FROM respool.filled_ranges(_stream_id, _share, _ids)
 $$;
 
 -- The id that follows the share's first `_count` messages from `_from` on, or else the head.
@@ -131,4 +132,26 @@ BEGIN
     END IF;
     RETURN coalesce(_id, (respool.head_of(_stream_id)).next_id);
 END
+$$;
+
+-- Counts each of `_spans` ({share, ids}), and gives the times of the first and the last of all.
+CREATE OR REPLACE FUNCTION respool.measure_spans(_stream text, _spans jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    _log respool.streams := respool.find_stream(_stream);
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'spans', jsonb_agg(to_jsonb(m) ORDER BY n),
+            'first_time', respool.time_of(_log, min(m.first_id)),
+            'last_time', respool.time_of(_log, max(m.last_id)))
+        FROM jsonb_array_elements(_spans) WITH ORDINALITY AS given (span, n),
+             respool.measure(_log.id, (span ->> 'share')::integer, (span ->> 'ids')::int8multirange) m);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.counts_below(_stream respool.streams, _id bigint)
+RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    SELECT array_agg(r.rank ORDER BY share)
+    FROM generate_series(0, _stream.shares - 1) share, respool.ranks(_stream.id, share, ARRAY[_id]) r
 $$;

@@ -43,3 +43,4 @@ RETURNS double precision LANGUAGE sql STABLE AS $$
     FROM respool.find_stream(_stream) s,
          respool.heads_at(s, ARRAY[statement_timestamp() - interval '1 minute']) before
 $$;
+CALL respool.allow('stream_rate', '{consumer}');

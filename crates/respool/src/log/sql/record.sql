@@ -59,33 +59,9 @@ RETURNS void LANGUAGE sql STABLE AS $$
         'If a newer respool wrote it, upgrade; otherwise restore it from a backup.')
 $$;
 
--- For a retained message that readers do not find exactly once. It searches a whole segment.
-CREATE OR REPLACE FUNCTION respool.fail_lost(_stream respool.streams, _id bigint)
-RETURNS void LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    _table text := respool.segment_holding(_stream.id, _id);
-    _first_id bigint;
-BEGIN
-    IF _table IS NOT NULL THEN
-        EXECUTE format(
-            'SELECT first_id FROM %s,
-                 LATERAL (SELECT last_id - first_id IS DISTINCT FROM offsets[cardinality(offsets)]) l (is_odd)
-             WHERE first_id <= $1 AND (is_odd OR first_id = $1 OR $1 - first_id = ANY (offsets))
-             ORDER BY is_odd DESC, first_id DESC LIMIT 1', _table)
-        INTO _first_id USING _id;
-    END IF;
-    IF _first_id IS NOT NULL THEN
-        PERFORM respool.fail_chunk(_stream.name, _first_id, 1);
-    END IF;
-    PERFORM respool.fail('damaged',
-        format('the chunk that held id %s of stream "%s" is damaged or gone', _id, _stream.name),
-        'Restore it from a backup.');
-END
-$$;
-
 -- Names the first chunk, from the segment of `_from` on, that does not fit its share's counts: it
 -- is damaged, or the one before it is gone.
-CREATE OR REPLACE FUNCTION respool.fail_uncounted(_stream respool.streams, _from bigint)
+CREATE OR REPLACE FUNCTION respool.fail_damaged(_stream respool.streams, _from bigint)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _segment record;

@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION respool.check_counts(
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     EXECUTE format(
-        'SELECT respool.fail_uncounted($1, start) FROM unnest($4, $5) AS given (share, start), LATERAL (
+        'SELECT respool.fail_damaged($1, start) FROM unnest($4, $5) AS given (share, start), LATERAL (
              SELECT preceding, lag(next, 1, $2[given.share + 1]) OVER (ORDER BY last_id) AS due FROM (
                  (SELECT last_id, NULL::bigint AS preceding,
                          CASE WHEN last_id = first_id + offsets[cardinality(offsets)]
@@ -100,4 +100,36 @@ BEGIN
         END LOOP;
     END LOOP;
 END
+$$;
+
+-- A stream's chunks that hold any of `_ids`, or lie between two of them that are close.
+CREATE OR REPLACE FUNCTION respool.chunks_in(_stream respool.streams, _ids int8multirange)
+RETURNS SETOF respool.chunks LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    _segment record;
+BEGIN
+    FOR _segment IN
+        SELECT id, _ids * respool.span(first_id, end_id) AS ids FROM respool.segments_of(_stream.id)
+        WHERE _ids && respool.span(first_id, end_id)
+    LOOP
+        RETURN QUERY EXECUTE format(
+            'SELECT * FROM %1$s WHERE first_id = ANY (ARRAY(
+                 SELECT c.first_id FROM unnest($1) r, generate_series(0, $2 - 1) s, LATERAL (
+                     SELECT first_id FROM %1$s WHERE share = s AND first_id < upper(r)
+                       AND last_id BETWEEN lower(r) AND coalesce(
+                           (SELECT min(last_id) FROM %1$s WHERE share = s AND last_id >= upper(r)), upper(r))
+                     OFFSET 0) c))', respool.segment_table(_segment.id))
+        USING _segment.ids, _stream.shares;
+    END LOOP;
+END
+$$;
+
+-- The messages of some chunks, each at its id less `_base`.
+CREATE OR REPLACE FUNCTION respool.messages_of(_chunks respool.chunks[], _base bigint)
+RETURNS respool.message[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT ROW(c.first_id - _base + c.offsets[u.n], c.share, coalesce(c.times[u.n], c.time),
+                   respool.pack(convert_to(u.key, 'UTF8'), convert_to(u.idempotency_key, 'UTF8'),
+                       convert_to(nullif(u.headers::text, '{}'), 'UTF8'), u.payload))::respool.message
+        FROM unnest(_chunks) c, respool.unpack(c.body) u)
 $$;

@@ -51,6 +51,7 @@ BEGIN
     RETURN _table;
 END
 $$;
+CALL respool.allow('make_segment', '{operator}');
 
 -- The table for the next append, made now if the last is full. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.open_segment(_stream respool.streams, _head respool.heads)
@@ -69,3 +70,31 @@ BEGIN
     RETURN respool.make_segment(_head, true);
 END
 $$;
+
+-- Drops up to 20 disowned segments, and says how many. One that somebody is reading, pg_dump
+-- say, is passed over until a later pass; no producer or member ever waits behind it.
+CREATE OR REPLACE FUNCTION respool.drop_segments()
+RETURNS integer LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' AS $$
+DECLARE
+    _id bigint;
+    _dropped integer := 0;
+BEGIN
+    FOR _id IN
+        SELECT id FROM respool.segments WHERE stream_id IS NULL ORDER BY id FOR UPDATE SKIP LOCKED
+    LOOP
+        BEGIN
+            IF to_regclass(respool.segment_table(_id)) IS NOT NULL THEN
+                EXECUTE format('LOCK %1$s NOWAIT; DROP TABLE %1$s', respool.segment_table(_id));
+            END IF;
+            DELETE FROM respool.segments WHERE id = _id;
+            _dropped := _dropped + 1;
+        EXCEPTION WHEN lock_not_available THEN
+            NULL;
+        END;
+        EXIT WHEN _dropped = 20;
+    END LOOP;
+    RETURN _dropped;
+END
+$$;
+CALL respool.allow('drop_segments', '{operator}');

@@ -23,7 +23,7 @@ $$;
 -- The committed rows that `_hint` did not see. Callers turn sequential scans off: the planner
 -- takes the inbox for tiny, however many dead rows it has.
 CREATE OR REPLACE FUNCTION respool.undrained(_stream_id integer, _hint pg_snapshot)
-RETURNS TABLE (place tid, seq bigint, bytes integer) LANGUAGE sql STABLE AS $$
+RETURNS TABLE (location tid, seq bigint, bytes integer) LANGUAGE sql STABLE AS $$
     SELECT i.ctid, i.seq, respool.inbox_bytes(key, idempotency_key, headers, payload)
     FROM respool.inbox i WHERE i.stream_id = _stream_id AND i.xid >= pg_snapshot_xmax(_hint)
     UNION ALL
@@ -32,17 +32,20 @@ RETURNS TABLE (place tid, seq bigint, bytes integer) LANGUAGE sql STABLE AS $$
         FROM respool.inbox i WHERE i.stream_id = _stream_id AND i.xid = was_open.xid OFFSET 0) i
 $$;
 
--- One hint holds for both streams of a window.
-CREATE OR REPLACE FUNCTION respool.has_undrained(_head respool.heads, _twin_id integer)
+-- One hint holds for all the streams that are written together.
+CREATE OR REPLACE FUNCTION respool.has_undrained(_stream respool.streams, _head respool.heads)
 RETURNS boolean LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     _hint pg_snapshot := respool.trusted_hint(_head);
+    _stream_id integer;
 BEGIN
-    PERFORM FROM respool.undrained(_head.stream_id, _hint) LIMIT 1;
-    IF NOT FOUND AND _twin_id IS NOT NULL THEN
-        PERFORM FROM respool.undrained(_twin_id, _hint) LIMIT 1;
-    END IF;
-    RETURN FOUND;
+    FOREACH _stream_id IN ARRAY respool.written_together(_stream) LOOP
+        PERFORM FROM respool.undrained(_stream_id, _hint) LIMIT 1;
+        IF FOUND THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
 END
 $$;

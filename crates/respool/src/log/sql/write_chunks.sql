@@ -31,7 +31,16 @@ BEGIN
 END
 $$;
 
--- The same at the stream's head. Needs the stream lock.
+-- A chunk for `write_chunks`, which fills in its running count and its format.
+CREATE OR REPLACE FUNCTION respool.new_chunk(
+    _share integer, _first_id bigint, _offsets integer[], _time timestamptz, _body bytea,
+    _times timestamptz[] DEFAULT NULL, _token bigint DEFAULT NULL)
+RETURNS respool.chunks LANGUAGE sql IMMUTABLE AS $$
+    SELECT ROW(_first_id, _first_id + _offsets[cardinality(_offsets)], NULL, _token, _time, _share, NULL,
+               _offsets, _times, _body)::respool.chunks
+$$;
+
+-- `insert_chunks` at the stream's head. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.write_chunks(
     _stream respool.streams, _head respool.heads, _chunks respool.chunks[])
 RETURNS respool.heads LANGUAGE plpgsql AS $$
@@ -40,8 +49,19 @@ BEGIN
 END
 $$;
 
+-- Stores new messages wherever the stream's go. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.append_chunks(_stream respool.streams, _head respool.heads, _chunks respool.chunks[])
+RETURNS respool.heads LANGUAGE plpgsql AS $$
+BEGIN
+    IF _stream.is_linked THEN
+        RETURN respool.write_linked(_stream, _head, _chunks);
+    END IF;
+    RETURN respool.write_chunks(_stream, _head, _chunks);
+END
+$$;
+
 -- Messages as chunks for `write_chunks`.
-CREATE OR REPLACE FUNCTION respool.cut_chunks(_messages respool.placed[])
+CREATE OR REPLACE FUNCTION respool.cut_chunks(_messages respool.message[])
 RETURNS respool.chunks[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN ARRAY(
@@ -51,13 +71,14 @@ BEGIN
             FROM unnest(_messages)
             WINDOW by_share AS (PARTITION BY share ORDER BY n ROWS UNBOUNDED PRECEDING)
         ), pieces AS (
-            SELECT share, min(n) AS first_n, max(n) AS last_n, min(time) AS time, array_agg(n) AS ns,
+            SELECT share, min(n) AS first_n, min(time) AS time, array_agg(n) AS ns,
                    CASE WHEN min(time) < max(time) THEN array_agg(time ORDER BY n) END AS times,
                    string_agg(record, '' ORDER BY n) AS body
             FROM cut GROUP BY share, piece
         )
-        SELECT ROW(first_n, last_n, NULL, NULL, time, share, NULL,
-                   ARRAY(SELECT n - first_n FROM unnest(ns) n ORDER BY n), times, body)::respool.chunks
-        FROM pieces ORDER BY first_n);
+        SELECT respool.new_chunk(
+            _share => share, _first_id => first_n, _offsets => offsets, _time => time, _times => times, _body => body)
+        FROM pieces, LATERAL (SELECT array_agg((n - first_n)::integer ORDER BY n) FROM unnest(ns) n) AS o (offsets)
+        ORDER BY first_n);
 END
 $$;

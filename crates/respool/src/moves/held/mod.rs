@@ -9,13 +9,15 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
+use self::calls::{CountHeld, ListHeld, ResolveHeld, StoredHeld};
 use self::selection::{HeldCount, HeldFilter, HeldMessage};
 use super::impact::MoveKind;
-use super::{Manner, Step, Stop, storable_reason};
+use super::{Step, Stop, StopOptions, storable_reason};
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
 use crate::db::Store;
+use crate::group::calls::client_name;
 
 const PAGE: u32 = 1000;
 
@@ -48,12 +50,18 @@ impl HeldMessages {
 
     /// How many there are.
     pub async fn count(&self) -> Result<HeldCount> {
-        self.store.count_held(&self.name, &self.filter).await
+        self.store.call(CountHeld { name: &self.name, filter: &self.filter }).await
     }
 
     /// The next ones by id after `after`: at most 1,000, or about 16 MiB. Empty at the end.
     pub async fn page(&self, after: Option<MessageId>) -> Result<Vec<HeldMessage>> {
-        self.store.list_held(&self.name, &self.filter, after, PAGE).await
+        let (name, filter, after) = (&self.name, &self.filter, after.unwrap_or(MessageId::new(0)));
+        let page = self.store.call(ListHeld { name, filter, after, limit: PAGE }).await?;
+        let open = |StoredHeld { envelope, held_at }| HeldMessage {
+            message: envelope.open_raw(),
+            held_at,
+        };
+        Ok(page.into_iter().map(open).collect())
     }
 
     /// Plans to deliver them again with effects on, since those did not happen. They arrive out of
@@ -91,7 +99,7 @@ impl HeldPlan {
 
     /// Stops the group as a move does, carries the plan out, and records it in the group's history.
     pub fn apply(self) -> ApplyHeld {
-        ApplyHeld { plan: self, manner: Manner::default(), reason: None }
+        ApplyHeld { plan: self, stop_options: StopOptions::default(), reason: None }
     }
 }
 
@@ -102,7 +110,7 @@ impl HeldPlan {
 #[must_use = "nothing changes until this is awaited"]
 pub struct ApplyHeld {
     plan: HeldPlan,
-    manner: Manner,
+    stop_options: StopOptions,
     reason: Option<String>,
 }
 
@@ -115,19 +123,19 @@ impl ApplyHeld {
 
     /// How long members have to let go. Default: 30 seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.manner.wait = wait;
+        self.stop_options.wait = wait;
         self
     }
 
     /// Cuts off members that do not let go in time. What they had in hand is then uncertain.
     pub fn fence(mut self) -> Self {
-        self.manner.fence = true;
+        self.stop_options.fence = true;
         self
     }
 
     /// Reports each step as it happens.
     pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        self.manner.on_step = Arc::new(report);
+        self.stop_options.on_step = Arc::new(report);
         self
     }
 
@@ -139,8 +147,17 @@ impl ApplyHeld {
         // A member has the effects of its shares in memory, so it has to let go first.
         let mut stop = Stop::new(store);
         let resolved = async {
-            stop.begin(std::slice::from_ref(name), false, &self.manner).await?;
-            store.resolve_held(name, stop.token, filter, *kind, self.reason.as_deref()).await
+            stop.begin(std::slice::from_ref(name), false, &self.stop_options).await?;
+            store
+                .call(ResolveHeld {
+                    name,
+                    token: stop.token,
+                    filter,
+                    kind: *kind,
+                    reason: self.reason.as_deref(),
+                    client: client_name(),
+                })
+                .await
         };
         let resolved = resolved.await;
         if let Err(error) = stop.lift().await {

@@ -8,12 +8,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::effects::{EffectState, EffectsChoice};
-use super::impact::{DeliveryImpact, MoveKind};
+use super::impact::{DeliveryImpact, MoveKind, Uncertain};
 use crate::base::id_set::IdSet;
 use crate::base::ids::{Mark, MessageId, MoveId, Share};
 use crate::group::settings::{Effects, Ordering};
 use crate::group::status::GroupStatus;
-use crate::links::standby::copies::Uncertain;
 use crate::log::settings::StreamKind;
 
 /// What a rewind does with the waiting, retrying and dead messages in its span.
@@ -37,7 +36,7 @@ pub(crate) struct Facts {
     /// Tells it from a group with the same id in another database.
     pub(crate) group_created: Timestamp,
     /// The latest planned move, or 0.
-    pub(crate) era: MoveId,
+    pub(crate) latest_move: MoveId,
     pub(crate) kind: StreamKind,
     pub(crate) floor: MessageId,
     #[serde(flatten)]
@@ -59,12 +58,12 @@ pub(crate) struct ShareFacts {
     effects_off: IdSet,
     held: IdSet,
     /// Delivery rows: waiting or retrying, dead, and discarded.
-    pub(crate) open: IdSet,
+    pub(crate) pending: IdSet,
     dead: IdSet,
     discarded: IdSet,
     /// For an undo: the rows that the undone move closed and that have not run since.
-    closed_open: IdSet,
-    closed_settled: IdSet,
+    closed_pending: IdSet,
+    closed_given_up: IdSet,
     earlier_effects_off: Option<IdSet>,
     earlier_handled: Option<IdSet>,
     /// Ids ahead of the position that will not arrive: successes behind a slower message, and
@@ -78,11 +77,11 @@ pub(crate) struct ShareFacts {
 impl ShareFacts {
     /// The delivery rows that stand in for the log.
     pub(crate) fn rows(&self) -> IdSet {
-        self.open.union(&self.dead).union(&self.discarded)
+        self.pending.union(&self.dead).union(&self.discarded)
     }
     /// The newest message below `id` that a retry or a redrive could still run.
     pub(crate) fn last_row_below(&self, id: MessageId) -> Option<MessageId> {
-        self.open.union(&self.dead).within(&IdSet::span(MessageId::new(0), id)).last()
+        self.pending.union(&self.dead).within(&IdSet::span(MessageId::new(0), id)).last()
     }
 }
 
@@ -189,9 +188,9 @@ fn plan_share(
         _ => target,
     });
     let settled = place.dead.union(&place.discarded);
-    let unresolved = place.open.union(&place.dead);
+    let unresolved = place.pending.union(&place.dead);
 
-    let rewound_rows = place.open.union(&settled).within(&IdSet::span(to, from));
+    let rewound_rows = place.pending.union(&settled).within(&IdSet::span(to, from));
     let (reset, kept) = match request.deliveries {
         DeliveryChoice::Reset => (rewound_rows, IdSet::default()),
         DeliveryChoice::Keep | DeliveryChoice::Block => (IdSet::default(), rewound_rows),
@@ -200,7 +199,7 @@ fn plan_share(
     let skipped = skipped.unwrap_or_default();
     let close = reset.union(&skipped);
     let (reopened_open, reopened_settled) = match target {
-        Some(_) => (place.closed_open.clone(), place.closed_settled.clone()),
+        Some(_) => (place.closed_pending.clone(), place.closed_given_up.clone()),
         None => Default::default(),
     };
     let reopen = reopened_open.union(&reopened_settled);
@@ -217,12 +216,14 @@ fn plan_share(
         }
         _ => passed_before.clone(),
     };
-    let due_before =
-        IdSet::span(from, group.head).without(&passed_before).without(&settled).union(&place.open);
+    let due_before = IdSet::span(from, group.head)
+        .without(&passed_before)
+        .without(&settled)
+        .union(&place.pending);
     let due_after = IdSet::span(to, group.head)
         .without(&passed)
         .without(&settled.without(&close).union(&reopened_settled))
-        .union(&place.open.without(&close).union(&reopened_open));
+        .union(&place.pending.without(&close).union(&reopened_open));
     let added = due_after.without(&due_before);
     let dropped = due_before.union(&skipped).without(&due_after).without(&reopened_settled);
 
@@ -265,7 +266,7 @@ fn plan_share(
     let complete = known.without(&one_way(owing));
 
     SharePlan {
-        expired_rows: (unresolved.union(&place.closed_open))
+        expired_rows: (unresolved.union(&place.closed_pending))
             .within(&IdSet::span(MessageId::new(0), place.expired_id.next())),
         affected: Affected {
             repeat: due_after.within(&known),
@@ -315,7 +316,7 @@ fn skipped_rows(
     group: &GroupStatus,
     kind: MoveKind,
 ) -> IdSet {
-    let unresolved = place.open.union(&place.dead);
+    let unresolved = place.pending.union(&place.dead);
     let passed = unresolved.within(&IdSet::span(place.position, to));
     let below_target = IdSet::span(MessageId::new(0), target);
     match kind {
@@ -325,7 +326,7 @@ fn skipped_rows(
         MoveKind::Skip if group.config.ordering == Ordering::Strict => {
             unresolved.within(&below_target)
         }
-        MoveKind::Skip => place.open.within(&below_target).union(&passed),
+        MoveKind::Skip => place.pending.within(&below_target).union(&passed),
         _ => passed,
     }
 }

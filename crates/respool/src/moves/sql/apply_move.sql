@@ -2,7 +2,7 @@
 -- Locks the group (which also keeps retention from passing the target), leases, then deliveries.
 -- With `_transfer` the group then goes to another stream, so that is locked first.
 CREATE OR REPLACE FUNCTION respool.apply_move(
-    _stream text, _group text, _token bigint, _era bigint, _mark jsonb,
+    _stream text, _group text, _token bigint, _latest_move bigint, _mark jsonb,
     _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,
     _pause boolean, _transfer jsonb)
 RETURNS bigint LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
@@ -15,17 +15,13 @@ BEGIN
     _found := respool.lock_group(_stream, _group);
     _log := respool.find_stream(_stream);
     PERFORM respool.require_stop(_found, _token), respool.require_home(_found);
-    PERFORM respool.require_primary(_log), respool.refuse_unnoticed_fork(_log);
+    _move.term := respool.admit_move(_found, _kind);
     PERFORM respool.verify_mark(_mark);
-    IF _transfer IS NOT NULL AND _found.awaits_failover THEN
-        PERFORM respool.fail_window(format('group "%s" waits for a failover', _group),
-            'Finish that with `respool failover` first.');
-    END IF;
     PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.sample_external(_found, _lock => true);
     END IF;
-    IF _found.era <> _era OR (_kind = 'failover' AND NOT _found.awaits_failover) OR EXISTS (
+    IF _found.latest_move <> _latest_move OR EXISTS (
         SELECT FROM jsonb_to_recordset(_shares) AS given (share integer, "from" bigint)
         WHERE "from" <> respool.position_of(_found.id, share))
     THEN
@@ -35,7 +31,6 @@ BEGIN
     END IF;
 
     _move.kind := _kind;
-    _move.term := CASE _kind WHEN 'failover' THEN _log.term END;
     _move.actor := respool.actor(_client);
     _move.reason := _reason;
     _move.undoes := _undoes;
@@ -46,7 +41,7 @@ BEGIN
     IF _transfer IS NOT NULL THEN
         PERFORM respool.transfer_group(_found, _transfer, _client);
     END IF;
-    RETURN _found.era;
+    RETURN _found.latest_move;
 END
 $$;
 
@@ -58,7 +53,7 @@ RETURNS respool.groups LANGUAGE plpgsql AS $$
 DECLARE
     _share record;
 BEGIN
-    -- The commits of the era that ends here become part of the stored sets.
+    -- The commits since the last move become part of the stored sets.
     UPDATE respool.leases l SET (handled, done, interrupted, doubted, passed) = (
         SELECT p.handled, p.done, p.interrupted, p.doubted, p.passed FROM respool.place_of(l) p)
     WHERE group_id = _group.id;
@@ -76,8 +71,7 @@ BEGIN
     _move.hold_until :=
         CASE WHEN _log.kind = 'log' AND _can_be_undone THEN _move.at + respool.millis(_log.undo_window_ms) END;
     INSERT INTO respool.moves SELECT (_move).*;
-    UPDATE respool.groups SET
-        era = _move.id, awaits_failover = awaits_failover AND _move.kind <> 'failover', generation = generation + 1
+    UPDATE respool.groups SET latest_move = _move.id, generation = generation + 1
     WHERE id = _group.id RETURNING * INTO _group;
 
     FOR _share IN
@@ -94,13 +88,13 @@ BEGIN
         WHERE group_id = _group.id AND share = _share.share;
         UPDATE respool.deliveries SET closed_by = _move.id, changed_by = _move.actor
         WHERE group_id = _group.id AND share = _share.share AND id <@ _share.close
-          AND closed_by IS NULL AND state <> 'succeeded';
+          AND respool.is_open_row(state, closed_by);
         UPDATE respool.deliveries SET closed_by = NULL
         WHERE NOT isempty(_share.reopen) AND group_id = _group.id AND id <@ _share.reopen
           AND closed_by = _move.undoes;
         -- A replay asks for more than the effect.
         UPDATE respool.deliveries SET effect_only = false
-        WHERE group_id = _group.id AND share = _share.share AND closed_by IS NULL AND state <> 'succeeded'
+        WHERE group_id = _group.id AND share = _share.share AND respool.is_open_row(state, closed_by)
           AND effect_only AND id >= _share."to" AND id < _share."from";
         PERFORM respool.mark_not_run(_group, _share.share, coalesce(_share.cleared, '{}'), _move.actor);
         PERFORM respool.guard_effects(_group.id, _share.share, coalesce(_share.allowed, '{}'));

@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION respool.facts_of(_group respool.groups, _undoes bigin
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'group_id', _group.id, 'group_created', _group.created_at,
-        'era', _group.era, 'kind', s.kind, 'floor', s.floor,
+        'latest_move', _group.latest_move, 'kind', s.kind, 'floor', s.floor,
         'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
         'status', respool.describe_group(_group), 'is_transactional', respool.is_transactional(_group.id),
         'shares', ARRAY(
@@ -27,11 +27,11 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'done', p.done, 'interrupted', p.interrupted, 'doubted', p.doubted,
                 'held', respool.held_ids(p.group_id, p.share),
                 'next_id', respool.next_id(s.id, p.share, respool.position_of(p.group_id, p.share)),
-                'open', respool.row_ids(p.group_id, p.share, 0, 'waiting', 'retrying'),
+                'pending', respool.row_ids(p.group_id, p.share, 0, 'waiting', 'retrying'),
                 'dead', respool.row_ids(p.group_id, p.share, 0, 'dead'),
                 'discarded', respool.row_ids(p.group_id, p.share, 0, 'discarded'),
-                'closed_open', respool.closed_row_ids(p.group_id, p.share, _undoes, 'waiting', 'retrying'),
-                'closed_settled', respool.closed_row_ids(p.group_id, p.share, _undoes, 'dead', 'discarded'),
+                'closed_pending', respool.closed_row_ids(p.group_id, p.share, _undoes, 'waiting', 'retrying'),
+                'closed_given_up', respool.closed_row_ids(p.group_id, p.share, _undoes, 'dead', 'discarded'),
                 'earlier_passed', undone.passed[p.share + 1], 'earlier_handled', undone.handled[p.share + 1],
                 'earlier_effects_off', undone.effects_off[p.share + 1])
             FROM respool.leases l LEFT JOIN respool.moves undone ON undone.group_id = _group.id AND undone.id = _undoes,
@@ -51,22 +51,6 @@ BEGIN
 END
 $$;
 
--- Counts each of `_spans` ({share, ids}), and gives the times of the first and the last of all.
-CREATE OR REPLACE FUNCTION respool.measure_spans(_stream text, _spans jsonb)
-RETURNS jsonb LANGUAGE plpgsql STABLE SET jit = off AS $$
-DECLARE
-    _log respool.streams := respool.find_stream(_stream);
-BEGIN
-    RETURN (
-        SELECT jsonb_build_object(
-            'spans', jsonb_agg(to_jsonb(m) ORDER BY n),
-            'first_time', respool.time_of(_log, min(m.first_id)),
-            'last_time', respool.time_of(_log, max(m.last_id)))
-        FROM jsonb_array_elements(_spans) WITH ORDINALITY AS given (span, n),
-             respool.measure(_log.id, (span ->> 'share')::integer, (span ->> 'ids')::int8multirange) m);
-END
-$$;
-
 -- Each share's lowest id that reached a handler at or after `_time`. A commit comes after its
 -- handling, and a merged row has the time of its last part, so this errs early.
 CREATE OR REPLACE FUNCTION respool.lowest_since(_stream text, _group text, _time timestamptz)
@@ -76,8 +60,4 @@ RETURNS bigint[] LANGUAGE sql STABLE AS $$
                 WHERE p.group_id = l.group_id AND p.share = l.share AND p.at >= _time)
         FROM respool.find_group(_stream, _group) g JOIN respool.leases l ON l.group_id = g.id
         ORDER BY l.share)
-$$;
-
-CREATE OR REPLACE FUNCTION respool.refuse_expired(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
-    SELECT respool.fail_expired(respool.find_stream(_stream))
 $$;

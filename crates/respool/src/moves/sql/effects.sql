@@ -9,23 +9,6 @@ RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
     SELECT _coming * (_done + _uncertain) - _allowed
 $$;
 
--- The ids that can still reach a handler: from the log, by a retry or by a redrive.
-CREATE OR REPLACE FUNCTION respool.coming(_place respool.leases)
-RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT respool.span(respool.position_of(_place.group_id, _place.share), 9223372036854775807)
-        - _place.passed - respool.row_ids(_place.group_id, _place.share, 0, 'discarded')
-        + respool.row_ids(_place.group_id, _place.share, 0, 'waiting', 'retrying', 'dead')
-$$;
-
--- The ids that can be passed over with no loss. In a one-way group a handled message still owes its
--- effect, unless that is done or the message is held.
-CREATE OR REPLACE FUNCTION respool.complete(_group respool.groups, _place respool.leases)
-RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN _group.settings ->> 'effects' = 'one-way'
-                THEN _place.handled * (_place.done + respool.held_ids(_group.id, _place.share))
-                ELSE _place.handled END
-$$;
-
 -- Applies the rule to a share as it now stands. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.guard_effects(_group_id integer, _share integer, _allowed int8multirange)
 RETURNS void LANGUAGE sql AS $$
@@ -50,7 +33,7 @@ CREATE OR REPLACE FUNCTION respool.turn_one_way() RETURNS trigger LANGUAGE plpgs
 BEGIN
     PERFORM respool.guard_effects(NEW.id, l.share, p.interrupted - p.doubted - p.done - p.effects_off)
     FROM respool.leases l, respool.place_of(l) p
-    WHERE l.group_id = NEW.id AND (respool.stream_by_id(NEW.stream_id)).role = 'primary';
+    WHERE l.group_id = NEW.id AND respool.is_live(NEW);
     RETURN NULL;
 END
 $$;

@@ -1,65 +1,6 @@
 -- Held messages: uncertain ones that were handled with effects off. Each has a delivery row with
 -- a full copy, so it outlives retention and travels with the group.
 
--- Holds those of a commit's uncertain successes that had effects off. The others have had their
--- effect now. Runs behind the commit's fence.
-CREATE OR REPLACE FUNCTION respool.hold_uncertain(_commit respool.progress)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _log respool.streams := respool.stream_by_id((SELECT stream_id FROM respool.groups WHERE id = _commit.group_id));
-    _id bigint;
-    _uncopied bigint[] := '{}';
-    _copied integer;
-BEGIN
-    -- One by one: a plan for all at once, made while the table was small, reads the whole group.
-    FOREACH _id IN ARRAY _commit.uncertain LOOP
-        IF _id <@ _commit.muted THEN
-            UPDATE respool.deliveries SET held_at = coalesce(held_at, clock_timestamp())
-            WHERE group_id = _commit.group_id AND id = _id AND record IS NOT NULL;
-            IF NOT FOUND THEN
-                _uncopied := _uncopied || _id;
-            END IF;
-        ELSE
-            PERFORM respool.end_hold(_commit.group_id, respool.span(_id, _id + 1), _commit.share);
-        END IF;
-    END LOOP;
-
-    INSERT INTO respool.deliveries (group_id, id, share, state, attempts, history, changed_at, time, record, held_at)
-    SELECT _commit.group_id, id, share, 'succeeded', 0, '[]', clock_timestamp(), time, record, clock_timestamp()
-    FROM respool.records(_log, _uncopied, array_fill(_commit.share, ARRAY[cardinality(_uncopied)]), NULL)
-    ON CONFLICT (group_id, id) DO UPDATE SET held_at = excluded.held_at, record = excluded.record;
-    GET DIAGNOSTICS _copied = ROW_COUNT;
-    IF _copied < cardinality(_uncopied) THEN
-        PERFORM respool.fail_lost(_log, _uncopied[1]);
-    END IF;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION respool.held_ids(_group_id integer, _share integer)
-RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
-    WHERE group_id = _group_id AND share = _share AND held_at IS NOT NULL
-$$;
-
-CREATE OR REPLACE FUNCTION respool.held_count(_group_id integer) RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT count(*) FROM respool.deliveries WHERE group_id = _group_id AND held_at IS NOT NULL
-$$;
-
-CREATE OR REPLACE FUNCTION respool.end_hold(_group_id integer, _ids int8multirange, _share integer)
-RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.deliveries SET held_at = NULL, record = CASE WHEN state <> 'succeeded' THEN record END
-    WHERE group_id = _group_id AND held_at IS NOT NULL AND share = _share
-      AND id >= lower(_ids) AND id < upper(_ids) AND id <@ _ids
-$$;
-
--- Makes a share's `_ids` done. Needs the group's lock.
-CREATE OR REPLACE FUNCTION respool.mark_done(_group_id integer, _share integer, _ids int8multirange)
-RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.leases SET done = done + _ids, interrupted = interrupted - _ids, doubted = doubted - _ids
-    WHERE group_id = _group_id AND share = _share;
-    SELECT respool.end_hold(_group_id, _ids, _share);
-$$;
-
 -- Makes a share's uncertain `_ids` not run, and delivers the held ones among them again.
 -- Needs the group's lock, and the share free.
 CREATE OR REPLACE FUNCTION respool.mark_not_run(
@@ -84,7 +25,7 @@ BEGIN
         state = 'retrying', attempts = 0, due_at = NULL, closed_by = NULL,
         effect_only = id < _position OR id <@ _passed, changed_at = clock_timestamp(), changed_by = _actor
     WHERE group_id = _group.id AND held_at IS NOT NULL AND id <@ _held
-      AND (state = 'succeeded' OR closed_by IS NOT NULL);
+      AND NOT respool.is_open_row(state, closed_by);
     PERFORM respool.end_hold(_group.id, _held, _share);
 END
 $$;
@@ -109,6 +50,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                 WHERE d.id > _after ORDER BY d.id LIMIT _limit) page) measured
     WHERE bytes_before < 16 << 20
 $$;
+CALL respool.allow('list_held', '{consumer}');
 
 CREATE OR REPLACE FUNCTION respool.count_held(_stream text, _group text, _filter jsonb)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
@@ -118,6 +60,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         SELECT count(*), min(id) AS first_id, max(id) AS last_id, max(held_at) AS newest
         FROM respool.select_held(g.id, _filter)) counted
 $$;
+CALL respool.allow('count_held', '{consumer}');
 
 -- Releases or dismisses the selected messages of a stopped group, records that, and says how many.
 -- Locks the group, leases, then deliveries.
@@ -129,7 +72,7 @@ DECLARE
     _counted jsonb := respool.count_held(_stream, _group, _filter);
     _share record;
 BEGIN
-    PERFORM respool.require_stop(_found, _token), respool.require_primary(respool.find_stream(_stream));
+    PERFORM respool.require_stop(_found, _token), respool.admit_change(_found.stream_id);
     FOR _share IN
         SELECT share, range_agg(int8range(id, id + 1)) AS ids FROM respool.select_held(_found.id, _filter)
         GROUP BY share ORDER BY share

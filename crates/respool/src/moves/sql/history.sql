@@ -1,12 +1,12 @@
--- How many of a rebuild's or a recovery's repeats have arrived in `_era`. No commit counts them
+-- How many of a rebuild's or a recovery's repeats arrived while `_latest_move` was the latest. No commit counts them
 -- apart: the first come as first deliveries, and the second amid the repeats of the move before.
-CREATE OR REPLACE FUNCTION respool.arrived(_group respool.groups, _move respool.moves, _era bigint)
+CREATE OR REPLACE FUNCTION respool.arrived(_group respool.groups, _move respool.moves, _latest_move bigint)
 RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT greatest((_move.impact ->> 'repeat')::bigint - sum((respool.measure(_group.stream_id, l.share,
+    SELECT greatest((_move.impact ->> 'repeat')::bigint - sum(respool.count_messages(_group.stream_id, l.share,
         coalesce(_move.handled[l.share + 1], _move.handled[1])
         * respool.span(coalesce((_move.impact -> 'shares' -> l.share ->> 'to')::bigint, 1), 9223372036854775807)
         - (SELECT coalesce(range_agg(ids), '{}') FROM respool.progress p, unnest(p.handled) ids
-           WHERE p.group_id = l.group_id AND p.share = l.share AND p.era = _era))).count), 0)
+           WHERE p.group_id = l.group_id AND p.share = l.share AND p.latest_move = _latest_move))), 0)
     FROM respool.leases l WHERE l.group_id = _group.id
 $$;
 
@@ -17,24 +17,25 @@ DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
 BEGIN
     RETURN to_jsonb(ARRAY(
-        WITH eras AS (
-            SELECT era, sum(repeats) AS repeats FROM respool.progress
-            WHERE group_id = _found.id GROUP BY era
+        WITH by_move AS (
+            SELECT latest_move, sum(repeats) AS repeats FROM respool.progress
+            WHERE group_id = _found.id GROUP BY latest_move
         ), recoveries AS (
-            SELECT m.id, era, respool.arrived(_found, m, era) AS repeats
-            FROM respool.moves m, LATERAL (SELECT max(era) FROM eras WHERE era < m.id) AS during (era)
+            SELECT m.id, latest_move, respool.arrived(_found, m, latest_move) AS repeats
+            FROM respool.moves m, LATERAL (SELECT max(latest_move) FROM by_move WHERE latest_move < m.id) AS during (latest_move)
             WHERE m.group_id = _found.id AND m.kind = 'recovery' AND NOT isempty(m.handled[1]))
         SELECT m.impact || jsonb_build_object(
             'id', m.id, 'kind', m.kind, 'time', m.at, 'actor', m.actor, 'reason', m.reason,
             'undoes', m.undoes, 'undo_until', m.hold_until, 'repeated', CASE
                 WHEN m.impact ? 'rebuild' THEN respool.arrived(_found, m, m.id)
-                ELSE greatest(own.repeats, eras.repeats - (
-                    SELECT coalesce(sum(repeats), 0) FROM recoveries WHERE era = m.id), 0) END)
-        FROM respool.moves m LEFT JOIN eras ON eras.era = m.id LEFT JOIN recoveries own ON own.id = m.id
+                ELSE greatest(own.repeats, by_move.repeats - (
+                    SELECT coalesce(sum(repeats), 0) FROM recoveries WHERE latest_move = m.id), 0) END)
+        FROM respool.moves m LEFT JOIN by_move ON by_move.latest_move = m.id LEFT JOIN recoveries own ON own.id = m.id
         WHERE m.group_id = _found.id AND coalesce(m.id <= _up_to, true)
         ORDER BY m.id DESC LIMIT _limit));
 END
 $$;
+CALL respool.allow('history', '{consumer}');
 
 -- The proof of where a group resumed: for each share, the lowest commit since its latest move, and
 -- how many retained messages its position has passed since with neither a success nor a delivery row.
@@ -45,21 +46,22 @@ DECLARE
     _floor bigint := (respool.find_stream(_stream)).floor;
 BEGIN
     RETURN jsonb_build_object(
-        'era_token', (SELECT stop_token FROM respool.moves WHERE group_id = _found.id AND id = _found.era),
-        'status', respool.describe_group(_found), 'era', _found.era, 'floor', _floor,
+        'move_token', (SELECT stop_token FROM respool.moves WHERE group_id = _found.id AND id = _found.latest_move),
+        'status', respool.describe_group(_found), 'latest_move', _found.latest_move, 'floor', _floor,
         'shares', ARRAY(
             SELECT jsonb_build_object(
                 'lowest_position', (
                     SELECT min(position) FROM respool.progress p
-                    WHERE p.group_id = m.group_id AND p.share = s.share AND p.era = m.id AND p.seq > 0),
-                'passed_over', (respool.measure(_found.stream_id, s.share,
+                    WHERE p.group_id = m.group_id AND p.share = s.share AND p.latest_move = m.id AND p.seq > 0),
+                'passed_over', respool.count_messages(_found.stream_id, s.share,
                     respool.span(greatest(s."to", _floor), respool.position_of(m.group_id, s.share))
                     - respool.handled_since(m.group_id, s.share, m.id)
                     - (SELECT passed FROM respool.leases WHERE group_id = m.group_id AND share = s.share)
                     - respool.row_ids(m.group_id, s.share, s."to",
-                                      'waiting', 'retrying', 'dead', 'discarded'))).count)
+                                      'waiting', 'retrying', 'dead', 'discarded')))
             FROM respool.moves m,
                  jsonb_to_recordset(m.impact -> 'shares') AS s (share integer, "to" bigint)
-            WHERE m.group_id = _found.id AND m.id = _found.era ORDER BY s.share));
+            WHERE m.group_id = _found.id AND m.id = _found.latest_move ORDER BY s.share));
 END
 $$;
+CALL respool.allow('observe', '{consumer}');

@@ -1,22 +1,5 @@
 -- Stopping a whole group for a move. Each function locks the group.
 
-CREATE OR REPLACE FUNCTION respool.require_home(_group respool.groups)
-RETURNS void LANGUAGE sql STABLE AS $$
-    SELECT respool.fail('group_moved',
-        format('group "%s" reads stream "%s", not this one', _group.name, _group.lives_in),
-        format('Use "%s" instead.', _group.lives_in))
-    WHERE _group.lives_in IS NOT NULL
-$$;
-
--- Also refuses wherever the stream is not the primary.
-CREATE OR REPLACE FUNCTION respool.refuse_during_move(_group respool.groups)
-RETURNS void LANGUAGE sql AS $$
-    SELECT respool.require_primary(respool.stream_by_id(_group.stream_id));
-    SELECT respool.fail('move_in_progress',
-        format('group "%s" is being moved', _group.name), 'Wait for that move to end.')
-    WHERE _group.stop_token IS NOT NULL
-$$;
-
 CREATE OR REPLACE FUNCTION respool.require_stop(_group respool.groups, _token bigint)
 RETURNS void LANGUAGE sql AS $$
     SELECT respool.fail('stop_lapsed',
@@ -44,7 +27,7 @@ END
 $$;
 
 -- Extends the stop, and names the members that still hold a share. With `_fence`, cuts them off.
-CREATE OR REPLACE FUNCTION respool.hold_stop(
+CREATE OR REPLACE FUNCTION respool.extend_stop(
     _stream text, _group text, _token bigint, _for_ms bigint, _fence boolean)
 RETURNS text[] LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE

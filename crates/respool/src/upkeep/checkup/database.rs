@@ -3,14 +3,7 @@
 use super::vitals::Setting;
 use super::{Clock, Finding, FindingKind, Severity, Vitals, counted};
 use crate::base::text::ShellWord;
-
-/// Why this version cannot use a database's schema.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum SchemaTrouble {
-    Missing,
-    Old,
-    New,
-}
+use crate::db::schema::SchemaTrouble;
 
 impl SchemaTrouble {
     pub(super) fn finding(self) -> Finding {

@@ -80,24 +80,24 @@ async fn connect_and_examine(stores: Vec<Store>, tolerance: Tolerance) -> Result
 /// Each stream where it lives. A database that is down is a finding, if the other has streams.
 async fn examine_all(router: &Router, tolerance: Tolerance) -> Result<Checkup> {
     let (mut parts, mut lost) = (Vec::new(), Vec::new());
-    for (home, answer) in router.ask_each(|store| examine(store, tolerance)).await {
+    for (database, answer) in router.ask_each(|store| examine(store, tolerance)).await {
         match answer {
             Ok(mut part) => {
-                part.retain_streams(|stream| router.lives_in(stream, home));
-                parts.push(if home.index == 0 { part } else { part.of_standby_url() });
+                part.retain_streams(|stream| router.lives_in(stream, database));
+                parts.push(if database.index == 0 { part } else { part.of_standby_url() });
             }
-            Err(error) => lost.push((home, error)),
+            Err(error) => lost.push((database, error)),
         }
     }
     let Some(mut checkup) = parts.into_iter().reduce(Checkup::join) else {
         // Some database is always in use, so one has failed.
         return Err(lost.swap_remove(0).1);
     };
-    for (home, error) in lost {
-        checkup.note_down(&home.store.label(), &error, true);
+    for (database, error) in lost {
+        checkup.note_down(&database.store.label(), &error, true);
     }
-    for (home, error) in router.unused_and_down() {
-        checkup.note_down(&home.store.label(), &error, false);
+    for (database, error) in router.unused_and_down() {
+        checkup.note_down(&database.store.label(), &error, false);
     }
     Ok(checkup)
 }

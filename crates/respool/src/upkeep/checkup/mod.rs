@@ -18,10 +18,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub(crate) use self::database::SchemaTrouble;
 pub use self::finding::{Finding, FindingKind, Severity};
 pub(crate) use self::vitals::Vitals;
 pub use self::vitals::{GroupVitals, StreamVitals};
+
+use crate::db::schema::SchemaTrouble;
 
 /// A database at one moment: what needs attention, and the figures behind that.
 #[derive(Debug, Clone, Serialize)]

@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION respool.take_upkeep(_holder bigint, _for_ms bigint)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    _samples boolean := NOT respool.is_behind_door();
+    _samples boolean := NOT respool.is_delegated();
 BEGIN
     IF EXISTS (SELECT FROM respool.upkeep_lease
                WHERE holder <> _holder AND expires_at > now() AND samples >= _samples) THEN
@@ -15,20 +15,9 @@ BEGIN
     RETURN FOUND;
 END
 $$;
+CALL respool.allow('take_upkeep', '{producer, consumer}');
 
 CREATE OR REPLACE FUNCTION respool.note_upkeep() RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.upkeep_lease VALUES (true, 0, now(), now())
     ON CONFLICT (only_row) DO UPDATE SET passed_at = excluded.passed_at
-$$;
-
--- The streams that can lose messages at all, and the groups whose positions need sampling.
-CREATE OR REPLACE FUNCTION respool.upkeep_agenda() RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object(
-        'expiring', ARRAY(
-            SELECT name FROM respool.streams s
-            WHERE (kind = 'queue' OR retention_ms IS NOT NULL OR retention_bytes IS NOT NULL OR floor > 1)
-              AND EXISTS (SELECT FROM respool.segments WHERE stream_id = s.id)),
-        'external', ARRAY(
-            SELECT jsonb_build_array(s.name, g.name) FROM respool.groups g
-            JOIN respool.streams s ON s.id = g.stream_id WHERE g.external IS NOT NULL AND NOT respool.is_behind_door()))
 $$;

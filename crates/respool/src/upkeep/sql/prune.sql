@@ -13,10 +13,7 @@ BEGIN
                    AND at > now() - interval '2 minutes' ORDER BY seq LIMIT 1),
                 (SELECT max(seq) FROM respool.heads WHERE stream_id = s.id))
             FOR UPDATE SKIP LOCKED) old));
-    DELETE FROM respool.uses WHERE ctid = ANY (ARRAY(
-        SELECT u.ctid FROM respool.uses u WHERE at < (
-            SELECT max(at) FROM respool.uses WHERE (stream_id, kind, who) = (u.stream_id, u.kind, u.who))
-        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    PERFORM respool.prune_links();
     DELETE FROM respool.voided_requests WHERE at < now() - interval '1 day';
 
     DELETE FROM respool.verdicts WHERE ctid = ANY (ARRAY(
@@ -27,7 +24,7 @@ BEGIN
     DELETE FROM respool.deliveries WHERE ctid = ANY (ARRAY(
         SELECT d.ctid FROM respool.deliveries d
         LEFT JOIN respool.moves m ON m.group_id = d.group_id AND m.id = d.closed_by
-        WHERE (d.closed_by IS NOT NULL OR d.state = 'succeeded') AND d.held_at IS NULL
+        WHERE NOT respool.is_open_row(d.state, d.closed_by) AND d.held_at IS NULL
           AND d.changed_at < now() - interval '30 days'
           AND coalesce(greatest(m.hold_until, m.at + interval '30 days') < now(), true)
         LIMIT 10000 FOR UPDATE OF d SKIP LOCKED));

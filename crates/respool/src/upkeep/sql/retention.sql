@@ -16,11 +16,11 @@ $$;
 CREATE OR REPLACE FUNCTION respool.oldest_unread(_stream_id integer)
 RETURNS TABLE ("group" text, id bigint) LANGUAGE sql STABLE AS $$
     SELECT g.name, coalesce(
-        CASE WHEN respool.awaits_history(g) THEN (respool.stream_by_id(_stream_id)).begun_at END,
+        respool.owed_history_from(g),
         min(respool.next_id(_stream_id, l.share, respool.position_of(g.id, l.share))),
         (respool.head_of(_stream_id)).next_id)
     FROM respool.groups g JOIN respool.leases l ON l.group_id = g.id
-    WHERE g.stream_id = _stream_id AND g.lives_in IS NULL GROUP BY g.id
+    WHERE g.stream_id = _stream_id AND respool.lives_here(g) GROUP BY g.id
 $$;
 
 -- The ids that the floor must not pass: what groups have not read, what mirrors have not copied,
@@ -31,17 +31,15 @@ RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LAN
         SELECT *, NULL::timestamptz, NULL FROM respool.oldest_unread(_stream.id)
         WHERE NOT _stream.allow_drop_past_committed
         UNION ALL
-        -- In a window, a group on either stream may move to the other.
-        SELECT u.*, NULL, NULL FROM respool.window_of(_stream.id) w, respool.oldest_unread(_stream.twin_id) u
-        WHERE w.mode = 'paired' AND NOT _stream.allow_drop_past_committed
+        SELECT u.*, NULL, NULL FROM unnest(respool.sharing_ids(_stream.id)) other, respool.oldest_unread(other) u
+        WHERE other <> _stream.id AND NOT _stream.allow_drop_past_committed
         UNION ALL
-        SELECT NULL, copied_to, NULL, standby FROM respool.mirrors
-        WHERE stream_id = _stream.id AND NOT _stream.allow_drop_past_committed
+        SELECT NULL, id, NULL, mirror FROM respool.link_holds(_stream.id) WHERE NOT _stream.allow_drop_past_committed
         UNION ALL
         SELECT g.name, m.hold_id, m.hold_until, NULL
         FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
         WHERE g.stream_id = _stream.id AND m.hold_id IS NOT NULL AND m.hold_until > statement_timestamp()
-    ) holds WHERE NOT (_stream.role = 'standby' AND _stream.own_retention)
+    ) holds WHERE NOT respool.ignores_holds(_stream.id)
 $$;
 
 CREATE OR REPLACE FUNCTION respool.next_floor(_stream respool.streams)
@@ -49,38 +47,15 @@ RETURNS bigint LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     _floor bigint := respool.retention_target(_stream);
 BEGIN
-    -- A former primary keeps all that a reconcile or a failback may need.
-    IF _stream.role IN ('sealed', 'former') THEN
-        RETURN _stream.floor;
-    END IF;
-    -- A backfill needs both floors to stand still, and a reopening what the old stream has missed.
-    IF _stream.twin_id IS NOT NULL THEN
-        SELECT least(_floor, CASE
-            WHEN w.backfilling THEN _stream.floor
-            WHEN w.mode = 'paired' AND w.state = 'closed' AND w.new_id = _stream.id
-                AND statement_timestamp() < respool.quiet_until(w) THEN (respool.head_of(w.old_id)).next_id END)
-        INTO _floor FROM respool.window_of(_stream.id) w;
-    END IF;
     IF _stream.kind = 'queue' THEN
         -- What is settled goes at once; what is not waits even for a group yet to be made.
         _floor := greatest(CASE WHEN _stream.allow_drop_past_committed THEN _floor END, coalesce(
             (SELECT min(respool.next_id(_stream.id, n::integer - 1, lowest))
              FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)),
             (respool.head_of(_stream.id)).next_id));
-        -- A failback copies from the fork on, and no mirror holds that until the old primary is back.
-        SELECT least(_floor, min(cut_id)) INTO _floor FROM respool.forks
-        WHERE stream_id = _stream.id AND kind <> 'replica' AND cut_id >= _stream.floor
-          AND at > statement_timestamp() - respool.millis(_stream.undo_window_ms)
-          AND _stream.role = 'primary' AND NOT _stream.allow_drop_past_committed
-          AND NOT EXISTS (SELECT FROM respool.mirrors WHERE stream_id = _stream.id);
-    END IF;
-    -- A group can be rewound to whatever the primary retains, and must find that here too.
-    IF _stream.role = 'standby' AND NOT _stream.own_retention THEN
-        _floor := least(_floor, coalesce(
-            (SELECT primary_floor FROM respool.standbys WHERE stream_id = _stream.id), _stream.floor));
     END IF;
     IF _floor > _stream.floor THEN
-        _floor := least(_floor, (SELECT min(id) FROM respool.retention_holds(_stream)));
+        _floor := least(_floor, respool.highest_floor(_stream.id), (SELECT min(id) FROM respool.retention_holds(_stream)));
     END IF;
     RETURN greatest(_floor, _stream.floor);
 END
@@ -129,7 +104,7 @@ DECLARE
 BEGIN
     FOR _group IN
         SELECT "group" FROM respool.oldest_unread(_log.id)
-        WHERE _log.allow_drop_past_committed AND _log.role <> 'standby' AND id < _log.floor ORDER BY 1
+        WHERE _log.allow_drop_past_committed AND respool.takes_commits(_log.id) AND id < _log.floor ORDER BY 1
     LOOP
         PERFORM respool.refresh_group(_stream, _group);
         -- A member that is not reading, on a halted share say, has to let go for the count.
@@ -142,37 +117,10 @@ BEGIN
     IF EXISTS (SELECT FROM respool.segments
                WHERE stream_id = _log.id AND NOT is_open AND first_id < _log.floor) THEN
         _needed := least(_log.floor, (
-            SELECT min(id) FROM respool.oldest_unread(_log.id) WHERE _log.role <> 'standby'));
+            SELECT min(id) FROM respool.oldest_unread(_log.id) WHERE respool.takes_commits(_log.id)));
         UPDATE respool.segments SET stream_id = NULL
         WHERE NOT is_open
           AND id IN (SELECT id FROM respool.segments_of(_log.id) WHERE end_id <= _needed);
     END IF;
-END
-$$;
-
--- Drops up to 20 disowned segments, and says how many. One that somebody is reading, pg_dump
--- say, is passed over until a later pass; no producer or member ever waits behind it.
-CREATE OR REPLACE FUNCTION respool.drop_segments()
-RETURNS integer LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' AS $$
-DECLARE
-    _id bigint;
-    _dropped integer := 0;
-BEGIN
-    FOR _id IN
-        SELECT id FROM respool.segments WHERE stream_id IS NULL ORDER BY id FOR UPDATE SKIP LOCKED
-    LOOP
-        BEGIN
-            IF to_regclass(respool.segment_table(_id)) IS NOT NULL THEN
-                EXECUTE format('LOCK %1$s NOWAIT; DROP TABLE %1$s', respool.segment_table(_id));
-            END IF;
-            DELETE FROM respool.segments WHERE id = _id;
-            _dropped := _dropped + 1;
-        EXCEPTION WHEN lock_not_available THEN
-            NULL;
-        END;
-        EXIT WHEN _dropped = 20;
-    END LOOP;
-    RETURN _dropped;
 END
 $$;

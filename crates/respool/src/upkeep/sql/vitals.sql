@@ -2,7 +2,7 @@
 -- message is read. Whether a fact is a problem is for the client to say.
 
 CREATE OR REPLACE FUNCTION respool.group_vitals(
-    _stream respool.streams, _group respool.groups, _head bigint, _change text)
+    _stream respool.streams, _group respool.groups, _head bigint)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
@@ -38,14 +38,9 @@ BEGIN
                             THEN m.at ELSE statement_timestamp() END
                 FROM respool.moves m WHERE m.group_id = _group.id AND m.kind = 'gap'
                 ORDER BY m.id DESC LIMIT 1),
-            'is_overtaken', _stream.role = 'standby' AND EXISTS (
-                SELECT FROM shares WHERE "position" <= _stream.expired_ids[share + 1]),
             'is_external', _group.external IS NOT NULL,
-            -- Also at a fork that nobody has noticed yet.
-            'awaits_failover', _group.awaits_failover OR (
-                _change IS NOT NULL AND _group.settings ->> 'effects' = 'one-way' AND _group.external IS NULL
-                AND NOT respool.is_lossless(_stream.id, _group.name, _change)),
-            'effects', _group.settings -> 'effects', 'policy', respool.policy_of(_stream.id, _group.name))
+            'effects', _group.settings -> 'effects')
+            || respool.group_link_vitals(_group)
         FROM totals CROSS JOIN live LEFT JOIN oldest ON true);
 END
 $$;
@@ -58,8 +53,8 @@ DECLARE
 BEGIN
     RETURN (
         SELECT jsonb_build_object(
-            'inbox', count(*), 'inbox_since', min((SELECT time FROM respool.inbox WHERE ctid = place)))
-        FROM (SELECT place FROM respool.undrained(_head.stream_id, _hint) LIMIT 1000000) waiting);
+            'inbox', count(*), 'inbox_since', min((SELECT time FROM respool.inbox WHERE ctid = location)))
+        FROM (SELECT location FROM respool.undrained(_head.stream_id, _hint) LIMIT 1000000) waiting);
 END
 $$;
 
@@ -73,8 +68,7 @@ DECLARE
 BEGIN
     -- Most streams show without a second look at their groups that nothing can be overdue.
     IF _stream.retention_bytes IS NULL AND (_stream.retention_ms IS NULL OR (
-        _stream.twin_id IS NULL
-        AND NOT EXISTS (SELECT FROM respool.mirrors WHERE stream_id = _stream.id)
+        NOT _stream.is_linked AND NOT EXISTS (SELECT FROM respool.link_holds(_stream.id))
         AND NOT EXISTS (SELECT FROM unnest(_groups) g WHERE (g ->> 'oldest_unread_time')::timestamptz
                             < statement_timestamp() - respool.millis(_stream.retention_ms))))
     THEN
@@ -92,7 +86,7 @@ BEGIN
         'messages', _target - _hold.id, 'target', _target, 'mirror', _hold.mirror, 'group', (
             SELECT jsonb_build_array(s.name, g.name)
             FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
-            WHERE s.id IN (_stream.id, _stream.twin_id) AND g.name = _hold."group" AND g.lives_in IS NULL
+            WHERE s.id = ANY (respool.written_together(_stream)) AND g.name = _hold."group" AND respool.lives_here(g)
             LIMIT 1)) END;
 END
 $$;
@@ -101,36 +95,21 @@ CREATE OR REPLACE FUNCTION respool.stream_vitals(_stream respool.streams)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _head respool.heads := respool.head_of(_stream.id);
-    _change text := CASE WHEN _stream.role = 'primary' THEN respool.lineage_change(_stream) END;
     _groups jsonb[] := ARRAY(
-        SELECT respool.group_vitals(_stream, g, _head.next_id, _change) FROM respool.groups g
-        WHERE g.stream_id = _stream.id AND g.lives_in IS NULL ORDER BY g.name);
+        SELECT respool.group_vitals(_stream, g, _head.next_id) FROM respool.groups g
+        WHERE g.stream_id = _stream.id AND respool.lives_here(g) ORDER BY g.name);
     _hold jsonb := respool.overdue_hold(_stream, _head.next_id, _groups);
 BEGIN
-    RETURN respool.inbox_vitals(_head) || respool.mirror_ends(_stream, _head.next_id) || jsonb_build_object(
-        'stream', _stream.name, 'config', to_jsonb(_stream), 'role', _stream.role,
+    RETURN respool.inbox_vitals(_head) || respool.link_vitals(_stream.id, _head.next_id) || jsonb_build_object(
+        'stream', _stream.name, 'config', to_jsonb(_stream),
         'earliest', _stream.floor, 'head', _head.next_id,
         'held_back', coalesce(_hold -> 'messages', '0'), 'hold', _hold,
-        'policy', respool.policy_of(_stream.id, ''),
-        'undecided_fork', CASE WHEN respool.is_fork(_stream, _change) THEN _change
-                               WHEN _stream.role = 'primary' THEN _stream.noticed_fork ->> 'change' END,
-        'is_promoted_replica', EXISTS (
-            SELECT FROM respool.forks WHERE stream_id = _stream.id AND term = _stream.term AND kind = 'replica'),
-        'losses', ARRAY(
-            SELECT jsonb_build_object('at', f.at, 'unrecovered', known - least(known, recovered_to - fork_id))
-            FROM respool.forks f LEFT JOIN respool.set_asides a USING (stream_id, term),
-                 greatest(stranded, (a.report ->> 'stranded')::bigint) known
-            WHERE stream_id = _stream.id AND respool.awaits_recovery(f) ORDER BY term),
-        'only_here', respool.only_here(_stream),
-        'window', (
-            SELECT respool.window_status(_stream.name, 60000) FROM respool.windows
-            WHERE old_id = _stream.id AND _stream.role = 'primary'),
         'groups', _groups);
 END
 $$;
 
 -- Generic plans, since the same few statements run once for each stream and group.
-CREATE OR REPLACE FUNCTION respool.vitals() RETURNS jsonb LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION respool.vitals() RETURNS text LANGUAGE sql STABLE
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
     SELECT jsonb_build_object(
         'time', statement_timestamp(), 'upkeep_at', l.passed_at,
@@ -145,6 +124,6 @@ SET jit = off SET plan_cache_mode = force_generic_plan AS $$
                 'database', quote_ident(current_database()), 'role', quote_ident(session_user))
             FROM pg_settings WHERE setting = 'off'
               AND name IN ('fsync', 'synchronous_commit', 'full_page_writes', 'autovacuum', 'track_counts')),
-        'streams', ARRAY(SELECT respool.stream_vitals(s) FROM respool.streams s ORDER BY s.name))
+        'streams', ARRAY(SELECT respool.stream_vitals(s) FROM respool.streams s ORDER BY s.name))::text
     FROM (SELECT) one LEFT JOIN respool.upkeep_lease l ON true
 $$;

@@ -115,8 +115,7 @@ async fn a_policy_can_say_beforehand_that_a_promotion_loses_nothing() {
 
 #[tokio::test]
 async fn a_failover_is_refused_where_nothing_was_promoted_or_restored() {
-    let after_pg_upgrade = r#"UPDATE respool.streams SET lineage = lineage
-        || '{"server": "gone", "cluster": "1", "timeline": "00000007", "version": 13}'"#;
+    let after_pg_upgrade = "UPDATE respool.lineages SET server = 'gone', cluster = 1, timeline = '00000007', version = 13";
     for history in ["", after_pg_upgrade] {
         let (db, outbox) = (Db::new().await, Outbox::default());
         let mailer = mailer_in(&db, 100).await;

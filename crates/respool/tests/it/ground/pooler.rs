@@ -101,12 +101,12 @@ async fn with_no_pooler_a_client_listens() {
     let db = Db::new().await;
     let (orders, sql) = (db.orders(StreamConfig::default()).await, db.sql().await);
     // Polling is the only other way to be woken, and from here on it finds nothing.
-    let blind = "CREATE OR REPLACE FUNCTION respool.pulse( \
+    let blind = "CREATE OR REPLACE FUNCTION respool.poll( \
                  _stream_ids integer[], _member_ids bigint[], _seen text) RETURNS text RETURN NULL";
     run(&sql, blind).await;
     let member = Member::start(&indexer(&orders, GroupConfig::default()).await);
     let polls = "SELECT count(*) FROM pg_stat_activity \
-                 WHERE datname = current_database() AND query LIKE 'SELECT respool.pulse%'";
+                 WHERE datname = current_database() AND query LIKE 'SELECT * FROM respool.poll%'";
     eventually(async || number(&sql, polls).await == 1).await;
     for n in 1..=3 {
         produce(&orders, [n]).await;

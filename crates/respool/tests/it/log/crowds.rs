@@ -115,7 +115,7 @@ async fn a_request_is_known_after_it_has_been_drained() {
     let enqueue = "SELECT respool.enqueue(name, revision::text, id, '{NULL}', '{NULL}', '{1}')
                    FROM respool.streams";
     run(&sql, enqueue).await;
-    let known = "SELECT count(respool.settle_append(name, id)) FROM respool.streams";
+    let known = "SELECT count(respool.resolve_append(name, id)) FROM respool.streams";
     for _ in 0..2 {
         assert_eq!(number(&sql, known).await, 2);
         assert_eq!(numbers(&orders).await, [1, 1]);

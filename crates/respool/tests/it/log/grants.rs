@@ -139,6 +139,7 @@ async fn a_consumer_cannot_produce_move_delete_or_edit_the_record() {
         "DELETE FROM respool.segment_1",
         "SELECT respool.place_share(respool.find_group('orders', 'indexer'), 0, 1)",
         "SELECT respool.as_consumer('delete_stream', '{\"stream\": \"orders\"}')",
+        "INSERT INTO respool.function_grants VALUES ('grant', '{consumer}')",
         "SELECT respool.grant('operator', current_user)",
     ];
     denied(&sql, &ways_to_write).await;
@@ -147,9 +148,9 @@ async fn a_consumer_cannot_produce_move_delete_or_edit_the_record() {
     for (position, token) in [(1, "token"), (9, "NULL"), (9, "0")] {
         let commit = format!(
             "SELECT respool.invoke('save_progress', jsonb_build_object(
-                 'group_id', group_id, 'mark', '{{}}', 'within', false, 'shares', ARRAY[jsonb_build_object(
-                     'share', 0, 'epoch', epoch, 'seq', 1, 'token', {token}, 'era', 0, 'count', 0,
-                     'position', {position}, 'handled', '{{}}', 'muted', '{{}}', 'repeats', 0)]))
+                 'group_id', group_id, 'mark', '{{}}', 'shares', ARRAY[jsonb_build_object(
+                     'share', 0, 'epoch', epoch, 'seq', 1, 'token', {token}, 'latest_move', 0, 'count', 0,
+                     'position', {position}, 'handled', '{{}}', 'without_effects', '{{}}', 'repeats', 0)]))
              FROM respool.leases"
         );
         assert_eq!(refusal(&sql, &commit).await.detail(), Some("lease_lost"));

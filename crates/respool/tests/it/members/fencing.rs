@@ -158,7 +158,7 @@ async fn a_claim_that_waits_longer_than_the_lease_keeps_its_member() {
 async fn a_member_that_is_fenced_after_its_claim_gets_no_open_rows() {
     let (db, _, group) = backlog(1, quick()).await;
     let sql = db.sql().await;
-    let load = "SELECT format('SELECT respool.open_rows(%s, 0, %s, %s, NULL, 9, 999)',
+    let load = "SELECT format('SELECT respool.pending_rows(%s, 0, %s, %s, NULL, 9, 999)',
                               group_id, epoch, token) FROM respool.leases WHERE share = 0";
     let load: String = sql.query_one(load, &[]).await.unwrap().get(0);
     sql.batch_execute(&load).await.unwrap();
@@ -177,7 +177,8 @@ async fn a_commit_that_overtakes_its_own_first_sending_lands_once() {
     let lease = sql.query_one(lease, &[]).await.unwrap();
     let shares = json!([{
         "share": 0, "epoch": lease.get::<_, i64>(1), "token": lease.get::<_, i64>(2), "seq": 1,
-        "era": 0, "position": 21, "handled": "{}", "muted": "{}", "count": 3, "repeats": 0,
+        "latest_move": 0, "position": 21, "handled": "{}", "without_effects": "{}",
+        "count": 3, "repeats": 0,
     }]);
     let group_id: i32 = lease.get(0);
     let commit =

@@ -181,3 +181,28 @@ async fn failing_messages_in_between_take_effect_once_or_end_dead() {
         assert_eq!(dead_ids(&group).await, [50, 100, 150]);
     }
 }
+
+/// As after the promotion of a replica that lags, or a crash under `synchronous_commit = off`.
+#[tokio::test]
+async fn a_member_does_not_pass_a_commit_that_the_database_has_lost() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default().shares(1)).await;
+    produce(&orders, 1..=4).await;
+    let (group, calls) = (indexer(&orders, quick()).await, Seen::default());
+    db.sql().await.batch_execute("CREATE TABLE effects (at serial, n bigint)").await.unwrap();
+
+    let member = group.consume_batches(1, async |batch| {
+        let mut sql = db.sql().await;
+        calls.note(**batch[0]);
+        if calls.all() == [1, 2, 3] {
+            let lose =
+                "DELETE FROM effects WHERE n = 2; DELETE FROM respool.progress WHERE position = 3";
+            sql.batch_execute(lose).await.unwrap();
+        }
+        let mut tx = sql.transaction().await?;
+        write(&batch, &mut tx).await?;
+        Ok(tx.commit().await?)
+    });
+    soon(member.until_idle()).await.unwrap();
+    assert_eq!(effects(&db).await, [1, 2, 3, 4]);
+}

@@ -43,7 +43,7 @@ async fn an_operator_that_dies_at_any_step_leaves_nothing_half_done_or_stopped()
         assert_eq!(seen, expected, "{function}");
         assert_eq!(scene.history().await.len(), usize::from(is_moved), "{function}");
     };
-    let before = ["stop_group", "hold_stop", "apply_move"].map(|function| (function, false));
+    let before = ["stop_group", "extend_stop", "apply_move"].map(|function| (function, false));
     let after = ["observe", "lift_stop"].map(|function| (function, true));
     join_all(before.into_iter().chain(after).map(die_at)).await;
 }

@@ -129,8 +129,8 @@ async fn a_slow_call_off_does_not_open_a_stream_that_a_later_failover_has_taken(
             eventually(async || !there.query(cleared, &[]).await.unwrap().is_empty()).await;
             // A later failover seals anew, as this does, before it drains and promotes.
             here.batch_execute(
-                "SELECT respool.step_aside(name, uid, term + 1, 'sealed', moved_to)
-                 FROM respool.streams; COMMIT",
+                "SELECT respool.step_aside(name, uid, term + 1, 'sealed', moved_to, '[]')
+                 FROM respool.copies; COMMIT",
             )
             .await
             .unwrap();

@@ -40,7 +40,8 @@ async fn arrivals(stream: &Stream<u64>, group: &str) -> Vec<u64> {
 /// Copies one stream of a window and not the other, as a mirror that dies in between does.
 async fn mirror_all_but(pair: &Pair, left_out: &str) {
     let sql = pair.primary.sql().await;
-    let set_role = "UPDATE respool.streams SET role = $2 WHERE name = $1";
+    let set_role =
+        "UPDATE respool.roles SET role = $2 WHERE stream_id = (respool.find_stream($1)).id";
     sql.execute(set_role, &[&left_out, &"standby"]).await.unwrap();
     pair.mirror().await;
     sql.execute(set_role, &[&left_out, &"primary"]).await.unwrap();

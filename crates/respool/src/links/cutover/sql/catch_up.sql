@@ -37,7 +37,7 @@ BEGIN
         END IF;
         PERFORM respool.prepend_chunks(_new, _from, _page);
         _new.floor := greatest(_from, _old.floor);
-        PERFORM respool.begin_at(_new, _new.floor, CASE WHEN _new.floor = _old.floor THEN _old.expired_time
+        PERFORM respool.begin_at(_new.id, _new.floor, CASE WHEN _new.floor = _old.floor THEN _old.expired_time
                                                         ELSE respool.time_of(_old, _from - 1) END);
     END IF;
     IF _window.backfilling AND _new.floor <= _old.floor THEN
@@ -79,8 +79,9 @@ $$;
 CREATE OR REPLACE FUNCTION respool.counted_from(_chunks respool.chunks[], _first_id bigint)
 RETURNS respool.chunks[] LANGUAGE sql IMMUTABLE AS $$
     SELECT ARRAY(
-        SELECT ROW(first_id - _first_id, first_id - _first_id + offsets[cardinality(offsets)], NULL, NULL,
-                   time, share, NULL, offsets, times, body)::respool.chunks
+        SELECT respool.new_chunk(
+            _share => share, _first_id => first_id - _first_id, _offsets => offsets,
+            _time => time, _times => times, _body => body)
         FROM unnest(_chunks) ORDER BY first_id)
 $$;
 
@@ -115,8 +116,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.reopen(_stream text) RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _window respool.windows := respool.lock_window(_stream);
-    _old respool.streams := respool.stream_by_id(_window.old_id);
-    _new respool.streams := respool.stream_by_id(_window.new_id);
+    _old respool.copies := respool.copy_by_id(_window.old_id);
+    _new respool.copies := respool.copy_by_id(_window.new_id);
     _head respool.heads := respool.head_of(_old.id);
     _goal bigint := (respool.head_of(_new.id)).next_id;
 BEGIN
@@ -129,7 +130,7 @@ BEGIN
             PERFORM respool.fail_window(format('what "%s" has missed has expired in "%s"', _stream, _new.name),
                 'It cannot be reopened.');
         END IF;
-        _head := respool.level(_window, _new, _old);
+        _head := respool.level(_window, _new.stream, _old.stream);
         IF _head.next_id < _goal THEN
             RETURN _goal - _head.next_id;
         END IF;
@@ -139,7 +140,7 @@ BEGIN
     WHERE _window.mode = 'paired' AND o.stream_id = _old.id AND n.stream_id = _new.id
       AND _old.term - o.term = _new.term - n.term AND n.fork_id >= _window.start_id;
     UPDATE respool.windows SET state = 'open', closed_at = NULL, quiet_ms = NULL WHERE old_id = _old.id;
-    UPDATE respool.streams SET replaced_by = NULL WHERE id = _old.id;
+    UPDATE respool.replacements SET replaced_by = NULL WHERE stream_id = _old.id;
     RETURN 0;
 END
 $$;
@@ -151,9 +152,11 @@ RETURNS respool.heads LANGUAGE plpgsql AS $$
 DECLARE
     _head respool.heads := respool.head_of(_to.id);
     _page respool.chunks[] := ARRAY(
-        SELECT ROW(first_id, NULL, NULL, NULL, first_time, share, NULL, offsets, times, body)::respool.chunks
+        SELECT respool.new_chunk(
+            _share => share, _first_id => first_id, _offsets => offsets,
+            _time => first_time, _times => times, _body => body)
         FROM respool.export_chunks(_from.id, _head.next_id, _head.next_id, 1 << 20, NULL, NULL));
--- Levelling merges appends, so the head may lie inside one of the other stream's.
+    -- Levelling merges appends, so the head may lie inside one of the other stream's.
     _begun respool.chunks[] := ARRAY(
         SELECT c FROM respool.chunks_in(_from, respool.span(_head.next_id, _head.next_id + 1)) c
         WHERE c.first_id < _head.next_id);

@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION respool.awaits_history(_group respool.groups)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN _group.earliest_id IS NOT NULL AND EXISTS (
-        SELECT FROM respool.streams s LEFT JOIN respool.windows w ON w.new_id = s.id
+        SELECT FROM respool.copies s LEFT JOIN respool.windows w ON w.new_id = s.id
         WHERE s.id = _group.stream_id AND (s.begun_at < _group.earliest_id OR w.backfilling)
     ) AND respool.is_native(_group);
 END
@@ -28,9 +28,9 @@ $$;
 -- let go: a fence would make them repeat what they had in hand. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.give_history(_group respool.groups) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.stream_by_id(_group.stream_id);
+    _copy respool.copies := respool.copy_by_id(_group.stream_id);
 BEGIN
-    IF _log.role <> 'primary' OR _group.awaits_failover OR (respool.window_of(_log.id)).backfilling
+    IF _copy.role <> 'primary' OR _group.awaits_failover OR (respool.window_of(_copy.id)).backfilling
         OR EXISTS (SELECT FROM respool.leases WHERE group_id = _group.id AND member_id IS NOT NULL)
     THEN
         RETURN;
@@ -39,17 +39,17 @@ BEGIN
     SELECT _group.id, respool.next_move(_group.id), 'start', 'backfill', jsonb_build_object(
         'recovered', sum(m.count), 'first_id', min(m.first_id), 'last_id', max(m.last_id),
         'shares', jsonb_agg(jsonb_build_object(
-            'share', share, 'from', stands, 'to', _log.begun_at, 'skip', 0, 'recovered', m.count) ORDER BY share))
-    FROM generate_series(0, _log.shares - 1) share, respool.position_of(_group.id, share) stands,
-         respool.measure(_log.id, share, respool.span(_log.begun_at, least(stands, _group.earliest_id))) m;
+            'share', share, 'from', stands, 'to', _copy.begun_at, 'skip', 0, 'recovered', m.count) ORDER BY share))
+    FROM generate_series(0, _copy.shares - 1) share, respool.position_of(_group.id, share) stands,
+         respool.measure(_copy.id, share, respool.span(_copy.begun_at, least(stands, _group.earliest_id))) m;
     UPDATE respool.leases
     SET passed = passed + (respool.span(_group.earliest_id, respool.position_of(group_id, share))
         - respool.row_ids(group_id, share, 0, 'waiting', 'retrying', 'dead', 'discarded'))
     WHERE group_id = _group.id;
-    PERFORM respool.place_share(_group, share, _log.begun_at) FROM generate_series(0, _log.shares - 1) share;
+    PERFORM respool.place_share(_group, share, _copy.begun_at) FROM generate_series(0, _copy.shares - 1) share;
     PERFORM respool.guard_effects(_group.id, l.share, respool.allowed_so_far(_group, p))
     FROM respool.leases l, respool.place_of(l) p WHERE l.group_id = _group.id;
-    UPDATE respool.groups SET earliest_id = _log.begun_at, generation = generation + 1 WHERE id = _group.id;
+    UPDATE respool.groups SET earliest_id = _copy.begun_at, generation = generation + 1 WHERE id = _group.id;
 END
 $$;
 

@@ -6,6 +6,12 @@ RETURNS respool.windows LANGUAGE sql STABLE AS $$
     SELECT * FROM respool.windows WHERE _stream_id IN (old_id, new_id)
 $$;
 
+CREATE OR REPLACE FUNCTION respool.streams_of_window(_stream_id integer) RETURNS integer[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((SELECT ARRAY[old_id, new_id] FROM respool.windows WHERE _stream_id IN (old_id, new_id)), ARRAY[_stream_id]);
+END
+$$;
+
 -- A conversion, unless it is gone or the schema's owner cannot vouch for it. It runs with that
 -- role's rights, so nobody with fewer may have written it, or be lent one of PostgreSQL's own.
 CREATE OR REPLACE FUNCTION respool.trusted_conversion(_function jsonb)
@@ -68,6 +74,7 @@ BEGIN
     END LOOP;
 END
 $$;
+CALL respool.allow('convert_all', '{operator}');
 
 -- `_messages` as stream `_to` holds them. One that cannot be converted keeps its payload and gets
 -- the header `respool-unconverted`, which makes it a dead letter for whoever reads it there.
@@ -75,14 +82,14 @@ $$;
 -- placeholder has the payload as the other stream took it, so its own copy is not converted.
 CREATE OR REPLACE FUNCTION respool.copy_messages(
     _window respool.windows, _from respool.streams, _to respool.streams,
-    _messages respool.placed[], _first_id bigint)
-RETURNS respool.placed[] LANGUAGE plpgsql SET jit = off AS $$
+    _messages respool.message[], _first_id bigint)
+RETURNS respool.message[] LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _function jsonb := CASE WHEN _to.id = _window.new_id THEN _window.convert ELSE _window.convert_back END;
     _no_way_back text := CASE WHEN _function IS NULL AND _window.convert IS NOT NULL
                               THEN 'the window has no function for the way back' END;
     _turn bigint := coalesce(_first_id, 0);
-    _copies respool.placed[];
+    _copies respool.message[];
 BEGIN
     WITH given AS MATERIALIZED (
         SELECT m.n, m.share, m.time, m.ordinality, m.record, u.key, u.idempotency_key, u.headers, u.payload,
@@ -115,19 +122,9 @@ BEGIN
         WHERE rejection IS NOT NULL AND (_from.id = _window.new_id OR _window.convert_back IS NOT NULL)
         ON CONFLICT (stream_id, id) DO UPDATE SET error = excluded.error
     )
-    SELECT array_agg(ROW(n, share, time, record)::respool.placed ORDER BY n) INTO _copies FROM copies;
+    SELECT array_agg(ROW(n, share, time, record)::respool.message ORDER BY n) INTO _copies FROM copies;
     RETURN _copies;
 END
-$$;
-
--- The messages of some chunks, each at its id less `_base`.
-CREATE OR REPLACE FUNCTION respool.messages_of(_chunks respool.chunks[], _base bigint)
-RETURNS respool.placed[] LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(
-        SELECT ROW(c.first_id - _base + c.offsets[u.n], c.share, coalesce(c.times[u.n], c.time),
-                   respool.pack(convert_to(u.key, 'UTF8'), convert_to(u.idempotency_key, 'UTF8'),
-                       convert_to(nullif(u.headers::text, '{}'), 'UTF8'), u.payload))::respool.placed
-        FROM unnest(_chunks) c, respool.unpack(c.body) u)
 $$;
 
 -- Chunks for `write_chunks` in stream `_to`, where they begin at `_first_id`, from chunks of
@@ -141,36 +138,33 @@ BEGIN
         RETURN _chunks;
     END IF;
     RETURN respool.cut_chunks(ARRAY(
-        SELECT ROW(n, share, greatest(time, _not_before), record)::respool.placed
+        SELECT ROW(n, share, greatest(time, _not_before), record)::respool.message
         FROM unnest(respool.copy_messages(_window, _from, _to, respool.messages_of(_chunks, 0), _first_id))));
 END
 $$;
 
--- `write_chunks` for a stream that may be in a window. Needs the stream lock, which covers both.
+-- Writes chunks wherever a window sends them. Needs the stream lock, which covers both.
 CREATE OR REPLACE FUNCTION respool.publish(
     _stream respool.streams, _head respool.heads, _chunks respool.chunks[])
 RETURNS respool.heads LANGUAGE plpgsql AS $$
 DECLARE
-    _window respool.windows;
+    _window respool.windows := respool.window_of(_stream.id);
     _twin respool.streams;
     _twin_head respool.heads;
 BEGIN
-    IF _stream.twin_id IS NOT NULL THEN
-        _window := respool.window_of(_stream.id);
-        IF _window.state <> 'closed'
-            AND (_window.mode = 'paired' OR (_window.mode = 'queue' AND _stream.id = _window.old_id))
-        THEN
-            _twin := respool.stream_by_id(_stream.twin_id);
-            _twin_head := respool.head_of(_twin.id);
-            -- One drain serves both inboxes, so one hint holds for both.
-            _twin_head.hint := _head.hint;
-            _twin_head.hint_server := _head.hint_server;
-            PERFORM respool.save_head(respool.write_chunks(_twin, _twin_head, respool.copy_chunks(
-                _window, _stream, _twin, _chunks, _twin_head.next_id, _twin_head.last_time)), NULL);
-            IF _window.mode = 'queue' THEN
-                -- Its ids are the other stream's, so there is none to tell a producer.
-                RETURN _head;
-            END IF;
+    IF _window.state <> 'closed'
+        AND (_window.mode = 'paired' OR (_window.mode = 'queue' AND _stream.id = _window.old_id))
+    THEN
+        _twin := respool.stream_by_id(_window.old_id + _window.new_id - _stream.id);
+        _twin_head := respool.head_of(_twin.id);
+        -- One drain serves both inboxes, so one hint holds for both.
+        _twin_head.hint := _head.hint;
+        _twin_head.hint_server := _head.hint_server;
+        PERFORM respool.save_head(respool.write_chunks(_twin, _twin_head, respool.copy_chunks(
+            _window, _stream, _twin, _chunks, _twin_head.next_id, _twin_head.last_time)), NULL);
+        IF _window.mode = 'queue' THEN
+            -- Its ids are the other stream's, so there is none to tell a producer.
+            RETURN _head;
         END IF;
     END IF;
     RETURN respool.write_chunks(_stream, _head, _chunks);
@@ -179,7 +173,7 @@ $$;
 
 -- Appends drained rows of both streams of a window, each as the stream that it was produced to
 -- takes it, and gives both heads the hint of `_head`. Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.append_rows_of_pair(
+CREATE OR REPLACE FUNCTION respool.publish_rows(
     _stream respool.streams, _head respool.heads, _rows respool.inbox[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -205,7 +199,7 @@ BEGIN
         _own.hint_server := _head.hint_server;
         PERFORM respool.append_rows(respool.stream_by_id(_run.stream_id), _own, _run.rows);
     END LOOP;
-    FOR _own IN SELECT h.* FROM unnest(ARRAY[_stream.id, _stream.twin_id]) id, respool.head_of(id) h LOOP
+    FOR _own IN SELECT h.* FROM unnest(ARRAY[_window.old_id, _window.new_id]) id, respool.head_of(id) h LOOP
         -- A run of both streams' rows has left its requests with only one of them.
         UPDATE respool.heads SET queued = given.requests
         FROM (SELECT array_agg(request) AS requests FROM unnest(_rows)
@@ -232,11 +226,11 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE respool.deliveries d SET record = c.record
     FROM respool.stream_by_id(_group.stream_id) s, respool.window_of(s.id) w,
          unnest(CASE WHEN w.convert IS NOT NULL THEN respool.copy_messages(
-             w, respool.stream_by_id(s.twin_id), s, ARRAY(
+             w, respool.stream_by_id(w.old_id + w.new_id - s.id), s, ARRAY(
                  SELECT ROW(id, share, time, respool.pack(
                      convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
                      convert_to(nullif(headers::jsonb - 'respool-unconverted', '{}')::text, 'UTF8'),
-                     payload))::respool.placed
+                     payload))::respool.message
                  FROM respool.deliveries, respool.unpack(record)
                  WHERE group_id = _group.id AND id = ANY (_ids) AND respool.is_placeholder(record)), NULL) END) c
     WHERE d.group_id = _group.id AND d.id = c.n

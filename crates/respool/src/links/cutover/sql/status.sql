@@ -16,10 +16,10 @@ CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS 
         WHEN 'unpaired' THEN coalesce(
             CASE WHEN n.floor < (respool.head_of(n.id)).next_id THEN respool.id_at(o, respool.time_of(n, n.floor)) END,
             h.next_id) - o.floor
-        ELSE (respool.stream_status(o.name) ->> 'messages')::bigint + respool.count_left_jobs(o.id) END
+        ELSE respool.readable_count(o) + respool.count_left_jobs(o.id) END
         + (SELECT count(*) FROM respool.groups g JOIN respool.deliveries d ON d.group_id = g.id
            WHERE g.stream_id = o.id AND _window.mode <> 'paired'
-             AND (d.closed_by IS NULL AND d.state IN ('waiting', 'retrying', 'dead') OR d.held_at IS NOT NULL))
+             AND (respool.is_open_row(d.state, d.closed_by) AND d.state <> 'discarded' OR d.held_at IS NOT NULL))
     FROM respool.stream_by_id(_window.old_id) o, respool.stream_by_id(_window.new_id) n,
          respool.head_of(o.id) h
 $$;
@@ -46,7 +46,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'rejected', (SELECT count(*) FROM respool.rejects WHERE stream_id IN (o.id, n.id)),
         'rejects', ARRAY(
             SELECT jsonb_build_object('stream', s.name, 'id', r.id, 'error', r.error)
-            FROM respool.rejects r JOIN respool.streams s ON s.id = r.stream_id
+            FROM respool.rejects r JOIN respool.copies s ON s.id = r.stream_id
             WHERE s.id IN (o.id, n.id) ORDER BY r.id LIMIT 100),
         'close_blocker', respool.blockers(w, 'closing', false, _recent_ms),
         'retire_blocker', respool.retire_blocker(w, true), 'awaits_recovery', respool.needs_old_forks(w),
@@ -58,14 +58,14 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                                   WHERE group_id = twin.id AND twin.lives_in IS NOT NULL AND expires_at > now()),
                 'only_on_new', s.id = n.id AND twin.id IS NULL AND w.mode <> 'queue',
                 'short_by', CASE WHEN s.id = o.id AND w.mode = 'paired' THEN (
-                    SELECT sum((respool.measure(o.id, share,
-                        respool.span(respool.position_of(g.id, share), n.floor) - respool.passed_of(l))).count)
+                    SELECT sum(respool.count_messages(o.id, share,
+                        respool.span(respool.position_of(g.id, share), n.floor) - respool.passed_of(l)))
                     FROM respool.leases l WHERE group_id = g.id) ELSE 0 END)
-            FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
+            FROM respool.groups g JOIN respool.copies s ON s.id = g.stream_id
             LEFT JOIN respool.groups twin ON twin.stream_id = s.twin_id AND twin.name = g.name,
             respool.describe_group(g) status
             WHERE s.id IN (o.id, n.id) AND g.lives_in IS NULL ORDER BY g.name, s.id))
-    FROM respool.find_window(_stream) w, respool.stream_by_id(w.old_id) o, respool.stream_by_id(w.new_id) n
+    FROM respool.find_window(_stream) w, respool.copy_by_id(w.old_id) o, respool.copy_by_id(w.new_id) n
 $$;
 
 -- Why a step would be refused now, in words; NULL if it would not.

@@ -1,27 +1,5 @@
 -- Handing a group from one stream of a window to the other.
 
--- A stream's chunks that hold any of `_ids`, or lie between two of them that are close.
-CREATE OR REPLACE FUNCTION respool.chunks_in(_stream respool.streams, _ids int8multirange)
-RETURNS SETOF respool.chunks LANGUAGE plpgsql STABLE SET jit = off AS $$
-DECLARE
-    _segment record;
-BEGIN
-    FOR _segment IN
-        SELECT id, _ids * respool.span(first_id, end_id) AS ids FROM respool.segments_of(_stream.id)
-        WHERE _ids && respool.span(first_id, end_id)
-    LOOP
-        RETURN QUERY EXECUTE format(
-            'SELECT * FROM %1$s WHERE first_id = ANY (ARRAY(
-                 SELECT c.first_id FROM unnest($1) r, generate_series(0, $2 - 1) s, LATERAL (
-                     SELECT first_id FROM %1$s WHERE share = s AND first_id < upper(r)
-                       AND last_id BETWEEN lower(r) AND coalesce(
-                           (SELECT min(last_id) FROM %1$s WHERE share = s AND last_id >= upper(r)), upper(r))
-                     OFFSET 0) c))', respool.segment_table(_segment.id))
-        USING _segment.ids, _stream.shares;
-    END LOOP;
-END
-$$;
-
 -- Each share's stored messages among `_ids`. Reads no body.
 CREATE OR REPLACE FUNCTION respool.ids_by_share(_stream text, _ids int8multirange)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
@@ -37,24 +15,14 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'mode', w.mode, 'state', w.state, 'start_id', CASE WHEN s.id = w.new_id THEN w.start_id END,
         'shares', s.shares, 'floor', s.floor, 'head', h.next_id,
-        'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
+        'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s.stream, s.floor) END,
         'awaits_recovery', EXISTS (
-            SELECT FROM respool.streams t WHERE id IN (w.old_id, w.new_id) AND (noticed_fork IS NOT NULL
+            SELECT FROM respool.copies t WHERE id IN (w.old_id, w.new_id) AND (noticed_change IS NOT NULL
                 OR EXISTS (SELECT FROM respool.forks f WHERE f.stream_id = t.id AND respool.awaits_recovery(f)))),
         'has_no_way_back', s.id = w.old_id AND w.convert IS NOT NULL AND w.convert_back IS NULL
             AND EXISTS (SELECT FROM respool.uses WHERE stream_id = w.new_id AND kind = 'write'))
-    FROM respool.find_stream(_to) s, respool.window_of(s.id) w, respool.head_of(s.id) h
+    FROM respool.find_copy(_to) s, respool.window_of(s.id) w, respool.head_of(s.id) h
     WHERE w.old_id IS NOT NULL
-$$;
-
-CREATE OR REPLACE FUNCTION respool.id_by_time(_stream text, _time timestamptz)
-RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT respool.id_at(respool.find_stream(_stream), _time)
-$$;
-
-CREATE OR REPLACE FUNCTION respool.time_by_id(_stream text, _id bigint)
-RETURNS timestamptz LANGUAGE sql STABLE AS $$
-    SELECT respool.time_of(respool.find_stream(_stream), _id)
 $$;
 
 -- Gives the group's twin its delivery rows, each with the message as the twin's stream holds it.
@@ -67,10 +35,10 @@ DECLARE
     _to respool.streams := respool.stream_by_id(_target.stream_id);
     _ids int8multirange := (
         SELECT range_agg(int8range(id, id + 1)) FROM respool.deliveries
-        WHERE group_id = _source.id AND (closed_by IS NULL AND state <> 'succeeded' OR held_at IS NOT NULL));
+        WHERE group_id = _source.id AND (respool.is_open_row(state, closed_by) OR held_at IS NOT NULL));
 BEGIN
     DELETE FROM respool.deliveries
-    WHERE group_id = _target.id AND (id <@ _ids OR (closed_by IS NULL AND state <> 'succeeded') OR held_at IS NOT NULL);
+    WHERE group_id = _target.id AND (id <@ _ids OR respool.is_open_row(state, closed_by) OR held_at IS NOT NULL);
     IF _ids IS NULL THEN
         RETURN;
     END IF;
@@ -83,7 +51,7 @@ BEGIN
         WHERE m.n <@ _ids
     ), unlogged AS (
         -- In pieces, since an array holds at most a gigabyte.
-        SELECT ROW(id, share, time, record)::respool.placed AS message,
+        SELECT ROW(id, share, time, record)::respool.message AS message,
                sum(length(record)) OVER (ORDER BY id) / (1 << 20) AS piece
         FROM open WHERE NOT EXISTS (SELECT FROM logged WHERE n = id)
     ), copies AS (
@@ -103,7 +71,7 @@ BEGIN
         SELECT o.state = 'dead' AND respool.is_placeholder(o.record) AND NOT respool.is_placeholder(c.record)
     ) AS m (mended);
     UPDATE respool.deliveries SET closed_by = _move
-    WHERE group_id = _source.id AND closed_by IS NULL AND state <> 'succeeded';
+    WHERE group_id = _source.id AND respool.is_open_row(state, closed_by);
 END
 $$;
 
@@ -123,22 +91,26 @@ RETURNS void LANGUAGE sql AS $$
                                WHEN at > now() - interval '7 days' THEN interval '1 hour'
                                ELSE interval '1 day' END, at, 'epoch')
     )
-    INSERT INTO respool.progress (group_id, share, epoch, seq, era, position, lowest, at)
-    SELECT _target.id, share, epoch, seq, _target.era, lowest, lowest, at FROM fresh, buckets
+    INSERT INTO respool.progress (group_id, share, epoch, seq, latest_move, position, lowest, at)
+    SELECT _target.id, share, epoch, seq, _target.latest_move, lowest, lowest, at FROM fresh, buckets
 $$;
 
 -- Makes the twin of the stopped group `_source` the live one, under the same stop. `_transfer`
 -- names its stream, and gives each share's `to` and the sets of its lease.
 -- Needs the lock of both streams and of the group, whose latest move is this one.
-CREATE OR REPLACE FUNCTION respool.transfer_group(_source respool.groups, _transfer jsonb, _client text)
+CREATE OR REPLACE FUNCTION respool.hand_group_over(_source respool.groups, _transfer jsonb, _client text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _from respool.streams := respool.stream_by_id(_source.stream_id);
-    _to respool.streams := respool.find_stream(_transfer ->> 'stream');
+    _from respool.copies := respool.copy_by_id(_source.stream_id);
+    _to respool.copies := respool.find_copy(_transfer ->> 'stream');
     _window respool.windows := respool.window_of(_from.id);
     _target respool.groups;
     _share respool.leases;
 BEGIN
+    IF _source.awaits_failover THEN
+        PERFORM respool.fail_window(format('group "%s" waits for a failover', _source.name),
+            'Finish that failover first.');
+    END IF;
     IF _from.twin_id IS DISTINCT FROM _to.id OR _window.state = 'aborting'
         OR (_to.id = _window.old_id AND _window.state <> 'open')
         OR EXISTS (SELECT FROM jsonb_array_elements(_transfer -> 'shares') s WHERE (s ->> 'to')::bigint < _to.floor)
@@ -146,14 +118,14 @@ BEGIN
         PERFORM respool.fail('plan_stale', 'the window has changed while the group was being moved',
             'Nothing was applied. Plan the move again.');
     END IF;
-    PERFORM respool.register_group(_to.name, _source.name, _source.settings, NULL, NULL, _client);
+    PERFORM respool.create_group(_to.name, _source.name, _source.settings, NULL, _client);
     _target := respool.lock_group(_to.name, _source.name);
     IF _target.lives_in IS NULL THEN
         PERFORM respool.fail_window(format('"%s" has an external group "%s" of its own', _to.name, _source.name),
             'Delete that one first.');
     END IF;
     IF _window.mode = 'paired' THEN
-        PERFORM respool.carry_deliveries(_window, _source, _target, _source.era);
+        PERFORM respool.carry_deliveries(_window, _source, _target, _source.latest_move);
         PERFORM respool.carry_history(_source, _target);
     END IF;
 
@@ -161,10 +133,10 @@ BEGIN
     SELECT _target.id, respool.next_move(_target.id), kind, actor, reason, impact || jsonb_build_object('shares', ARRAY(
         SELECT jsonb_build_object('share', s -> 'share', 'from', s -> 'to', 'to', s -> 'to', 'skip', 0)
         FROM jsonb_array_elements(_transfer -> 'shares') s))
-    FROM respool.moves WHERE group_id = _source.id AND id = _source.era
-    RETURNING id INTO _target.era;
+    FROM respool.moves WHERE group_id = _source.id AND id = _source.latest_move
+    RETURNING id INTO _target.latest_move;
     UPDATE respool.groups SET
-        lives_in = NULL, era = _target.era, settings = _source.settings, paused = _source.paused,
+        lives_in = NULL, latest_move = _target.latest_move, settings = _source.settings, paused = _source.paused,
         stop_token = _source.stop_token, stop_expires_at = _source.stop_expires_at, generation = generation + 1
     WHERE id = _target.id;
     UPDATE respool.groups SET lives_in = _to.name, paused = false WHERE id = _source.id;
@@ -177,7 +149,7 @@ BEGIN
     END LOOP;
 
     UPDATE respool.progress SET within = true
-    WHERE group_id = _target.id AND era = _target.era AND respool.is_transactional(_source.id);
+    WHERE group_id = _target.id AND latest_move = _target.latest_move AND respool.is_transactional(_source.id);
 
     -- The group's own policy comes along, and the stream's too if the other has none.
     INSERT INTO respool.policies AS old

@@ -1,5 +1,4 @@
 -- Who still uses a stream that is being replaced, and who may not.
--- Producers and readers have no rights on these tables, hence the definer rights.
 
 CREATE OR REPLACE FUNCTION respool.who() RETURNS text LANGUAGE sql STABLE AS $$
     SELECT concat_ws(', ', 'role ' || session_user, nullif(current_setting('application_name'), ''),
@@ -12,18 +11,6 @@ RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.uses SELECT _stream_id, _kind, _who, _at WHERE NOT EXISTS (
         SELECT FROM respool.uses
         WHERE stream_id = _stream_id AND kind = _kind AND who = _who AND at > _at - interval '1 second')
-$$;
-
--- A read-only transaction cannot leave a trace.
-CREATE OR REPLACE FUNCTION respool.note_read(_stream_id integer)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF current_setting('transaction_read_only') = 'off'
-        AND EXISTS (SELECT FROM respool.windows WHERE old_id = _stream_id)
-    THEN
-        PERFORM respool.note_use(_stream_id, 'read', respool.who(), clock_timestamp());
-    END IF;
-END
 $$;
 
 CREATE OR REPLACE FUNCTION respool.latest_uses(_stream_id integer, _kind text)
@@ -42,9 +29,9 @@ $$;
 
 -- Raises if a stream in a window, or out of one, takes no producers.
 CREATE OR REPLACE FUNCTION respool.require_writable(_stream_id integer)
-RETURNS void LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    _stream respool.streams := respool.stream_by_id(_stream_id);
+    _stream respool.copies := respool.copy_by_id(_stream_id);
 BEGIN
     IF _stream.replaced_by IS NOT NULL THEN
         PERFORM respool.fail_replaced(_stream.name, _stream.replaced_by);
@@ -52,9 +39,13 @@ BEGIN
     PERFORM respool.fail('no_way_back',
         format('groups still read "%s", and nothing converts what is produced to "%s" for them', o.name, _stream.name),
         format('Produce to "%s" until every group has moved.', o.name))
-    FROM respool.windows w JOIN respool.streams o ON o.id = w.old_id
+    FROM respool.windows w JOIN respool.copies o ON o.id = w.old_id
     WHERE w.new_id = _stream_id AND w.mode = 'paired' AND w.state <> 'closed'
       AND w.convert IS NOT NULL AND w.convert_back IS NULL
       AND EXISTS (SELECT FROM respool.groups WHERE stream_id = o.id AND lives_in IS NULL);
 END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.refuse_retired(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail_replaced(name, replaced_by) FROM respool.retired WHERE name = _stream
 $$;

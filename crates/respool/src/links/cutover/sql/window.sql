@@ -19,7 +19,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.lock_window(_stream text)
 RETURNS respool.windows LANGUAGE plpgsql AS $$
 DECLARE
-    _old respool.streams := respool.lock_stream(_stream);
+    _old respool.copies := respool.lock_copy(_stream);
 BEGIN
     PERFORM respool.require_primary(_old);
     RETURN respool.find_window(_stream);
@@ -72,8 +72,8 @@ CREATE OR REPLACE FUNCTION respool.open_window(
     _stream text, _new text, _backfill boolean, _unpaired boolean, _convert text, _convert_back text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _old respool.streams;
-    _to respool.streams;
+    _old respool.copies;
+    _to respool.copies;
     _wanted respool.windows;
     _window respool.windows;
     _head respool.heads;
@@ -81,8 +81,8 @@ DECLARE
     _group respool.groups;
 BEGIN
     PERFORM FROM respool.streams WHERE name IN (_stream, _new) ORDER BY id FOR NO KEY UPDATE;
-    _old := respool.find_stream(_stream);
-    _to := respool.find_stream(_new);
+    _old := respool.find_copy(_stream);
+    _to := respool.find_copy(_new);
     PERFORM respool.require_primary(_old), respool.require_primary(_to);
     _wanted.mode := CASE WHEN _unpaired THEN 'unpaired' WHEN _old.kind = 'queue' THEN 'queue' ELSE 'paired' END;
     _wanted.convert := respool.find_conversion(_convert);
@@ -101,7 +101,7 @@ BEGIN
     IF (_window.old_id, _window.new_id, _window.mode, _window.state, _window.convert, _window.convert_back)
         IS NOT DISTINCT FROM (_old.id, _to.id, _wanted.mode, 'open', _wanted.convert, _wanted.convert_back)
     THEN
-        IF _backfill AND _old.floor < _to.floor AND respool.has_begun_to_expire(_window, _to) THEN
+        IF _backfill AND _old.floor < _to.floor AND respool.has_begun_to_expire(_window, _to.stream) THEN
             PERFORM respool.fail_window(
                 format('retention has removed messages from "%s", so older ones cannot be added', _new),
                 'Go on without a backfill, or abort and begin again with a new stream.');
@@ -132,14 +132,13 @@ BEGIN
     INSERT INTO respool.windows (old_id, new_id, mode, state, convert, convert_back, start_id, backfilling)
     VALUES (_old.id, _to.id, _wanted.mode, 'open', _wanted.convert, _wanted.convert_back, _head.next_id,
             _backfill AND _old.floor < _head.next_id);
-    UPDATE respool.streams SET twin_id = _old.id + _to.id - id WHERE id IN (_old.id, _to.id);
     IF _wanted.mode <> 'unpaired' THEN
         UPDATE respool.streams SET key_space = coalesce(_old.key_space, _old.id) WHERE id = _to.id;
     END IF;
     IF _wanted.mode = 'paired' THEN
         _new_head.next_id := _head.next_id;
         _new_head.last_time := _head.last_time;
-        PERFORM respool.begin_at(_to, _head.next_id, _head.last_time);
+        PERFORM respool.begin_at(_to.id, _head.next_id, _head.last_time);
     END IF;
     -- Neither hint says anything of the other inbox.
     _head.hint_server := NULL;
@@ -164,17 +163,18 @@ END
 $$;
 
 -- Makes `_id` a stream's oldest: whatever came before, up to `_time`, counts as expired.
-CREATE OR REPLACE FUNCTION respool.begin_at(_stream respool.streams, _id bigint, _time timestamptz)
+CREATE OR REPLACE FUNCTION respool.begin_at(_stream_id integer, _id bigint, _time timestamptz)
 RETURNS void LANGUAGE sql AS $$
     UPDATE respool.streams
-    SET floor = _id, begun_at = _id, expired_ids = array_fill(_id - 1, ARRAY[shares]), expired_time = _time
-    WHERE id = _stream.id
+    SET floor = _id, expired_ids = array_fill(_id - 1, ARRAY[shares]), expired_time = _time
+    WHERE id = _stream_id;
+    UPDATE respool.replacements SET begun_at = _id WHERE stream_id = _stream_id;
 $$;
 
 -- The other stream of the window, if a group of this name is live there. A queue's may be on both.
 CREATE OR REPLACE FUNCTION respool.home_elsewhere(_stream_id integer, _group text)
 RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT twin.name FROM respool.streams s JOIN respool.streams twin ON twin.id = s.twin_id
+    SELECT twin.name FROM respool.copies s JOIN respool.copies twin ON twin.id = s.twin_id
     JOIN respool.groups g ON g.stream_id = twin.id AND g.name = _group
     WHERE s.id = _stream_id AND s.kind = 'log' AND g.lives_in IS NULL AND g.external IS NULL
 $$;
@@ -185,9 +185,9 @@ CREATE OR REPLACE FUNCTION respool.seal_window(_stream text, _state text, _force
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     _window respool.windows := respool.lock_window(_stream);
-    _gone respool.streams := respool.stream_by_id(
+    _gone respool.copies := respool.copy_by_id(
         CASE WHEN 'aborting' IN (_state, _window.state) THEN _window.new_id ELSE _window.old_id END);
-    _kept respool.streams := respool.stream_by_id(_gone.twin_id);
+    _kept respool.copies := respool.copy_by_id(_gone.twin_id);
     _blockers text;
 BEGIN
     IF _window.state = _state OR (_window.state = 'closed' AND _state <> 'aborting') THEN
@@ -202,7 +202,7 @@ BEGIN
         END IF;
     END IF;
     UPDATE respool.windows SET state = _state WHERE old_id = _window.old_id;
-    UPDATE respool.streams SET replaced_by = CASE WHEN _state <> 'open' THEN _kept.name END WHERE id = _gone.id;
+    UPDATE respool.replacements SET replaced_by = CASE WHEN _state <> 'open' THEN _kept.name END WHERE stream_id = _gone.id;
     RETURN _gone.name;
 END
 $$;
@@ -225,7 +225,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
            AND at > statement_timestamp() - respool.millis(_recent_ms)
          HAVING count(*) > 0),
         CASE WHEN _window.backfilling AND _state = 'closing' AND NOT _force THEN 'the backfill has not ended' END), '')
-    FROM respool.stream_by_id(CASE _state WHEN 'aborting' THEN _window.new_id ELSE _window.old_id END) s
+    FROM respool.copy_by_id(CASE _state WHEN 'aborting' THEN _window.new_id ELSE _window.old_id END) s
 $$;
 
 -- The second half, once the transactions that had produced have ended and been drained.
@@ -259,7 +259,6 @@ CREATE OR REPLACE FUNCTION respool.drop_window(_window respool.windows) RETURNS 
     DELETE FROM respool.windows WHERE old_id = _window.old_id;
     DELETE FROM respool.uses WHERE stream_id IN (_window.old_id, _window.new_id);
     DELETE FROM respool.rejects WHERE stream_id IN (_window.old_id, _window.new_id);
-    UPDATE respool.streams SET twin_id = NULL WHERE id IN (_window.old_id, _window.new_id);
     -- Members that waited for a move now learn that none is coming.
     UPDATE respool.groups SET generation = generation + 1
     WHERE stream_id = _window.new_id AND lives_in IS NOT NULL;
@@ -298,7 +297,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.retire(_stream text, _accept_loss boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _window respool.windows := respool.lock_window(_stream);
-    _old respool.streams := respool.stream_by_id(_window.old_id);
+    _old respool.copies := respool.copy_by_id(_window.old_id);
     _blocker text := respool.retire_blocker(_window, _accept_loss);
 BEGIN
     IF _blocker IS NOT NULL THEN
@@ -308,9 +307,9 @@ BEGIN
     PERFORM respool.give_up_fork(_stream, term) FROM respool.forks
     WHERE stream_id = _window.old_id AND state = 'open' AND at < _window.opened_at;
     PERFORM respool.drop_window(_window);
-    PERFORM respool.delete_stream(_stream);
+    PERFORM respool.delete_stream(_stream, _accept_loss => true);
     INSERT INTO respool.retired (name, replaced_by, uid, term)
-    SELECT _stream, name, _old.uid, _old.term FROM respool.stream_by_id(_window.new_id);
-    UPDATE respool.retired SET replaced_by = (respool.stream_by_id(_window.new_id)).name WHERE replaced_by = _stream;
+    SELECT _stream, name, _old.uid, _old.term FROM respool.copy_by_id(_window.new_id);
+    UPDATE respool.retired SET replaced_by = (respool.copy_by_id(_window.new_id)).name WHERE replaced_by = _stream;
 END
 $$;

@@ -1,7 +1,6 @@
 //! Roles, policies and promotion.
 
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::base::code::Code;
 use crate::base::error::Result;
@@ -9,8 +8,10 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
 use crate::db::Store;
+use crate::db::call::calls;
 use crate::links::standby::copies::{FailoverKind, Fork, StreamCopy, StreamRole};
 use crate::links::standby::policy::{Policy, PolicyEntry};
+use crate::log::calls::FindStream;
 use crate::log::settings::StreamKind;
 
 #[derive(Default, Deserialize)]
@@ -66,7 +67,7 @@ pub(crate) struct Departure {
 
 /// One stream, as a failover finds it.
 #[derive(Debug, Deserialize)]
-pub(crate) struct Site {
+pub(crate) struct StreamFacts {
     pub(crate) stream: String,
     pub(crate) kind: StreamKind,
     pub(crate) needs_promotion: bool,
@@ -86,11 +87,11 @@ pub(crate) struct Site {
     /// Its window's conversions that this database lacks.
     pub(crate) missing_functions: Vec<String>,
     /// Those that have yet to be placed.
-    pub(crate) groups: Vec<GroupSite>,
+    pub(crate) groups: Vec<GroupFacts>,
 }
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct GroupSite {
+pub(crate) struct GroupFacts {
     pub(crate) group: String,
     pub(crate) policy: Option<Policy>,
     pub(crate) had_members: bool,
@@ -116,10 +117,55 @@ pub(crate) struct RestartPlace {
     pub(crate) ends_at_skip: bool,
 }
 
+calls! {
+    DescribeCopies<'a> = describe_copies(streams: Option<Vec<&'a str>>) -> Copies;
+    /// Gives the copy of the stream `uid` a new role, if it leads a term before `term`. `moved_to`
+    /// and `forks` are its successor's.
+    StepAside<'a> = step_aside(
+        stream: &'a str,
+        uid: &'a str,
+        term: u32,
+        role: StreamRole,
+        moved_to: String,
+        forks: &'a [Fork],
+    );
+    /// Takes back the seal that gave a stream its `revision`, and fails if there is a later one.
+    Unseal<'a> = unseal(stream: &'a str, revision: &'a str);
+    /// Fails for a standby or a former primary.
+    RequireLeader<'a> = require_leader(stream: &'a str);
+    /// Frees the name of a stream that lives elsewhere, and says whether it was taken.
+    ForgetDeparture<'a> = forget_departure(stream: &'a str) -> bool;
+    /// The members that hold a share in any of the stream's groups. With `fence`, cuts them off.
+    StreamHolders<'a> = stream_holders(stream: &'a str, fence: bool) -> Vec<String>;
+    SetPolicies<'a> = set_policies(entries: &'a [PolicyEntry]);
+    TryPolicies<'a> = try_policies(entries: &'a [PolicyEntry]);
+    ListPolicies = policies() -> Vec<PolicyEntry>;
+    FindFailoverFacts<'a> = failover_facts(
+        stream: &'a str,
+        kind: FailoverKind,
+        lossless: bool,
+    ) -> StreamFacts;
+    FindRestartPlace<'a> = restart_place(
+        #[serde(flatten)] name: &'a GroupName,
+        policy: &'a Policy,
+        fork: &'a Fork,
+    ) -> RestartPlace;
+    /// Lets only the planned failover `handover` promote a standby, and returns its role.
+    ExpectHandover<'a> = expect_handover(stream: &'a str, handover: i64) -> StreamRole;
+    /// Takes that back for `handover`, or for any. Says whether none may now promote the standby.
+    WithdrawHandover<'a> = withdraw_handover(stream: &'a str, handover: Option<i64>) -> bool;
+    Promote<'a> = promote(
+        stream: &'a str,
+        kind: FailoverKind,
+        handover: Option<i64>,
+        lossless: bool,
+    );
+}
+
 impl Store {
     /// All streams, or one. A database with no schema has none.
     pub(crate) async fn copies(&self, stream: Option<&str>) -> Result<Copies> {
-        match self.call("copies", json!({ "streams": stream.map(|name| [name]) })).await {
+        match self.call(DescribeCopies { streams: stream.map(|name| vec![name]) }).await {
             Err(error) if error.code() == Code::NotInstalled => Ok(Copies::default()),
             copies => copies,
         }
@@ -130,7 +176,7 @@ impl Store {
             match self.copies(Some(stream)).await?.copies.pop() {
                 Some(copy) => return Ok(copy),
                 // For its error, unless the stream has just been made.
-                None => self.find_stream(stream).await?,
+                None => self.call(FindStream { stream }).await?,
             };
         }
     }
@@ -144,11 +190,7 @@ impl Store {
         role: StreamRole,
         successor: &Self,
     ) -> Result<()> {
-        let arguments = json!({
-            "stream": stream, "uid": uid, "term": term, "role": role,
-            "moved_to": successor.label(), "forks": forks,
-        });
-        self.perform("step_aside", arguments).await
+        self.call(StepAside { stream, uid, term, role, moved_to: successor.label(), forks }).await
     }
 
     /// Makes `copy` a former primary, since `successor` knows of a `later` term and its forks.
@@ -163,96 +205,25 @@ impl Store {
         Ok(())
     }
 
-    /// Takes back the seal under which `copy` was read, and fails if there is a later one.
-    pub(crate) async fn unseal(&self, copy: &StreamCopy) -> Result<()> {
-        self.perform("unseal", json!({ "stream": copy.stream, "revision": copy.revision })).await
-    }
-
-    /// Fails for a standby or a former primary.
-    pub(crate) async fn require_leader(&self, stream: &str) -> Result<()> {
-        self.perform("require_leader", json!({ "stream": stream })).await
-    }
-
-    /// The members that hold a share in any of the stream's groups. With `fence`, cuts them off.
-    pub(crate) async fn stream_holders(&self, stream: &str, fence: bool) -> Result<Vec<String>> {
-        self.call("stream_holders", json!({ "stream": stream, "fence": fence })).await
-    }
-
-    /// The open transactions that have produced to the stream.
-    pub(crate) async fn open_producers(&self, stream: &str) -> Result<Vec<String>> {
-        self.call("open_producers", json!({ "stream": stream })).await
-    }
-
     pub(crate) async fn set_policies(&self, entries: &[PolicyEntry]) -> Result<()> {
         self.find_subjects(entries).await?;
-        self.perform("set_policies", json!({ "entries": entries })).await
+        self.call(SetPolicies { entries }).await
     }
 
     /// Fails if setting them would.
     pub(crate) async fn try_policies(&self, entries: &[PolicyEntry]) -> Result<()> {
         self.find_subjects(entries).await?;
-        self.perform("try_policies", json!({ "entries": entries })).await
+        self.call(TryPolicies { entries }).await
     }
 
     /// For the nearest match to a wrong name, which one call for all could not give.
     async fn find_subjects(&self, entries: &[PolicyEntry]) -> Result<()> {
         for PolicyEntry { stream, group, .. } in entries {
             match group {
-                Some(group) => {
-                    self.perform("find_group", json!({ "stream": stream, "group": group })).await?
-                }
-                None => drop(self.find_stream(stream).await?),
+                Some(group) => drop(self.group_config(&GroupName::new(stream, group)).await?),
+                None => drop(self.call(FindStream { stream }).await?),
             }
         }
         Ok(())
-    }
-
-    pub(crate) async fn policies(&self) -> Result<Vec<PolicyEntry>> {
-        self.call("policies", json!({})).await
-    }
-
-    pub(crate) async fn failover_site(
-        &self,
-        stream: &str,
-        kind: FailoverKind,
-        lossless: bool,
-    ) -> Result<Site> {
-        self.call("failover_facts", json!({ "stream": stream, "kind": kind, "lossless": lossless }))
-            .await
-    }
-
-    pub(crate) async fn restart_place(
-        &self,
-        name: &GroupName,
-        policy: &Policy,
-        fork: &Fork,
-    ) -> Result<RestartPlace> {
-        self.call_on(name, "restart_place", json!({ "policy": policy, "fork": fork })).await
-    }
-
-    /// Lets only the planned failover `handover` promote a standby, and returns its role.
-    pub(crate) async fn expect_handover(&self, stream: &str, handover: i64) -> Result<StreamRole> {
-        self.call("expect_handover", json!({ "stream": stream, "handover": handover })).await
-    }
-
-    /// Takes that back for `handover`, or for any. Says whether none may now promote the standby.
-    pub(crate) async fn withdraw_handover(
-        &self,
-        stream: &str,
-        handover: Option<i64>,
-    ) -> Result<bool> {
-        self.call("withdraw_handover", json!({ "stream": stream, "handover": handover })).await
-    }
-
-    pub(crate) async fn promote(
-        &self,
-        stream: &str,
-        kind: FailoverKind,
-        handover: Option<i64>,
-        lossless: bool,
-    ) -> Result<()> {
-        let arguments =
-            json!({ "stream": stream, "kind": kind, "handover": handover, "lossless": lossless });
-        self.perform("promote", arguments).await
     }
 }

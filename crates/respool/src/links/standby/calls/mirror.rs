@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_postgres::Row;
-use tokio_postgres::types::Type;
 
 use crate::base::error::Result;
 use crate::base::ids::{Mark, MessageId};
 use crate::base::millis;
-use crate::db::{Parameters, Store, column};
+use crate::db::call::calls;
+use crate::db::statement::{columns, statements};
+use crate::db::{Store, expect_row};
 use crate::links::standby::copies::StreamCopy;
 use crate::log::chunks;
+use crate::log::chunks::ChunkColumns;
 
 /// Whole appends on their way to a standby.
 pub(crate) struct Shipment {
@@ -27,8 +29,8 @@ pub(crate) struct Shipment {
 impl Shipment {
     fn of(rows: Vec<Row>, stream: &str, mark: Mark) -> Result<Option<Self>> {
         let Some(last) = rows.last() else { return Ok(None) };
-        let mark =
-            Mark { mark_id: column(Some(last), 1)?, mark_token: column(Some(last), 7)?, ..mark };
+        let (first_id, token) = (ChunkColumns(last).first_id()?, TokenColumn(last).token()?);
+        let mark = Mark { mark_id: Some(first_id), mark_token: Some(token), ..mark };
 
         // Unpacking also keeps a damaged chunk from spreading to the standby.
         let (mut end, mut idempotency_keys, mut messages) =
@@ -80,45 +82,67 @@ pub(crate) struct Heartbeat {
     pub(crate) heard_after: Timestamp,
 }
 
+calls! {
+    ReadClock = clock() -> Timestamp;
+    DatabaseId = database_id() -> String;
+    NoteHeartbeat<'a> = note_heartbeat(primary_id: &'a str, heard_after: Timestamp);
+    LatestHeartbeat<'a> = latest_heartbeat(streams: &'a [&'a str]) -> Option<Heartbeat>;
+    /// The offer is in a form that only SQL reads.
+    OfferStream<'a> = offer_stream(stream: &'a str, standby_id: &'a str, standby: String) -> Value;
+    AcceptOffer = accept_offer(offer: Value, primary: String);
+    NoteCopied<'a> = note_copied(stream: &'a str, standby_id: &'a str, copied_to: MessageId);
+    /// Says whether there was a mirror to the database with the label `standby`.
+    ForgetMirror<'a> = forget_mirror(stream: &'a str, standby: &'a str) -> bool;
+    ReadKnownPlaces<'a> = known_places(stream: &'a str) -> KnownPlaces;
+    ExportPlaces<'a> = export_places(stream: &'a str, known: &'a Value) -> Places;
+    ImportPlaces<'a> = import_places(
+        stream: &'a str,
+        seq: Option<i64>,
+        places: Value,
+        age_ms: u64,
+    ) -> bool;
+}
+
+columns! {
+    TokenColumn<'r> { token: i64 }
+    ImportResult<'r> { _next_id: i64 }
+}
+
+statements! {
+    SELECT ExportChunks = export_chunks(
+        stream_id: i32,
+        from: i64,
+        needed: i64,
+        budget: i32,
+        mark_id: Option<i64>,
+        mark_token: Option<i64>,
+        is_unpaired: bool,
+    ) -> ChunkColumns + TokenColumn;
+    SELECT ExportHistory = export_history(stream_id: i32, before: i64) -> ChunkColumns + TokenColumn;
+    CALL ImportChunks<'a> = import_chunks(
+        name: &'a str,
+        uid: &'a str,
+        term: i32,
+        shares: &'a [i32],
+        first_ids: &'a [i64],
+        tokens: &'a [i64],
+        first_times: &'a [Timestamp],
+        ends: &'a [i32],
+        offsets: &'a [i32],
+        time_ends: &'a [i32],
+        times: &'a [Timestamp],
+        bodies: &'a [&'a [u8]],
+        keys: &'a [String],
+        key_times: &'a [Timestamp],
+        floor: Option<i64>,
+    ) -> ImportResult;
+}
+
 impl Store {
-    pub(crate) async fn clock(&self) -> Result<Timestamp> {
-        self.call("clock", json!({})).await
-    }
-
-    pub(crate) async fn database_id(&self) -> Result<String> {
-        self.call("database_id", json!({})).await
-    }
-
-    pub(crate) async fn note_heartbeat(&self, primary_id: &str, after: Timestamp) -> Result<()> {
-        let arguments = json!({ "primary_id": primary_id, "heard_after": after });
-        self.perform("note_heartbeat", arguments).await
-    }
-
-    pub(crate) async fn latest_heartbeat(&self, streams: &[&str]) -> Result<Option<Heartbeat>> {
-        self.call("latest_heartbeat", json!({ "streams": streams })).await
-    }
-
     /// Makes `standby`'s copy of a stream follow this one, and holds retention back for it.
     pub(crate) async fn link(&self, stream: &str, standby: &Self, standby_id: &str) -> Result<()> {
-        let arguments =
-            json!({ "stream": stream, "standby_id": standby_id, "standby": standby.label() });
-        let offer: Value = self.call("offer_stream", arguments).await?;
-        standby.perform("accept_offer", json!({ "offer": offer, "primary": self.label() })).await
-    }
-
-    pub(crate) async fn note_copied(
-        &self,
-        stream: &str,
-        standby_id: &str,
-        to: MessageId,
-    ) -> Result<()> {
-        let arguments = json!({ "stream": stream, "standby_id": standby_id, "copied_to": to });
-        self.perform("note_copied", arguments).await
-    }
-
-    /// Whether there was a mirror to the database with that label.
-    pub(crate) async fn forget_mirror(&self, stream: &str, standby: &str) -> Result<bool> {
-        self.call("forget_mirror", json!({ "stream": stream, "standby": standby })).await
+        let offer = self.call(OfferStream { stream, standby_id, standby: standby.label() }).await?;
+        standby.call(AcceptOffer { offer, primary: self.label() }).await
     }
 
     /// About `budget` bytes from `from` on, if there are any. Fails if `needed` has expired.
@@ -129,17 +153,16 @@ impl Store {
         (from, needed): (MessageId, MessageId),
         budget: i32,
     ) -> Result<Option<Shipment>> {
-        let parameters: &Parameters<'_> = &[
-            (&mark.stream_id, Type::INT4),
-            (&from.get().cast_signed(), Type::INT8),
-            (&needed.get().cast_signed(), Type::INT8),
-            (&budget, Type::INT4),
-            (&mark.mark_id, Type::INT8),
-            (&mark.mark_token, Type::INT8),
-            (&source.begun_at.is_none(), Type::BOOL),
-        ];
-        let sql = "SELECT * FROM respool.export_chunks($1, $2, $3, $4, $5, $6, $7)";
-        Shipment::of(self.query(sql, parameters).await?, &source.stream, mark)
+        let export = ExportChunks {
+            stream_id: mark.stream_id,
+            from: from.get().cast_signed(),
+            needed: needed.get().cast_signed(),
+            budget,
+            mark_id: mark.mark_id,
+            mark_token: mark.mark_token,
+            is_unpaired: source.begun_at.is_none(),
+        };
+        Shipment::of(self.run(export).await?, &source.stream, mark)
     }
 
     /// The appends just before `before`, if there are any.
@@ -148,9 +171,8 @@ impl Store {
         source: &StreamCopy,
         before: MessageId,
     ) -> Result<Option<Shipment>> {
-        let parameters: &Parameters<'_> =
-            &[(&source.mark.stream_id, Type::INT4), (&before.get().cast_signed(), Type::INT8)];
-        let rows = self.query("SELECT * FROM respool.export_history($1, $2)", parameters).await?;
+        let (stream_id, before) = (source.mark.stream_id, before.get().cast_signed());
+        let rows = self.run(ExportHistory { stream_id, before }).await?;
         Shipment::of(rows, &source.stream, source.mark)
     }
 
@@ -162,47 +184,41 @@ impl Store {
         shipment: &Shipment,
         floor: Option<MessageId>,
     ) -> Result<MessageId> {
-        fn all<'a, T: tokio_postgres::types::FromSql<'a>>(
+        fn all<'a, T>(
             rows: &'a [Row],
-            n: usize,
+            column: fn(ChunkColumns<'a>) -> Result<T>,
         ) -> Result<Vec<T>> {
-            rows.iter().map(|row| column(Some(row), n)).collect()
+            rows.iter().map(ChunkColumns).map(column).collect()
         }
         let rows = &shipment.rows;
-        let (ends, offsets) = chunks::flatten(all::<Vec<i32>>(rows, 3)?);
+        let (ends, offsets) = chunks::flatten(all(rows, ChunkColumns::offsets)?);
         let (time_ends, times) = chunks::flatten(
-            all::<Option<Vec<Timestamp>>>(rows, 5)?.into_iter().map(Option::unwrap_or_default),
+            all(rows, ChunkColumns::times)?.into_iter().map(Option::unwrap_or_default),
         );
-        let parameters: &Parameters<'_> = &[
-            (&source.stream, Type::TEXT),
-            (&source.uid, Type::TEXT),
-            (&source.term.cast_signed(), Type::INT4),
-            (&all::<i32>(rows, 0)?, Type::INT4_ARRAY),
-            (&all::<i64>(rows, 1)?, Type::INT8_ARRAY),
-            (&all::<i64>(rows, 7)?, Type::INT8_ARRAY),
-            (&all::<Timestamp>(rows, 4)?, Type::TIMESTAMPTZ_ARRAY),
-            (&ends, Type::INT4_ARRAY),
-            (&offsets, Type::INT4_ARRAY),
-            (&time_ends, Type::INT4_ARRAY),
-            (&times, Type::TIMESTAMPTZ_ARRAY),
-            (&all::<&[u8]>(rows, 6)?, Type::BYTEA_ARRAY),
-            (&shipment.idempotency_keys.0, Type::TEXT_ARRAY),
-            (&shipment.idempotency_keys.1, Type::TIMESTAMPTZ_ARRAY),
-            (&floor.map(|id| id.get().cast_signed()), Type::INT8),
-        ];
-        let sql = "CALL respool.import_chunks(\
-                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, NULL)";
-        let answer = self.query(sql, parameters).await?;
-        Ok(MessageId::new(column::<i64>(answer.first(), 0)?.unsigned_abs()))
-    }
-
-    pub(crate) async fn known_places(&self, stream: &str) -> Result<KnownPlaces> {
-        self.call("known_places", json!({ "stream": stream })).await
+        let import = ImportChunks {
+            name: &source.stream,
+            uid: &source.uid,
+            term: source.term.cast_signed(),
+            shares: &all(rows, ChunkColumns::share)?,
+            first_ids: &all(rows, ChunkColumns::first_id)?,
+            tokens: &all(rows, |chunk| TokenColumn(chunk.0).token())?,
+            first_times: &all(rows, ChunkColumns::first_time)?,
+            ends: &ends,
+            offsets: &offsets,
+            time_ends: &time_ends,
+            times: &times,
+            bodies: &all(rows, ChunkColumns::body)?,
+            keys: &shipment.idempotency_keys.0,
+            key_times: &shipment.idempotency_keys.1,
+            floor: floor.map(|id| id.get().cast_signed()),
+        };
+        let answer = self.run(import).await?;
+        Ok(MessageId::new(ImportResult(expect_row(answer.first())?)._next_id()?.unsigned_abs()))
     }
 
     pub(crate) async fn export_places(&self, stream: &str, known: &KnownPlaces) -> Result<Places> {
         self.drain(Some(stream)).await?;
-        self.call("export_places", json!({ "stream": stream, "known": known.groups })).await
+        self.call(ExportPlaces { stream, known: &known.groups }).await
     }
 
     /// Stores places that were exported `age` ago, and says whether they are now whole.
@@ -213,9 +229,12 @@ impl Store {
         places: Places,
         age: Duration,
     ) -> Result<bool> {
-        let mut arguments =
-            json!({ "stream": stream, "seq": known.seq, "age_ms": millis::of(age) });
-        arguments["places"] = places.places;
-        self.call("import_places", arguments).await
+        self.call(ImportPlaces {
+            stream,
+            seq: known.seq,
+            places: places.places,
+            age_ms: millis::of(age),
+        })
+        .await
     }
 }

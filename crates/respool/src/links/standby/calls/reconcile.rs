@@ -1,20 +1,20 @@
 //! What both sides of a fork did, and mending the difference.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio_postgres::types::Type;
+use serde_json::Value;
 
 use crate::base::error::Result;
 use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
-use crate::db::{Parameters, Store, column};
-use crate::group::calls::client_name;
+use crate::db::Store;
+use crate::db::call::calls;
+use crate::db::statement::{columns, statements};
 use crate::links::standby::copies::Fork;
 use crate::log::chunks;
+use crate::log::chunks::ChunkColumns;
 use crate::log::message::Envelope;
 use crate::moves::impact::Impact;
 
@@ -45,7 +45,7 @@ pub(crate) struct OldShare {
 
 /// One fork of a new primary.
 #[derive(Debug, Deserialize)]
-pub(crate) struct Aftermath {
+pub(crate) struct ForkFacts {
     pub(crate) stream: String,
     pub(crate) uid: String,
     pub(crate) fork: Fork,
@@ -63,7 +63,7 @@ pub(crate) struct Aftermath {
 
 /// A group since a failover placed it.
 #[derive(Debug, Deserialize)]
-pub(crate) struct GroupAftermath {
+pub(crate) struct GroupSinceFork {
     pub(crate) group: String,
     pub(crate) transactional: bool,
     /// The failover's move, and what the standby's retention took before it.
@@ -91,22 +91,10 @@ pub(crate) struct HomeShare {
 
 /// What a group had done with a page of stranded messages, by their places (from 1) in it.
 #[derive(Debug, Serialize)]
-pub(crate) struct OldDeeds {
+pub(crate) struct OldProgress {
     pub(crate) handled: IdSet,
     pub(crate) done: IdSet,
     pub(crate) interrupted: IdSet,
-}
-
-/// Stranded messages on their way into the new primary.
-pub(crate) struct StrandedPage<'a> {
-    /// Their ids on the old primary.
-    pub(crate) span: Range<MessageId>,
-    pub(crate) messages: &'a [Envelope],
-    pub(crate) groups: HashMap<&'a str, OldDeeds>,
-    /// The term in which a recovery of this fork's messages first began.
-    pub(crate) begun_in: Option<u32>,
-    /// Where earlier primaries have appended them.
-    pub(crate) earlier: Vec<RecoveredPage>,
 }
 
 /// Where a page of stranded messages ends, on the primary whose term began at `forked_at`.
@@ -124,24 +112,88 @@ pub(crate) struct PageOutcome {
     pub(crate) page: Option<RecoveredPage>,
 }
 
+calls! {
+    SetCopyAside<'a> = set_aside(
+        stream: &'a str,
+        term: u32,
+        fork_id: MessageId,
+        at: Timestamp,
+    ) -> SetAside;
+    LeaveToOldStream<'a> = leave_to_old_stream(stream: &'a str, is_absent: bool);
+    /// Records that a reconcile has met the old primary, and what it found there.
+    NoteStranded<'a> = note_stranded(stream: &'a str, term: u32, stranded: u64);
+    NoteRecovery<'a> = note_recovery(
+        stream: &'a str,
+        term: u32,
+        recovered: u64,
+        begun_in: Option<u32>,
+    ) -> Option<u32>;
+    /// Tells the old primary where the page from `from` on has been appended.
+    NoteRecoveredPage<'a> = note_recovered_page(
+        stream: &'a str,
+        term: u32,
+        from: MessageId,
+        page: &'a RecoveredPage,
+    );
+    RecoveredPages<'a> = recovered_pages(
+        stream: &'a str,
+        term: u32,
+        from: MessageId,
+    ) -> Vec<RecoveredPage>;
+    /// Oldest first. Empty unless this is a primary that has come out of a failover.
+    ForksToReconcile<'a> = forks_to_reconcile(stream: &'a str) -> Vec<ForkFacts>;
+    GroupsSinceFork<'a> = groups_since_fork(
+        stream: &'a str,
+        term: u32,
+        report: Option<&'a SetAside>,
+    ) -> Vec<GroupSinceFork>;
+    /// Takes in what the old primary's groups had done, under the stop `token`.
+    ApplyReport<'a> = apply_report(stream: &'a str, term: u32, report: &'a SetAside, token: i64);
+    /// Releases what no old primary has run, or with `allow_effects` all that is doubted. Says how
+    /// many messages that gives their effects, counted once for each group.
+    RecoverEffects<'a> = recover_effects(
+        stream: &'a str,
+        term: u32,
+        token: i64,
+        allow_effects: bool,
+        client: String,
+    ) -> u64;
+    /// Appends once the stranded messages that had the ids `from` up to `to`. `records` is hex.
+    RecoverStranded<'a> = recover_stranded(
+        stream: &'a str,
+        term: u32,
+        from: MessageId,
+        to: MessageId,
+        records: String,
+        token: i64,
+        groups: HashMap<&'a str, OldProgress>,
+        twin_term: Option<u32>,
+        begun_in: Option<u32>,
+        earlier: Vec<RecoveredPage>,
+        client: String,
+    ) -> PageOutcome;
+    GiveUpFork<'a> = give_up_fork(stream: &'a str, term: u32);
+}
+
+columns! {
+    HorizonColumn<'r> { horizon: i64 }
+}
+
+statements! {
+    SELECT StrandedChunks<'a> = stranded_chunks(stream: &'a str, term: i32, from: i64) -> ChunkColumns + HorizonColumn;
+}
+
 impl Store {
     pub(crate) async fn set_aside(&self, stream: &str, fork: &Fork) -> Result<SetAside> {
         self.drain(Some(stream)).await?;
-        let arguments =
-            json!({ "stream": stream, "term": fork.term, "fork_id": fork.fork_id, "at": fork.at });
-        self.call("set_aside", arguments).await
+        self.call(SetCopyAside { stream, term: fork.term, fork_id: fork.fork_id, at: fork.at })
+            .await
     }
 
     /// Has a window's old stream stand in for its new one, of which the successor has no message.
-    pub(crate) async fn leave_to_old_stream(&self, new: &str, is_absent: bool) -> Result<()> {
-        self.drain(Some(new)).await?;
-        self.perform("leave_to_old_stream", json!({ "stream": new, "is_absent": is_absent })).await
-    }
-
-    /// Records that a reconcile has met the old primary, and what it found there.
-    pub(crate) async fn note_stranded(&self, stream: &str, fork: &Fork, count: u64) -> Result<()> {
-        let arguments = json!({ "stream": stream, "term": fork.term, "stranded": count });
-        self.perform("note_stranded", arguments).await
+    pub(crate) async fn leave_to_old_stream(&self, stream: &str, is_absent: bool) -> Result<()> {
+        self.drain(Some(stream)).await?;
+        self.call(LeaveToOldStream { stream, is_absent }).await
     }
 
     /// Tells the old primary how far the recovery of `fork` is, and with `term` that it goes on in
@@ -152,31 +204,13 @@ impl Store {
         fork: &Fork,
         term: Option<u32>,
     ) -> Result<Option<u32>> {
-        let arguments = json!({
-            "stream": stream, "term": fork.term, "recovered": fork.recovered(), "begun_in": term,
-        });
-        self.call("note_recovery", arguments).await
-    }
-
-    /// Tells the old primary where the page from `fork.recovered_to` on has been appended.
-    pub(crate) async fn note_recovered_page(
-        &self,
-        stream: &str,
-        fork: &Fork,
-        page: &RecoveredPage,
-    ) -> Result<()> {
-        let arguments =
-            json!({ "stream": stream, "term": fork.term, "from": fork.recovered_to, "page": page });
-        self.perform("note_recovered_page", arguments).await
-    }
-
-    pub(crate) async fn recovered_pages(
-        &self,
-        stream: &str,
-        fork: &Fork,
-    ) -> Result<Vec<RecoveredPage>> {
-        let arguments = json!({ "stream": stream, "term": fork.term, "from": fork.recovered_to });
-        self.call("recovered_pages", arguments).await
+        self.call(NoteRecovery {
+            stream,
+            term: fork.term,
+            recovered: fork.recovered(),
+            begun_in: term,
+        })
+        .await
     }
 
     /// The next stranded messages from `from` on, in id order. Empty at the end.
@@ -186,16 +220,14 @@ impl Store {
         fork: &Fork,
         from: MessageId,
     ) -> Result<Vec<Envelope>> {
-        let parameters: &Parameters<'_> = &[
-            (&stream, Type::TEXT),
-            (&fork.term.cast_signed(), Type::INT4),
-            (&from.get().cast_signed(), Type::INT8),
-        ];
+        let page = StrandedChunks {
+            stream,
+            term: fork.term.cast_signed(),
+            from: from.get().cast_signed(),
+        };
         let mut messages = Vec::new();
-        for row in
-            &self.query("SELECT * FROM respool.stranded_chunks($1, $2, $3)", parameters).await?
-        {
-            let horizon = MessageId::new(column::<i64>(Some(row), 7)?.unsigned_abs());
+        for row in &self.run(page).await? {
+            let horizon = MessageId::new(HorizonColumn(row).horizon()?.unsigned_abs());
             let mut chunk = Vec::new();
             chunks::unpack(row, stream, &mut chunk)?;
             messages
@@ -203,67 +235,5 @@ impl Store {
         }
         messages.sort_by_key(|message| message.id);
         Ok(messages)
-    }
-
-    /// Oldest first. Empty unless this is a primary that has come out of a failover.
-    pub(crate) async fn forks_to_reconcile(&self, stream: &str) -> Result<Vec<Aftermath>> {
-        self.call("forks_to_reconcile", json!({ "stream": stream })).await
-    }
-
-    pub(crate) async fn groups_since_fork(
-        &self,
-        here: &Aftermath,
-        there: Option<&SetAside>,
-    ) -> Result<Vec<GroupAftermath>> {
-        let arguments = json!({ "stream": here.stream, "term": here.fork.term, "report": there });
-        self.call("groups_since_fork", arguments).await
-    }
-
-    /// Takes in what the old primary's groups had done, under the stop `token`.
-    pub(crate) async fn apply_report(
-        &self,
-        here: &Aftermath,
-        there: &SetAside,
-        token: i64,
-    ) -> Result<()> {
-        let arguments = json!({ "stream": here.stream, "term": here.fork.term, "report": there, "token": token });
-        self.perform("apply_report", arguments).await
-    }
-
-    /// Releases what no old primary has run, or with `allow_effects` all that is doubted. Says how
-    /// many messages that gives their effects, counted once for each group.
-    pub(crate) async fn recover_effects(
-        &self,
-        here: &Aftermath,
-        token: i64,
-        allow_effects: bool,
-    ) -> Result<u64> {
-        let arguments = json!({
-            "stream": here.stream, "term": here.fork.term, "token": token,
-            "allow_effects": allow_effects, "client": client_name(),
-        });
-        self.call("recover_effects", arguments).await
-    }
-
-    /// Appends a page once.
-    pub(crate) async fn recover_stranded(
-        &self,
-        (here, twin): (&Aftermath, Option<&Aftermath>),
-        page: &StrandedPage<'_>,
-        token: i64,
-    ) -> Result<PageOutcome> {
-        let records: String =
-            page.messages.iter().map(|message| hex::encode(message.record.bytes())).collect();
-        let arguments = json!({
-            "stream": here.stream, "term": here.fork.term, "from": page.span.start, "to": page.span.end,
-            "records": records, "twin_term": twin.map(|twin| twin.fork.term), "token": token,
-            "groups": page.groups, "begun_in": page.begun_in, "earlier": page.earlier,
-            "client": client_name(),
-        });
-        self.call("recover_stranded", arguments).await
-    }
-
-    pub(crate) async fn give_up_fork(&self, here: &Aftermath) -> Result<()> {
-        self.perform("give_up_fork", json!({ "stream": here.stream, "term": here.fork.term })).await
     }
 }

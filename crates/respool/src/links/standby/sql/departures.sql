@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION respool.note_departure(_stream_id integer) RETURNS vo
     INSERT INTO respool.departures (name, uid, term, moved_to)
     SELECT s.name, s.uid, CASE s.role WHEN 'standby' THEN s.term ELSE s.term + 1 END,
            CASE s.role WHEN 'standby' THEN b."primary" ELSE s.moved_to END
-    FROM respool.streams s LEFT JOIN respool.standbys b ON b.stream_id = s.id
+    FROM respool.copies s LEFT JOIN respool.standbys b ON b.stream_id = s.id
     WHERE s.id = _stream_id AND s.role <> 'primary'
 $$;
 
@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION respool.refuse_departed(_stream text) RETURNS void LA
 $$;
 
 -- Frees the name for a mirror that brings `_source`, unless that is an outdated primary.
-CREATE OR REPLACE FUNCTION respool.admit_return(_source respool.streams) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION respool.admit_return(_source respool.copies) RETURNS void LANGUAGE sql AS $$
     DELETE FROM respool.departures
     WHERE name = _source.name AND (uid <> _source.uid OR term <= _source.term)
 $$;

@@ -5,31 +5,25 @@
 CREATE OR REPLACE FUNCTION respool.offer_stream(_stream text, _standby_id uuid, _standby text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _start bigint := (respool.head_of(_log.id)).next_id;
+    _copy respool.copies := respool.lock_copy(_stream);
+    _start bigint := (respool.head_of(_copy.id)).next_id;
 BEGIN
     INSERT INTO respool.mirrors (stream_id, standby_id, standby, copied_to)
-    VALUES (_log.id, _standby_id, _standby, _log.floor)
+    VALUES (_copy.id, _standby_id, _standby, _copy.floor)
     ON CONFLICT (stream_id, standby_id) DO UPDATE SET standby = excluded.standby;
-    IF _log.floor < _start THEN
+    IF _copy.floor < _start THEN
         EXECUTE format(
             'SELECT min(first_id) FROM %1$s WHERE first_id > coalesce((
                  SELECT max(first_id) FROM %1$s WHERE first_id <= $1 AND token <> (
                      SELECT token FROM %1$s WHERE first_id <= $1 ORDER BY first_id DESC LIMIT 1)), 0)',
-            respool.segment_holding(_log.id, _log.floor))
-        INTO _start USING _log.floor;
+            respool.segment_holding(_copy.id, _copy.floor))
+        INTO _start USING _copy.floor;
     END IF;
     RETURN jsonb_build_object(
         'database_id', respool.database_id(),
-        'stream', _log, 'start', _start, 'counts', respool.counts_below(_log, _start),
-        'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _log.id));
+        'stream', _copy, 'start', _start, 'counts', respool.counts_below(_copy.stream, _start),
+        'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _copy.id));
 END
-$$;
-
-CREATE OR REPLACE FUNCTION respool.counts_below(_stream respool.streams, _id bigint)
-RETURNS bigint[] LANGUAGE sql STABLE AS $$
-    SELECT array_agg(r.rank ORDER BY share)
-    FROM generate_series(0, _stream.shares - 1) share, respool.ranks(_stream.id, share, ARRAY[_id]) r
 $$;
 
 CREATE OR REPLACE FUNCTION respool.note_copied(_stream text, _standby_id uuid, _copied_to bigint)
@@ -57,7 +51,7 @@ RETURNS TABLE (
     first_time timestamptz, times timestamptz[], body bytea, token bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
-    _stream respool.streams := respool.stream_by_id(_stream_id);
+    _stream respool.copies := respool.copy_by_id(_stream_id);
     _head respool.heads := respool.head_of(_stream_id);
     _previous bigint;
 BEGIN
@@ -162,8 +156,8 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
             SELECT jsonb_build_object(
                        'share', share, 'epoch', epoch, 'effects_off', effects_off, 'passed', passed,
                        'interrupted', interrupted, 'doubted', doubted, 'rank', r.rank,
-                       'repeats', CASE WHEN upper(handled) > stands THEN (respool.measure(
-                           _group.stream_id, share, respool.complete(_group, l) - respool.span(1, stands))).count ELSE 0 END)
+                       'repeats', CASE WHEN upper(handled) > stands THEN respool.count_messages(
+                           _group.stream_id, share, respool.complete(_group, l) - respool.span(1, stands)) ELSE 0 END)
                    -- These can be large, and change only with the generation.
                    || CASE WHEN _known -> 'generation' = to_jsonb(_group.generation) THEN '{}'
                            ELSE jsonb_build_object('handled', handled, 'done', done) END
@@ -204,9 +198,9 @@ $$;
 CREATE OR REPLACE FUNCTION respool.export_places(_stream text, _known jsonb)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     -- The standby may know of commits that this database has lost. Only a new term sorts that out.
-    SELECT respool.refuse_unnoticed_fork(s),
-           CASE WHEN s.noticed_fork IS NOT NULL THEN respool.fail_forked(s.name, s.noticed_fork ->> 'change') END
-    FROM respool.find_stream(_stream) s;
+    SELECT respool.refuse_unnoticed_fork(s.id),
+           CASE WHEN s.noticed_change IS NOT NULL THEN respool.fail_forked(s.name, s.noticed_change) END
+    FROM respool.find_copy(_stream) s;
     SELECT jsonb_build_object(
         'head', (respool.head_of(s.id)).next_id, 'floor', s.floor, 'places', jsonb_build_object(
             'cutover', respool.export_window(s),
@@ -218,5 +212,5 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             'rejects', respool.export_rejects(s.id, (_known ->> 'rejects')::int8range),
             'left_jobs', respool.export_left_jobs(s.id, _known -> 'left_jobs'),
             'groups', ARRAY(SELECT respool.export_groups(s.id, _known))))
-    FROM respool.find_stream(_stream) s
+    FROM respool.find_copy(_stream) s
 $$;

@@ -19,7 +19,7 @@ $$;
 -- in the future is from before the clock was put back.
 CREATE OR REPLACE FUNCTION respool.latest_heartbeat(_streams jsonb) RETURNS jsonb LANGUAGE sql AS $$
     SELECT jsonb_build_object('stream', s.name, 'primary', b."primary", 'heard_after', h.heard_after)
-    FROM respool.streams s JOIN respool.standbys b ON b.stream_id = s.id
+    FROM respool.copies s JOIN respool.standbys b ON b.stream_id = s.id
     JOIN respool.heartbeats h USING (primary_id)
     WHERE s.role = 'standby' AND _streams ? s.name AND h.heard_after <= clock_timestamp()
     ORDER BY h.heard_after DESC, s.name LIMIT 1

@@ -2,15 +2,15 @@
 -- promotion fences every mirror, and two mirrors at once copy each message once.
 
 CREATE OR REPLACE FUNCTION respool.lock_standby(_stream text, _uid uuid, _term integer)
-RETURNS respool.streams LANGUAGE plpgsql AS $$
+RETURNS respool.copies LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
+    _copy respool.copies := respool.lock_copy(_stream);
 BEGIN
-    IF (_log.uid, _log.role, _log.term) <> (_uid, 'standby', _term) THEN
+    IF (_copy.uid, _copy.role, _copy.term) <> (_uid, 'standby', _term) THEN
         PERFORM respool.fail('stream_changed',
             format('stream "%s" is no longer this mirror''s standby', _stream), 'Start the mirror again.');
     END IF;
-    RETURN _log;
+    RETURN _copy;
 END
 $$;
 
@@ -19,38 +19,38 @@ $$;
 CREATE OR REPLACE FUNCTION respool.accept_offer(_offer jsonb, _primary text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _source respool.streams := jsonb_populate_record(NULL::respool.streams, _offer -> 'stream');
+    _source respool.copies := jsonb_populate_record(NULL::respool.copies, _offer -> 'stream');
     _created boolean;
-    _log respool.streams;
+    _copy respool.copies;
 BEGIN
     PERFORM respool.admit_return(_source);
-    _created := respool.register_stream(_source.name, _offer -> 'stream') -> 'created';
-    _log := respool.lock_stream(_source.name);
-    IF _log.uid = _source.uid AND _log.term < _source.term AND _log.role IN ('former', 'standby') THEN
-        PERFORM respool.cut_back(_log, _source.term, (
+    _created := respool.register_stream(_source.name, to_jsonb(_source.stream)) -> 'created';
+    _copy := respool.lock_copy(_source.name);
+    IF _copy.uid = _source.uid AND _copy.term < _source.term AND _copy.role IN ('former', 'standby') THEN
+        PERFORM respool.cut_back(_copy, _source.term, (
             SELECT cut_id FROM jsonb_populate_recordset(NULL::respool.forks, _offer -> 'forks')
-            WHERE term > _log.term ORDER BY term LIMIT 1));
-        _log := respool.find_stream(_source.name);
+            WHERE term > _copy.term ORDER BY term LIMIT 1));
+        _copy := respool.find_copy(_source.name);
     END IF;
     -- A window gives its new stream, which has had no message, the ids of the old one.
-    IF _created OR ((_log.uid, _log.role, _log.term) = (_source.uid, 'standby', _source.term)
-        AND _log.begun_at IS NULL AND _source.begun_at IS NOT NULL AND (respool.head_of(_log.id)).next_id = 1)
+    IF _created OR ((_copy.uid, _copy.role, _copy.term) = (_source.uid, 'standby', _source.term)
+        AND _copy.begun_at IS NULL AND _source.begun_at IS NOT NULL AND (respool.head_of(_copy.id)).next_id = 1)
     THEN
-        UPDATE respool.streams SET
-            uid = _source.uid, role = 'standby', term = _source.term, floor = _source.floor,
-            begun_at = _source.begun_at,
-            expired_ids = _source.expired_ids, expired_time = _source.expired_time
-        WHERE id = _log.id;
+        UPDATE respool.roles SET uid = _source.uid, role = 'standby', term = _source.term WHERE stream_id = _copy.id;
+        UPDATE respool.replacements SET begun_at = _source.begun_at WHERE stream_id = _copy.id;
+        UPDATE respool.streams
+        SET floor = _source.floor, expired_ids = _source.expired_ids, expired_time = _source.expired_time
+        WHERE id = _copy.id;
         UPDATE respool.heads
         SET next_id = (_offer ->> 'start')::bigint, counts = respool.bigints(_offer -> 'counts')
-        WHERE stream_id = _log.id;
+        WHERE stream_id = _copy.id;
     END IF;
     PERFORM respool.lock_standby(_source.name, _source.uid, _source.term);
     INSERT INTO respool.standbys (stream_id, "primary", primary_id)
-    VALUES (_log.id, _primary, (_offer ->> 'database_id')::uuid)
+    VALUES (_copy.id, _primary, (_offer ->> 'database_id')::uuid)
     ON CONFLICT (stream_id) DO UPDATE SET "primary" = excluded."primary", primary_id = excluded.primary_id;
     -- How far each has been recovered comes with the places, once the recovered messages are here.
-    PERFORM respool.import_forks(_log.id, to_jsonb(ARRAY(
+    PERFORM respool.import_forks(_copy.id, to_jsonb(ARRAY(
         SELECT fork || jsonb_build_object('recovered_to', fork -> 'fork_id', 'recovered_in', NULL)
         FROM jsonb_array_elements(_offer -> 'forks') fork)));
 END
@@ -84,45 +84,45 @@ CREATE OR REPLACE PROCEDURE respool.import_chunks(
     OUT _next_id bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams;
+    _copy respool.copies;
     _head respool.heads;
     _chunks respool.chunks[];
 BEGIN
     CALL respool.begin_own_transaction();
-    _log := respool.lock_standby(_name, _uid::uuid, _term);
-    _head := respool.head_of(_log.id);
+    _copy := respool.lock_standby(_name, _uid::uuid, _term);
+    _head := respool.head_of(_copy.id);
     _chunks := ARRAY(
-        SELECT ROW(first_id - _first_ids[1], first_id - _first_ids[1] + _offsets[_ends[n]], NULL,
-                   token, time, share, NULL, _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
-                   nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
-                   body)::respool.chunks
+        SELECT respool.new_chunk(
+            _share => share, _first_id => first_id - _first_ids[1], _token => token, _time => time, _body => body,
+            _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
+            _times => nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'))
         FROM unnest(_first_ids, _tokens, _first_times, _shares, _bodies)
             WITH ORDINALITY AS given (first_id, token, time, share, body, n));
     IF _floor IS NOT NULL THEN
-        IF _log.floor = _log.begun_at AND _log.floor = _first_ids[1] + cardinality(_offsets) THEN
-            PERFORM respool.prepend_chunks(_log, _first_ids[1], _chunks);
-            _log.floor := greatest(_floor, _first_ids[1]);
-            PERFORM respool.begin_at(_log, _log.floor,
-                CASE WHEN _log.floor > 1 THEN _first_times[1] - interval '1 microsecond' END);
+        IF _copy.floor = _copy.begun_at AND _copy.floor = _first_ids[1] + cardinality(_offsets) THEN
+            PERFORM respool.prepend_chunks(_copy.stream, _first_ids[1], _chunks);
+            _copy.floor := greatest(_floor, _first_ids[1]);
+            PERFORM respool.begin_at(_copy.id, _copy.floor,
+                CASE WHEN _copy.floor > 1 THEN _first_times[1] - interval '1 microsecond' END);
         END IF;
     ELSIF _head.next_id = _first_ids[1] THEN
-        _head := respool.write_chunks(_log, _head, _chunks);
+        _head := respool.write_chunks(_copy.stream, _head, _chunks);
         _head.mark_id := _first_ids[cardinality(_first_ids)];
         _head.mark_token := _tokens[cardinality(_tokens)];
         PERFORM respool.save_head(_head, NULL);
 
         -- So that a producer that tries again after a failover makes no duplicate.
         INSERT INTO respool.idempotency_keys
-        SELECT coalesce(_log.key_space, _log.id), key, max(time) + respool.millis(_log.idempotency_window_ms)
+        SELECT coalesce(_copy.key_space, _copy.id), key, max(time) + respool.millis((_copy.stream).idempotency_window_ms)
         FROM unnest(_keys, _key_times) AS given (key, time)
-        WHERE time + respool.millis(_log.idempotency_window_ms) > least(now(), (
-            SELECT since FROM respool.keys_kept() WHERE stream_id = coalesce(_log.key_space, _log.id)))
+        WHERE time + respool.millis((_copy.stream).idempotency_window_ms) > least(now(), (
+            SELECT since FROM respool.keys_kept() WHERE stream_id = coalesce(_copy.key_space, _copy.id)))
         GROUP BY key
         ON CONFLICT (stream_id, key) DO UPDATE SET expires_at = excluded.expires_at;
     END IF;
-    _next_id := CASE WHEN _floor IS NULL THEN _head.next_id ELSE _log.floor END;
+    _next_id := CASE WHEN _floor IS NULL THEN _head.next_id ELSE _copy.floor END;
     COMMIT;
-    PERFORM respool.announce(_log.id);
+    PERFORM respool.announce(_copy.id);
 END
 $$;
 
@@ -139,12 +139,12 @@ CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANG
                 FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share)))
         FROM respool.groups g WHERE g.stream_id = s.id), '{}')
         || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id), 'rejects', respool.known_rejects(s.id)))
-    FROM respool.find_stream(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
+    FROM respool.find_copy(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
 $$;
 
 -- Stores one group's news, and says whether its place is now whole. Until then it keeps its old
 -- positions, since a position must never pass a delivery row that is not there yet.
-CREATE OR REPLACE FUNCTION respool.import_place(_log respool.streams, _news jsonb)
+CREATE OR REPLACE FUNCTION respool.import_place(_copy respool.copies, _news jsonb)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     _source respool.groups := jsonb_populate_record(NULL::respool.groups, _news -> 'group');
@@ -156,15 +156,15 @@ BEGIN
     IF _place IS NULL THEN
         RETURN NOT (_news -> 'deferred')::boolean;
     END IF;
-    SELECT id INTO _id FROM respool.groups WHERE stream_id = _log.id AND uid = _source.uid FOR NO KEY UPDATE;
+    SELECT id INTO _id FROM respool.groups WHERE stream_id = _copy.id AND uid = _source.uid FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         INSERT INTO respool.groups (stream_id, name, uid, settings, created_at, copy)
-        VALUES (_log.id, _source.name, _source.uid, _source.settings, _source.created_at, '{}')
+        VALUES (_copy.id, _source.name, _source.uid, _source.settings, _source.created_at, '{}')
         RETURNING id INTO _id;
         INSERT INTO respool.leases (group_id, share, epoch, token)
-        SELECT _id, share, 0, respool.new_token() FROM generate_series(0, _log.shares - 1) share;
-        INSERT INTO respool.progress (group_id, share, epoch, seq, era, position)
-        SELECT _id, share, 0, 0, 0, _log.floor FROM generate_series(0, _log.shares - 1) share;
+        SELECT _id, share, 0, respool.new_token() FROM generate_series(0, _copy.shares - 1) share;
+        INSERT INTO respool.progress (group_id, share, epoch, seq, latest_move, position)
+        SELECT _id, share, 0, 0, 0, _copy.floor FROM generate_series(0, _copy.shares - 1) share;
     END IF;
     _own := jsonb_build_object('group_id', _id);
 
@@ -181,7 +181,7 @@ BEGIN
 
     DELETE FROM respool.deliveries WHERE group_id = _id AND NOT id <@ (SELECT (_rows ->> 'ids')::int8multirange);
     DELETE FROM respool.progress WHERE group_id = _id AND epoch = 0
-      AND share IN (SELECT generate_series(0, _log.shares - 1));
+      AND share IN (SELECT generate_series(0, _copy.shares - 1));
     INSERT INTO respool.progress
     SELECT p.* FROM jsonb_array_elements(_place -> 'progress') given,
         jsonb_populate_record(NULL::respool.progress, given || _own || '{"token": null}') p;
@@ -198,7 +198,7 @@ BEGIN
         OR (l.epoch, l.effects_off, l.passed, l.interrupted, l.doubted)
             <> (given.epoch, given.effects_off, given.passed, given.interrupted, given.doubted));
     UPDATE respool.groups SET
-        settings = _source.settings, paused = _source.paused, era = _source.era, lives_in = _source.lives_in,
+        settings = _source.settings, paused = _source.paused, latest_move = _source.latest_move, lives_in = _source.lives_in,
         earliest_id = _source.earliest_id,
         copy = copy || jsonb_build_object(
             'generation', _source.generation, 'had_members', _news -> 'had_members',
@@ -214,53 +214,54 @@ $$;
 CREATE OR REPLACE FUNCTION respool.import_places(_stream text, _seq bigint, _places jsonb, _age_ms bigint)
 RETURNS boolean LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    _source respool.streams := jsonb_populate_record(NULL::respool.streams, _places -> 'stream');
-    _log respool.streams;
+    _source respool.copies := jsonb_populate_record(NULL::respool.copies, _places -> 'stream');
+    _copy respool.copies;
     _whole boolean;
 BEGIN
     -- A window that is about to arrive needs both locks, and in their order.
-    PERFORM FROM respool.streams
-    WHERE uid::text IN (_places #>> '{cutover,window,old_uid}', _places #>> '{cutover,window,new_uid}')
+    PERFORM FROM respool.streams AS own WHERE id IN (
+        SELECT stream_id FROM respool.roles
+        WHERE uid::text IN (_places #>> '{cutover,window,old_uid}', _places #>> '{cutover,window,new_uid}'))
     ORDER BY id FOR NO KEY UPDATE;
-    _log := respool.lock_standby(_stream, _source.uid, _source.term);
+    _copy := respool.lock_standby(_stream, _source.uid, _source.term);
     UPDATE respool.standbys
     SET seq = seq + 1, primary_head = (_places ->> 'head')::bigint, primary_floor = _source.floor
-    WHERE stream_id = _log.id AND seq = _seq;
+    WHERE stream_id = _copy.id AND seq = _seq;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
 
-    IF _log.source_revision IS DISTINCT FROM _source.revision THEN
-        PERFORM respool.store_settings(_log.id, CASE WHEN _log.own_retention THEN jsonb_populate_record(
-            _source, jsonb_build_object('retention_ms', _log.retention_ms, 'retention_bytes', _log.retention_bytes))
-            ELSE _source END);
-        UPDATE respool.streams SET source_revision = _source.revision WHERE id = _log.id;
+    IF _copy.source_revision IS DISTINCT FROM _source.revision THEN
+        PERFORM respool.store_settings(_copy.id, jsonb_populate_record(_source.stream, (
+            SELECT jsonb_build_object('retention_ms', retention_ms, 'retention_bytes', retention_bytes)
+            FROM respool.streams WHERE id = _copy.id AND _copy.own_retention)));
+        UPDATE respool.roles SET source_revision = _source.revision WHERE stream_id = _copy.id;
     END IF;
-    PERFORM respool.import_window(_log, _places -> 'cutover', (_places ->> 'at')::timestamptz);
-    IF NOT respool.import_rejects(_log.id, _places -> 'rejects')
-        OR (_log.kind = 'queue' AND NOT respool.import_left_jobs(_log, _source, _places -> 'left_jobs'))
+    PERFORM respool.import_window(_copy, _places -> 'cutover', (_places ->> 'at')::timestamptz);
+    IF NOT respool.import_rejects(_copy.id, _places -> 'rejects')
+        OR (_copy.kind = 'queue' AND NOT respool.import_left_jobs(_copy.stream, _places -> 'left_jobs'))
     THEN
         RETURN false;
     END IF;
-    _log := respool.stream_by_id(_log.id);
+    _copy := respool.copy_by_id(_copy.id);
     PERFORM respool.drop_group(g) FROM respool.groups g
-    WHERE g.stream_id = _log.id AND NOT _places -> 'groups' @> jsonb_build_array(
+    WHERE g.stream_id = _copy.id AND NOT _places -> 'groups' @> jsonb_build_array(
         jsonb_build_object('group', jsonb_build_object('uid', g.uid)));
-    SELECT coalesce(bool_and(respool.import_place(_log, news)), true) INTO _whole
+    SELECT coalesce(bool_and(respool.import_place(_copy, news)), true) INTO _whole
     FROM jsonb_array_elements(_places -> 'groups') news
     -- Until its window is here, a group stays on the old stream.
-    WHERE NOT (_log.twin_id IS NULL AND _log.kind = 'log' AND EXISTS (
-        SELECT FROM respool.groups g JOIN respool.streams o ON o.id = g.stream_id
-        WHERE o.uid = (_places #>> '{cutover,window,old_uid}')::uuid AND o.id <> _log.id
+    WHERE NOT (_copy.twin_id IS NULL AND _copy.kind = 'log' AND EXISTS (
+        SELECT FROM respool.groups g JOIN respool.copies o ON o.id = g.stream_id
+        WHERE o.uid = (_places #>> '{cutover,window,old_uid}')::uuid AND o.id <> _copy.id
           AND o.role = 'standby' AND g.name = news #>> '{group,name}' AND g.lives_in IS NULL));
 
-    PERFORM respool.import_forks(_log.id, _places -> 'forks');
-    UPDATE respool.streams SET replaced_by = _source.replaced_by
-    WHERE id = _log.id AND replaced_by IS DISTINCT FROM _source.replaced_by;
-    
+    PERFORM respool.import_forks(_copy.id, _places -> 'forks');
+    UPDATE respool.replacements SET replaced_by = _source.replaced_by
+    WHERE stream_id = _copy.id AND replaced_by IS DISTINCT FROM _source.replaced_by;
+
     -- A policy can be set on either side, and the later one holds.
     INSERT INTO respool.policies AS old
-    SELECT _log.id, "group", policy, set_at
+    SELECT _copy.id, "group", policy, set_at
     FROM jsonb_populate_recordset(NULL::respool.policies, _places -> 'policies')
     ON CONFLICT (stream_id, "group") DO UPDATE SET policy = excluded.policy, set_at = excluded.set_at
     WHERE old.set_at < excluded.set_at;
@@ -268,8 +269,9 @@ BEGIN
     UPDATE respool.standbys SET
         whole_seq = seq, copied_at = (_places ->> 'at')::timestamptz,
         synced_at = clock_timestamp() - respool.millis(_age_ms),
-        primary_streams = _places -> 'streams', external_groups = _places -> 'external'
-    WHERE stream_id = _log.id AND _whole;
+        primary_streams = ARRAY(SELECT jsonb_array_elements_text(_places -> 'streams')),
+        external_groups = ARRAY(SELECT jsonb_array_elements_text(_places -> 'external'))
+    WHERE stream_id = _copy.id AND _whole;
     RETURN _whole;
 END
 $$;

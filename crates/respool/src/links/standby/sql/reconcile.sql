@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION respool.keys_kept() RETURNS TABLE (stream_id integer,
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(s.key_space, s.id), min(at) FROM respool.streams s, LATERAL (
         SELECT at FROM respool.forks f WHERE f.stream_id = s.id AND respool.awaits_recovery(f)
-        UNION ALL SELECT (s.noticed_fork ->> 'at')::timestamptz WHERE s.noticed_fork IS NOT NULL) open
+        UNION ALL SELECT at FROM respool.noticed_forks n WHERE n.stream_id = s.id) open
     GROUP BY 1
 $$;
 
@@ -22,7 +22,7 @@ CREATE OR REPLACE FUNCTION respool.forks_to_reconcile(_stream text) RETURNS json
     SELECT to_jsonb(ARRAY(
         SELECT jsonb_build_object(
             'stream', s.name, 'uid', s.uid, 'fork', f, 'age', s.term - f.term,
-            'twin', (SELECT t.name FROM respool.streams t JOIN respool.windows w ON t.id IN (w.old_id, w.new_id)
+            'twin', (SELECT t.name FROM respool.copies t JOIN respool.windows w ON t.id IN (w.old_id, w.new_id)
                      WHERE t.id = s.twin_id AND w.mode = 'paired' AND w.state <> 'closed' AND t.term > s.term - f.term),
             'is_old', EXISTS (SELECT FROM respool.windows WHERE old_id = s.id),
             'heir', (SELECT s.replaced_by FROM respool.windows
@@ -30,7 +30,7 @@ CREATE OR REPLACE FUNCTION respool.forks_to_reconcile(_stream text) RETURNS json
             'is_old_primary', EXISTS (
                 SELECT FROM respool.set_asides a
                 WHERE a.stream_id = s.id AND a.term = f.term AND (a.report -> 'was_primary')::boolean))
-        FROM respool.find_stream(_stream) s JOIN respool.forks f ON f.stream_id = s.id
+        FROM respool.find_copy(_stream) s JOIN respool.forks f ON f.stream_id = s.id
         WHERE s.role = 'primary' AND (f.state = 'given-up' OR respool.awaits_recovery(f) OR f.term = (
             SELECT term FROM respool.forks WHERE stream_id = s.id ORDER BY kind = 'planned', term DESC LIMIT 1))
         ORDER BY f.term))
@@ -77,7 +77,7 @@ END
 $$;
 
 -- The uncertain ids whose effects are being kept back: they are held, or will arrive with effects off.
-CREATE OR REPLACE FUNCTION respool.kept_back(_place respool.leases) RETURNS int8multirange LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION respool.suppressed_ids(_place respool.leases) RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT (_place.interrupted + _place.doubted)
         * (_place.effects_off * respool.coming(_place) + respool.held_ids(_place.group_id, _place.share))
 $$;
@@ -100,7 +100,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             'home', (respool.stream_by_id(home.stream_id)).name,
             'home_shares', ARRAY(
                 SELECT jsonb_build_object(
-                    'suppressed', respool.kept_back(w.place) * (w.place).doubted * respool.span(1, f.doubt_to) - w.done,
+                    'suppressed', respool.suppressed_ids(w.place) * (w.place).doubted * respool.span(1, f.doubt_to) - w.done,
                     'held', respool.held_ids(home.id, (w.place).share))
                 FROM respool.weigh_report(f, home, CASE WHEN f.state <> 'compared' THEN _report END) w))
         FROM respool.find_stream(_stream) s
@@ -111,6 +111,6 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             ORDER BY id LIMIT 1) m
         JOIN respool.groups home ON home.id = coalesce((
             SELECT id FROM respool.groups
-            WHERE stream_id = ANY (respool.with_twin(s.id)) AND name = g.name AND lives_in IS NULL), g.id)
+            WHERE stream_id = ANY (respool.sharing_ids(s.id)) AND name = g.name AND lives_in IS NULL), g.id)
         ORDER BY g.name))
 $$;

@@ -3,18 +3,18 @@
 
 -- Locks the groups that live on a stream or its twin, which must all be under the stop `_token`.
 -- Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.stopped_groups(_log respool.streams, _token bigint)
+CREATE OR REPLACE FUNCTION respool.stopped_groups(_copy respool.copies, _token bigint)
 RETURNS SETOF respool.groups LANGUAGE plpgsql AS $$
 DECLARE
     _group respool.groups;
 BEGIN
-    PERFORM respool.require_primary(_log);
+    PERFORM respool.require_primary(_copy);
     -- Before it went back in time, this database may have recovered and run the same messages.
-    PERFORM respool.refuse_unnoticed_fork(_log);
-    PERFORM respool.fail_forked(_log.name, _log.noticed_fork ->> 'change') WHERE _log.noticed_fork IS NOT NULL;
+    PERFORM respool.refuse_unnoticed_fork(_copy.id);
+    PERFORM respool.fail_forked(_copy.name, _copy.noticed_change) WHERE _copy.noticed_change IS NOT NULL;
     FOR _group IN
         SELECT * FROM respool.groups
-        WHERE stream_id = ANY (respool.with_twin(_log.id)) AND lives_in IS NULL AND external IS NULL
+        WHERE stream_id = ANY (respool.sharing_ids(_copy.id)) AND lives_in IS NULL AND external IS NULL
         ORDER BY id FOR NO KEY UPDATE
     LOOP
         PERFORM respool.require_stop(_group, _token);
@@ -28,8 +28,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.apply_report(_stream text, _term integer, _report jsonb, _token bigint)
 RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _fork respool.forks := (SELECT f FROM respool.forks f WHERE stream_id = _log.id AND term = _term);
+    _copy respool.copies := respool.lock_copy(_stream);
+    _fork respool.forks := (SELECT f FROM respool.forks f WHERE stream_id = _copy.id AND term = _term);
     _group respool.groups;
     _share record;
 BEGIN
@@ -40,8 +40,8 @@ BEGIN
         format('queue "%s" has no group here, to which to credit what "%s" did on the old primary', _stream, name),
         'Create that group here, then recover again.')
     FROM jsonb_object_keys(_report -> 'groups') name
-    WHERE _log.kind = 'queue' AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _log.id);
-    FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) LOOP
+    WHERE _copy.kind = 'queue' AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _copy.id);
+    FOR _group IN SELECT * FROM respool.stopped_groups(_copy, _token) LOOP
         FOR _share IN SELECT (place).share, * FROM respool.weigh_report(_fork, _group, _report) LOOP
             PERFORM respool.mark_done(_group.id, _share.share, _share.done);
             UPDATE respool.leases
@@ -60,13 +60,13 @@ BEGIN
         SELECT range_agg(ids) FROM respool.forks f
         JOIN jsonb_populate_recordset(NULL::respool.forks, _report -> 'forks') there USING (term),
              unnest(there.recovered_as) ids
-        WHERE f.stream_id = _log.id AND term < _term AND f.recovered_in >= _term)
-    WHERE stream_id = _log.id AND term = _term;
+        WHERE f.stream_id = _copy.id AND term < _term AND f.recovered_in >= _term)
+    WHERE stream_id = _copy.id AND term = _term;
     IF _report -> 'is_whole' = 'true' THEN
-        UPDATE respool.forks SET state = 'compared' WHERE stream_id = _log.id AND term = _term;
+        UPDATE respool.forks SET state = 'compared' WHERE stream_id = _copy.id AND term = _term;
         UPDATE respool.forks f SET recovered_to = greatest(f.recovered_to, there.recovered_to)
         FROM jsonb_populate_recordset(NULL::respool.forks, _report -> 'forks') there
-        WHERE f.stream_id = _log.id AND f.term = there.term AND f.term < _term AND coalesce(f.recovered_in, 0) < _term;
+        WHERE f.stream_id = _copy.id AND f.term = there.term AND f.term < _term AND coalesce(f.recovered_in, 0) < _term;
     END IF;
 END
 $$;
@@ -79,8 +79,8 @@ CREATE OR REPLACE FUNCTION respool.recover_effects(
     _stream text, _term integer, _token bigint, _allow_effects boolean, _client text)
 RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _open int8multirange := respool.span(1, CASE WHEN NOT _allow_effects THEN respool.doubt_bound(_log.id) END);
+    _copy respool.copies := respool.lock_copy(_stream);
+    _open int8multirange := respool.span(1, CASE WHEN NOT _allow_effects THEN respool.doubt_bound(_copy.id) END);
     _group respool.groups;
     _place respool.leases;
     _held int8multirange;
@@ -88,14 +88,14 @@ DECLARE
     _count bigint;
     _total bigint := 0;
 BEGIN
-    FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) LOOP
+    FOR _group IN SELECT * FROM respool.stopped_groups(_copy, _token) LOOP
         _count := 0;
         FOR _place IN SELECT p.* FROM respool.leases l, respool.place_of(l) p WHERE l.group_id = _group.id LOOP
             _held := respool.held_ids(_group.id, _place.share);
             _ids := _place.doubted - _place.interrupted - _open
                 - CASE WHEN respool.is_transactional(_group.id) AND NOT _allow_effects THEN _held ELSE '{}' END;
             _count := _count + respool.id_count(_ids * _held)
-                + (respool.measure(_group.stream_id, _place.share, _ids * respool.kept_back(_place) - _held)).count;
+                + respool.count_messages(_group.stream_id, _place.share, _ids * respool.suppressed_ids(_place) - _held);
             PERFORM respool.mark_not_run(_group, _place.share, _ids, respool.actor(_client));
             PERFORM respool.guard_effects(_group.id, _place.share, respool.allowed_so_far(_group, _place) + _ids);
         END LOOP;
@@ -113,16 +113,16 @@ $$;
 -- resolve. Locks the stream, then the groups.
 CREATE OR REPLACE FUNCTION respool.give_up_fork(_stream text, _term integer) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _fork respool.forks := (SELECT f FROM respool.forks f WHERE stream_id = _log.id AND term = _term);
+    _copy respool.copies := respool.lock_copy(_stream);
+    _fork respool.forks := (SELECT f FROM respool.forks f WHERE stream_id = _copy.id AND term = _term);
     _ids int8multirange := respool.span(1, CASE WHEN _fork.state = 'open' THEN _fork.doubt_to END);
 BEGIN
-    PERFORM respool.require_primary(_log);
-    UPDATE respool.forks f SET state = 'given-up' WHERE stream_id = _log.id AND term = _term AND respool.awaits_recovery(f);
+    PERFORM respool.require_primary(_copy);
+    UPDATE respool.forks f SET state = 'given-up' WHERE stream_id = _copy.id AND term = _term AND respool.awaits_recovery(f);
     UPDATE respool.groups SET generation = generation + 1 WHERE id IN (
-        SELECT id FROM respool.groups WHERE stream_id = ANY (respool.with_twin(_log.id)) ORDER BY id FOR NO KEY UPDATE);
+        SELECT id FROM respool.groups WHERE stream_id = ANY (respool.sharing_ids(_copy.id)) ORDER BY id FOR NO KEY UPDATE);
     UPDATE respool.leases l SET interrupted = interrupted + doubted * _ids, doubted = doubted - _ids
-    FROM respool.groups g WHERE g.id = l.group_id AND g.stream_id = ANY (respool.with_twin(_log.id));
+    FROM respool.groups g WHERE g.id = l.group_id AND g.stream_id = ANY (respool.sharing_ids(_copy.id));
 END
 $$;
 
@@ -152,8 +152,8 @@ CREATE OR REPLACE FUNCTION respool.recover_stranded(
     _groups jsonb, _twin_term integer, _begun_in integer, _earlier jsonb, _client text)
 RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _head respool.heads := respool.head_of(_log.id);
+    _copy respool.copies := respool.lock_copy(_stream);
+    _head respool.heads := respool.head_of(_copy.id);
     _fork respool.forks;
     _rows respool.inbox[];
     _target respool.streams;
@@ -162,51 +162,51 @@ DECLARE
     _appended int8multirange;
     -- A primary that was lost since then may have appended and handled them already.
     _may_have_run boolean := EXISTS (
-        SELECT FROM respool.forks WHERE stream_id = _log.id AND term > _begun_in AND state <> 'compared');
+        SELECT FROM respool.forks WHERE stream_id = _copy.id AND term > _begun_in AND state <> 'compared');
     _group respool.groups;
     _there respool.leases;
 BEGIN
     -- Only the old stream can take what was produced to it, and knows of a fork before the window.
-    PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.stream_by_id(old_id)).name),
+    PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.copy_by_id(old_id)).name),
         'Run `respool cutover reopen`, then recover again. If it cannot reopen, `retire --accept-loss` '
         'gives up what was stranded before the window.')
-    FROM respool.windows WHERE mode = 'paired' AND state = 'closed' AND old_id = _log.id;
+    FROM respool.windows WHERE mode = 'paired' AND state = 'closed' AND old_id = _copy.id;
     UPDATE respool.forks SET recovered_to = _to
-    WHERE stream_id = _log.id AND term = _term AND recovered_to = _from RETURNING * INTO _fork;
+    WHERE stream_id = _copy.id AND term = _term AND recovered_to = _from RETURNING * INTO _fork;
     IF NOT FOUND THEN
         RETURN '{"appended": 0}';
     END IF;
-    UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _log.twin_id AND term = _twin_term;
+    UPDATE respool.forks SET recovered_to = _to WHERE stream_id = _copy.twin_id AND term = _twin_term;
     -- Once a window is closed, the new stream's copies stand for the old one's.
     UPDATE respool.forks f SET recovered_to = greatest(f.recovered_to, _to)
-    FROM respool.windows w JOIN respool.streams o ON o.id = w.old_id
-    WHERE w.new_id = _log.id AND w.mode = 'paired' AND w.state = 'closed' AND w.opened_at < f.at
-      AND f.stream_id = o.id AND o.term - f.term = _log.term - _term;
-    IF respool.has_page(_log.id, _earlier) THEN
+    FROM respool.windows w JOIN respool.copies o ON o.id = w.old_id
+    WHERE w.new_id = _copy.id AND w.mode = 'paired' AND w.state = 'closed' AND w.opened_at < f.at
+      AND f.stream_id = o.id AND o.term - f.term = _copy.term - _term;
+    IF respool.has_page(_copy.id, _earlier) THEN
         RETURN '{"appended": 0}';
     END IF;
 
     -- A key that has been produced since the fork counts, however long ago its window ended.
-    SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _log.id, m.key, idempotency_key,
+    SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _copy.id, m.key, idempotency_key,
                nullif(headers::text, '{}'), payload, NULL, NULL)::respool.inbox ORDER BY n) FILTER (WHERE is_new), '{}'),
            _head.duplicates + count(*) FILTER (WHERE NOT is_new)
     INTO _rows, _head.duplicates
     FROM (SELECT *, _to - count(*) OVER () + n - 1 AS old_id FROM respool.unpack(decode(_records, 'hex'))) m,
     LATERAL (SELECT (old_id <@ _fork.doubles) IS NOT TRUE AND NOT EXISTS (
-        SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_log.key_space, _log.id)
+        SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_copy.key_space, _copy.id)
           AND k.key = m.idempotency_key AND k.expires_at > _fork.at AND NOT respool.is_blank(k.key))) AS fresh (is_new);
     -- A window would pass an old queue's jobs on to the new one, away from the group that ran them.
-    _target := _log;
-    _target.twin_id := CASE WHEN _log.kind <> 'queue' THEN _log.twin_id END;
+    _target := _copy.stream;
+    _target.is_linked := _target.is_linked AND _copy.kind <> 'queue';
     _stored := respool.append_rows(_target, _head, _rows);
     _kept := ARRAY(SELECT seq FROM unnest(_rows) WITH ORDINALITY
                    WHERE ordinality NOT IN (SELECT unnest(_stored._duplicates)) ORDER BY seq);
     _appended := respool.span(_head.next_id, (_stored._saved).next_id);
     UPDATE respool.forks f SET recovered_in = s.term, recovered_as = coalesce(recovered_as, '{}') + _appended
-    FROM respool.streams s
-    WHERE s.id = f.stream_id AND (s.id, f.term) IN ((_log.id, _term), (_log.twin_id, _twin_term));
+    FROM respool.copies s
+    WHERE s.id = f.stream_id AND (s.id, f.term) IN ((_copy.id, _term), (_copy.twin_id, _twin_term));
 
-    FOR _group IN SELECT * FROM respool.stopped_groups(_log, _token) WHERE NOT isempty(_appended) LOOP
+    FOR _group IN SELECT * FROM respool.stopped_groups(_copy, _token) WHERE NOT isempty(_appended) LOOP
         _there := jsonb_populate_record(NULL::respool.leases, _groups -> _group.name);
         -- What a transactional group wrote there is not in its tables here.
         _there.handled := respool.ids_at(
@@ -232,7 +232,7 @@ BEGIN
         FROM respool.id_count(_there.handled) repeats;
     END LOOP;
     RETURN jsonb_build_object('appended', cardinality(_kept), 'page', jsonb_build_object(
-        'forked_at', (SELECT at FROM respool.forks WHERE stream_id = _log.id AND term = _log.term),
+        'forked_at', (SELECT at FROM respool.forks WHERE stream_id = _copy.id AND term = _copy.term),
         'end_id', (_stored._saved).next_id));
 END
 $$;

@@ -88,13 +88,13 @@ $$;
 -- Places a group that waits at a noticed fork by its own policy, once its members have let go.
 -- The move belongs to the term that an operator's failover will begin. A policy that was set after
 -- the fork is left to that failover, which previews it. Needs the group's lock.
-CREATE OR REPLACE FUNCTION respool.apply_policy(_log respool.streams, _group respool.groups)
+CREATE OR REPLACE FUNCTION respool.apply_policy(_copy respool.copies, _group respool.groups)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _policy jsonb := (
-        SELECT policy FROM respool.policies WHERE stream_id = _log.id AND "group" = _group.name
-          AND set_at < (_log.noticed_fork ->> 'at')::timestamptz);
-    _head bigint := (respool.head_of(_log.id)).next_id;
+        SELECT policy FROM respool.policies WHERE stream_id = _copy.id AND "group" = _group.name
+          AND set_at < (respool.noticed_fork(_copy.id)).at);
+    _head bigint := (respool.head_of(_copy.id)).next_id;
     _targets bigint[];
     _shares jsonb;
     _impact jsonb;
@@ -104,22 +104,22 @@ BEGIN
     THEN
         RETURN;
     END IF;
-    _targets := (respool.restart_place(_log.name, _group.name, _policy, _log.noticed_fork))._targets;
+    _targets := (respool.restart_place(_copy.name, _group.name, _policy, to_jsonb(respool.noticed_fork(_copy.id))))._targets;
     WITH shares AS (
         SELECT p.share, "from", "to", p.passed,
-               (respool.measure(_log.id, p.share, due * p.handled)).count AS repeat,
-               (respool.measure(_log.id, p.share, dropped - respool.complete(_group, p))).count AS skip,
-               (respool.measure(_log.id, p.share, dropped * respool.complete(_group, p))).count AS cancelled,
-               (respool.measure(_log.id, p.share, p.interrupted + p.doubted)).count AS uncertain,
-               (respool.measure(_log.id, p.share, due * (p.interrupted + p.doubted))).count AS held,
-               (respool.measure(_log.id, p.share,
-                   respool.effects_off(due, p.done, p.interrupted + p.doubted, '{}'))).count AS effects_off
+               respool.count_messages(_copy.id, p.share, due * p.handled) AS repeat,
+               respool.count_messages(_copy.id, p.share, dropped - respool.complete(_group, p)) AS skip,
+               respool.count_messages(_copy.id, p.share, dropped * respool.complete(_group, p)) AS cancelled,
+               respool.count_messages(_copy.id, p.share, p.interrupted + p.doubted) AS uncertain,
+               respool.count_messages(_copy.id, p.share, due * (p.interrupted + p.doubted)) AS held,
+               respool.count_messages(_copy.id, p.share,
+                   respool.effects_off(due, p.done, p.interrupted + p.doubted, '{}')) AS effects_off
         FROM respool.leases l, respool.place_of(l) p, respool.position_of(l.group_id, l.share) "from",
              coalesce(_targets[l.share + 1], "from") "to",
-             respool.row_ids(l.group_id, l.share, 0, 'waiting', 'retrying') open,
-             respool.row_ids(l.group_id, l.share, 0, 'dead', 'discarded') settled,
-             LATERAL (SELECT respool.span("to", _head) - p.passed - settled + open AS due,
-                             respool.span("from", "to") - p.passed - settled - open AS dropped) ids
+             respool.row_ids(l.group_id, l.share, 0, 'waiting', 'retrying') pending,
+             respool.row_ids(l.group_id, l.share, 0, 'dead', 'discarded') given_up,
+             LATERAL (SELECT respool.span("to", _head) - p.passed - given_up + pending AS due,
+                             respool.span("from", "to") - p.passed - given_up - pending AS dropped) ids
         WHERE l.group_id = _group.id)
     SELECT jsonb_agg(to_jsonb(shares) ORDER BY share), jsonb_build_object(
                'repeat', sum(repeat), 'skip', sum(skip), 'cancelled', sum(cancelled),
@@ -127,8 +127,9 @@ BEGIN
                'uncertain', jsonb_build_object('min', 0, 'max', sum(uncertain)),
                'shares', jsonb_agg(to_jsonb(shares) - 'passed' ORDER BY share))
     INTO _shares, _impact FROM shares;
-    PERFORM respool.write_move(_log, _group, jsonb_populate_record(NULL::respool.moves, jsonb_build_object(
-        'kind', 'failover', 'term', _log.term + 1, 'actor', 'its policy', 'impact', _impact,
+    UPDATE respool.groups SET awaits_failover = false WHERE id = _group.id;
+    PERFORM respool.write_move(_copy.stream, _group, jsonb_populate_record(NULL::respool.moves, jsonb_build_object(
+        'kind', 'failover', 'term', _copy.term + 1, 'actor', 'its policy', 'impact', _impact,
         'reason', format('the policy of %s', _policy ->> 'owner'))), _shares, _can_be_undone => true);
 END
 $$;

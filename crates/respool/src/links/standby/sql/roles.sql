@@ -2,7 +2,7 @@
 -- sealed for a planned failover that can still be called off, or a former primary.
 
 -- Raises unless `_stream` takes producers, new groups and moves.
-CREATE OR REPLACE FUNCTION respool.require_primary(_stream respool.streams)
+CREATE OR REPLACE FUNCTION respool.require_primary(_stream respool.copies)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF _stream.role = 'standby' THEN
@@ -18,57 +18,16 @@ BEGIN
 END
 $$;
 
--- The stream, for a caller's transaction that is about to write to its inbox. The shared lock
--- makes nobody wait, as nobody takes it exclusively: it only shows a seal whom to wait for.
-CREATE OR REPLACE FUNCTION respool.enter_inbox(_stream text)
-RETURNS respool.streams LANGUAGE plpgsql AS $$
-DECLARE
-    _found respool.streams;
-BEGIN
-    IF NOT respool.may('producer') THEN
-        PERFORM respool.fail_grant('producer');
-    END IF;
-    IF current_setting('synchronous_standby_names') <> '' THEN
-        PERFORM respool.require_synchronous_standby();
-    END IF;
-    PERFORM pg_advisory_xact_lock_shared('respool.inbox'::regclass::oid::integer, hashtext(_stream));
-    _found := respool.find_stream(_stream);
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        -- An old snapshot cannot see a seal, but fails to lock a row whose key has changed since.
-        -- Rolling back at once gives the lock up again.
-        BEGIN
-            PERFORM respool.touch_stream(_found.id);
-            RAISE SQLSTATE 'RS001';
-        EXCEPTION WHEN SQLSTATE 'RS001' THEN
-            NULL;
-        END;
-    END IF;
-    IF _found.role <> 'primary' THEN
-        PERFORM respool.require_primary(_found);
-    END IF;
-    IF _found.twin_id IS NOT NULL OR _found.replaced_by IS NOT NULL THEN
-        PERFORM respool.require_writable(_found.id);
-    END IF;
-    RETURN _found;
-END
-$$;
-
--- Definer rights, since even this lock needs the right to update.
-CREATE OR REPLACE FUNCTION respool.touch_stream(_stream_id integer)
-RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT FROM respool.streams WHERE id = _stream_id FOR KEY SHARE
-$$;
-
 -- How the named streams, or all, stand in this database. Takes no lock.
-CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION respool.describe_copies(_streams jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object('database_id', respool.database_id(), 'copies', ARRAY(
         SELECT jsonb_build_object(
             'stream', s.name, 'uid', s.uid, 'role', s.role, 'term', s.term, 'floor', s.floor,
             'stream_id', s.id, 'head', h.next_id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
-            'revision', s.revision, 'begun_at', s.begun_at,
-            'twin', (SELECT name FROM respool.streams WHERE id = s.twin_id),
+            'revision', s.revision, 'begun_at', s.begun_at, 'replaced_by', s.replaced_by,
+            'twin', (SELECT name FROM respool.copies WHERE id = s.twin_id),
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id ORDER BY term))
-        FROM respool.streams s, respool.head_of(s.id) h
+        FROM respool.copies s, respool.head_of(s.id) h
         WHERE _streams IS NULL OR s.name IN (SELECT jsonb_array_elements_text(_streams))
         ORDER BY s.name),
         'departures', ARRAY(
@@ -80,12 +39,13 @@ CREATE OR REPLACE FUNCTION respool.copies(_streams jsonb) RETURNS jsonb LANGUAGE
             SELECT jsonb_build_object('stream', name, 'uid', uid, 'term', term) FROM respool.retired
             WHERE term > 0 AND (_streams IS NULL OR name IN (SELECT jsonb_array_elements_text(_streams)))))
 $$;
+CALL respool.allow('describe_copies', '{producer, consumer}');
 
 -- Needs the stream lock, and locks its groups. Producers and members notice at their next step.
 CREATE OR REPLACE FUNCTION respool.set_role(_stream_id integer, _role text, _moved_to text)
 RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.streams SET role = _role, moved_to = _moved_to, revision = gen_random_uuid()
-    WHERE id = _stream_id;
+    UPDATE respool.roles SET role = _role, moved_to = _moved_to WHERE stream_id = _stream_id;
+    UPDATE respool.streams SET revision = gen_random_uuid() WHERE id = _stream_id;
     SELECT FROM respool.groups WHERE stream_id = _stream_id ORDER BY id FOR NO KEY UPDATE;
     UPDATE respool.groups SET generation = generation + 1 WHERE stream_id = _stream_id;
 $$;
@@ -97,18 +57,18 @@ CREATE OR REPLACE FUNCTION respool.step_aside(
     _stream text, _uid uuid, _term integer, _role text, _moved_to text, _forks jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
+    _copy respool.copies := respool.lock_copy(_stream);
 BEGIN
-    IF _log.uid = _uid AND _log.term < _term AND _log.role IN ('primary', 'sealed') THEN
-        PERFORM respool.set_role(_log.id, _role, _moved_to);
+    IF _copy.uid = _uid AND _copy.term < _term AND _copy.role IN ('primary', 'sealed') THEN
+        PERFORM respool.set_role(_copy.id, _role, _moved_to);
         -- Its twin would go on writing to it.
-        PERFORM respool.set_role(id, _role, _moved_to) FROM respool.streams
-        WHERE id = _log.twin_id AND _role = 'former' AND role IN ('primary', 'sealed')
+        PERFORM respool.set_role(id, _role, _moved_to) FROM respool.copies
+        WHERE id = _copy.twin_id AND _role = 'former' AND role IN ('primary', 'sealed')
           AND EXISTS (SELECT FROM respool.window_of(id) WHERE mode = 'paired' OR (mode = 'queue' AND old_id = id));
     END IF;
-    UPDATE respool.streams SET succeeded_at = (
-        SELECT at FROM jsonb_populate_recordset(NULL::respool.forks, _forks) WHERE term = _log.term + 1)
-    WHERE id = _log.id AND uid = _uid AND role = 'former' AND succeeded_at IS NULL;
+    UPDATE respool.roles SET succeeded_at = (
+        SELECT at FROM jsonb_populate_recordset(NULL::respool.forks, _forks) WHERE term = _copy.term + 1)
+    WHERE stream_id = _copy.id AND uid = _uid AND role = 'former' AND succeeded_at IS NULL;
 END
 $$;
 
@@ -117,29 +77,16 @@ $$;
 CREATE OR REPLACE FUNCTION respool.unseal(_stream text, _revision uuid)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
+    _copy respool.copies := respool.lock_copy(_stream);
 BEGIN
-    IF _log.role = 'sealed' AND _log.revision = _revision THEN
-        PERFORM respool.set_role(_log.id, 'primary', NULL);
-    ELSIF _log.role <> 'primary' THEN
+    IF _copy.role = 'sealed' AND _copy.revision = _revision THEN
+        PERFORM respool.set_role(_copy.id, 'primary', NULL);
+    ELSIF _copy.role <> 'primary' THEN
         PERFORM respool.fail('plan_stale',
             format('stream "%s" changed while its failover was being called off', _stream),
             'Find out whether somebody else is failing it over, then run this again.');
     END IF;
 END
-$$;
-
--- The open transactions that have written to the stream's inbox.
-CREATE OR REPLACE FUNCTION respool.open_producers(_stream text) RETURNS text[] LANGUAGE sql AS $$
-    SELECT ARRAY(
-        SELECT coalesce('process ' || l.pid || coalesce(
-                   ' (' || concat_ws(', ', a.usename, nullif(a.application_name, '')) || ')', ''),
-               'a prepared transaction')
-        FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
-        WHERE l.locktype = 'advisory' AND l.objsubid = 2
-          AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
-          AND l.classid = 'respool.inbox'::regclass AND l.objid = hashtext(_stream)::oid
-        ORDER BY l.pid)
 $$;
 
 -- The members that still hold a share in any of a stream's groups. With `_fence`, cuts them off.
@@ -162,5 +109,61 @@ $$;
 
 -- Raises for a standby or a former primary.
 CREATE OR REPLACE FUNCTION respool.require_leader(_stream text) RETURNS void LANGUAGE sql STABLE AS $$
-    SELECT respool.require_primary(s) FROM respool.find_stream(_stream) s WHERE s.role <> 'sealed'
+    SELECT respool.require_primary(s) FROM respool.find_copy(_stream) s WHERE s.role <> 'sealed'
 $$;
+
+CREATE OR REPLACE FUNCTION respool.fail_uncopied(_group text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('unavailable', format('the mirror has not brought group "%s" yet', _group),
+        'Wait for it, or create the group on the primary.')
+$$;
+
+CREATE OR REPLACE FUNCTION respool.copy_by_id(_stream_id integer) RETURNS respool.copies LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _copy respool.copies;
+BEGIN
+    SELECT * INTO _copy FROM respool.copies WHERE id = _stream_id;
+    IF NOT FOUND THEN
+        PERFORM respool.stream_by_id(_stream_id); -- for its error
+    END IF;
+    RETURN _copy;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.find_copy(_stream text) RETURNS respool.copies LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN respool.copy_by_id((respool.find_stream(_stream)).id);
+END
+$$;
+
+-- Takes the stream lock, and reads the rest only then.
+CREATE OR REPLACE FUNCTION respool.lock_copy(_stream text) RETURNS respool.copies LANGUAGE plpgsql AS $$
+DECLARE
+    _stream_id integer := (respool.lock_stream(_stream)).id;
+BEGIN
+    RETURN respool.copy_by_id(_stream_id);
+END
+$$;
+
+-- Keeps the two columns of `streams` right by which the core knows of links.
+CREATE OR REPLACE FUNCTION respool.note_link_change() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    _ids integer[];
+BEGIN
+    IF TG_TABLE_NAME = 'windows' THEN
+        _ids := ARRAY[OLD.old_id, OLD.new_id, NEW.old_id, NEW.new_id];
+    ELSE
+        _ids := ARRAY[NEW.stream_id];
+        UPDATE respool.streams SET admission = admission + 1 WHERE id = NEW.stream_id;
+    END IF;
+    UPDATE respool.streams s SET is_linked = c.role <> 'primary' OR c.twin_id IS NOT NULL OR c.replaced_by IS NOT NULL
+    FROM respool.copies c WHERE c.id = s.id AND s.id = ANY (_ids);
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER note_link_change AFTER UPDATE OF role ON respool.roles
+FOR EACH ROW WHEN (OLD.role <> NEW.role) EXECUTE FUNCTION respool.note_link_change();
+CREATE OR REPLACE TRIGGER note_link_change AFTER UPDATE OF replaced_by ON respool.replacements
+FOR EACH ROW WHEN (OLD.replaced_by IS DISTINCT FROM NEW.replaced_by) EXECUTE FUNCTION respool.note_link_change();
+CREATE OR REPLACE TRIGGER note_link_change AFTER INSERT OR DELETE ON respool.windows
+FOR EACH ROW EXECUTE FUNCTION respool.note_link_change();

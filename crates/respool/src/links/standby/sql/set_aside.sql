@@ -18,7 +18,7 @@ $$;
 -- What a group has done in this database, on the shares of `_log`, whichever stream of a window it
 -- lives on. An effect that is owed once more is not `done`. Unless this copy `_is_whole`, the group
 -- may have gone further than it shows.
-CREATE OR REPLACE FUNCTION respool.last_deeds(_log respool.streams, _group respool.groups, _is_whole boolean)
+CREATE OR REPLACE FUNCTION respool.last_progress(_log respool.streams, _group respool.groups, _is_whole boolean)
 RETURNS TABLE (share integer, handled int8multirange, done int8multirange, interrupted int8multirange)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -58,19 +58,19 @@ $$;
 CREATE OR REPLACE FUNCTION respool.set_aside(_stream text, _term integer, _fork_id bigint, _at timestamptz)
 RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    _log respool.streams := respool.lock_stream(_stream);
-    _head bigint := (respool.head_of(_log.id)).next_id;
-    _report jsonb := (SELECT report FROM respool.set_asides WHERE stream_id = _log.id AND term = _term);
+    _copy respool.copies := respool.lock_copy(_stream);
+    _head bigint := (respool.head_of(_copy.id)).next_id;
+    _report jsonb := (SELECT report FROM respool.set_asides WHERE stream_id = _copy.id AND term = _term);
     -- A standby, a primary that has itself gone back in time, and one that another standby has
     -- replaced before, do not know all that was done.
-    _is_whole boolean := _log.role = 'former' AND _log.noticed_fork IS NULL AND respool.lineage_change(_log) IS NULL
-        AND (_log.succeeded_at <> _at) IS NOT TRUE;
+    _is_whole boolean := _copy.role = 'former' AND _copy.noticed_change IS NULL AND respool.lineage_change(_copy.id) IS NULL
+        AND (_copy.succeeded_at <> _at) IS NOT TRUE;
     _segment bigint;
 BEGIN
     IF _report IS NOT NULL AND ((_report ->> 'forked_at')::timestamptz <> _at) IS NOT TRUE THEN
         RETURN _report;
     END IF;
-    IF _log.term >= _term OR _log.role NOT IN ('former', 'standby') THEN
+    IF _copy.term >= _term OR _copy.role NOT IN ('former', 'standby') THEN
         PERFORM respool.fail('copies_conflict',
             format('this copy of stream "%s" is not the one that the failover left behind', _stream),
             'Name the database that was the primary before it.');
@@ -79,32 +79,32 @@ BEGIN
     -- If the standby never heard of the window, what both streams hold is the old one's to recover.
     SELECT coalesce(max(CASE state WHEN 'closed' THEN (respool.head_of(old_id)).next_id ELSE _head END), _fork_id)
     INTO _fork_id FROM respool.windows
-    WHERE new_id = _log.id AND mode = 'paired' AND start_id > 1 AND _fork_id = 1;
+    WHERE new_id = _copy.id AND mode = 'paired' AND start_id > 1 AND _fork_id = 1;
 
     -- What was set aside for another successor is still in the log.
-    DELETE FROM respool.set_asides WHERE stream_id = _log.id AND term = _term;
+    DELETE FROM respool.set_asides WHERE stream_id = _copy.id AND term = _term;
     INSERT INTO respool.set_asides (stream_id, term, report)
-    SELECT _log.id, _term, jsonb_build_object(
-        'was_primary', _log.role = 'former', 'is_whole', _is_whole, 'forked_at', _at,
-        'stranded', greatest(_head - greatest(_fork_id, _log.floor), 0),
-        'expired', greatest(_log.floor - greatest(_fork_id, _log.begun_at), 0),
-        'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _log.id),
+    SELECT _copy.id, _term, jsonb_build_object(
+        'was_primary', _copy.role = 'former', 'is_whole', _is_whole, 'forked_at', _at,
+        'stranded', greatest(_head - greatest(_fork_id, _copy.floor), 0),
+        'expired', greatest(_copy.floor - greatest(_fork_id, _copy.begun_at), 0),
+        'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _copy.id),
         'groups', coalesce(jsonb_object_agg(name, ARRAY(
             SELECT to_jsonb(d) || jsonb_build_object(
-                'handled_stranded', (respool.measure(
-                    _log.id, share, handled * respool.span(greatest(_fork_id, _log.floor), _head))).count,
-                'in_flight', (respool.measure(_log.id, share, interrupted * respool.span(_log.floor, _head))).count)
-            FROM respool.last_deeds(_log, g, _is_whole) d ORDER BY share)), '{}'))
-    FROM (SELECT DISTINCT ON (name) name, g FROM respool.groups g WHERE stream_id = ANY (respool.with_twin(_log.id))
-          ORDER BY name, lives_in IS NOT NULL, stream_id <> _log.id) homes
+                'handled_stranded', respool.count_messages(
+                    _copy.id, share, handled * respool.span(greatest(_fork_id, _copy.floor), _head)),
+                'in_flight', respool.count_messages(_copy.id, share, interrupted * respool.span(_copy.floor, _head)))
+            FROM respool.last_progress(_copy.stream, g, _is_whole) d ORDER BY share)), '{}'))
+    FROM (SELECT DISTINCT ON (name) name, g FROM respool.groups g WHERE stream_id = ANY (respool.sharing_ids(_copy.id))
+          ORDER BY name, lives_in IS NOT NULL, stream_id <> _copy.id) homes
     RETURNING report INTO _report;
 
-    FOR _segment IN SELECT id FROM respool.segments_of(_log.id) WHERE end_id > _fork_id LOOP
+    FOR _segment IN SELECT id FROM respool.segments_of(_copy.id) WHERE end_id > _fork_id LOOP
         EXECUTE format(
             'INSERT INTO respool.stranded
              SELECT $1, $2, first_id, last_id, time, share, format, offsets, times, body
              FROM %s WHERE first_id >= $3 AND last_id >= $4', respool.segment_table(_segment))
-        USING _log.id, _term, _fork_id, _log.floor;
+        USING _copy.id, _term, _fork_id, _copy.floor;
     END LOOP;
     RETURN _report;
 END
@@ -116,20 +116,20 @@ $$;
 CREATE OR REPLACE FUNCTION respool.leave_to_old_stream(_stream text, _is_absent boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _new respool.streams := respool.lock_stream(_stream);
+    _new respool.copies := respool.lock_copy(_stream);
     _window respool.windows := respool.window_of(_new.id);
-    _old respool.streams := respool.stream_by_id(_window.old_id);
+    _old respool.copies := respool.copy_by_id(_window.old_id);
     _head bigint := (respool.head_of(_new.id)).next_id;
 BEGIN
     IF (_window.new_id, _window.mode, _new.role, _old.role) IS DISTINCT FROM (_new.id, 'paired', 'former', 'former')
         OR (respool.head_of(_old.id)).next_id < _new.floor
-        OR EXISTS (SELECT FROM respool.set_asides a JOIN respool.streams s ON s.id = a.stream_id
+        OR EXISTS (SELECT FROM respool.set_asides a JOIN respool.copies s ON s.id = a.stream_id
                    WHERE s.id IN (_old.id, _new.id) AND a.term > s.term)
     THEN
         RETURN;
     END IF;
     WHILE (respool.head_of(_old.id)).next_id < _head LOOP
-        PERFORM respool.level(_window, _new, _old);
+        PERFORM respool.level(_window, _new.stream, _old.stream);
     END LOOP;
     PERFORM respool.set_aside(_stream, _new.term + 1, _head, NULL) WHERE _is_absent;
 END
@@ -158,16 +158,16 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
 $$;
 
 -- How many acknowledged messages a failover has left in this copy alone, as far as it knows.
-CREATE OR REPLACE FUNCTION respool.only_here(_log respool.streams) RETURNS bigint LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION respool.only_here(_copy respool.copies) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT (SELECT coalesce(sum(greatest(
                 (a.report ->> 'stranded')::bigint - greatest(a.recovered, f.recovered_to - f.fork_id), 0)), 0)::bigint
-            FROM respool.set_asides a LEFT JOIN respool.forks f USING (stream_id, term) WHERE stream_id = _log.id)
+            FROM respool.set_asides a LEFT JOIN respool.forks f USING (stream_id, term) WHERE stream_id = _copy.id)
         -- Until a reconcile has told it of the fork, it goes by what its mirror last reported.
-        + CASE WHEN _log.role = 'former'
-                AND NOT EXISTS (SELECT FROM respool.set_asides WHERE stream_id = _log.id AND term > _log.term)
-            THEN (SELECT count(*) FROM respool.inbox WHERE stream_id = _log.id) + greatest(
-                (respool.head_of(_log.id)).next_id
-                - (SELECT greatest(max(copied_to), _log.floor) FROM respool.mirrors WHERE stream_id = _log.id), 0)
+        + CASE WHEN _copy.role = 'former'
+                AND NOT EXISTS (SELECT FROM respool.set_asides WHERE stream_id = _copy.id AND term > _copy.term)
+            THEN (SELECT count(*) FROM respool.inbox WHERE stream_id = _copy.id) + greatest(
+                (respool.head_of(_copy.id)).next_id
+                - (SELECT greatest(max(copied_to), _copy.floor) FROM respool.mirrors WHERE stream_id = _copy.id), 0)
             ELSE 0 END
 $$;
 
@@ -194,39 +194,39 @@ $$;
 
 -- Makes an outdated copy a standby of `_term`, ending at its fork. Its groups go, since their
 -- history has forked too; the mirror brings them anew. Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.cut_back(_log respool.streams, _term integer, _cut_id bigint)
+CREATE OR REPLACE FUNCTION respool.cut_back(_copy respool.copies, _term integer, _cut_id bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _head respool.heads := respool.head_of(_log.id);
+    _head respool.heads := respool.head_of(_copy.id);
     _aside respool.set_asides;
     _table text;
 BEGIN
     SELECT * INTO STRICT _aside FROM respool.set_asides
-    WHERE stream_id = _log.id AND term > _log.term ORDER BY term LIMIT 1;
-    IF _log.floor > _cut_id THEN
+    WHERE stream_id = _copy.id AND term > _copy.term ORDER BY term LIMIT 1;
+    IF _copy.floor > _cut_id THEN
         PERFORM respool.fail('copies_conflict',
-            format('retention has passed the fork in the old copy of stream "%s"', _log.name),
+            format('retention has passed the fork in the old copy of stream "%s"', _copy.name),
             'Reconcile, delete the stream there, and mirror it afresh.');
     END IF;
 
     IF _cut_id < _head.next_id THEN
-        DELETE FROM respool.rejects WHERE stream_id = _log.id AND id >= _cut_id;
-        DELETE FROM respool.idempotency_keys WHERE stream_id = coalesce(_log.key_space, _log.id) AND key IN (
+        DELETE FROM respool.rejects WHERE stream_id = _copy.id AND id >= _cut_id;
+        DELETE FROM respool.idempotency_keys WHERE stream_id = coalesce(_copy.key_space, _copy.id) AND key IN (
             SELECT m.idempotency_key FROM respool.stranded c, respool.unpack(c.body) m
-            WHERE c.stream_id = _log.id AND c.term = _aside.term);
-        _head.counts := respool.counts_below(_log, _cut_id);
+            WHERE c.stream_id = _copy.id AND c.term = _aside.term);
+        _head.counts := respool.counts_below(_copy.stream, _cut_id);
         _head.next_id := _cut_id;
-        _head.last_time := coalesce(respool.time_of(_log, _cut_id - 1), _log.expired_time);
+        _head.last_time := coalesce(respool.time_of(_copy.stream, _cut_id - 1), _copy.expired_time);
         _head.mark_id := NULL;
         _head.mark_token := NULL;
-        UPDATE respool.segments SET stream_id = NULL WHERE stream_id = _log.id AND first_id >= _cut_id;
-        _table := respool.segment_holding(_log.id, _cut_id);
+        UPDATE respool.segments SET stream_id = NULL WHERE stream_id = _copy.id AND first_id >= _cut_id;
+        _table := respool.segment_holding(_copy.id, _cut_id);
         IF _table IS NOT NULL THEN
             EXECUTE format('DELETE FROM %s WHERE first_id >= $1', _table) USING _cut_id;
             EXECUTE format('SELECT first_id, token FROM %s ORDER BY first_id DESC LIMIT 1', _table)
             INTO _head.mark_id, _head.mark_token;
             -- Each side may have backfilled by itself, with tokens of its own.
-            IF _log.begun_at IS NOT NULL THEN
+            IF _copy.begun_at IS NOT NULL THEN
                 _head.mark_id := NULL;
                 _head.mark_token := NULL;
             END IF;
@@ -234,14 +234,13 @@ BEGIN
         PERFORM respool.save_head(_head, NULL);
     END IF;
 
-    PERFORM respool.set_role(_log.id, 'standby', NULL);
-    PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _log.id AND g.external IS NULL;
-    DELETE FROM respool.mirrors WHERE stream_id = _log.id;
-    DELETE FROM respool.standbys WHERE stream_id = _log.id;
-    UPDATE respool.forks SET recovered_as = NULL WHERE stream_id = _log.id;
-    UPDATE respool.streams SET
-        term = _term, source_revision = NULL, noticed_fork = NULL, succeeded_at = NULL,
-        begun_at = CASE WHEN _cut_id > 1 THEN begun_at END
-    WHERE id = _log.id;
+    PERFORM respool.set_role(_copy.id, 'standby', NULL);
+    PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _copy.id AND g.external IS NULL;
+    DELETE FROM respool.mirrors WHERE stream_id = _copy.id;
+    DELETE FROM respool.standbys WHERE stream_id = _copy.id;
+    UPDATE respool.forks SET recovered_as = NULL WHERE stream_id = _copy.id;
+    UPDATE respool.roles SET term = _term, source_revision = NULL, succeeded_at = NULL WHERE stream_id = _copy.id;
+    UPDATE respool.replacements SET begun_at = NULL WHERE stream_id = _copy.id AND _cut_id <= 1;
+    DELETE FROM respool.noticed_forks WHERE stream_id = _copy.id;
 END
 $$;

@@ -1,0 +1,33 @@
+-- What the functions need besides tables, and the end of those that format 1 had in another form.
+
+-- Who may call which function: see `respool.allow`. Only installing writes it.
+CREATE TABLE respool.function_grants (name text PRIMARY KEY, grants text[] NOT NULL);
+
+CREATE TYPE respool.upkeep_step AS (task text, stream text, "group" text);
+
+-- Names that had another meaning too, or none that a reader could guess.
+ALTER TABLE respool.groups RENAME era TO latest_move;
+ALTER TABLE respool.progress RENAME era TO latest_move;
+ALTER TABLE respool.progress RENAME muted TO without_effects;
+ALTER TABLE respool.progress RENAME settled TO succeeded_rows;
+ALTER TYPE respool.placed RENAME TO message;
+UPDATE respool.batches SET shares = replace(shares::text, '"era":', '"latest_move":')::jsonb;
+-- The new generation has made them void.
+UPDATE respool.members SET claim = '{"generation": 0}' WHERE claim IS NOT NULL;
+
+DROP TRIGGER IF EXISTS settle ON respool.verdicts;
+DROP ROUTINE IF EXISTS
+    respool.admit, respool.aftermath, respool.append_rows_of_pair, respool.apply_move, respool.awaits_recovery,
+    respool.batch_messages, respool.begin_at, respool.begin_term, respool.claim, respool.coming_fork,
+    respool.copies, respool.count_between, respool.cut_back, respool.definers, respool.delete_group,
+    respool.delete_stream, respool.dismiss, respool.enter_inbox, respool.export_window, respool.fail_lost,
+    respool.fail_unbrought, respool.fail_uncounted, respool.failover_facts, respool.fates, respool.fetch,
+    respool.grants_for, respool.handled_of, respool.has_forked, respool.has_undrained, respool.hold_stop,
+    respool.hunt, respool.import_place, respool.import_window, respool.is_behind_door, respool.is_open,
+    respool.keep_claim, respool.locate_by_margin, respool.lock_standby, respool.mirror_ends, respool.next_batch,
+    respool.note_fork, respool.open_rows, respool.place_share, respool.positions_at, respool.promote, respool.pulse,
+    respool.reap, respool.recover_effects, respool.recover_stranded, respool.register_group, respool.replica_fork,
+    respool.require_primary, respool.save_progress, respool.set_aside, respool.settle_append, respool.settle_batch,
+    respool.settle_commit, respool.settle_homes, respool.standby_gaps, respool.step, respool.step_aside,
+    respool.timeline, respool.transfer_group, respool.undrained, respool.upkeep_agenda, respool.upkeep_pass,
+    respool.vitals;

@@ -1,0 +1,59 @@
+-- The shape of all stored JSON. Each such column names the type whose fields it may have, or an
+-- array of one, and a test holds what is stored against that.
+
+CREATE TYPE respool.external_table AS (
+    "table" text, position_column text, holds_last_handled boolean, share_column text,
+    name_column text, name_value text);
+COMMENT ON COLUMN respool.groups.external IS 'external_table';
+
+CREATE TYPE respool.group_settings AS (
+    external respool.external_table, ordering text, effects text, provider_window_ms bigint, max_attempts integer,
+    backoff_ms bigint, max_backoff_ms bigint, outage_after bigint, rate_limit bigint, lease_ms bigint);
+COMMENT ON COLUMN respool.groups.settings IS 'group_settings';
+
+-- `ranks` and `repeats` have one element a share: see `respool.standby_gaps`.
+CREATE TYPE respool.delivery_cursor AS (server text, since pg_snapshot, after bigint, began pg_snapshot);
+CREATE TYPE respool.group_copy AS (
+    generation bigint, had_members boolean, ranks bigint[], repeats bigint[], cursor respool.delivery_cursor);
+COMMENT ON COLUMN respool.groups.copy IS 'group_copy';
+
+CREATE TYPE respool.claimed_share AS (
+    share integer, epoch bigint, token bigint, position bigint, handled int8multirange,
+    effects_off int8multirange, uncertain int8multirange, settled_ahead int8multirange, halted_at bigint,
+    has_pending_rows boolean, takeovers integer, suspect bigint, deaths integer);
+CREATE TYPE respool.claim AS (
+    stream_id integer, group_id integer, generation bigint, latest_move bigint, config respool.group_settings,
+    awaits_failover boolean, share_count integer, wanted integer[], mark_id bigint, mark_token bigint,
+    lost bigint, in_outage boolean, leases respool.claimed_share[]);
+COMMENT ON COLUMN respool.members.claim IS 'claim';
+COMMENT ON COLUMN respool.batches.shares IS 'progress[]';
+
+CREATE TYPE respool.attempt AS (time timestamptz, member text, error text, probe boolean);
+COMMENT ON COLUMN respool.deliveries.history IS 'attempt[]';
+COMMENT ON COLUMN respool.left_jobs.history IS 'attempt[]';
+
+CREATE TYPE respool.count_bounds AS (min bigint, max bigint);
+CREATE TYPE respool.delivery_impact AS (reset bigint, kept bigint, skipped bigint, reopened bigint);
+CREATE TYPE respool.share_impact AS (
+    share integer, "from" bigint, "to" bigint, unread bigint, repeat bigint, skip bigint, recovered bigint,
+    cancelled bigint, uncertain bigint, held bigint, effects_off bigint, first_id bigint, last_id bigint);
+CREATE TYPE respool.impact AS (
+    repeat bigint, skip bigint, recovered bigint, cancelled bigint, effects_off bigint, held bigint,
+    effects_on bigint, effects_repeated bigint, dismissed bigint, rebuild boolean, uncertain respool.count_bounds,
+    first_id bigint, last_id bigint, first_time timestamptz, last_time timestamptz,
+    deliveries respool.delivery_impact, shares respool.share_impact[]);
+COMMENT ON COLUMN respool.moves.impact IS 'impact';
+
+CREATE TYPE respool.policy AS (
+    restart text, owner text, margin_ms bigint, allowance_ms bigint, by text, lossless boolean);
+COMMENT ON COLUMN respool.policies.policy IS 'policy';
+
+-- `groups` gives, under each group's name, the rows of `respool.last_progress` with two counts.
+CREATE TYPE respool.set_aside_report AS (
+    was_primary boolean, is_whole boolean, forked_at timestamptz, stranded bigint, expired bigint,
+    forks respool.forks[], groups jsonb);
+COMMENT ON COLUMN respool.set_asides.report IS 'set_aside_report';
+
+CREATE TYPE respool.conversion AS (name text, type text);
+COMMENT ON COLUMN respool.windows.convert IS 'conversion';
+COMMENT ON COLUMN respool.windows.convert_back IS 'conversion';

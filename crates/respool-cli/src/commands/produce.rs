@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::context::Context;
 use crate::fault::{self, Fault, Result};
-use crate::input::{self, FieldPath, MessageReader, Options};
+use crate::input::{self, FieldPath, Options, read_messages};
 use crate::{interrupt, output};
 
 const BATCH_MESSAGES: usize = 2000;
@@ -122,7 +122,7 @@ impl Args {
 fn check(file: &mut File, options: &Options) -> Result<u64> {
     let start = file.stream_position()?;
     let bar = progress_bar("checking", file.metadata()?.len().saturating_sub(start));
-    let checked = MessageReader::new(bar.wrap_read(&*file), options.clone())
+    let checked = read_messages(bar.wrap_read(&*file), options.clone())
         .try_for_each(|read| Message::checked(read).map(drop));
     bar.finish_and_clear();
     checked.map_err(|fault| fault.after("Nothing was produced."))?;
@@ -139,7 +139,7 @@ fn read_ahead(input: impl Read + Send + 'static, options: Options) -> Queue {
     let allowance = Arc::new(Semaphore::new(READ_AHEAD_BYTES as usize));
     let runtime = tokio::runtime::Handle::current();
     tokio::task::spawn_blocking(move || {
-        for read in MessageReader::new(input, options) {
+        for read in read_messages(input, options) {
             let admitted = Message::checked(read).and_then(|message| {
                 let bytes = message.payload.len().min(READ_AHEAD_BYTES as usize) as u32;
                 let permit = runtime.block_on(Arc::clone(&allowance).acquire_many_owned(bytes));

@@ -10,8 +10,6 @@ pub(crate) enum ErrorKind {
     Io,
     /// The bytes are not UTF-8 or UTF-16.
     Encoding,
-    /// The input is another kind of file, such as gzip.
-    Format,
     /// The JSON or CSV is malformed.
     Syntax,
     /// Size or nesting is past its limit.
@@ -44,9 +42,16 @@ impl InputError {
         Self::new(ErrorKind::Io, cause, "Check that it is a readable file or pipe.")
     }
 
-    pub(super) fn encoding(name: &str) -> Self {
-        let cause = format!("the text is not valid {name}");
-        Self::new(ErrorKind::Encoding, cause, "Save the file as UTF-8.")
+    pub(super) fn encoding() -> Self {
+        Self::new(ErrorKind::Encoding, "the input is not UTF-8 text", "Save it as UTF-8 text.")
+    }
+
+    /// What the parser objects to, without its position. It is never asked to read a value into a
+    /// type, so its words do not quote the input.
+    pub(super) fn json(error: &serde_json::Error, next_step: &'static str) -> Self {
+        let message = error.to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        Self::new(ErrorKind::Syntax, format!("invalid JSON: {problem}"), next_step)
     }
 }
 

@@ -3,7 +3,6 @@
 //! Differences in how a file was saved never change its meaning. Where the meaning is in doubt,
 //! the reader stops and names the line instead of guessing.
 
-mod decode;
 mod error;
 mod messages;
 mod policies;
@@ -13,7 +12,7 @@ mod testing;
 mod text;
 
 pub(crate) use error::{ErrorKind, InputError};
-pub(crate) use messages::{FieldPath, Message, MessageReader, Options};
+pub(crate) use messages::{FieldPath, Message, Options, read_messages};
 pub(crate) use policies::{read_policies, write_policies};
 pub(crate) use positions::{Positions, SharePosition, read_positions, write_csv, write_json};
 pub(crate) use text::read_text;

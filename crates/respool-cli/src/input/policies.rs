@@ -140,8 +140,7 @@ mod tests {
                 Ok(entries) => assert_eq!(entries.len(), 3, "seed {seed}"),
                 Err(error) => {
                     assert!(!error.to_string().contains(char::is_control), "seed {seed}");
-                    let is_whole_file = error.kind == ErrorKind::Format;
-                    assert!(error.line.is_some() || is_whole_file, "seed {seed}: {error}");
+                    assert!(error.line.is_some(), "seed {seed}: {error}");
                 }
             }
         }

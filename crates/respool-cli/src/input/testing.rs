@@ -27,16 +27,14 @@ pub(super) fn utf16le(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
-/// The text with each line ending, in each encoding, with and without a byte-order mark.
+/// The text with each line ending: as plain UTF-8, and in each encoding that has a byte-order mark.
 pub(super) fn as_saved(text: &str) -> Vec<Vec<u8>> {
     let mut files = Vec::new();
     for ending in ["\n", "\r\n", "\r"] {
-        for mark in ["", "\u{FEFF}"] {
-            let text = format!("{mark}{}", text.replace('\n', ending));
-            files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-            files.push(utf16le(&text));
-            files.push(text.into_bytes());
-        }
+        let plain = text.replace('\n', ending);
+        let marked = format!("\u{FEFF}{plain}");
+        files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
+        files.extend([utf16le(&marked), marked.into_bytes(), plain.into_bytes()]);
     }
     files
 }

@@ -1,41 +1,39 @@
-//! A whole small file as text.
+//! Bytes as text, and a whole small file at once.
 
 use std::io::Read;
 
-use super::decode::{CHUNK, Content, Decoder, UTF8_BOM};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 use super::error::{ErrorKind, InputError};
 
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 /// Room for the positions or the plan of a stream with the most shares, as indented JSON.
 const MAX_BYTES: usize = 16 << 20;
 
-/// Reads UTF-8 or UTF-16, with every line ending in LF. `what` names the file, as in "a plan".
+/// Honours a byte-order mark. Without one the bytes pass unchecked, since a raw line may be binary.
+pub(super) fn decoded(read: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(read)
+}
+
+/// Reads a file with every line ending in LF. `what` names the file, as in "a plan".
 pub(crate) fn read_text(read: impl Read, what: &str) -> Result<String, InputError> {
     String::from_utf8(read_unchecked(read, what)?).map_err(|error| {
         let line = Lines::new(error.as_bytes()).at(error.utf8_error().valid_up_to());
-        InputError::encoding("UTF-8").at(line)
+        InputError::encoding().at(line)
     })
 }
 
 /// As [`read_text`], but bytes that are not UTF-8 pass, for a reader that may have no use for them.
 pub(super) fn read_unchecked(read: impl Read, what: &str) -> Result<Vec<u8>, InputError> {
-    let mut decoder = Decoder::new(read, Content::Text);
-    let (mut text, mut chunk) = (Vec::new(), vec![0; CHUNK]);
-    loop {
-        let count = decoder.read(&mut chunk).map_err(|error| match error.kind {
-            ErrorKind::Encoding => error.at(Lines::new(&with_lf(&text)).at_end()),
-            _ => error,
-        })?;
-        if count == 0 {
-            // An editor that does not know the mark adds a second one.
-            return Ok(with_lf(text.strip_prefix(UTF8_BOM).unwrap_or(&text)));
-        }
-        if text.len() + count > MAX_BYTES {
-            let cause = format!("{what} holds at most {} MiB", MAX_BYTES >> 20);
-            let next_step = "Check that this is the right file.";
-            return Err(InputError::new(ErrorKind::Limit, cause, next_step));
-        }
-        text.extend_from_slice(&chunk[..count]);
+    let mut text = Vec::new();
+    let mut bounded = decoded(read).take(MAX_BYTES as u64 + 1);
+    bounded.read_to_end(&mut text).map_err(|error| InputError::io(&error))?;
+    if text.len() > MAX_BYTES {
+        let cause = format!("{what} holds at most {} MiB", MAX_BYTES >> 20);
+        return Err(InputError::new(ErrorKind::Limit, cause, "Check that this is the right file."));
     }
+    // An editor that does not know the mark adds a second one.
+    Ok(with_lf(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text)))
 }
 
 fn with_lf(text: &[u8]) -> Vec<u8> {
@@ -67,17 +65,12 @@ impl<'a> Lines<'a> {
         }
         self.line
     }
-
-    fn at_end(mut self) -> u64 {
-        self.at(self.text.len())
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io;
 
-    use super::super::testing::utf16le;
     use super::*;
 
     #[test]
@@ -85,16 +78,13 @@ mod tests {
         for byte in *b"x\r " {
             let mut input = io::repeat(byte).take(u64::MAX);
             assert_eq!(read_text(&mut input, "a plan").unwrap_err().kind, ErrorKind::Limit);
-            assert!(u64::MAX - input.limit() <= (MAX_BYTES + CHUNK) as u64);
+            assert_eq!(u64::MAX - input.limit(), MAX_BYTES as u64 + 1);
         }
     }
 
     #[test]
     fn invalid_text_is_refused_by_line() {
-        let half_a_pair = [utf16le("\u{feff}a\r\nb\r"), vec![0, 0xDC]].concat();
-        for file in [b"a\r\nb\r\xE9".to_vec(), half_a_pair] {
-            let error = read_text(&file[..], "a plan").unwrap_err();
-            assert_eq!((error.kind, error.line), (ErrorKind::Encoding, Some(3)));
-        }
+        let error = read_text(&b"a\r\nb\r\xE9"[..], "a plan").unwrap_err();
+        assert_eq!((error.kind, error.line), (ErrorKind::Encoding, Some(3)));
     }
 }

@@ -3,6 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
+
 use super::super::error::{ErrorKind, InputError, quote};
 
 /// Field names joined by dots. A backslash makes the dot or backslash after it part of a name.
@@ -12,14 +16,17 @@ pub(crate) struct FieldPath {
 }
 
 impl FieldPath {
-    pub(super) fn names(&self) -> &[String] {
-        &self.names
+    /// The text of this field in the JSON `message`.
+    fn find<'a>(&self, message: &'a str) -> Option<&'a str> {
+        self.names.iter().try_fold(message, |object, name| {
+            serde_json::Deserializer::from_str(object).deserialize_map(Field(name)).ok()?
+        })
     }
 
-    /// The key for this field's JSON text. Null is no key.
-    pub(super) fn key(&self, json: Option<&str>) -> Result<Option<String>, InputError> {
+    /// The key that this field gives the JSON `message`. Null is no key.
+    pub(super) fn key(&self, message: &str) -> Result<Option<String>, InputError> {
         const SCALAR: &str = "Name a field that holds a string, a number or a boolean.";
-        let Some(json) = json else {
+        let Some(json) = self.find(message) else {
             return Err(
                 self.error("is missing", "Check the field's name, or add it to the message.")
             );
@@ -37,8 +44,8 @@ impl FieldPath {
     }
 
     /// As [`Self::key`], but a message without one could be stored twice, so null is refused.
-    pub(super) fn idempotency_key(&self, json: Option<&str>) -> Result<String, InputError> {
-        self.key(json)?
+    pub(super) fn idempotency_key(&self, message: &str) -> Result<String, InputError> {
+        self.key(message)?
             .ok_or_else(|| self.error("is null", "Give every message an idempotency key."))
     }
 
@@ -48,15 +55,34 @@ impl FieldPath {
     }
 }
 
-/// Whether a JSON string, quotes included, spells `name`.
-#[inline]
-pub(super) fn names_match(json: &[u8], name: &str) -> bool {
-    let [b'"', text @ .., b'"'] = json else { return false };
-    // An escape is always longer than what it stands for.
-    if text.len() <= name.len() {
-        return text == name.as_bytes() && !text.contains(&b'\\');
+/// Finds one field of an object, and decodes no other.
+struct Field<'a>(&'a str);
+
+impl<'de> Visitor<'de> for Field<'_> {
+    type Value = Option<&'de str>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
     }
-    text.contains(&b'\\') && serde_json::from_slice::<String>(json).is_ok_and(|text| text == name)
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        // Of repeated names the last counts, as it does for most consumers.
+        while let Some((name, value)) = object.next_entry::<&RawValue, &RawValue>()? {
+            if spells(name.get(), self.0) {
+                found = Some(value.get());
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Whether a JSON string, quotes included, stands for `name`.
+fn spells(json: &str, name: &str) -> bool {
+    if json.contains('\\') {
+        return serde_json::from_str::<String>(json).is_ok_and(|text| text == name);
+    }
+    json.trim_matches('"') == name
 }
 
 impl FromStr for FieldPath {

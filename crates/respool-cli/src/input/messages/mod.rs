@@ -3,24 +3,24 @@
 //! Memory is bounded by a small multiple of the size limit, however long the input. The first
 //! error ends the iteration: after a broken value there is no telling where the next one starts.
 
-mod explain;
 mod field;
 mod layout;
 #[cfg(test)]
 mod properties;
-mod scan;
 mod source;
 #[cfg(test)]
 mod tests;
+mod value;
 
 use std::io::Read;
 
-use super::decode::{Content, UTF8_BOM};
+use serde::de::IgnoredAny;
+
 use super::error::{ErrorKind, InputError};
-use explain::{as_table, explain};
+use super::text::decoded;
 pub(crate) use field::FieldPath;
-use scan::{Found, scan};
-use source::{Fault, Source};
+use source::Source;
+use value::CORRECT_THE_JSON;
 
 /// How to read messages.
 #[derive(Debug, Clone)]
@@ -40,16 +40,19 @@ impl Default for Options {
 }
 
 impl Options {
-    fn paths(&self) -> [Option<&FieldPath>; 2] {
-        [self.key_field.as_ref(), self.idempotency_field.as_ref()]
-    }
-
-    fn message(&self, line: u64, payload: Vec<u8>, found: Found) -> Result<Message, Fault> {
-        let text = str::from_utf8(&payload).map_err(|_| InputError::encoding("UTF-8"))?;
-        let [key, id] = found.map(|range| range.and_then(|range| text.get(range)));
-        let [key_field, id_field] = self.paths();
-        let key = key_field.map(|path| path.key(key)).transpose()?.flatten();
-        let idempotency_key = id_field.map(|path| path.idempotency_key(id)).transpose()?;
+    fn message(&self, line: u64, payload: Vec<u8>) -> Result<Message, InputError> {
+        let (key_field, id_field) = (self.key_field.as_ref(), self.idempotency_field.as_ref());
+        if self.raw && key_field.or(id_field).is_none() {
+            return Ok(Message { line, payload, key: None, idempotency_key: None });
+        }
+        let json = str::from_utf8(&payload).map_err(|_| InputError::encoding())?;
+        if self.raw {
+            serde_json::from_str::<IgnoredAny>(json).map_err(|error| {
+                InputError::json(&error, "Correct the line: fields can be read only from JSON.")
+            })?;
+        }
+        let key = key_field.map(|path| path.key(json)).transpose()?.flatten();
+        let idempotency_key = id_field.map(|path| path.idempotency_key(json)).transpose()?;
         Ok(Message { line, payload, key, idempotency_key })
     }
 }
@@ -64,6 +67,15 @@ pub(crate) struct Message {
     pub(crate) idempotency_key: Option<String>,
 }
 
+/// Yields each message as soon as it is complete. It does its own buffering.
+pub(crate) fn read_messages(
+    read: impl Read,
+    options: Options,
+) -> impl Iterator<Item = Result<Message, InputError>> {
+    let state = if options.raw { State::Raw } else { State::Start };
+    Reader { source: Source::new(decoded(read)), options, state }
+}
+
 #[derive(Debug, Clone, Copy)]
 enum State {
     Start,
@@ -73,8 +85,7 @@ enum State {
     Done,
 }
 
-/// Yields each message as soon as it is complete. It does its own buffering.
-pub(crate) struct MessageReader<R> {
+struct Reader<R> {
     source: Source<R>,
     options: Options,
     state: State,
@@ -82,52 +93,48 @@ pub(crate) struct MessageReader<R> {
 
 type Next = Result<Option<Message>, InputError>;
 
-impl<R: Read> MessageReader<R> {
-    pub(crate) fn new(read: R, options: Options) -> Self {
-        let (content, state) =
-            if options.raw { (Content::Bytes, State::Raw) } else { (Content::Text, State::Start) };
-        Self { source: Source::new(read, content, options.max_bytes), options, state }
-    }
-
+impl<R: Read> Reader<R> {
     fn first(&mut self) -> Next {
-        if self.between_values()? == Some(b'[')
+        if self.source.skip_blank()? == Some(b'[')
             && layout::is_one_array(&mut self.source, self.options.max_bytes)?
         {
-            self.source.advance(1);
+            self.source.step();
             return self.next_element(self.source.line(), 0);
         }
         self.state = State::Lines;
-        let table = as_table(self.source.unread());
-        self.next_line().map_err(|error| match (table, error.line) {
-            (Some(table), Some(line)) if error.kind == ErrorKind::Syntax => table.at(line),
-            _ => error,
-        })
+        self.next_line()
     }
 
     fn next_line(&mut self) -> Next {
-        if self.between_values()?.is_none() {
+        if self.source.skip_blank()?.is_none() {
             return Ok(None);
         }
         let line = self.source.line();
-        whole_line(&mut self.source, &self.options)
-            .and_then(|(payload, found)| self.options.message(line, payload, found))
-            .map(Some)
-            .map_err(|fault| explain(fault, &self.source, line, None))
+        self.whole_line(line).map(Some).map_err(|error| error.at(line))
+    }
+
+    /// A value with nothing after it on its line: the `1` of `1,2,3` is not a message.
+    fn whole_line(&mut self, line: u64) -> Result<Message, InputError> {
+        let payload = value::read(&mut self.source, self.options.max_bytes)?;
+        match self.source.skip(b" \t")? {
+            None | Some(b'\n' | b'\r') => self.options.message(line, payload),
+            Some(_) => Err(self.expected("the line to end after its value", line)),
+        }
     }
 
     fn next_element(&mut self, opened_on: u64, elements: u64) -> Next {
-        let mut next = self.skip_blank()?;
+        let mut next = self.source.skip_blank()?;
         if next == Some(b']') {
-            self.source.advance(1);
+            self.source.step();
             return self.after_array();
         }
         if elements > 0 && next.is_some() {
             if next != Some(b',') {
-                let fault = Fault::Expected("`,` or `]` after the element");
-                return Err(explain(fault, &self.source, self.source.line(), Some(elements)));
+                let line = self.source.line();
+                return Err(in_element(self.expected("`,` or `]`", line), elements).at(line));
             }
-            self.source.advance(1);
-            next = self.skip_blank()?;
+            self.source.step();
+            next = self.source.skip_blank()?;
         }
         if next.is_none() {
             let cause = "the array that starts here is never closed";
@@ -136,14 +143,22 @@ impl<R: Read> MessageReader<R> {
         }
         self.state = State::Array { opened_on, elements: elements + 1 };
         let line = self.source.line();
-        element(&mut self.source, &self.options)
-            .and_then(|(payload, found)| self.options.message(line, payload, found))
-            .map(Some)
-            .map_err(|fault| explain(fault, &self.source, line, Some(elements + 1)))
+        self.element(line).map(Some).map_err(|error| in_element(error, elements + 1).at(line))
+    }
+
+    fn element(&mut self, line: u64) -> Result<Message, InputError> {
+        let payload = value::read(&mut self.source, self.options.max_bytes)?;
+        // A number has no closing mark, so only what follows shows that it is whole.
+        let is_whole = matches!(payload.last(), Some(b'}' | b']' | b'"'))
+            || self.source.peek()?.is_some_and(|byte| b",] \t\r\n".contains(&byte));
+        if !is_whole {
+            return Err(self.expected("`,` or `]`", line));
+        }
+        self.options.message(line, payload)
     }
 
     fn after_array(&mut self) -> Next {
-        if self.between_values()?.is_none() {
+        if self.source.skip_blank()?.is_none() {
             return Ok(None);
         }
         let cause = "more input follows an array whose elements were read as the messages";
@@ -152,81 +167,33 @@ impl<R: Read> MessageReader<R> {
     }
 
     fn next_raw(&mut self) -> Next {
-        loop {
+        while self.source.peek()?.is_some() {
             let line = self.source.line();
-            let payload = match self.source.raw_line() {
-                Ok(None) => return Ok(None),
-                Ok(Some(payload)) if payload.is_empty() => continue,
-                Ok(Some(payload)) => payload,
-                Err(fault) => return Err(explain(fault, &self.source, line, None)),
-            };
-            if self.options.paths() == [None, None] {
-                return Ok(Some(Message { line, payload, key: None, idempotency_key: None }));
+            let payload =
+                self.source.raw_line(self.options.max_bytes).map_err(|error| error.at(line))?;
+            if !payload.is_empty() {
+                return self
+                    .options
+                    .message(line, payload)
+                    .map(Some)
+                    .map_err(|error| error.at(line));
             }
-            let mut json = Source::over(payload.trim_ascii());
-            return whole_line(&mut json, &self.options)
-                .and_then(|(value, found)| self.options.message(line, value, found))
-                .map(|message| Some(Message { payload, ..message }))
-                .map_err(|fault| {
-                    let mut error = explain(fault, &json, json.line(), None).at(line);
-                    if error.kind != ErrorKind::Value {
-                        error.next_step = "Correct the line: fields can be read only from JSON.";
-                    }
-                    error
-                });
         }
+        Ok(None)
     }
 
-    fn skip_blank(&mut self) -> Result<Option<u8>, InputError> {
-        self.source.skip_blank().map_err(|fault| self.here(fault))
-    }
-
-    /// Also skips the byte-order marks that joining files leaves at the start of a line.
-    fn between_values(&mut self) -> Result<Option<u8>, InputError> {
-        loop {
-            let next = self.skip_blank()?;
-            if next != UTF8_BOM.first().copied() {
-                return Ok(next);
-            }
-            while self.source.unread().len() < UTF8_BOM.len()
-                && self.source.fill().map_err(|fault| self.here(fault))?
-            {}
-            if !self.source.unread().starts_with(UTF8_BOM) {
-                return Ok(next);
-            }
-            self.source.advance(UTF8_BOM.len());
-        }
-    }
-
-    fn here(&self, fault: Fault) -> InputError {
-        explain(fault, &self.source, self.source.line(), None)
+    fn expected(&self, what: &str, line: u64) -> InputError {
+        let cause = format!("invalid JSON: expected {what}");
+        self.source.point_out(InputError::new(ErrorKind::Syntax, cause, CORRECT_THE_JSON), line)
     }
 }
 
-/// A value with nothing after it on its line: the `1` of `1,2,3` is not a message.
-fn whole_line<R: Read>(
-    source: &mut Source<R>,
-    options: &Options,
-) -> Result<(Vec<u8>, Found), Fault> {
-    let value = scan(source, options.paths())?;
-    match source.skip_spaces()? {
-        None | Some(b'\n' | b'\r') => Ok(value),
-        Some(_) => Err(Fault::Expected("the line to end after its value")),
-    }
+/// A whole array is often one line, where the line alone would not help.
+fn in_element(error: InputError, element: u64) -> InputError {
+    InputError { cause: format!("{} (element {element} of the array)", error.cause), ..error }
 }
 
-/// An array's element. A number has no closing mark, so only what follows shows it is whole.
-fn element<R: Read>(source: &mut Source<R>, options: &Options) -> Result<(Vec<u8>, Found), Fault> {
-    let value = scan(source, options.paths())?;
-    if matches!(value.0.last(), Some(b'}' | b']' | b'"'))
-        || matches!(source.peek()?, Some(b',' | b']' | b' ' | b'\t' | b'\n' | b'\r'))
-    {
-        return Ok(value);
-    }
-    Err(Fault::Expected("`,` or `]`"))
-}
-
-impl<R: Read> Iterator for MessageReader<R> {
+impl<R: Read> Iterator for Reader<R> {
     type Item = Result<Message, InputError>;
 
     fn next(&mut self) -> Option<Self::Item> {

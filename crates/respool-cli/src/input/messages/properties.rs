@@ -45,7 +45,7 @@ fn every_layout_and_encoding_gives_the_same_messages() {
         ] {
             let file = rng.choice(as_saved(&layout)).unwrap();
             let options = Options { key_field: "k.id".parse().ok(), ..Options::default() };
-            let got: Vec<_> = MessageReader::new(Trickle(&file, rng.fork()), options)
+            let got: Vec<_> = read_messages(Trickle(&file, rng.fork()), options)
                 .map(|message| message.map(|message| (message.payload, message.key)).unwrap())
                 .collect();
             assert_eq!(got, expected, "seed {seed}");
@@ -65,7 +65,7 @@ fn a_damaged_line_is_accepted_exactly_when_it_is_json() {
             continue;
         }
         let input = [b"0\n", &line[..]].concat();
-        let got = MessageReader::new(Trickle(&input, rng.fork()), Options::default()).nth(1);
+        let got = read_messages(Trickle(&input, rng.fork()), Options::default()).nth(1);
         match (got.unwrap(), serde_json::from_slice::<&RawValue>(&line)) {
             (Ok(message), Ok(json)) => {
                 assert_eq!(message.payload, json.get().as_bytes(), "seed {seed}");
@@ -88,7 +88,7 @@ fn a_damaged_file_yields_only_json() {
         let text = format!("{:#}", json!([value(rng, 2), value(rng, 2)]));
         let mut file = rng.choice(as_saved(&text)).unwrap();
         damage(&mut file, rng);
-        for item in MessageReader::new(Trickle(&file, rng.fork()), Options::default()) {
+        for item in read_messages(Trickle(&file, rng.fork()), Options::default()) {
             match item {
                 Ok(message) => {
                     assert!(

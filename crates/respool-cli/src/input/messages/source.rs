@@ -1,191 +1,161 @@
-//! A window on the decoded input that counts lines and copies out the value being read.
+//! A buffer over the input that counts lines.
 //!
-//! It asks for more input only when it has none, and checks the size limit before it does. That
-//! keeps a slow pipe prompt and an endless value bounded.
+//! It asks for more only when it has too little, which keeps a slow pipe prompt.
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use super::super::decode::{CHUNK, Content, Decoder};
-use super::super::error::{ErrorKind, InputError};
+use super::super::error::{ErrorKind, InputError, quote};
+use super::super::text::BYTE_ORDER_MARK;
 
-/// Why scanning stopped. Small, because every step of the scanner returns it.
-#[derive(Debug)]
-pub(super) enum Fault {
-    /// The next byte is not this.
-    Expected(&'static str),
-    TooDeep,
-    Input(Box<InputError>),
-}
-
-impl From<InputError> for Fault {
-    fn from(error: InputError) -> Self {
-        Self::Input(Box::new(error))
-    }
-}
+/// How much is asked for at a time.
+pub(super) const CHUNK: usize = 64 * 1024;
 
 pub(super) struct Source<R> {
-    decoder: Decoder<R>,
+    read: R,
     buffer: Vec<u8>,
-    next: usize,
+    /// The unread part of the buffer.
+    start: usize,
     end: usize,
     line: u64,
-    /// Whether the last line break was a CR with nothing read since, so that an LF completes it.
+    /// Whether the last byte was a CR, so that an LF ends no further line.
     after_cr: bool,
-    /// Where the bytes that still have to be copied to `held` start.
-    mark: Option<usize>,
-    held: Vec<u8>,
-    max_bytes: usize,
+    /// A terminal reports its end once, so it must not be asked again.
+    ended: bool,
 }
 
 impl<R: Read> Source<R> {
-    pub(super) fn new(read: R, content: Content, max_bytes: usize) -> Self {
-        Self {
-            decoder: Decoder::new(read, content),
-            buffer: Vec::new(),
-            next: 0,
-            end: 0,
-            line: 1,
-            after_cr: false,
-            mark: None,
-            held: Vec::new(),
-            max_bytes,
-        }
+    pub(super) fn new(read: R) -> Self {
+        Self { read, buffer: Vec::new(), start: 0, end: 0, line: 1, after_cr: false, ended: false }
     }
 
     pub(super) fn line(&self) -> u64 {
         self.line
     }
 
-    #[inline]
     pub(super) fn unread(&self) -> &[u8] {
-        &self.buffer[self.next..self.end]
+        &self.buffer[self.start..self.end]
     }
 
-    #[inline]
-    pub(super) fn advance(&mut self, count: usize) {
-        self.next += count;
-    }
-
-    #[inline]
-    pub(super) fn peek(&mut self) -> Result<Option<u8>, Fault> {
-        if self.next == self.end && !self.fill()? {
-            return Ok(None);
+    /// Adds to what is unread, and says whether there was anything to add.
+    pub(super) fn fill(&mut self) -> Result<bool, InputError> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
         }
-        Ok(Some(self.buffer[self.next]))
+        self.buffer.resize(self.buffer.len().max(self.end + CHUNK), 0);
+        while !self.ended {
+            match self.read.read(&mut self.buffer[self.end..][..CHUNK]) {
+                Ok(0) => self.ended = true,
+                Ok(count) => {
+                    self.end += count;
+                    return Ok(true);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(InputError::io(&error)),
+            }
+        }
+        Ok(false)
     }
 
-    /// Skips spaces and tabs, and returns the byte after them.
-    pub(super) fn skip_spaces(&mut self) -> Result<Option<u8>, Fault> {
+    pub(super) fn peek(&mut self) -> Result<Option<u8>, InputError> {
+        if self.unread().is_empty() {
+            self.fill()?;
+        }
+        Ok(self.unread().first().copied())
+    }
+
+    /// Passes over bytes that end no line.
+    pub(super) fn advance(&mut self, count: usize) {
+        self.start += count;
+        self.after_cr = false;
+    }
+
+    /// Passes over the byte that was just peeked at.
+    pub(super) fn step(&mut self) {
+        let byte = self.buffer[self.start];
+        self.line += u64::from(byte == b'\r' || byte == b'\n' && !self.after_cr);
+        self.start += 1;
+        self.after_cr = byte == b'\r';
+    }
+
+    /// Passes over any of `bytes`, and gives the byte after them.
+    pub(super) fn skip(&mut self, bytes: &[u8]) -> Result<Option<u8>, InputError> {
         loop {
             match self.peek()? {
-                Some(b' ' | b'\t') => self.next += 1,
+                Some(byte) if bytes.contains(&byte) => self.step(),
                 other => return Ok(other),
             }
         }
     }
 
-    /// Skips all whitespace, and returns the byte after it.
-    pub(super) fn skip_blank(&mut self) -> Result<Option<u8>, Fault> {
+    /// Passes over white space, and over the byte-order marks that joining files leaves in it.
+    pub(super) fn skip_blank(&mut self) -> Result<Option<u8>, InputError> {
         loop {
-            let byte = self.peek()?;
-            let after_cr = std::mem::replace(&mut self.after_cr, byte == Some(b'\r'));
-            match byte {
-                Some(b' ' | b'\t') => {}
-                Some(b'\n') if after_cr => {}
-                Some(b'\n' | b'\r') => self.line += 1,
-                other => return Ok(other),
+            let next = self.skip(b" \t\r\n")?;
+            if next == BYTE_ORDER_MARK.first().copied() {
+                while self.unread().len() < BYTE_ORDER_MARK.len() && self.fill()? {}
             }
-            self.next += 1;
+            if !self.unread().starts_with(BYTE_ORDER_MARK) {
+                return Ok(next);
+            }
+            self.advance(BYTE_ORDER_MARK.len());
         }
     }
 
-    /// Reads a line without its LF or CRLF, or nothing at the end of the input.
-    pub(super) fn raw_line(&mut self) -> Result<Option<Vec<u8>>, Fault> {
-        let mut line = Vec::new();
-        if self.peek()?.is_none() {
-            return Ok(None);
-        }
+    /// Looks ahead from `from`, about as far as `within`, for what `search` finds.
+    pub(super) fn find(
+        &mut self,
+        mut from: usize,
+        within: usize,
+        search: impl Fn(&[u8]) -> Option<usize>,
+    ) -> Result<Option<usize>, InputError> {
         loop {
-            let unread = self.unread();
-            let found = memchr::memchr(b'\n', unread);
-            line.extend_from_slice(&unread[..found.unwrap_or(unread.len())]);
-            self.advance(found.map_or(unread.len(), |at| at + 1));
-            let length = line.len() - usize::from(line.ends_with(b"\r"));
-            self.check_size(length)?;
-            if found.is_some() || !self.fill()? {
-                line.truncate(length);
-                self.line += 1;
-                return Ok(Some(line));
+            if let Some(at) = search(&self.unread()[from..]) {
+                return Ok(Some(from + at));
+            }
+            from = self.unread().len();
+            if from > within || !self.fill()? {
+                return Ok(None);
             }
         }
     }
 
-    /// Starts a new value at the next byte.
-    pub(super) fn start_value(&mut self) {
-        self.held.clear();
-        self.resume();
-    }
-
-    /// Keeps the bytes from here on.
-    pub(super) fn resume(&mut self) {
-        self.mark = Some(self.next);
-    }
-
-    /// Stops keeping bytes, and returns the value so far.
-    pub(super) fn pause(&mut self) -> Result<&mut Vec<u8>, Fault> {
-        self.value()?;
-        self.mark = None;
-        Ok(&mut self.held)
-    }
-
-    /// The value so far.
-    pub(super) fn value(&mut self) -> Result<&[u8], Fault> {
-        if let Some(mark) = self.mark {
-            self.check_size(self.offset())?;
-            self.held.extend_from_slice(&self.buffer[mark..self.next]);
-            self.resume();
+    /// Reads a line without its LF or CRLF. A CR elsewhere is data.
+    pub(super) fn raw_line(&mut self, max_bytes: usize) -> Result<Vec<u8>, InputError> {
+        let end =
+            self.find(0, max_bytes.saturating_add(1), |bytes| memchr::memchr(b'\n', bytes))?;
+        let line = &self.unread()[..end.unwrap_or(self.unread().len())];
+        let payload = line.strip_suffix(b"\r").unwrap_or(line).to_vec();
+        if payload.len() > max_bytes {
+            return Err(too_large(max_bytes));
         }
-        Ok(&self.held)
+        self.advance(line.len() + usize::from(end.is_some()));
+        self.line += 1;
+        Ok(payload)
     }
 
-    /// The length of the value so far.
-    #[inline]
-    pub(super) fn offset(&self) -> usize {
-        self.held.len() + self.mark.map_or(0, |mark| self.next - mark)
-    }
-
-    /// Adds to the unread bytes, or returns false at the end of the input.
-    #[cold]
-    pub(super) fn fill(&mut self) -> Result<bool, Fault> {
-        self.value()?;
-        if self.next > 0 {
-            self.buffer.copy_within(self.next..self.end, 0);
-            self.end -= self.next;
-            self.next = 0;
-            self.mark = self.mark.map(|_| 0);
+    /// Adds to `error` what stands at the next byte, and its line unless that is `known_line`.
+    pub(super) fn point_out(&self, mut error: InputError, known_line: u64) -> InputError {
+        let mut lines = self.unread().split(|byte| b"\r\n".contains(byte));
+        let found = match lines.next().unwrap_or_default().utf8_chunks().next() {
+            None if self.unread().is_empty() => "the end of the input".to_owned(),
+            None => "the end of the line".to_owned(),
+            Some(chunk) if chunk.valid().is_empty() => return InputError::encoding(),
+            Some(chunk) => quote(chunk.valid()),
+        };
+        error.cause += &format!(", at {found}");
+        if self.line != known_line {
+            error.cause += &format!(" on line {}", self.line);
         }
-        if self.buffer.len() < self.end + CHUNK {
-            self.buffer.resize(self.end + CHUNK, 0);
-        }
-        let count = self.decoder.read(&mut self.buffer[self.end..])?;
-        self.end += count;
-        Ok(count > 0)
-    }
-
-    fn check_size(&self, length: usize) -> Result<(), Fault> {
-        if length <= self.max_bytes {
-            return Ok(());
-        }
-        let cause = format!("the message is larger than the limit of {} bytes", self.max_bytes);
-        let next_step = "Split it, or store the body elsewhere and send a reference.";
-        Err(InputError::new(ErrorKind::Limit, cause, next_step).into())
+        error
     }
 }
 
-impl Source<std::io::Empty> {
-    /// A source over bytes that are decoded and within the limit already.
-    pub(super) fn over(bytes: &[u8]) -> Self {
-        let empty = Self::new(std::io::empty(), Content::Bytes, usize::MAX);
-        Self { buffer: bytes.to_vec(), end: bytes.len(), ..empty }
-    }
+pub(super) fn too_large(max_bytes: usize) -> InputError {
+    let cause = format!("the message is larger than the limit of {max_bytes} bytes");
+    InputError::new(
+        ErrorKind::Limit,
+        cause,
+        "Split it, or store the body elsewhere and send a reference.",
+    )
 }

@@ -25,7 +25,7 @@ struct Object<'a> {
 pub(super) fn read(bytes: &[u8], rows: &mut Rows) -> Result<(), InputError> {
     let mut lines = Lines::new(bytes);
     let text = str::from_utf8(bytes)
-        .map_err(|error| InputError::encoding("UTF-8").at(lines.at(error.valid_up_to())))?;
+        .map_err(|error| InputError::encoding().at(lines.at(error.valid_up_to())))?;
     // Every raw value is a slice of `text`.
     let mut line_of = |raw: &RawValue| lines.at(raw.get().as_ptr().addr() - text.as_ptr().addr());
     let mut shares: &RawValue = parse(text, 1)?;
@@ -69,15 +69,11 @@ fn number(raw: Option<&RawValue>) -> (String, Notation) {
     }
 }
 
-/// Parses text that starts on `line`. The types read here accept any value, so the parser's
-/// message never quotes the input.
+/// Parses text that starts on `line`.
 fn parse<'a, T: Deserialize<'a>>(json: &'a str, line: u64) -> Result<T, InputError> {
     serde_json::from_str(json).map_err(|error| {
-        let message = error.to_string();
-        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
         let next_step = "Look for a stray comma, a comment or an unquoted word, or export again.";
-        InputError::new(ErrorKind::Syntax, format!("invalid JSON: {problem}"), next_step)
-            .at(line + error.line().saturating_sub(1) as u64)
+        InputError::json(&error, next_step).at(line + error.line().saturating_sub(1) as u64)
     })
 }
 

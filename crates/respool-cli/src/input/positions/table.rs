@@ -42,7 +42,7 @@ pub(super) fn read(text: &[u8], rows: &mut Rows) -> Result<(), InputError> {
         }
         let [stream, group, share, position, unread] =
             header.columns.map(|column| cell(&record, column));
-        let used = |cell: Option<_>| cell.ok_or_else(|| InputError::encoding("UTF-8").at(line));
+        let used = |cell: Option<_>| cell.ok_or_else(|| InputError::encoding().at(line));
         check_width(&record, &header, source).map_err(|error| error.at(line))?;
         rows.name(line, used(stream)?, used(group)?)?;
         let numbers = [used(share)?, used(position)?, unread.unwrap_or_default()];

@@ -7,7 +7,7 @@ use respool::{ErrorKind, Printable, without_passwords};
 use serde_json::json;
 
 use crate::input::{self, InputError};
-use crate::output;
+use crate::{hints, output};
 
 pub(crate) type Result<T = (), E = Fault> = std::result::Result<T, E>;
 
@@ -72,6 +72,8 @@ pub(crate) struct Fault {
     pub(crate) exit: Exit,
     pub(crate) cause: String,
     pub(crate) next_step: String,
+    /// The command or flag for that step, if it does not name one itself.
+    pub(crate) hint: Option<&'static str>,
 }
 
 impl Fault {
@@ -82,7 +84,7 @@ impl Fault {
     ) -> Self {
         let [cause, next_step] =
             [cause.into(), next_step.into()].map(|text| without_passwords(&text));
-        Self { code: code.name, exit: code.exit, cause, next_step }
+        Self { code: code.name, exit: code.exit, cause, next_step, hint: None }
     }
 
     /// For a file that the user named and that cannot be opened.
@@ -96,7 +98,8 @@ impl Fault {
     }
 
     pub(crate) fn report(&self, as_json: bool) -> ExitCode {
-        let Self { code, exit, cause, next_step } = self;
+        let Self { code, exit, cause, next_step, hint } = self;
+        let next_step = hint.iter().fold(next_step.clone(), |step, hint| step + "\n" + hint);
         if *exit == Exit::Quiet {
         } else if as_json {
             let error =
@@ -127,6 +130,7 @@ impl From<respool::Error> for Fault {
             exit: Exit::of(error.kind()),
             cause: error.cause().to_owned(),
             next_step: error.next_step().to_owned(),
+            hint: hints::for_code(error.code()),
         }
     }
 }

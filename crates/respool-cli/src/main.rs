@@ -5,6 +5,7 @@ mod commands;
 mod console;
 mod context;
 mod fault;
+mod hints;
 mod input;
 mod interrupt;
 mod monitor;

@@ -145,6 +145,17 @@ fn rust_uses_no_later_folder_but_through_the_hooks() {
 }
 
 #[test]
+fn only_advice_to_operators_names_commands_and_flags() {
+    let files = sources(".rs", "//").into_iter().chain(sources(".sql", "--"));
+    let is_advice = |path: &str| path.starts_with("upkeep/checkup") || path.ends_with("/advice");
+    for Source { path, code, .. } in files.filter(|file| !is_advice(&file.path)) {
+        let mut flags = words_after(&code, " --").chain(words_after(&code, "`--"));
+        assert_eq!(flags.find(|word| !word.is_empty()), None, "{path}");
+        assert!(!code.contains("`respool "), "{path}");
+    }
+}
+
+#[test]
 fn every_sql_file_is_installed() {
     let installed = FUNCTIONS.concat();
     for file in sources(".sql", "\0") {

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use crate::context::Context;
 use crate::fault::{self, Exit, Fault, Result};
+use crate::hints;
 use crate::output::{or_dash, table};
 
 /// Say what an error code or a kind of finding means, or list them all
@@ -21,17 +22,20 @@ pub(crate) struct Entry {
     /// `None` for a finding.
     pub(crate) exit_code: Option<u8>,
     pub(crate) meaning: &'static str,
-    pub(crate) remedy: &'static str,
+    pub(crate) remedy: String,
 }
 
 pub(crate) fn entries() -> impl Iterator<Item = Entry> {
-    let of_library = (Code::ALL.iter())
-        .map(|code| (code.as_str(), Some(Exit::of(code.kind())), code.meaning(), code.remedy()));
-    let own =
-        fault::OWN_CODES.iter().map(|code| (code.name, Some(code.exit), code.meaning, code.remedy));
+    let of_library = Code::ALL.iter().map(|&code| {
+        let remedy = Vec::from_iter([code.remedy()].into_iter().chain(hints::for_code(code)));
+        (code.as_str(), Some(Exit::of(code.kind())), code.meaning(), remedy.join(" "))
+    });
+    let own = (fault::OWN_CODES.iter())
+        .map(|code| (code.name, Some(code.exit), code.meaning, code.remedy.to_owned()));
     let ask = "`respool doctor` says where, and gives the command that mends it.";
-    let findings =
-        FindingKind::ALL.iter().map(move |kind| (kind.as_str(), None, kind.meaning(), ask));
+    let findings = FindingKind::ALL
+        .iter()
+        .map(move |kind| (kind.as_str(), None, kind.meaning(), ask.to_owned()));
     of_library.chain(own).chain(findings).map(|(code, exit, meaning, remedy)| Entry {
         code,
         exit_code: exit.map(|exit| exit as u8),
@@ -76,7 +80,7 @@ mod tests {
         let mut seen = HashSet::new();
         for Entry { code, meaning, remedy, .. } in entries() {
             assert!(seen.insert(code) && seen.insert(meaning), "{code}");
-            assert!([meaning, remedy].iter().all(|text| text.ends_with('.')), "{code}");
+            assert!([meaning, &remedy].iter().all(|text| text.ends_with('.')), "{code}");
         }
     }
 
@@ -103,7 +107,8 @@ mod tests {
         }
         let mut root = crate::Cli::command();
         root.build();
-        for quoted in entries().flat_map(|entry| entry.remedy.split('`').skip(1).step_by(2)) {
+        let entries: Vec<_> = entries().collect();
+        for quoted in entries.iter().flat_map(|entry| entry.remedy.split('`').skip(1).step_by(2)) {
             let mut command = &root;
             for word in quoted.split(' ').filter(|&word| word != "respool") {
                 if let Some(flag) = word.strip_prefix("--") {

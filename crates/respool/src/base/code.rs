@@ -60,7 +60,7 @@ macro_rules! codes {
 
 codes! {
     InvalidUrl = "invalid_url", Invalid, "The connection string or a `PG*` variable is wrong.",
-        "Check `--url` or `RESPOOL_URL`, and percent-encode odd characters in a password.";
+        "Check the connection string, and percent-encode odd characters in a password.";
     InvalidName = "invalid_name", Invalid, "A name is empty, too long or has a forbidden character.",
         "Use up to 128 bytes of letters, digits and `. _ - :`, beginning with a letter, a digit or `_`.";
     InvalidSetting = "invalid_setting", Invalid, "A setting or an argument is out of its range.",
@@ -72,83 +72,83 @@ codes! {
     InvalidPlan = "invalid_plan", Invalid, "A saved plan is damaged or has been edited.",
         "Preview the move again, and save a new plan.";
     TooLarge = "too_large", Invalid, "A message, a part of it or a batch is past its limit.",
-        "Send less at once, keep large data elsewhere, or raise `respool stream set --max-message-size`.";
+        "Send less at once, keep large data elsewhere, or raise the stream's limit.";
     StreamMismatch = "stream_mismatch", Invalid, "The stream exists with another share count or kind.",
-        "Register it as `respool stream show` gives it. Changing either takes `respool cutover open`.";
+        "Register it as it is. Changing either takes a cut-over.";
     StartRequired = "start_required", Invalid, "A new group with one-way effects must state its start.",
-        "Add `--start head` for new messages only, or `--start earliest` to act on all history.";
+        "Start it at `head` for new messages only, or at `earliest` to act on all history.";
     ExternalUnreadable = "external_unreadable", Invalid, "The table of an external group does not hold its positions.",
         "Check the table's and columns' names, the role's grants, and that it has one row, or one a share.";
 
     NotInstalled = "not_installed", NotFound, "The database has no respool schema.",
-        "Check the URL and `--schema`. `respool migrate` installs it.";
+        "Check the URL and the schema's name, or install it.";
     UnknownStream = "unknown_stream", NotFound, "No stream has that name.",
-        "See `respool stream list`, or create it with `respool stream create`.";
+        "Check its name, or create it.";
     UnknownGroup = "unknown_group", NotFound, "The stream has no group of that name.",
-        "See `respool group list`, or create it with `respool group create`.";
+        "Check its name, or create it.";
     UnknownMove = "unknown_move", NotFound, "The group has no such move.",
-        "`respool history` lists the group's moves with their numbers.";
+        "Take its number from the group's history.";
 
     NoFailover = "no_failover", NotFound, "No failover has promoted this database.",
-        "Run `respool reconcile` against the new primary, with the old one as `--primary`.";
+        "Reconcile on the new primary, and name the old one.";
     UnknownMirror = "unknown_mirror", NotFound, "The stream has no mirror to that database.",
-        "Name the standby as `respool stream show` does.";
+        "Name the standby as the stream's status does.";
 
     NoWindow = "no_window", NotFound, "No cut-over replaces that stream.",
-        "Name the old stream of the two, or begin with `respool cutover open`.";
+        "Name the old stream of the two, or open a window.";
 
     StreamReplaced = "stream_replaced", Refused, "A cut-over has put another stream in this one's place.",
-        "Use the stream that the error names. Until it is retired, `respool cutover reopen` takes a close back.";
+        "Use the stream that the error names.";
     GroupMoved = "group_moved", Refused, "The group reads the other stream of a cut-over.",
-        "Point its members at that stream, or return it with `respool cutover back`.";
+        "Point its members at that stream, or move it back.";
     GroupNotInWindow = "group_not_in_window", Refused, "The group has not reached what the other stream holds.",
-        "Let it catch up, or bring the history over with `respool cutover open --backfill`.";
+        "Let it catch up, or backfill the history.";
     NoWayBack = "no_way_back", Refused, "Groups on the old stream could not read what is produced to the new one.",
-        "Produce to the old stream until every group has moved, or open the window with `--convert-back`.";
+        "Produce to the old stream until every group has moved, or give the window a conversion back.";
     WindowRefused = "window_refused", Refused, "A step of a cut-over is not safe yet.",
-        "`respool cutover status` shows what remains, and the next safe step.";
+        "The window's status shows what remains, and the next safe step.";
     StreamIsStandby = "stream_is_standby", Refused, "This copy of the stream is a standby, and can only be read.",
-        "Use the primary. If that is lost, promote this one with `respool failover`.";
+        "Use the primary. If that is lost, fail over to this one.";
     StreamMoved = "stream_moved", Refused, "A failover has moved the stream to another database.",
-        "Use the database that the error names, or give the client both with `--standby-url`.";
+        "Use the database that the error names, or give the client both.";
     NotAStandby = "not_a_standby", Refused, "The database has nothing to take over in that way.",
-        "Run `respool failover` against the standby, or with `--promoted` against a promoted replica.";
+        "Fail over on the standby, or say that the database was promoted or restored.";
     NoFork = "no_fork", Refused, "Nothing shows that the database was promoted or restored.",
-        "Check the URL. After a disk snapshot, or on a server that hides its timeline, add `--force`.";
+        "Check the URL. After a disk snapshot, or on a server that hides its timeline, force it.";
     PrimaryAlive = "primary_alive", Refused, "The primary still answers, so a failover would make a second one.",
-        "Hand over with `respool failover --primary`. To replace it all the same, add `--force`.";
+        "Let it hand over, or replace it by force.";
     PolicyMissing = "policy_missing", Refused, "Nobody has decided where a stream's groups restart.",
-        "Decide with `respool policy set`, which works on the standby too, or leave the stream out.";
+        "Set a policy, which works on the standby too, or leave the stream out.";
     GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
-        "Wait for the primary, or give those messages up with `respool failover --accept-gap`.";
+        "Wait for the primary, or accept the gap.";
     LossNotAccepted = "loss_not_accepted", Refused, "Deleting it would lose stranded or held messages.",
-        "Recover stranded ones with `respool reconcile --recover` on the primary, and decide on held ones with `respool effects`. Or add `--accept-loss`.";
+        "Recover stranded ones, and release or dismiss held ones. Or accept their loss.";
     ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.",
-        "End the transactions that the error names, or allow more time with `--wait`, and run it again.";
+        "End the transactions that the error names, or allow more time, and try again.";
     TargetExpired = "target_expired", Refused, "Retention has removed messages that the position needs.",
         "Choose `earliest` or a later position.";
     PlanStale = "plan_stale", Refused, "The group has changed in a way that the preview did not show.",
         "Preview it again, and check the new counts before you apply it.";
     GroupIsLive = "group_is_live", Refused, "The group has live members.",
-        "Stop the members that `respool group show` names, and try again.";
+        "Stop its members, and try again.";
     GroupIsExternal = "group_is_external", Refused, "The application keeps this group's positions, so it has no members.",
         "Read without a group from the stored position, or consume with another group.";
     MoveInProgress = "move_in_progress", Refused, "Somebody else is moving the group.",
-        "Wait, see `respool history`, and preview again. A dead operator's hold lapses in ten seconds.";
+        "Wait, and preview again. A dead operator's hold lapses in ten seconds.";
     MembersHoldOn = "members_hold_on", Refused, "A member did not let go of its shares in time.",
-        "Allow more time with `--wait`, or cut it off with `--fence`; what it has in hand then arrives again.";
+        "Allow more time, or fence it; what it has in hand then arrives again.";
     ReadersNotStopped = "readers_not_stopped", Refused, "The readers of an external group may still be running.",
-        "Stop them yourself, and say so with `--readers-stopped`.";
+        "Stop them yourself, and say so.";
     EffectsUndecided = "effects_undecided", Refused, "A move or a recovery would repeat one-way effects, and does not say whether it may.",
-        "Add `--suppress-effects`, or `--allow-effects` if they should happen again.";
+        "Suppress them, or allow them if they should happen again.";
     EffectsUnchecked = "effects_unchecked", Refused, "Effects cannot be suppressed for a group whose handlers do not check.",
-        "Make them check `effects_allowed`, then say so with `respool group set --effects one-way`.";
+        "Make them check `effects_allowed`, then declare the group's effects one-way.";
     DeliveriesBlock = "deliveries_block", Refused, "The span holds delivery rows, and the move was told to stop at any.",
-        "Resolve them (see `respool dead list`), or choose `--deliveries reset` or `keep`.";
+        "Resolve them, or choose to reset or keep them.";
     QueueHasGroup = "queue_has_group", Refused, "A queue has one group, and this would be a second.",
-        "Join the group that it has. For several groups, create a stream without `--queue`.";
+        "Join the group that it has. For several groups, create a stream that is no queue.";
     QueueCannotRewind = "queue_cannot_rewind", Refused, "What a queue has settled is gone.",
-        "Produce the work again. `respool dead redrive` brings back what failed.";
+        "Produce the work again, or redrive what failed.";
 
     Unavailable = "unavailable", TryAgain, "The database cannot be reached or is busy.",
         "Try again shortly. If it lasts, check the server, the network and its limit on connections.";
@@ -166,9 +166,9 @@ codes! {
     PermissionDenied = "permission_denied", Failed, "The role lacks a grant.",
         "Have the schema's owner grant what the error names.";
     SchemaMismatch = "schema_mismatch", Failed, "The schema is too old or too new for this client.",
-        "If it is too old, run `respool migrate`. If it is too new, upgrade respool.";
+        "If it is too old, migrate it. If it is too new, upgrade respool.";
     Forked = "forked", Failed, "The database has gone back in time, and may have lost commits.",
-        "Start again from stored positions, and decide with `respool failover --promoted` or `--restored`.";
+        "Decide in a failover where its groups restart, and start again from stored positions.";
     CopiesConflict = "copies_conflict", Failed, "Two streams of one name are not a primary and its standby.",
         "Check both URLs. If they are right, delete the stream on the standby, and mirror it afresh.";
     MirrorOvertaken = "mirror_overtaken", Failed, "Messages expired before the mirror had copied them.",
@@ -176,21 +176,21 @@ codes! {
     Damaged = "damaged", Failed, "Stored data is not in a form that this version reads.",
         "If a newer respool wrote it, upgrade; otherwise restore it from a backup.";
     Undecodable = "undecodable", Failed, "A payload is not of the stream's type.",
-        "Look at it with `respool read`, mend the type, and redrive it if it is a dead letter.";
+        "Read it raw, mend the type, and redrive it if it is a dead letter.";
     ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.",
-        "See `respool dead list`, then redrive or discard it.";
+        "Redrive or discard it.";
     StillWorking = "still_working", Failed, "A member of a paused group has not finished what is in hand.",
-        "The group stays paused. Allow more time with `respool group pause --wait`, or stop that member.";
+        "The group stays paused. Allow more time, or stop that member.";
     NotPaused = "not_paused", Failed, "A pause was awaited, but the group is not paused.",
-        "Somebody may have resumed it. Run `respool group pause` again.";
+        "Somebody may have resumed it. Pause it again.";
     NotVerified = "not_verified", Failed, "The group has unread messages or unresolved deliveries.",
-        "Let it catch up with `respool group verify --wait`, and resolve its dead letters and held messages.";
+        "Let it catch up, and resolve its dead letters and held messages.";
     ReadBackFailed = "read_back_failed", Failed, "The stored positions are not those that the move wrote.",
-        "Compare `respool group show` with `respool history`, and find what else writes them.";
+        "Compare its positions with its history, and find what else writes them.";
     NotReadBack = "not_read_back", Failed, "The move is applied, but the database went out of reach before it was read back.",
-        "Once it is back, `respool watch` says whether the group went on from there.";
+        "Once it is back, see whether the group went on from there.";
     Database = "database", Failed, "PostgreSQL reported an error of its own.",
-        "Read its message and the server's log; `respool doctor` checks the server's settings.";
+        "Read its message and the server's log.";
 }
 
 impl Code {

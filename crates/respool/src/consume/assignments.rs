@@ -50,7 +50,7 @@ impl Member<'_> {
                 return Err(Error::new(
                     Code::ShareHalted,
                     format!("{} is strict, and all its work lies behind dead letters", self.name),
-                    "See `respool dead list`, then redrive or discard them.",
+                    "Redrive or discard them.",
                 ));
             }
         }

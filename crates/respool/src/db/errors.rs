@@ -84,7 +84,7 @@ fn not_installed() -> Error {
     Error::new(
         Code::NotInstalled,
         "this database has no respool schema, and so no streams",
-        "Check the URL, or create a stream with `respool stream create`.",
+        "Check the URL, or create a stream.",
     )
 }
 

@@ -178,7 +178,7 @@ impl Store {
         let Some((version, oldest_client)) = self.installed().await? else { return Ok(None) };
         let next_step = match mismatch((version, oldest_client)) {
             None => return Ok(Some(version.unsigned_abs())),
-            Some(SchemaTrouble::Old) => "Run `respool migrate`.",
+            Some(SchemaTrouble::Old) => "Migrate the schema.",
             Some(_) => "Upgrade respool in this program.",
         };
         let cause = format!(

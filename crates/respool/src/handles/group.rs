@@ -206,8 +206,8 @@ impl<T> Group<T> {
             self.name
         );
         let next_step = match (dead, held) {
-            (1.., _) => "See `respool dead list`.",
-            (_, 1..) => "See `respool effects list`.",
+            (1.., _) => "Redrive or discard its dead letters.",
+            (_, 1..) => "Release or dismiss its held messages.",
             _ => "Let its members catch up.",
         };
         Err(Error::new(Code::NotVerified, cause, next_step))

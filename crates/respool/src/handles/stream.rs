@@ -186,7 +186,7 @@ impl<T> Stream<T> {
             return Ok(());
         }
         let cause = format!("stream \"{}\" has no mirror to {database}", self.name);
-        Err(Error::new(Code::UnknownMirror, cause, "See `respool stream show`."))
+        Err(Error::new(Code::UnknownMirror, cause, "Name it as the stream's status does."))
     }
 
     /// The handle on its replacement by another stream.

@@ -51,7 +51,7 @@ impl Envelope {
             return Err(Error::new(
                 Code::Undecodable,
                 format!("a cut-over could not convert message {}: {error}", self.id),
-                "It has the payload as it was produced; see `respool cutover status`.",
+                "It has the payload as it was produced. The window's status lists all such messages.",
             ));
         }
         match T::decode_for_respool(self.record.payload(), self.record.bytes()) {

@@ -125,7 +125,7 @@ impl Apply {
         if !self.readers_stopped {
             let cause =
                 format!("the application keeps the positions of {name}, so it cannot be fenced");
-            let next_step = "Stop its readers, and confirm that with --readers-stopped.";
+            let next_step = "Stop its readers, and confirm that they are stopped.";
             return Err(Error::new(Code::ReadersNotStopped, cause, next_step));
         }
         sleep(STILL_FOR).await;
@@ -192,7 +192,7 @@ impl Apply {
             _ => Err(Error::new(
                 Code::OutcomeUnknown,
                 format!("the group is either untouched or wholly moved: {}", error.cause()),
-                "See `respool history` once the database is back.",
+                "See the group's history once the database is back.",
             )),
         }
     }
@@ -217,7 +217,11 @@ impl Apply {
             || async { Ok((other.observe(&home).await?, other.history(name, Some(id), 1).await?)) };
         let (observed, mut records) = retrying(PATIENCE, read).await.map_err(|error| {
             let cause = format!("move {id} is applied, but cannot be read back: {}", error.cause());
-            Error::new(Code::NotReadBack, cause, "See `respool history` and `respool watch`.")
+            Error::new(
+                Code::NotReadBack,
+                cause,
+                "Once it is back, see whether the group went on from there.",
+            )
         })?;
 
         // A database that has gone back in time can give the number to another move.
@@ -230,7 +234,7 @@ impl Apply {
             return Err(Error::new(
                 Code::Forked,
                 format!("the database has gone back in time, and has lost move {id} of {name}"),
-                "See `respool doctor`, then preview the move again.",
+                "Decide where its groups restart, then preview the move again.",
             ));
         };
 
@@ -249,7 +253,7 @@ impl Apply {
         Err(Error::new(
             Code::ReadBackFailed,
             format!("{name} does not stand where move {id} put it, and has been paused"),
-            "See `respool group show`, and find what else writes its positions.",
+            "Find what else writes its positions.",
         ))
     }
 }

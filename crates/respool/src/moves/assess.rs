@@ -133,12 +133,12 @@ fn refusal(
     let (code, cause, next_step) = if is_suppressed && config.external.is_some() {
         let cause =
             format!("{name} reads without a group, so nothing can tell it to leave effects out");
-        (Code::EffectsUnchecked, cause, "Leave out --suppress-effects.")
+        (Code::EffectsUnchecked, cause, "Move it without suppressing them.")
     } else if is_suppressed && !is_one_way {
         (
             Code::EffectsUnchecked,
             format!("{name} does not declare one-way effects, so nothing would honour suppression"),
-            "If its handlers check `effects_allowed`, say so with `respool group set --effects one-way`.",
+            "If its handlers check `effects_allowed`, declare its effects one-way.",
         )
     } else if request.effects.is_none() && !request.rebuild && to_decide > 0 {
         (
@@ -146,7 +146,7 @@ fn refusal(
             format!(
                 "{name} has one-way effects, and {to_decide} messages would come back whose effects are done or uncertain"
             ),
-            "Add --suppress-effects or --allow-effects.",
+            "Choose to suppress those effects or to allow them.",
         )
     } else if request.deliveries == DeliveryChoice::Block
         && let rows @ 1.. = impact.deliveries.kept + impact.deliveries.skipped
@@ -154,7 +154,7 @@ fn refusal(
         (
             Code::DeliveriesBlock,
             format!("the span holds {rows} waiting, retrying, dead or discarded messages"),
-            "Resolve them first, or choose --deliveries reset or keep.",
+            "Resolve them first, or choose to reset or keep them.",
         )
     } else {
         return None;

@@ -85,7 +85,7 @@ impl Propose {
             return Err(Error::new(
                 Code::InvalidSetting,
                 "a cut-over moves all shares",
-                "Leave out --share.",
+                "Name no share.",
             ));
         }
         if request.rebuild && request.kind != MoveKind::Rewind {

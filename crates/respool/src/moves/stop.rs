@@ -83,7 +83,7 @@ impl StopOptions {
                     late.join(", "),
                     self.wait
                 ),
-                "Give it longer with --wait, or cut it off with --fence.",
+                "Give it longer, or fence it.",
             )),
         }
     }

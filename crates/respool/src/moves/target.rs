@@ -112,14 +112,14 @@ async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Re
         return Err(Error::new(
             Code::WindowRefused,
             cause,
-            "Use `respool cutover back`, or rewind.",
+            "Move the group back to the old stream, or rewind.",
         ));
     }
     let moves = if id.is_some() { store.history(name, id, 1).await? } else { moves };
     let mut planned = moves.into_iter().filter(|found| found.kind.was_planned());
     planned.find(|found| id.is_none_or(|id| id == found.id)).ok_or_else(|| {
         let which = id.map(|id| format!(" {id}")).unwrap_or_default();
-        let next_step = "See `respool history`. A start, a gap, a recovery, a release or a dismissal \
+        let next_step = "See the group's history. A start, a gap, a recovery, a release or a dismissal \
                          cannot be undone.";
         Error::new(Code::UnknownMove, format!("{name} has no move{which} to undo"), next_step)
     })

@@ -11,6 +11,7 @@ use crate::console::widgets::{
 };
 use crate::console::{Console, Shared, findings, links};
 use crate::fault::Result;
+use crate::hints;
 use crate::output::{bounds, or_dash};
 use crate::views::{failover, policy};
 
@@ -78,6 +79,7 @@ fn readiness(plan: &FailoverPlan) -> Markup {
         @if let Some(refusal) = plan.refusal() {
             (notice(Tone::Bad, "Not ready: a failover would be refused.", html! {
                 p { (text(&widgets::sentence(refusal.cause()))) " " (prose(refusal.next_step())) }
+                @if let Some(hint) = hints::for_code(refusal.code()) { p { (prose(hint)) } }
             }))
         } @else {
             (notice(Tone::Good, &format!("Ready to take over {stream_count}."), html! {

@@ -10,7 +10,7 @@ BEGIN
     IF _held > 0 AND NOT _accept_loss AND _log.kind = 'log' AND respool.is_live(_found) THEN
         PERFORM respool.fail('loss_not_accepted',
             format('group "%s" holds %s messages whose effects may never have happened', _group, _held),
-            'Decide on them with `respool effects`, or give them up with --accept-loss.');
+            'Release or dismiss them, or accept their loss.');
     END IF;
     PERFORM respool.drop_group(_found);
     PERFORM respool.delete_group(stream, _group, _accept_loss) FROM respool.stand_ins(_found) stream;

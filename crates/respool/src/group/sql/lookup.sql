@@ -11,7 +11,7 @@ BEGIN
         PERFORM respool.refuse_uncopied_group(_stream_id, _group, _for_member => false);
         PERFORM respool.fail('unknown_group',
             format('stream "%s" has no group "%s"', _stream, _group),
-            'See `respool group list`, or create it with `respool group create`.');
+            'Check its name, or create it.');
     END IF;
     RETURN _found;
 END

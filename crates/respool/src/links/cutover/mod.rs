@@ -3,6 +3,7 @@
 //! Both copies of a message are written in one transaction and have one id, so a group's place
 //! means the same in either stream. Every step can be run again after a crash.
 
+mod advice;
 pub(crate) mod calls;
 pub(crate) mod transfer;
 pub(crate) mod translate;
@@ -142,7 +143,7 @@ impl Cutover {
             .call(WindowBlocker { stream: &self.old, step, force, recent_ms: millis::of(recent) })
             .await?;
         blocker.map_or(Ok(()), |cause| {
-            Err(Error::new(Code::WindowRefused, cause, "See `respool cutover status`."))
+            Err(Error::new(Code::WindowRefused, cause, "Follow the next step in its status."))
         })
     }
 }

@@ -37,8 +37,9 @@ fn refused(cause: String, next_step: &'static str) -> Error {
 }
 
 async fn destination(store: &Store, stream: &str) -> Result<Destination> {
-    let gone =
-        || Error::new(Code::PlanStale, "the window is gone", "See `respool cutover status`.");
+    let gone = || {
+        Error::new(Code::PlanStale, "the window is gone", "See which stream the group reads now.")
+    };
     store.call(FindDestination { to: stream }).await?.ok_or_else(gone)
 }
 
@@ -78,13 +79,10 @@ async fn find(
             "the application writes both streams by itself, so no map says which messages match";
         return Err(refused(
             cause.to_owned(),
-            "Choose --place earliest to repeat, or --place newest to skip.",
+            "Place it at `earliest` to repeat, or at `newest` to skip.",
         ));
     } else if there.state != WindowState::Open && (is_back || place != Placement::Exact) {
-        return Err(refused(
-            "the window is not open".to_owned(),
-            "Run `respool cutover reopen` first.",
-        ));
+        return Err(refused("the window is not open".to_owned(), "Reopen it first."));
     } else if there.has_no_way_back {
         let cause = format!(
             "\"{to}\" lacks what was produced to \"{}\", as nothing converts it back",
@@ -186,7 +184,7 @@ pub(crate) async fn complete_crossing(
                 "{name} has {short} messages to go before it reaches id {}, where \"{}\" begins",
                 there.floor, crossing.stream
             );
-            let next_step = "Let it catch up, backfill the history, or choose --place earliest and take the gap.";
+            let next_step = "Let it catch up, backfill the history, or place it at `earliest` and take the gap.";
             assessment.refusal = Some(Error::new(Code::GroupNotInWindow, cause, next_step));
             return Ok(());
         }
@@ -333,12 +331,12 @@ fn unpaired_refusal(
         let cause = "a failover has not been recovered, and no map would carry what that finds";
         return Some(refused(
             cause.to_owned(),
-            "Run `respool reconcile` with --recover or --accept-loss first.",
+            "Recover from that failover first, or accept its loss.",
         ));
     }
     if let held @ 1.. = facts.status.held {
         let cause = format!("the group has {held} held messages, and no map to carry them by");
-        return Some(refused(cause, "Release or dismiss them first: see `respool effects list`."));
+        return Some(refused(cause, "Release or dismiss them first."));
     }
     let may_repeat = crossing.place == Placement::Earliest && bounds.max > 0;
     let (code, cause) = match request.effects {
@@ -352,5 +350,5 @@ fn unpaired_refusal(
         ),
         _ => return None,
     };
-    Some(Error::new(code, cause, "Add --allow-effects, or choose --place newest."))
+    Some(Error::new(code, cause, "Allow the effects, or place it at `newest`."))
 }

@@ -152,7 +152,7 @@ impl Failover {
             return Err(Error::new(
                 Code::NotAStandby,
                 format!("{} cannot take over {names} in this way", self.store.label()),
-                "Run this against the standby. For PostgreSQL's own replica add --promoted, and after a restore --restored.",
+                "Fail over on the standby, or say that this database was promoted or restored.",
             ));
         }
         Ok(fit
@@ -187,7 +187,7 @@ impl Failover {
             Some(StreamFacts { stream, .. }) => Err(Error::new(
                 Code::NoFork,
                 format!("nothing shows that the database of \"{stream}\" was promoted or restored"),
-                "Check the URL. After a disk snapshot, or on a server that hides its timeline, add --force.",
+                "Check the URL. After a disk snapshot, or on a server that hides its timeline, force it.",
             )),
             None => Ok(all_facts),
         }
@@ -235,7 +235,7 @@ impl Failover {
             for group in &stream_facts.groups {
                 let (_, landing) = landing::plan(&self.store, &stream_facts, fork, group).await?;
                 if needs_policy && landing.policy.is_none() {
-                    undecided.push(format!("{stream} --group {}", group.group));
+                    undecided.push(format!("group {} of {stream}", group.group));
                 }
                 if landing.gap > 0
                     && landing.policy.as_ref().is_none_or(|p| p.restart != Restart::Newest)
@@ -253,7 +253,7 @@ impl Failover {
             Some(Error::new(
                 Code::PolicyMissing,
                 format!("nobody has decided where these restart: {}", undecided.join("; ")),
-                "Decide with `respool policy set`, or leave a stream out with --except. \
+                "Set their policies, or leave a stream out. \
                  A group with one-way effects needs a policy of its own.",
             ))
         } else {

@@ -33,7 +33,7 @@ pub(super) fn describe_gap(stream: &str, group: &GroupFacts) -> String {
 pub(super) fn refuse_gaps(gaps: &[String]) -> Option<Error> {
     let cause = format!("the standby lacks what is needed: {}", gaps.join("; "));
     (!gaps.is_empty())
-        .then(|| Error::new(Code::GapNotAccepted, cause, "Add --accept-gap to go on without it."))
+        .then(|| Error::new(Code::GapNotAccepted, cause, "Accept the gap to go on without it."))
 }
 
 pub(super) async fn plan(
@@ -94,7 +94,7 @@ pub(super) async fn plan(
     if group.transactional && fork.kind != FailoverKind::Replica {
         notes.push(
             "It commits in its own transactions, and the mirror carries no tables. \
-             If it writes any, restore them here, or fill them with `respool rewind --rebuild`."
+             If it writes any, restore them here, or fill them with a rewind that rebuilds."
                 .into(),
         );
     }

@@ -216,7 +216,7 @@ pub(super) fn check_pair(source: &StreamCopy, target: &StreamCopy, standby: &Sto
             format!(
                 "stream \"{stream}\" has been promoted in {there}, so this primary is outdated"
             ),
-            "Run `respool reconcile` there, and mirror the other way.",
+            "Reconcile there, and mirror the other way.",
         )
     } else if target.term == source.term && target.role != StreamRole::Standby {
         (

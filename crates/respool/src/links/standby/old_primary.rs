@@ -68,7 +68,7 @@ fn alive(stream: &str, primary: &str, whom: &str) -> Error {
     Error::new(
         Code::PrimaryAlive,
         format!("the primary of stream \"{stream}\", {primary}, still answers {whom}"),
-        "Hand over with --primary, which loses nothing. To replace it all the same, add --force.",
+        "Let it hand over, which loses nothing, or replace it by force.",
     )
 }
 

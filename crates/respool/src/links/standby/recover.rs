@@ -85,8 +85,8 @@ impl Reconciliation {
             Error::new(
                 Code::EffectsUndecided,
                 format!("only the old primary knows which of {suppressed} effects have happened"),
-                "Name it with --primary. If it is gone, decide on each with `respool effects`, \
-                 or repeat them all with --allow-effects.",
+                "Name it. If it is gone, release or dismiss each, \
+                 or allow them all to repeat.",
             )
         })
     }

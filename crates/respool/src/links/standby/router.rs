@@ -201,7 +201,7 @@ impl Router {
             return Err(Error::new(
                 Code::CopiesConflict,
                 format!("stream \"{stream}\" is not in {here}, but {there} has a copy of it"),
-                "Check both URLs. Then promote that copy with `respool failover`, or delete it.",
+                "Check both URLs. Then fail over to that copy, or delete it.",
             ));
         }
         if there.departure(stream).is_some_and(|went| went.moved_to != database.store.label()) {

@@ -9,7 +9,7 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM respool.refuse_former_name(_stream);
         PERFORM respool.fail('unknown_stream', format('there is no stream "%s"', _stream),
-            'See `respool stream list`, or create it with `respool stream create`.');
+            'Check its name, or create it.');
     END IF;
     RETURN _found;
 END
@@ -49,7 +49,7 @@ DECLARE
 BEGIN
     SELECT * INTO _found FROM respool.streams WHERE id = _stream_id;
     IF NOT FOUND THEN
-        PERFORM respool.fail('unknown_stream', 'the stream has been deleted', 'See `respool stream list`.');
+        PERFORM respool.fail('unknown_stream', 'the stream has been deleted', 'Create it anew, or use another.');
     END IF;
     RETURN _found;
 END

@@ -17,7 +17,7 @@ DECLARE
 BEGIN
     PERFORM respool.refuse_during_move(_found);
     IF _if_stopped THEN
-        PERFORM respool.refuse_live_members(_found, 'Stop them, or leave out --if-stopped.');
+        PERFORM respool.refuse_live_members(_found, 'Stop them, or let the move stop them.');
     END IF;
     UPDATE respool.groups SET
         stop_token = _token, stop_expires_at = clock_timestamp() + respool.millis(_for_ms),

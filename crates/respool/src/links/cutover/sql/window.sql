@@ -10,7 +10,7 @@ BEGIN
     IF _window.old_id IS DISTINCT FROM _id THEN
         PERFORM respool.fail('no_window', format('no cut-over replaces stream "%s"', _stream),
             coalesce((SELECT format('Name the old stream, "%s".', name) FROM respool.streams WHERE id = _window.old_id),
-                'Begin one with `respool cutover open`.'));
+                'Open a window first.'));
     END IF;
     RETURN _window;
 END
@@ -89,12 +89,12 @@ BEGIN
     _wanted.convert_back := respool.find_conversion(_convert_back);
     IF _old.id = _to.id OR _old.kind <> _to.kind THEN
         PERFORM respool.fail('invalid_setting', 'a replacement is another stream of the same kind',
-            'Make one with `respool stream create`.');
+            'Create one.');
     ELSIF (_backfill AND _wanted.mode <> 'paired') OR (_unpaired AND (_convert IS NOT NULL OR _old.kind = 'queue'))
         OR (_convert IS NULL AND _convert_back IS NOT NULL)
     THEN
         PERFORM respool.fail('invalid_setting', 'those options do not go together',
-            'A queue takes no --backfill or --unpaired, --unpaired takes no other option, and --convert-back needs --convert.');
+            'A queue is never backfilled or unpaired, an unpaired window takes no other option, and a conversion back needs a conversion.');
     END IF;
 
     _window := respool.window_of(_old.id);
@@ -118,14 +118,14 @@ BEGIN
     IF (_window.old_id, _window.new_id) = (_old.id, _to.id) THEN
         PERFORM respool.fail_window(
             format('the window from "%s" to "%s" exists already, and is closed or has other options', _stream, _new),
-            'See `respool cutover status`. Give the same options to resume its backfill.');
+            'Give the same options to resume its backfill.');
     ELSIF _old.twin_id IS NOT NULL OR _to.twin_id IS NOT NULL THEN
         PERFORM respool.fail_window(
             format('"%s" is in another cut-over already', CASE WHEN _old.twin_id IS NULL THEN _new ELSE _stream END),
-            'See `respool cutover status`, and retire or abort that one first.');
+            'Retire or abort that one first.');
     ELSIF _wanted.mode = 'paired' AND _new_head.next_id > 1 THEN
         PERFORM respool.fail_window(format('"%s" has had messages, so its ids cannot match', _new),
-            'Use a new stream. If the application writes both by itself, add --unpaired.');
+            'Use a new stream. If the application writes both by itself, open the window unpaired.');
     END IF;
     PERFORM respool.require_writable(_old.id), respool.require_writable(_to.id);
 
@@ -194,11 +194,11 @@ BEGIN
         RETURN _gone.name;
     ELSIF _state <> 'open' AND _window.state <> 'open' THEN
         PERFORM respool.fail_window(format('the window of "%s" is %s', _stream, _window.state),
-            'Run `respool cutover reopen` first.');
+            'Reopen it first.');
     ELSIF _state <> 'open' THEN
         _blockers := respool.blockers(_window, _state, _force, _recent_ms);
         IF _blockers IS NOT NULL THEN
-            PERFORM respool.fail_window(_blockers, 'See `respool cutover status`.');
+            PERFORM respool.fail_window(_blockers, 'Follow the next step in its status.');
         END IF;
     END IF;
     UPDATE respool.windows SET state = _state WHERE old_id = _window.old_id;
@@ -240,7 +240,7 @@ BEGIN
         RETURN;
     ELSIF _window.state <> _state THEN
         PERFORM respool.fail_window(format('the window of "%s" is %s by now', _stream, _window.state),
-            'See `respool cutover status`.');
+            'Follow the next step in its status.');
     END IF;
     WHILE NOT (respool.drain_piece(_old))._complete LOOP
     END LOOP;
@@ -283,10 +283,10 @@ RETURNS text LANGUAGE sql STABLE AS $$
         WHEN statement_timestamp() < quiet_until THEN
             format('the quiet period lasts until %s, counted from the close or the last read', to_jsonb(quiet_until) #>> '{}')
         WHEN only_old > 0 AND NOT _accept_loss THEN
-            format('%s messages are only in "%s"; --accept-loss gives them up', only_old, s.name)
+            format('%s messages are only in "%s"; retiring it needs their loss accepted', only_old, s.name)
         WHEN NOT _accept_loss AND respool.needs_old_forks(_window) THEN
-            format('a failover may have stranded messages of "%s"; recover them from the old primary with '
-                   '`respool reconcile`, or give them up with --accept-loss', s.name)
+            format('a failover may have stranded messages of "%s"; recover them from the old primary, '
+                   'or accept their loss', s.name)
         END
     FROM respool.stream_by_id(_window.old_id) s, respool.quiet_until(_window) quiet_until,
          respool.only_in_old(_window) only_old, LATERAL (
@@ -301,7 +301,7 @@ DECLARE
     _blocker text := respool.retire_blocker(_window, _accept_loss);
 BEGIN
     IF _blocker IS NOT NULL THEN
-        PERFORM respool.fail_window(_blocker, 'See `respool cutover status`.');
+        PERFORM respool.fail_window(_blocker, 'Follow the next step in its status.');
     END IF;
     -- A fork in an open window is the new stream's too. Any other goes with this stream.
     PERFORM respool.give_up_fork(_stream, term) FROM respool.forks

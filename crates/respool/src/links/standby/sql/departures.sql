@@ -13,7 +13,7 @@ CREATE OR REPLACE FUNCTION respool.refuse_departed(_stream text) RETURNS void LA
     SELECT respool.fail('stream_moved',
         format('stream "%s" lives in %s, and its copy here has been deleted', name, moved_to),
         'Use that database, or give this client both URLs. If the stream is gone for good, '
-        '`respool stream forget` frees its name here.')
+        'forgetting it frees its name here.')
     FROM respool.departures WHERE name = _stream
 $$;
 

@@ -18,7 +18,7 @@ BEGIN
                 PERFORM respool.fail('effects_unchecked',
                     format('group "%s" does not declare one-way effects, so nothing would honour suppression',
                         _entry."group"),
-                    'If its handlers check `effects_allowed`, say so with `respool group set --effects one-way`.');
+                    'If its handlers check `effects_allowed`, declare its effects one-way.');
             END IF;
         END IF;
         INSERT INTO respool.policies AS old

@@ -168,7 +168,7 @@ DECLARE
 BEGIN
     -- Only the old stream can take what was produced to it, and knows of a fork before the window.
     PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.copy_by_id(old_id)).name),
-        'Run `respool cutover reopen`, then recover again. If it cannot reopen, `retire --accept-loss` '
+        'Reopen it, then recover again. If it cannot reopen, retiring the old stream with its loss accepted '
         'gives up what was stranded before the window.')
     FROM respool.windows WHERE mode = 'paired' AND state = 'closed' AND old_id = _copy.id;
     UPDATE respool.forks SET recovered_to = _to

@@ -135,5 +135,5 @@ $$;
 CREATE OR REPLACE FUNCTION respool.fail_forked(_stream text, _change text) RETURNS void LANGUAGE sql STABLE AS $$
     SELECT respool.fail('forked',
         format('the database of stream "%s" has been %s, and may have lost commits', _stream, _change),
-        format('Decide with `respool failover --%s`.', _change))
+        format('Decide where its groups restart, in a failover that calls it %s.', _change))
 $$;

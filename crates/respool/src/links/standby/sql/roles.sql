@@ -8,7 +8,7 @@ BEGIN
     IF _stream.role = 'standby' THEN
         PERFORM respool.fail('stream_is_standby',
             format('stream "%s" is a standby here, and can only be read', _stream.name),
-            'Use the primary, or promote this one with `respool failover`.');
+            'Use the primary, or fail over to this one.');
     ELSIF _stream.role <> 'primary' THEN
         PERFORM respool.fail('stream_moved',
             format('stream "%s" %s to %s', _stream.name,

@@ -21,7 +21,7 @@ pub(crate) enum Command {
         /// How many members can work at once, up to 256; fixed for good [default: 8]
         #[arg(long, value_name = "N")]
         shares: Option<u16>,
-        /// Make it a queue: it has one group, and a settled message is gone
+        /// Make it a queue: it has one group, and a finished message is gone
         #[arg(long)]
         queue: bool,
         #[command(flatten)]

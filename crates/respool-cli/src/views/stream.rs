@@ -58,7 +58,7 @@ pub(crate) fn retention(config: &StreamConfig) -> String {
         _ if !limits.is_empty() && config.allow_drop_past_committed => {
             limits.join(" or ") + ", read or not"
         }
-        StreamKind::Queue => "until settled".to_owned(),
+        StreamKind::Queue => "until finished".to_owned(),
         _ if limits.is_empty() => "forever".to_owned(),
         _ => limits.join(" or "),
     }

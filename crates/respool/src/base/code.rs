@@ -147,7 +147,7 @@ codes! {
         "Resolve them, or choose to reset or keep them.";
     QueueHasGroup = "queue_has_group", Refused, "A queue has one group, and this would be a second.",
         "Join the group that it has. For several groups, create a stream that is no queue.";
-    QueueCannotRewind = "queue_cannot_rewind", Refused, "What a queue has settled is gone.",
+    QueueCannotRewind = "queue_cannot_rewind", Refused, "What a queue has finished is gone.",
         "Produce the work again, or redrive what failed.";
 
     Unavailable = "unavailable", TryAgain, "The database cannot be reached or is busy.",

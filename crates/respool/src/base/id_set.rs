@@ -19,6 +19,10 @@ impl IdSet {
         set
     }
 
+    pub(crate) fn below(id: MessageId) -> Self {
+        Self::span(MessageId::new(0), id)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -60,7 +60,7 @@ pub(crate) struct Lease {
     pub(crate) effects_off: IdSet,
     pub(crate) uncertain: IdSet,
     /// Messages that the position has yet to pass, and that are not to run.
-    pub(crate) settled_ahead: IdSet,
+    pub(crate) not_to_run: IdSet,
     pub(crate) halted_at: Option<MessageId>,
     pub(crate) has_pending_rows: bool,
     /// The claim leaves it empty: see [`LoadPendingRows`].

@@ -39,7 +39,7 @@ struct Shared {
     interest: Notify,
 }
 
-/// A member's place with the poller, from one claim to the next.
+/// A member's entry with the poller, from one claim to the next.
 #[derive(Debug)]
 pub(crate) struct LeaseWatch {
     member_id: i64,

@@ -16,7 +16,7 @@ use crate::base::ids::{MessageId, MoveId};
 pub(super) enum Status {
     Pending,
     /// A delivery row stands in for it.
-    SetAside,
+    HasRow,
     Succeeded(Success),
     /// A success that a commit has told of, before the position passed it.
     Counted,

@@ -20,8 +20,8 @@ use crate::base::millis;
 use crate::group::settings::Ordering;
 use crate::log::message::Envelope;
 
-/// How many messages are set aside before the worker gets to ask whether this is an outage.
-pub(super) const PARK_AT_ONCE: u32 = 100;
+/// How many messages are made to wait before the worker gets to ask whether this is an outage.
+pub(super) const WAITING_AT_ONCE: u32 = 100;
 
 /// The rows for the next commit.
 #[derive(Debug, Default)]
@@ -49,8 +49,8 @@ pub(super) struct Scheduler {
     /// Read from the log, and not taken yet.
     pub(super) backlog: VecDeque<Envelope>,
     rows: Rows,
-    /// Messages that were set aside behind a failure, since the worker last asked.
-    pub(super) parked: u32,
+    /// Messages that were made to wait behind a failure, since the worker last asked.
+    pub(super) made_to_wait: u32,
     /// The set of shares to read has changed.
     pub(super) needs_new_feed: bool,
 }
@@ -69,7 +69,7 @@ impl Scheduler {
             lanes: Lanes::new(concurrent),
             backlog: VecDeque::new(),
             rows: Rows::default(),
-            parked: 0,
+            made_to_wait: 0,
             needs_new_feed: true,
         };
         for lease in leases {
@@ -120,7 +120,7 @@ impl Scheduler {
             let job = match self.lanes.peek() {
                 Some(job) if job.batch_limit <= jobs.len() => break,
                 Some(_) => self.lanes.pop(),
-                None if look_ahead == 0 || self.parked >= PARK_AT_ONCE => break,
+                None if look_ahead == 0 || self.made_to_wait >= WAITING_AT_ONCE => break,
                 None => {
                     look_ahead -= 1;
                     let Some(envelope) = self.next_with_room() else { break };
@@ -152,7 +152,7 @@ impl Scheduler {
     /// Takes a message from the log, and returns it if it can run at once.
     fn admit(&mut self, envelope: Envelope) -> Option<Job> {
         let state = self.shares.get_mut(&envelope.share)?;
-        if state.pass_if_settled(envelope.id) {
+        if state.pass_if_not_to_run(envelope.id) {
             return None;
         }
         let mut job = match state.take(envelope.id) {
@@ -172,8 +172,8 @@ impl Scheduler {
         };
         state.remember(&job);
         if self.ordering == Ordering::Key && !job.has_row && self.lanes.is_delayed(job.lane) {
-            self.rows.add(state.set_aside(&mut job, RowState::Waiting));
-            self.parked += 1;
+            self.rows.add(state.give_row(&mut job, RowState::Waiting));
+            self.made_to_wait += 1;
         }
         self.lanes.pass_through(job)
     }
@@ -184,16 +184,16 @@ impl Scheduler {
 
     /// The commit that would follow if `jobs` succeeded. Everything earlier must be committed.
     pub(super) fn commit_if_successful(&self, jobs: &[Job]) -> Vec<Progress> {
-        let mut ledgers = BTreeMap::new();
+        let mut trackers = BTreeMap::new();
         for job in jobs {
             let state = self.state(job);
             let tracker =
-                ledgers.entry(job.envelope.share).or_insert_with(|| state.tracker.clone());
+                trackers.entry(job.envelope.share).or_insert_with(|| state.tracker.clone());
             tracker.ran(job.envelope.id);
             tracker.decide(job.envelope.id, state.success(job));
             tracker.set_reach(IdSet::default());
         }
-        ledgers.values_mut().filter_map(|tracker| tracker.cut_commit()).collect()
+        trackers.values_mut().filter_map(|tracker| tracker.cut_commit()).collect()
     }
 
     pub(super) fn succeed(&mut self, job: &Job) {
@@ -213,7 +213,7 @@ impl Scheduler {
         let state = state_mut(&mut self.shares, &job);
         state.tracker.ran(job.envelope.id);
         self.rows
-            .add(DeliveryRow { errors: vec![error], ..state.set_aside(&mut job, RowState::Dead) });
+            .add(DeliveryRow { errors: vec![error], ..state.give_row(&mut job, RowState::Dead) });
         if self.ordering == Ordering::Strict {
             state.halt_at(job.envelope.id);
             self.lanes.clear(job.lane);
@@ -231,7 +231,7 @@ impl Scheduler {
         }
     }
 
-    /// Runs a job again after `delay`, and sets aside what has to wait for it.
+    /// Runs a job again after `delay`, and gives a row to what has to wait for it.
     pub(super) fn postpone(
         &mut self,
         mut job: Job,
@@ -246,14 +246,14 @@ impl Scheduler {
             errors,
             was_probe,
             due_in_ms,
-            ..state.set_aside(&mut job, RowState::Retrying)
+            ..state.give_row(&mut job, RowState::Retrying)
         });
 
         let old_lane = job.lane;
         if self.ordering == Ordering::Key {
             for follower in self.lanes.jobs_of(old_lane).filter(|follower| !follower.has_row) {
-                self.rows.add(state.set_aside(follower, RowState::Waiting));
-                self.parked += 1;
+                self.rows.add(state.give_row(follower, RowState::Waiting));
+                self.made_to_wait += 1;
             }
         }
         job.lane = LaneId::of(&job.envelope, true, self.ordering);
@@ -333,3 +333,6 @@ fn job_for_row(row: PendingRow, ordering: Ordering) -> Job {
         batch_limit: usize::MAX,
     }
 }
+
+#[cfg(test)]
+mod tests;

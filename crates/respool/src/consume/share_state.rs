@@ -42,7 +42,7 @@ pub(super) struct ShareState {
     handled: IdSet,
     effects_off: IdSet,
     uncertain: IdSet,
-    settled_ahead: IdSet,
+    not_to_run: IdSet,
     /// Open rows that the position has yet to pass. Each takes its message's turn.
     rows_ahead: BTreeMap<MessageId, PendingRow>,
     /// No message from here on may run in this assignment.
@@ -74,7 +74,7 @@ impl ShareState {
             handled: lease.handled,
             effects_off: lease.effects_off,
             uncertain: lease.uncertain,
-            settled_ahead: lease.settled_ahead,
+            not_to_run: lease.not_to_run,
             rows_ahead: ahead.into_iter().map(|row| (row.envelope.id, row)).collect(),
             barrier: more_from.or(lease.halted_at),
             closes_until_reload,
@@ -123,18 +123,18 @@ impl ShareState {
     }
 
     /// Passes over a message if it is handled, dead or discarded already.
-    pub(super) fn pass_if_settled(&mut self, id: MessageId) -> bool {
-        let is_settled = self.settled_ahead.contains(id);
-        if is_settled {
-            self.tracker.take(id, Status::SetAside);
+    pub(super) fn pass_if_not_to_run(&mut self, id: MessageId) -> bool {
+        let is_passed = self.not_to_run.contains(id);
+        if is_passed {
+            self.tracker.take(id, Status::HasRow);
         }
-        is_settled
+        is_passed
     }
 
     /// Takes the share's next message from the log, and returns the row that stands in for it.
     pub(super) fn take(&mut self, id: MessageId) -> Option<PendingRow> {
         let row = self.rows_ahead.remove(&id);
-        self.tracker.take(id, if row.is_some() { Status::SetAside } else { Status::Pending });
+        self.tracker.take(id, if row.is_some() { Status::HasRow } else { Status::Pending });
         row
     }
 
@@ -177,7 +177,7 @@ impl ShareState {
 
     /// Whether a message of the log would have its effects if it were taken now.
     pub(super) fn would_act(&self, id: MessageId) -> bool {
-        !self.effects_off.contains(id) && !self.settled_ahead.contains(id)
+        !self.effects_off.contains(id) && !self.not_to_run.contains(id)
     }
 
     pub(super) fn interrupt(&mut self, id: MessageId) {
@@ -192,14 +192,14 @@ impl ShareState {
     }
 
     /// Lets the position pass a job, and returns the row that has to be committed for it.
-    pub(super) fn set_aside(&mut self, job: &mut Job, state: RowState) -> DeliveryRow {
+    pub(super) fn give_row(&mut self, job: &mut Job, state: RowState) -> DeliveryRow {
         if !job.has_row {
             self.forget(job);
             job.has_row = true;
             job.envelope.record = job.envelope.record.detached();
             self.remember(job);
         }
-        self.tracker.decide(job.envelope.id, Status::SetAside);
+        self.tracker.decide(job.envelope.id, Status::HasRow);
         let (envelope, attempts) = (job.envelope.clone(), job.failures);
         DeliveryRow {
             envelope,

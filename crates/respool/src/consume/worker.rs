@@ -23,7 +23,7 @@ use super::lanes::Job;
 use super::member::Member;
 use super::poller::{LeaseState, LeaseWatch};
 use super::reach::Reach;
-use super::scheduler::{PARK_AT_ONCE, Scheduler};
+use super::scheduler::{Scheduler, WAITING_AT_ONCE};
 use super::share_state::{Limits, MAX_BYTES, ShareState};
 use super::throttle::Pace;
 use crate::base::error::{Error, Result};
@@ -259,11 +259,11 @@ impl<'m, 'h> Worker<'m, 'h> {
                 jobs
             }
         };
-        let parked = std::mem::take(&mut self.scheduler.parked);
-        outage.note_troubled(parked, self.assignment.claim.config.outage_after);
+        let made_to_wait = std::mem::take(&mut self.scheduler.made_to_wait);
+        outage.note_troubled(made_to_wait, self.assignment.claim.config.outage_after);
         if jobs.is_empty() {
             let next_probe = outage.next_probe().filter(|&probe| probe > now);
-            let go_on = (parked >= PARK_AT_ONCE).then_some(now);
+            let go_on = (made_to_wait >= WAITING_AT_ONCE).then_some(now);
             return Err(next_probe.or(go_on).or(self.scheduler.next_due()));
         }
         if let Some(pace) = &mut self.pace {

@@ -25,7 +25,7 @@ pub struct GroupStatus {
     pub oldest_unread_time: Option<Timestamp>,
     /// Messages that await another attempt.
     pub retrying: u64,
-    /// Messages set aside until an earlier one of their key is through.
+    /// Messages that wait until an earlier one of their key is through.
     pub waiting: u64,
     /// Dead letters.
     pub dead: u64,
@@ -78,7 +78,7 @@ pub struct ShareStatus {
     pub unread: u64,
     /// Messages that await another attempt.
     pub retrying: u64,
-    /// Messages set aside until an earlier one of their key is through.
+    /// Messages that wait until an earlier one of their key is through.
     pub waiting: u64,
     /// Dead letters.
     pub dead: u64,

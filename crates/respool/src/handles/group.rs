@@ -214,7 +214,7 @@ impl<T> Group<T> {
     }
 
     /// Deletes it for good, with its dead letters and record of moves. Refused while it has live
-    /// members or held messages. A queue keeps its unsettled, held and dead jobs for its next group.
+    /// members or held messages. A queue keeps its unfinished, held and dead jobs for its next group.
     pub async fn delete(&self) -> Result<()> {
         self.store().call(DeleteGroup { name: &self.name, accept_loss: false }).await
     }

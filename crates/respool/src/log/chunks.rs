@@ -16,9 +16,9 @@ const MAX_CHUNK_MESSAGES: usize = 4096;
 /// A run of one share's messages, before it has ids.
 pub(crate) struct NewChunk {
     pub(crate) share: i32,
-    /// Its first message's place in the batch.
+    /// Its first message's index in the batch.
     pub(crate) start: i32,
-    /// Each message's place, less `start`.
+    /// Each message's index, less `start`.
     pub(crate) offsets: Vec<i32>,
     pub(crate) body: Vec<u8>,
 }
@@ -30,7 +30,7 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
 
     let mut chunks: Vec<NewChunk> = Vec::new();
     let mut latest = vec![None; usize::from(shares)];
-    for (place, &(share, record)) in (0..).zip(messages) {
+    for (index, &(share, record)) in (0..).zip(messages) {
         let has_room = |&n: &usize| {
             chunks[n].body.len() + record.len() <= MAX_CHUNK_BYTES
                 && chunks[n].offsets.len() < MAX_CHUNK_MESSAGES
@@ -39,7 +39,7 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
             let body = Vec::with_capacity(bytes_left[share.index()].min(MAX_CHUNK_BYTES));
             chunks.push(NewChunk {
                 share: share.get().into(),
-                start: place,
+                start: index,
                 offsets: vec![],
                 body,
             });
@@ -48,7 +48,7 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
         latest[share.index()] = Some(n);
         bytes_left[share.index()] -= record.len();
         let chunk = &mut chunks[n];
-        chunk.offsets.push(place - chunk.start);
+        chunk.offsets.push(index - chunk.start);
         chunk.body.extend_from_slice(record);
     }
     chunks

@@ -42,8 +42,8 @@ impl<'a, T> Draft<'a, T> {
         self
     }
 
-    /// Drops the message if the stream has seen this key within its window. At most 1,024 bytes,
-    /// and not blank.
+    /// Drops the message if the stream has seen this key within its idempotency window. At most
+    /// 1,024 bytes, and not blank.
     pub fn idempotency_key(mut self, key: impl Into<Cow<'a, str>>) -> Self {
         self.idempotency_key = Some(key.into());
         self

@@ -19,7 +19,7 @@ pub enum StreamKind {
     /// Messages stay until retention removes them, and any number of groups read them.
     #[default]
     Log,
-    /// One group, whose members compete. A settled message is gone.
+    /// One group, whose members compete. A finished message is gone.
     Queue,
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct Append<'a> {
 pub(crate) enum Appended {
     /// Id 0 if the messages have no ids in this stream, or none yet.
     From(MessageId),
-    /// Nothing was appended, as the messages at these places are duplicates.
+    /// Nothing was appended, as the messages at these indexes are duplicates.
     Duplicates(Vec<usize>),
 }
 

@@ -1,7 +1,7 @@
 //! The state of a group's effects, and what a move makes of it.
 //!
 //! Each id is done, uncertain or not run. The database stores what the rule in
-//! `sql/functions/effects/rule.sql` makes of that and of the ids that a move allows; a plan
+//! `sql/effects.sql` makes of that and of the ids that a move allows; a plan
 //! foretells it with [`EffectState::off`].
 
 use serde::{Deserialize, Serialize};

@@ -98,7 +98,7 @@ impl Propose {
         {
             return Err(Error::new(
                 Code::QueueCannotRewind,
-                format!("\"{}\" is a queue, so what it has settled is gone", name.stream),
+                format!("\"{}\" is a queue, so what it has finished is gone", name.stream),
                 "Produce the work again from its source, or accept its absence. \
                  The only move on a queue is `skip`.",
             ));

@@ -43,7 +43,7 @@ impl Default for StopOptions {
 
 impl std::fmt::Debug for StopOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Manner")
+        f.debug_struct("StopOptions")
             .field("wait", &self.wait)
             .field("fence", &self.fence)
             .finish_non_exhaustive()

@@ -84,7 +84,7 @@ pub(crate) enum Command {
     },
     /// Delete a group with its dead letters and its history
     ///
-    /// A queue keeps its unsettled, held and dead jobs for its next group.
+    /// A queue keeps its unfinished, held and dead jobs for its next group.
     #[command(after_help = "Example:\n  respool group delete orders indexer --dry-run")]
     Delete {
         #[command(flatten)]

@@ -20,7 +20,7 @@ const MESSAGES_A_PAGE: usize = 25;
 const PAYLOAD_BYTES: usize = 8 << 10;
 pub(super) const TAB: &str = "Held";
 const WHY: &str = "Nobody knows whether these have had their effects. After a failover, a recovery \
-    with the old primary settles most of them. Ask the provider about the rest.";
+    with the old primary decides most of them. Ask the provider about the rest.";
 
 /// What the list shows.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ CREATE TABLE respool.left_jobs (
     PRIMARY KEY (stream_id, id)
 );
 
--- Where that group stood, since what it has settled stays gone. Until the next group takes them, the
+-- Where that group stood, since what it has finished stays gone. Until the next group takes them, the
 -- sets are its leases', for the jobs that are left in the log or in those rows.
 CREATE TABLE respool.left_places (
     stream_id   integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,

@@ -19,7 +19,7 @@ COMMENT ON COLUMN respool.groups.copy IS 'group_copy';
 
 CREATE TYPE respool.claimed_share AS (
     share integer, epoch bigint, token bigint, position bigint, handled int8multirange,
-    effects_off int8multirange, uncertain int8multirange, settled_ahead int8multirange, halted_at bigint,
+    effects_off int8multirange, uncertain int8multirange, not_to_run int8multirange, halted_at bigint,
     has_pending_rows boolean, takeovers integer, suspect bigint, deaths integer);
 CREATE TYPE respool.claim AS (
     stream_id integer, group_id integer, generation bigint, latest_move bigint, config respool.group_settings,

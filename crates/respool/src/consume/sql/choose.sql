@@ -1,4 +1,4 @@
--- What goes into a batch, by the rules of src/consume/desk.rs: the delivery rows that are due, and
+-- What goes into a batch, by the rules of scheduler.rs: the delivery rows that are due, and
 -- a prefix of each share. So the position never has to pass a message that is still owed.
 
 -- Messages with one lane keep their order. Two keys with one hash only wait for each other.
@@ -22,7 +22,7 @@ BEGIN
         SELECT l.*, respool.position_of(_group.id, share) AS stands, respool.halted_at(_group, share) AS halt
         FROM jsonb_to_recordset(_claim -> 'leases') AS l (
             share integer, handled int8multirange, effects_off int8multirange, uncertain int8multirange,
-            settled_ahead int8multirange)
+            not_to_run int8multirange)
     ), pending AS MATERIALIZED (
         SELECT d.id, d.share, d.attempts, d.record, d.effect_only, coalesce(d.due_at > _now, false) AS is_asleep,
                d.id < h.stands AS is_behind
@@ -42,7 +42,7 @@ BEGIN
         -- Where messages may have to be passed over, it looks further than the batch.
         SELECT r.* FROM (
             SELECT array_agg(share) AS shares, array_agg(stands) AS starts, array_agg(barrier) AS ends,
-                   bool_or(count > 0 OR upper(settled_ahead) > stands) AS has_obstacles
+                   bool_or(count > 0 OR upper(not_to_run) > stands) AS has_obstacles
             FROM shares WHERE has_room) s,
             respool.upcoming(_log.id, s.shares, s.starts, s.ends,
                 _limit + CASE WHEN s.has_obstacles THEN 200 ELSE 0 END) u,
@@ -57,11 +57,11 @@ BEGIN
     ), laned AS (
         SELECT c.*, respool.lane_of(_ordering, share, record) AS lane, id <@ handled AS repeat,
                NOT id <@ effects_off AS effects, id <@ uncertain AS is_uncertain,
-               NOT is_behind AND id <@ settled_ahead AS is_settled
+               NOT is_behind AND id <@ not_to_run AS is_passed
         FROM candidates c JOIN shares USING (share) WHERE coalesce(id < barrier, true)
     ), decided AS (
         SELECT *, CASE
-            WHEN is_settled OR is_asleep THEN 'pass'
+            WHEN is_passed OR is_asleep THEN 'pass'
             WHEN lane IS NULL OR NOT bool_or(is_asleep) OVER (PARTITION BY lane ORDER BY id) THEN 'run'
             WHEN has_row THEN 'pass' ELSE 'wait' END AS step
         FROM laned

@@ -99,7 +99,7 @@ BEGIN
                     'effects_off', p.effects_off, 'takeovers', p.takeovers, 'suspect', p.suspect, 'deaths', p.deaths,
                     'position', stands, 'halted_at', respool.halted_at(_found, p.share),
                     'uncertain', p.interrupted + p.doubted,
-                    'settled_ahead', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
+                    'not_to_run', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
                     'has_pending_rows', EXISTS (
                         SELECT FROM respool.deliveries WHERE group_id = p.group_id AND share = p.share
                           AND respool.is_pending_row(state, closed_by)))

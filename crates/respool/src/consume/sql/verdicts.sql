@@ -146,7 +146,7 @@ END
 $$;
 COMMENT ON FUNCTION respool.commit_batch IS 'Public. Commits a batch with the caller''s transaction.';
 
--- Turns a batch and its verdicts into an ordinary member's commit, as src/consume/ledger.rs would.
+-- Turns a batch and its verdicts into an ordinary member's commit, as progress.rs would.
 -- Locks leases, then deliveries. Definer rights, since a consumer may write neither.
 CREATE OR REPLACE FUNCTION respool.apply_verdicts() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -176,7 +176,7 @@ BEGIN
                array_agg(id) FILTER (WHERE is_done AND has_row) AS succeeded_rows,
                array_agg(id) FILTER (WHERE is_done AND uncertain) AS uncertain
         FROM spans GROUP BY share
-    ), unsettled AS (
+    ), unfinished AS (
         SELECT * FROM outcomes WHERE outcome IN ('wait', 'retrying', 'dead')
     )
     SELECT (SELECT jsonb_agg(before || to_jsonb(t) || jsonb_build_object(
@@ -186,7 +186,7 @@ BEGIN
                 'id', id, 'share', share, 'state', CASE outcome WHEN 'wait' THEN 'waiting' ELSE outcome END,
                 'attempts', failures, 'errors', array_remove(ARRAY[error], NULL), 'due_in_ms', due_in_ms,
                 'time', time, 'record', encode(record, 'hex'))), '[]')
-            FROM unsettled LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unsettled)) USING (id))
+            FROM unfinished LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unfinished)) USING (id))
     INTO _shares, _rows;
 
     -- No mark: a database that has lost the messages has lost the batch too.

@@ -37,7 +37,7 @@ impl Worker<'_, '_> {
                     .rev()
                     .for_each(|job| self.scheduler.postpone(job, None, false, delay));
                 // A delay is no failure, so what waits behind it is no sign of an outage.
-                self.scheduler.parked = 0;
+                self.scheduler.made_to_wait = 0;
             }
             // Nobody knows which message is at fault until it runs alone.
             _ if jobs.len() > 1 => {
@@ -89,7 +89,7 @@ impl Worker<'_, '_> {
         if is_first {
             outage.note_failure(lane);
         }
-        let troubled = u32::from(is_first) + std::mem::take(&mut self.scheduler.parked);
+        let troubled = u32::from(is_first) + std::mem::take(&mut self.scheduler.made_to_wait);
         outage.note_troubled(troubled, config.outage_after);
     }
 

@@ -1,6 +1,6 @@
 //! Turns a connection string into connections, with the meaning libpq gives it.
 //!
-//! Parsing settles everything that the string and the environment decide. Certificates and the
+//! Parsing fixes everything that the string and the environment decide. Certificates and the
 //! password file are read for each connection, so that rotating them needs no restart.
 //!
 //! No message repeats any part of a string that failed to parse: in a malformed string, any part

@@ -28,7 +28,7 @@ BEGIN
         IF _group.external IS NULL THEN
             PERFORM respool.leave_jobs(_group);
         END IF;
-        -- What it has settled stays gone.
+        -- What it has finished stays gone.
         INSERT INTO respool.left_places (stream_id, share, position)
         SELECT _stream.id, n - 1, lowest FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)
         ON CONFLICT (stream_id, share) DO UPDATE SET position = excluded.position;

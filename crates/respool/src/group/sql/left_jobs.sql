@@ -1,4 +1,4 @@
--- A queue's unsettled jobs between the deletion of one group and the creation of the next.
+-- A queue's unfinished jobs between the deletion of one group and the creation of the next.
 
 -- Needs the locks of the stream, the group and its leases. A discarded row matters only ahead of
 -- the position, where it keeps the log's copy from running.
@@ -17,7 +17,7 @@ CREATE OR REPLACE FUNCTION respool.leave_jobs(_group respool.groups) RETURNS voi
     SELECT _group.stream_id, p.share, respool.position_of(p.group_id, p.share), p.passed,
            p.effects_off * ids, p.done * ids, p.interrupted * ids, p.doubted * ids
     FROM respool.leases l, respool.place_of(l) p,
-         LATERAL (SELECT respool.coming(p) + respool.held_ids(p.group_id, p.share)) AS unsettled (ids)
+         LATERAL (SELECT respool.coming(p) + respool.held_ids(p.group_id, p.share)) AS unfinished (ids)
     WHERE l.group_id = _group.id;
 $$;
 
@@ -46,7 +46,7 @@ CREATE OR REPLACE FUNCTION respool.count_left_jobs(_stream_id integer) RETURNS b
     SELECT count(*) FROM respool.left_jobs WHERE stream_id = _stream_id AND state <> 'discarded'
 $$;
 
--- The lowest id of each share that may be read. On a queue, what is settled is gone.
+-- The lowest id of each share that may be read. On a queue, what is finished is gone.
 CREATE OR REPLACE FUNCTION respool.readable_from(_stream respool.streams)
 RETURNS bigint[] LANGUAGE sql STABLE AS $$
     SELECT array_agg(greatest(_stream.floor, (

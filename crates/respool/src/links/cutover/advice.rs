@@ -20,7 +20,7 @@ impl WindowStatus {
             (WindowState::Closing, _) => run("Finish the close", format!("cutover close {old}")),
             (WindowState::Aborting, _) => run("Finish the abort", format!("cutover abort {old}")),
             _ if !is_placed && *left > 0 => (
-                format!("Let members of {old} settle the {left} messages that are left in it"),
+                format!("Let members of {old} finish the {left} messages that are left in it"),
                 None,
             ),
             _ if self.backfill_left.is_some() => run(

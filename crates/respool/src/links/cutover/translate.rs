@@ -33,7 +33,7 @@ impl Translation {
         Self { in_doubt, targets: vec![on_all; usize::from(target_shares)], sources }
     }
 
-    /// Settles the ids in doubt within `part`, given their shares on both sides.
+    /// Decides on the ids in doubt within `part`, given their shares on both sides.
     pub(crate) fn look_up(&mut self, part: &IdSet, from: &ShareMap, to: &ShareMap) {
         let mut found = vec![IdSet::default(); self.targets.len()];
         for range in self.in_doubt.within(part).ranges() {

@@ -82,7 +82,7 @@ pub struct WindowStatus {
     /// The latest 100 who have read it without a group.
     pub readers: Vec<StreamUser>,
     /// Messages that would be gone with the old stream: history, what a conversion rejected, or a
-    /// queue's unsettled work.
+    /// queue's unfinished work.
     pub only_in_old: u64,
     /// About how many bytes are stored twice, before compression.
     pub bytes_twice: u64,

@@ -279,7 +279,7 @@ fn describe(stream_facts: &StreamFacts, fork: &Fork, groups: &[GroupLanding]) ->
             groups.iter().filter_map(|group| group.plan.impact.uncertain).map(|u| u.max).sum();
         let since = fork.copied_at.map_or_else(|| "its start".to_owned(), |time| time.to_string());
         notes.push(format!(
-            "This is a queue: {carried} messages were carried and are not known to be settled, \
+            "This is a queue: {carried} messages were carried and are not known to be finished, \
              and work from {since} on may be absent."
         ));
     }

@@ -313,16 +313,16 @@ async fn append(
 }
 
 fn old_progress(shares: &[OldShare], messages: &[Envelope]) -> OldProgress {
-    let places = |set: fn(&OldShare) -> &IdSet| {
+    let indexes = |set: fn(&OldShare) -> &IdSet| {
         let is_in = |message: &Envelope| {
             shares.get(message.share.index()).is_some_and(|share| set(share).contains(message.id))
         };
-        let places = (1..).map(MessageId::new).zip(messages).filter(|(_, message)| is_in(message));
-        places.map(|(place, _)| place..place.next()).collect()
+        let indexes = (1..).map(MessageId::new).zip(messages).filter(|(_, message)| is_in(message));
+        indexes.map(|(index, _)| index..index.next()).collect()
     };
     OldProgress {
-        handled: places(|share| &share.handled),
-        done: places(|share| &share.done),
-        interrupted: places(|share| &share.interrupted),
+        handled: indexes(|share| &share.handled),
+        done: indexes(|share| &share.done),
+        interrupted: indexes(|share| &share.interrupted),
     }
 }

@@ -21,7 +21,7 @@ use crate::log::settings::{StreamConfig, StreamKind};
 use crate::log::statements::{Append, AppendError, Appended};
 
 /// How long after sending an append its fate can be asked. The database remembers twice as long.
-const SETTLE_WITHIN: Duration = Duration::from_secs(60);
+const FIND_OUT_WITHIN: Duration = Duration::from_secs(60);
 /// How often an append that surely did not happen is sent again.
 const RESENDS: u32 = 3;
 
@@ -88,11 +88,11 @@ impl Appender {
             let settings = self.settings_that_admit(parts).await?;
             match self.send(&settings, &entries, total - entries.len(), commit).await {
                 Ok(Attempt::Answered(Appended::From(first_id))) => break first_id,
-                Ok(Attempt::Answered(Appended::Duplicates(places))) => {
-                    let mut place = 0..;
+                Ok(Attempt::Answered(Appended::Duplicates(indexes))) => {
+                    let mut index = 0..;
                     entries.retain(|&(part, _)| {
                         let is_duplicate =
-                            place.next().is_some_and(|n| places.binary_search(&n).is_ok());
+                            index.next().is_some_and(|n| indexes.binary_search(&n).is_ok());
                         receipts[part].duplicates += u64::from(is_duplicate);
                         !is_duplicate
                     });
@@ -173,10 +173,10 @@ impl Appender {
             Err(AppendError { error, .. }) => error,
         };
 
-        let settle = retrying(FOREVER, || {
+        let find_out = retrying(FOREVER, || {
             self.store.call(ResolveAppend { stream: &self.stream, request: append.request })
         });
-        match timeout(SETTLE_WITHIN.saturating_sub(sent.elapsed()), settle).await {
+        match timeout(FIND_OUT_WITHIN.saturating_sub(sent.elapsed()), find_out).await {
             Ok(Ok(Some(first_id))) => Ok(Attempt::Answered(Appended::From(first_id))),
             Ok(Ok(None)) if lost.is_transient() => Ok(Attempt::Interrupted(lost)),
             Ok(Ok(None)) => Err(lost),

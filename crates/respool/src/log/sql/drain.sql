@@ -1,6 +1,6 @@
 -- Moving committed inbox rows into chunks.
 
--- Chunks for `write_chunks` from inbox rows, leaving out those at the places `_duplicates`.
+-- Chunks for `write_chunks` from inbox rows, leaving out those at the indexes `_duplicates`.
 CREATE OR REPLACE FUNCTION respool.chunk_rows(
     _stream respool.streams, _head respool.heads, _rows respool.inbox[], _duplicates integer[])
 RETURNS respool.chunks[] LANGUAGE plpgsql AS $$
@@ -19,7 +19,7 @@ BEGIN
 END
 $$;
 
--- Appends `_rows` but for the duplicates, whose places it returns. Needs the stream lock.
+-- Appends `_rows` but for the duplicates, whose indexes it returns. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.append_rows(
     _stream respool.streams, _head respool.heads, _rows respool.inbox[],
     OUT _saved respool.heads, OUT _duplicates integer[])

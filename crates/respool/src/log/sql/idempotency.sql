@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION respool.is_blank(_key text) RETURNS boolean LANGUAGE 
     SELECT encode(convert_to(_key, 'UTF8'), 'hex') ~ '^(0[9a-d]|20|c285|c2a0|e19a80|e2808[0-9a]|e280a[89f]|e2819f|e38080)*$'
 $$;
 
--- The places (from 1) of the keys that were seen within the window, or earlier in this list.
+-- The indexes (from 1) of the keys that were seen within the idempotency window, or earlier in this list.
 -- Format 1 took blank keys. They name no message, so one that is drained or recovered now is kept.
 CREATE OR REPLACE FUNCTION respool.find_duplicates(_stream respool.streams, _keys text[])
 RETURNS integer[] LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
@@ -25,7 +25,7 @@ BEGIN
 END
 $$;
 
--- A duplicate does not extend its key's window.
+-- A duplicate does not keep its key for longer.
 CREATE OR REPLACE FUNCTION respool.remember_keys(_stream respool.streams, _keys text[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

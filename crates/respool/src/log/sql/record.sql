@@ -1,4 +1,4 @@
--- One message in chunk format 1, as src/model/record.rs also writes it: four big-endian lengths
+-- One message in chunk format 1, as log/record.rs also writes it: four big-endian lengths
 -- (key, idempotency key and headers in 2 bytes each, 0xFFFF for none; payload in 4), then the
 -- four parts. Text is UTF-8, and headers are a JSON object.
 
@@ -139,10 +139,10 @@ CREATE OR REPLACE FUNCTION respool.key_of(_record bytea) RETURNS bytea LANGUAGE 
     SELECT substr(_record, 11, respool.part_length(_record, 0))
 $$;
 
--- The messages at `_places` (from 1, rising) of a chunk's body, as they are stored. It steps over
+-- The messages at `_indexes` (from 1, rising) of a chunk's body, as they are stored. It steps over
 -- the others, which is several times quicker than unpacking them.
 CREATE OR REPLACE FUNCTION respool.pick(
-    _stream text, _first_id bigint, _format integer, _body bytea, _places integer[])
+    _stream text, _first_id bigint, _format integer, _body bytea, _indexes integer[])
 RETURNS TABLE (n integer, record bytea) LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     _bytes bytea := _body || '';
@@ -152,7 +152,7 @@ DECLARE
     _at integer;
     _text text;
 BEGIN
-    FOREACH n IN ARRAY _places LOOP
+    FOREACH n IN ARRAY _indexes LOOP
         FOR _step IN _reached + 1..n LOOP
             _start := _end;
             _end := _start + 10 + coalesce(respool.part_length(_bytes, _start), 0)

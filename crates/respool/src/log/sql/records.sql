@@ -79,7 +79,7 @@ BEGIN
     LOOP
         FOR _chunk IN EXECUTE format(
             'SELECT c.*, ARRAY(SELECT width_bucket((id - first_id)::integer, offsets)
-                               FROM unnest(ids) id ORDER BY id) AS places
+                               FROM unnest(ids) id ORDER BY id) AS indexes
              FROM (SELECT (SELECT first_id FROM %1$s c WHERE c.share = w.share AND last_id >= w.id
                            ORDER BY last_id LIMIT 1) AS first_id, array_agg(id) AS ids
                    FROM unnest($1, $2) AS w (id, share) GROUP BY 1) wanted
@@ -92,7 +92,7 @@ BEGIN
             share := _chunk.share;
             FOR id, time, record IN
                 SELECT _chunk.first_id + _chunk.offsets[n], coalesce(_chunk.times[n], _chunk.time), p.record
-                FROM respool.pick(_stream.name, _chunk.first_id, _chunk.format, _chunk.body, _chunk.places) p
+                FROM respool.pick(_stream.name, _chunk.first_id, _chunk.format, _chunk.body, _chunk.indexes) p
             LOOP
                 _budget := _budget - length(record);
                 RETURN NEXT;

@@ -1,5 +1,5 @@
 -- The share of a key: the first four bytes of its SHA-256, big-endian, modulo the share
--- count. Frozen: src/model/ids.rs computes the same, and stored keys depend on it.
+-- count. Frozen: base/ids.rs computes the same, and stored keys depend on it.
 CREATE OR REPLACE FUNCTION respool.share_of(key text, shares integer)
 RETURNS integer LANGUAGE sql STABLE AS $$
     SELECT (('x' || encode(substr(sha256(convert_to(key, 'UTF8')), 1, 4), 'hex'))::bit(32)::bigint

@@ -4,16 +4,20 @@
 //! moved, and those that will after the move. The sets are ranges that also span other shares'
 //! ids, so the store counts the messages in them.
 
-use jiff::Timestamp;
+mod facts;
+mod share_move;
+#[cfg(test)]
+mod tests;
+
 use serde::{Deserialize, Serialize};
 
-use super::effects::{EffectState, EffectsChoice};
+use super::effects::EffectsChoice;
 use super::impact::{DeliveryImpact, MoveKind, Uncertain};
 use crate::base::id_set::IdSet;
-use crate::base::ids::{Mark, MessageId, MoveId, Share};
-use crate::group::settings::{Effects, Ordering};
-use crate::group::status::GroupStatus;
-use crate::log::settings::StreamKind;
+use crate::base::ids::{MessageId, MoveId, Share};
+use crate::group::settings::GroupConfig;
+pub(crate) use facts::{Facts, ShareFacts};
+use share_move::ShareMove;
 
 /// What a rewind does with the waiting, retrying and dead messages in its span.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,62 +31,6 @@ pub enum DeliveryChoice {
     Keep,
     /// Any such message refuses the move.
     Block,
-}
-
-/// A group's whole place, from one snapshot.
-#[derive(Debug, Deserialize)]
-pub(crate) struct Facts {
-    pub(crate) group_id: i32,
-    /// Tells it from a group with the same id in another database.
-    pub(crate) group_created: Timestamp,
-    /// The latest planned move, or 0.
-    pub(crate) latest_move: MoveId,
-    pub(crate) kind: StreamKind,
-    pub(crate) floor: MessageId,
-    #[serde(flatten)]
-    pub(crate) mark: Mark,
-    pub(crate) status: GroupStatus,
-    /// Its handlers commit its position together with their own rows.
-    pub(crate) is_transactional: bool,
-    pub(crate) shares: Vec<ShareFacts>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct ShareFacts {
-    pub(crate) position: MessageId,
-    /// The share's newest expired message, or 0.
-    pub(crate) expired_id: MessageId,
-    pub(crate) handled: IdSet,
-    #[serde(flatten)]
-    pub(crate) effects: EffectState,
-    effects_off: IdSet,
-    held: IdSet,
-    /// Delivery rows: waiting or retrying, dead, and discarded.
-    pub(crate) pending: IdSet,
-    dead: IdSet,
-    discarded: IdSet,
-    /// For an undo: the rows that the undone move closed and that have not run since.
-    closed_pending: IdSet,
-    closed_given_up: IdSet,
-    earlier_effects_off: Option<IdSet>,
-    earlier_handled: Option<IdSet>,
-    /// Ids ahead of the position that will not arrive: successes behind a slower message, and
-    /// what the group had passed in the stream that it came from.
-    passed: IdSet,
-    earlier_passed: Option<IdSet>,
-    /// The share's first message at or after the position.
-    pub(crate) next_id: Option<MessageId>,
-}
-
-impl ShareFacts {
-    /// The delivery rows that stand in for the log.
-    pub(crate) fn rows(&self) -> IdSet {
-        self.pending.union(&self.dead).union(&self.discarded)
-    }
-    /// The newest message below `id` that a retry or a redrive could still run.
-    pub(crate) fn last_row_below(&self, id: MessageId) -> Option<MessageId> {
-        self.pending.union(&self.dead).within(&IdSet::span(MessageId::new(0), id)).last()
-    }
 }
 
 /// What the operator asked for, with the target fixed to ids.
@@ -163,170 +111,24 @@ pub(crate) struct SharePlan {
 }
 
 pub(crate) fn plan(facts: &Facts, request: &Request) -> Vec<SharePlan> {
-    let shares = (0..).map(Share::new).zip(&facts.shares).zip(&request.targets);
+    plan_shares(&facts.shares, facts.status.head, &facts.status.config, request)
+}
+
+fn plan_shares(
+    shares: &[ShareFacts],
+    head: MessageId,
+    config: &GroupConfig,
+    request: &Request,
+) -> Vec<SharePlan> {
+    let shares = (0..).map(Share::new).zip(shares).zip(&request.targets);
     let mut plans: Vec<_> = shares
-        .map(|((share, place), &target)| plan_share(share, place, target, &facts.status, request))
+        .map(|((share, place), &target)| {
+            ShareMove { share, place, target, head, config, request }.plan()
+        })
         .collect();
     // The rest of an earlier replay counts as this move's repeats only if this move does anything.
     if !plans.iter().any(|plan| plan.changes_anything) {
         plans.iter_mut().for_each(|plan| plan.affected = Affected::default());
     }
     plans
-}
-
-fn plan_share(
-    share: Share,
-    place: &ShareFacts,
-    target: Option<MessageId>,
-    group: &GroupStatus,
-    request: &Request,
-) -> SharePlan {
-    let from = place.position;
-    let to = target.map_or(from, |target| match request.kind {
-        MoveKind::Rewind => target.min(from),
-        MoveKind::Skip => target.max(from),
-        _ => target,
-    });
-    let settled = place.dead.union(&place.discarded);
-    let unresolved = place.pending.union(&place.dead);
-
-    let rewound_rows = place.pending.union(&settled).within(&IdSet::span(to, from));
-    let (reset, kept) = match request.deliveries {
-        DeliveryChoice::Reset => (rewound_rows, IdSet::default()),
-        DeliveryChoice::Keep | DeliveryChoice::Block => (IdSet::default(), rewound_rows),
-    };
-    let skipped = target.map(|target| skipped_rows(place, target, to, group, request.kind));
-    let skipped = skipped.unwrap_or_default();
-    let close = reset.union(&skipped);
-    let (reopened_open, reopened_settled) = match target {
-        Some(_) => (place.closed_pending.clone(), place.closed_given_up.clone()),
-        None => Default::default(),
-    };
-    let reopen = reopened_open.union(&reopened_settled);
-
-    let passed_before = place.passed.within(&IdSet::span(from, group.head));
-    let passed = match (target, &place.earlier_passed) {
-        (Some(_), Some(earlier)) => earlier.clone(),
-        // A restart may repeat, but what was skipped ahead of the position stays skipped.
-        (Some(_), None) if request.kind == MoveKind::Failover => {
-            passed_before.without(&place.handled)
-        }
-        (Some(target), None) if request.kind != MoveKind::Skip => {
-            passed_before.within(&IdSet::span(to, target))
-        }
-        _ => passed_before.clone(),
-    };
-    let due_before = IdSet::span(from, group.head)
-        .without(&passed_before)
-        .without(&settled)
-        .union(&place.pending);
-    let due_after = IdSet::span(to, group.head)
-        .without(&passed)
-        .without(&settled.without(&close).union(&reopened_settled))
-        .union(&place.pending.without(&close).union(&reopened_open));
-    let added = due_after.without(&due_before);
-    let dropped = due_before.union(&skipped).without(&due_after).without(&reopened_settled);
-
-    let handled = match (target, &place.earlier_handled) {
-        (Some(_), _) if request.rebuild => place.handled.without(&due_after),
-        (Some(_), Some(earlier)) => place.handled.union(earlier),
-        _ => place.handled.clone(),
-    };
-    let known = place.handled.union(&handled);
-    let handled = (handled != place.handled).then_some(handled);
-
-    // A dead letter can be redriven, and a fork's doubt can reach past the head.
-    let later = IdSet::span(group.head, MessageId::END);
-    let coming_before = due_before.union(&place.dead).union(&later);
-    let coming_after =
-        due_after.union(&place.dead.without(&close)).union(&reopened_settled).union(&later);
-    let cleared = request.cleared.get(share.index()).cloned().unwrap_or_default();
-    let cleared = cleared.within(&place.effects.doubted).without(&place.effects.interrupted);
-    let state = place.effects.cleared(&cleared);
-    let is_one_way = group.config.effects == Effects::OneWay;
-    let choice = request.effects.filter(|_| target.is_some());
-    let undone_off = place.earlier_effects_off.as_ref().filter(|_| target.is_some());
-    let effects_off_before = place.effects_off.within(&coming_before);
-    let was_off =
-        undone_off.map_or(effects_off_before.clone(), |off| off.union(&effects_off_before));
-    let allowed_so_far = match is_one_way || request.effects == Some(EffectsChoice::Suppress) {
-        // Only repeats that an earlier move has allowed, and that nothing has put in doubt since.
-        true => coming_before.without(&was_off).without(&state.uncertain()),
-        false => coming_after.without(&was_off),
-    };
-    let allowed = state.spent().within(&match choice {
-        Some(EffectsChoice::Suppress) => IdSet::default(),
-        Some(EffectsChoice::Allow) => allowed_so_far.union(&due_after),
-        None => allowed_so_far,
-    });
-    let effects_off = state.off(&coming_after, &allowed);
-    let one_way = |ids: IdSet| if is_one_way { ids } else { IdSet::default() };
-    // A handled message still owes its effect, unless that is done or the message is held.
-    let owing = known.without(&state.done).without(&place.held.without(&cleared));
-    let complete = known.without(&one_way(owing));
-
-    SharePlan {
-        expired_rows: (unresolved.union(&place.closed_pending))
-            .within(&IdSet::span(MessageId::new(0), place.expired_id.next())),
-        affected: Affected {
-            repeat: due_after.within(&known),
-            skip: dropped.without(&complete),
-            recovered: added.without(&known).without(&place.dead),
-            cancelled: dropped.within(&complete),
-            revived: added.within(&place.dead),
-            effects_off: effects_off.within(&due_after),
-            held: effects_off.within(&due_after).within(&state.uncertain()),
-            effects_on: one_way(added.without(&effects_off)),
-            effects_repeated: one_way(allowed.within(&due_after)),
-            to_decide: one_way(added.within(&state.spent())),
-        },
-        deliveries: DeliveryImpact {
-            reset: reset.len(),
-            kept: kept.len(),
-            skipped: skipped.len(),
-            reopened: reopen.len(),
-        },
-        changes_anything: to != from
-            || !close.is_empty()
-            || !reopen.is_empty()
-            || passed != passed_before
-            || handled.is_some()
-            || effects_off != effects_off_before,
-        reaches_expired: to < from && to <= place.expired_id,
-        change: Change {
-            share,
-            from,
-            to,
-            passed,
-            handled,
-            allowed,
-            cleared,
-            close,
-            reopen,
-            effects_off,
-        },
-    }
-}
-
-/// The delivery rows that a move closes as skipped.
-fn skipped_rows(
-    place: &ShareFacts,
-    target: MessageId,
-    to: MessageId,
-    group: &GroupStatus,
-    kind: MoveKind,
-) -> IdSet {
-    let unresolved = place.pending.union(&place.dead);
-    let passed = unresolved.within(&IdSet::span(place.position, to));
-    let below_target = IdSet::span(MessageId::new(0), target);
-    match kind {
-        // An undo restores a place; what has failed since still needs an answer.
-        MoveKind::Undo => IdSet::default(),
-        // A position passes a failing message at once, so a skip has to reach behind it.
-        MoveKind::Skip if group.config.ordering == Ordering::Strict => {
-            unresolved.within(&below_target)
-        }
-        MoveKind::Skip => place.pending.within(&below_target).union(&passed),
-        _ => passed,
-    }
 }

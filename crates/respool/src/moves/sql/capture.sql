@@ -1,4 +1,4 @@
--- The facts from which src/model/planner.rs plans a move.
+-- The facts from which moves/planner plans a move.
 
 -- The rows in `_states` that move `_move` closed and whose messages have not succeeded since.
 -- One that failed since is open again by itself.

@@ -48,7 +48,7 @@ DECLARE
     _floor bigint := respool.retention_target(_stream);
 BEGIN
     IF _stream.kind = 'queue' THEN
-        -- What is settled goes at once; what is not waits even for a group yet to be made.
+        -- What is finished goes at once; what is not waits even for a group yet to be made.
         _floor := greatest(CASE WHEN _stream.allow_drop_past_committed THEN _floor END, coalesce(
             (SELECT min(respool.next_id(_stream.id, n::integer - 1, lowest))
              FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)),

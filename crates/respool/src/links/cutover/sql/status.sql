@@ -8,7 +8,7 @@ RETURNS timestamptz LANGUAGE sql STABLE AS $$
 $$;
 
 -- The messages that would be gone with the old stream: history, what a conversion rejected, or work
--- that is not settled.
+-- that is not finished.
 CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT CASE _window.mode
         WHEN 'paired' THEN greatest(least(n.floor, h.next_id) - o.floor, 0)

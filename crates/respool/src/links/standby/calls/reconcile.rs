@@ -89,7 +89,7 @@ pub(crate) struct HomeShare {
     pub(crate) held: IdSet,
 }
 
-/// What a group had done with a page of stranded messages, by their places (from 1) in it.
+/// What a group had done with a page of stranded messages, by their indexes (from 1) in it.
 #[derive(Debug, Serialize)]
 pub(crate) struct OldProgress {
     pub(crate) handled: IdSet,

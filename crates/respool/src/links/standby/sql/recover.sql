@@ -126,11 +126,11 @@ BEGIN
 END
 $$;
 
--- The ids that the messages at the places `_places` (from 1) of `_kept` have, from `_first_id` on.
-CREATE OR REPLACE FUNCTION respool.ids_at(_kept bigint[], _first_id bigint, _places int8multirange)
+-- The ids that the messages at the indexes `_indexes` (from 1) of `_kept` have, from `_first_id` on.
+CREATE OR REPLACE FUNCTION respool.ids_at(_kept bigint[], _first_id bigint, _indexes int8multirange)
 RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(range_agg(int8range(_first_id + n - 1, _first_id + n)), '{}')
-    FROM unnest(_kept) WITH ORDINALITY AS kept (place, n) WHERE place <@ _places
+    FROM unnest(_kept) WITH ORDINALITY AS kept (index, n) WHERE index <@ _indexes
 $$;
 
 -- Whether an earlier primary appended one of `_pages` in the part of its log that this one has.
@@ -143,7 +143,7 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
 $$;
 
 -- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done here
--- or as one of `_earlier`. Says how many were `appended`, and where the `page` ends. `_groups` gives, by name, the places (from 1) of those that
+-- or as one of `_earlier`. Says how many were `appended`, and where the `page` ends. `_groups` gives, by name, the indexes (from 1) of those that
 -- each group had `handled`, `done` and `interrupted` on the old primary. In a window they land in
 -- both streams, so `_twin_term` marks them as recovered there too. `_begun_in` is the term in which
 -- their recovery first began. Locks the stream, then the groups.

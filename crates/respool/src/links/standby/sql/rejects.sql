@@ -26,7 +26,7 @@ CREATE OR REPLACE FUNCTION respool.import_rejects(_stream_id integer, _news json
 $$;
 
 -- Before a promotion: finds those among the messages that came after the last whole copy of the
--- places, by the header that marks them. Needs the stream lock.
+-- indexes, by the header that marks them. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.find_latest_rejects(_log respool.streams) RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.rejects
     SELECT _log.id, m.n, u.headers ->> 'respool-unconverted'

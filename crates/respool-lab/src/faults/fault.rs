@@ -6,11 +6,10 @@ use fastrand::Rng;
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use tokio::task::block_in_place;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::cast::{Cast, Kind, Part};
 use super::ground::LEASE;
-use super::proxy::Mishap;
 use super::site::Site;
 use crate::Result;
 
@@ -62,7 +61,7 @@ impl Fault {
     /// Returns whether it has happened: there may be nobody to strike.
     pub(super) async fn strike(self, cast: &mut Cast, site: &Site, rng: &mut Rng) -> Result<bool> {
         let up_to = |leases, rng: &mut Rng| LEASE.mul_f64(rng.f64() * leases);
-        let mishap = match self {
+        let delay = match self {
             Self::Kill | Self::Freeze | Self::FreezeBeforeCommit | Self::Redeploy => {
                 let Some(part) = self.pick_victim(cast, rng) else { return Ok(false) };
                 let now = Instant::now();
@@ -86,11 +85,19 @@ impl Fault {
                 site.proxy.stall(up_to(2.0, rng));
                 return Ok(true);
             }
-            Self::LoseAnswer => Mishap::LoseAnswer,
-            Self::DeliverLate => Mishap::DeliverLate(up_to(2.0, rng)),
+            Self::LoseAnswer => None,
+            Self::DeliverLate => Some(up_to(2.0, rng)),
         };
-        let sprung = site.proxy.trap(WRITES[rng.usize(..WRITES.len())], mishap);
-        Ok(timeout(TRAP_TIME, sprung).await.is_ok())
+        let caught = site.proxy.catch(WRITES[rng.usize(..WRITES.len())]);
+        let Ok(Ok(mut caught)) = timeout(TRAP_TIME, caught).await else { return Ok(false) };
+        tokio::spawn(async move {
+            if let Some(delay) = delay {
+                caught.cut_client().await.ok();
+                sleep(delay).await;
+            }
+            timeout(Duration::from_secs(5), caught.deliver()).await
+        });
+        Ok(true)
     }
 
     fn pick_victim<'c>(self, cast: &'c mut Cast, rng: &mut Rng) -> Option<&'c mut Part> {

@@ -10,7 +10,6 @@ mod gather;
 mod ground;
 mod operator;
 mod plant;
-mod proxy;
 mod roles;
 mod round;
 mod script;

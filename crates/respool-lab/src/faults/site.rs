@@ -2,9 +2,9 @@
 
 use respool::Client;
 use respool_embedded::Server;
+use respool_proxy::Proxy;
 use tokio::task::block_in_place;
 
-use super::proxy::Proxy;
 use crate::{Result, cents, sql};
 
 const EFFECTS: &str = "

@@ -6,7 +6,7 @@ use respool::{Delivery, GroupConfig, StreamConfig};
 use respool_embedded::Server;
 use tokio_postgres::Client as Sql;
 
-use super::tools::{
+use crate::support::tools::{
     AT_ONCE, blobs, ids, noise, number, produce_in_sql, read_all, run, segment_tables, until_due,
 };
 use crate::support::{

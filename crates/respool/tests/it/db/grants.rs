@@ -11,8 +11,10 @@ use tokio_postgres::Client as Sql;
 use tokio_postgres::error::SqlState;
 
 use super::roles::{granted, new_login};
-use super::tools::{AT_ONCE, number, numbers, produce_in_sql, refusal, run, segment_tables};
-use super::warnings::Warnings;
+use crate::support::tools::{
+    AT_ONCE, number, numbers, produce_in_sql, refusal, run, segment_tables,
+};
+use crate::support::warnings::Warnings;
 use crate::support::{Db, consume_all, eventually, indexer, payloads, produce, soon};
 
 #[track_caller]

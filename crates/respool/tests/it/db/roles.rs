@@ -2,7 +2,7 @@
 
 use respool::{Client, Code, GroupConfig, Position, StreamConfig};
 
-use super::tools::{AT_ONCE, number, produce_in_sql, run, until_due};
+use crate::support::tools::{AT_ONCE, number, produce_in_sql, run, until_due};
 use crate::support::{Db, consume_all, indexer, payloads, produce};
 
 /// A new role with no rights, and its URL.

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use respool::{Client, Code, GroupConfig, StreamConfig};
 
-use super::tools::{
+use crate::support::tools::{
     AT_ONCE, kill_at_the_gate, number, numbers, run, segment_tables, until_blocked, until_due,
 };
 use crate::support::{Db, consume_all, indexer, payloads, produce, soon};

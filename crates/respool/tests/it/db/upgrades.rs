@@ -19,11 +19,11 @@ use respool::{
     Client, DeadFilter, Delivery, Failure, GroupConfig, MoveKind, Placement, Restart, StreamConfig,
 };
 
-use crate::log::tools::produce_in_sql;
-use crate::standby::fixture::{
+use crate::links::standby::fixture::{
     AT_ONCE, Pair, apply, decide, exact, numbers, one_way, read_all, sorted, stored, those,
 };
 use crate::support::files::{dump, restore};
+use crate::support::tools::produce_in_sql;
 use crate::support::{Db, SERVER, consume_all, id, payloads, produce, soon};
 
 const SIDES: [&str; 2] = ["primary.sql.gz", "standby.sql.gz"];

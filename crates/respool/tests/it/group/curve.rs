@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use respool::{Code, GroupConfig, LagCurve, Position, StreamConfig};
 
-use super::fixture::{HOUR, Scene, apply};
+use crate::moves::fixture::{HOUR, Scene, apply};
 use crate::support::{id, produce};
 
 /// The curve's values, without those that equal the one before.

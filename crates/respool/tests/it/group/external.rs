@@ -4,7 +4,7 @@ use respool::{
     Code, ExternalTable, GroupConfig, Move, Position, Propose, Share, StreamConfig, Verdict,
 };
 
-use super::fixture::*;
+use crate::moves::fixture::*;
 use crate::support::{Db, id, indexer, produce};
 
 const ONE_ROW: &str = "CREATE TABLE cursors AS SELECT 1::bigint AS next";

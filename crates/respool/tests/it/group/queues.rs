@@ -8,7 +8,7 @@ use respool::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::tools::{AT_ONCE, number, numbers, rest, run, segment_tables, until_due};
+use crate::support::tools::{AT_ONCE, number, numbers, rest, run, segment_tables, until_due};
 use crate::support::{Db, consume_all, eventually, id, indexer, payloads, produce, soon};
 
 fn queue() -> StreamConfig {

@@ -3,8 +3,8 @@
 use respool::{Client, Code, Receipt, Stream, StreamConfig};
 use tokio::sync::oneshot;
 
-use super::proxy::{Fault, Proxy};
-use super::tools::{number, numbers, run, until_blocked};
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::tools::{number, numbers, run, until_blocked};
 use crate::support::{Db, soon};
 
 const ENQUEUE: &str = "respool.enqueue";
@@ -65,7 +65,7 @@ async fn a_message_keeps_its_parts_and_its_order_through_the_inbox() {
     }
     sent.extend([100, 101]);
     assert_eq!(without_zeros(&orders).await, sent);
-    let queued = super::tools::read_all(&orders).await.into_iter().nth_back(2).unwrap();
+    let queued = crate::support::tools::read_all(&orders).await.into_iter().nth_back(2).unwrap();
     assert_eq!((queued.key(), &*queued.headers()["a"]), (Some("ké"), "b"));
 }
 

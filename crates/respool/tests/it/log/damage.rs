@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use respool::{Code, Delivery, GroupConfig, Position, Raw, Stream, StreamConfig};
 use tokio_postgres::Client as Sql;
 
-use super::tools::{AT_ONCE, number, refusal, run, until_due};
-use crate::samples::samples;
+use crate::support::samples::samples;
+use crate::support::tools::{AT_ONCE, number, refusal, run, until_due};
 use crate::support::{Db, id, indexer, produce, soon};
 
 const NAMED: &str = "the chunk at id 4 of stream \"orders\"";

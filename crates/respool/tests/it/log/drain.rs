@@ -4,7 +4,7 @@ use respool::{Position, StreamConfig};
 use respool_embedded::Server;
 use tokio_postgres::Client as Sql;
 
-use super::tools::{
+use crate::support::tools::{
     kill_at_the_gate, next_number, number, numbers, produce_in_sql, run, until_blocked,
 };
 use crate::support::{Db, soon};

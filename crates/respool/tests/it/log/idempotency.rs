@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use respool::{Code, Draft, MessageId, StreamConfig};
 
-use super::tools::{ids, number, numbers, read_all, refusal, run};
+use crate::support::tools::{ids, number, numbers, read_all, refusal, run};
 use crate::support::{Db, eventually, soon};
 
 fn keyed<'a>(pairs: &'a [(u64, &'a str)]) -> impl Iterator<Item = Draft<'a, u64>> {

@@ -3,8 +3,8 @@
 use respool::{Client, Code, Draft, MessageId, Position, Stream, StreamConfig};
 use tokio::sync::oneshot;
 
-use super::proxy::{Fault, Proxy};
-use super::tools::{next_number, number, numbers, run, until_blocked};
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::tools::{next_number, number, numbers, run, until_blocked};
 use crate::support::{Db, SERVER, soon};
 
 const APPEND: &str = "respool.append";

@@ -7,7 +7,7 @@ use respool::{
 };
 use serde_json::json;
 
-use super::tools::{blobs, noise, read_all, refusal, run};
+use crate::support::tools::{blobs, noise, read_all, refusal, run};
 use crate::support::{Db, indexer, soon};
 
 const EXACT: &str = r#"{"id": 9007199254740993, "sum": 0.123456789012345678901234567890}"#;

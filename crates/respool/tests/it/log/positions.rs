@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use respool::{Position, StreamConfig};
 use tokio_postgres::Client as Sql;
 
-use super::tools::run;
-use crate::samples::samples;
+use crate::support::samples::samples;
+use crate::support::tools::run;
 use crate::support::{Db, produce, soon};
 
 /// `None` if the text is refused, which has to be with a cause and a next step.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::{join_all, try_join_all};
 use respool::{Code, Draft, Raw, StreamConfig};
 
-use super::tools::{blobs, ids, number, numbers, read_all, refusal, run};
+use crate::support::tools::{blobs, ids, number, numbers, read_all, refusal, run};
 use crate::support::{Db, soon};
 
 const APPENDS: &str = "SELECT max(seq) FROM respool.heads";

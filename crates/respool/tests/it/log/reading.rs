@@ -4,7 +4,9 @@ use jiff::ToSpan;
 use respool::{Client, Code, Draft, Position, Read, StreamConfig};
 use tokio_postgres::Client as Sql;
 
-use super::tools::{blobs, ids, next_number, noise, produce_in_sql, read_all, refusal, rest, run};
+use crate::support::tools::{
+    blobs, ids, next_number, noise, produce_in_sql, read_all, refusal, rest, run,
+};
 use crate::support::{Db, id, produce, soon};
 
 async fn ids_in_rust(read: Read<u64>) -> Vec<u64> {

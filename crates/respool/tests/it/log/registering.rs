@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use respool::{Code, GroupConfig, Position, StreamConfig, StreamKind};
 
-use super::tools::{number, numbers, produce_in_sql, run, segment_tables};
-use super::warnings::Warnings;
+use crate::support::tools::{number, numbers, produce_in_sql, run, segment_tables};
+use crate::support::warnings::Warnings;
 use crate::support::{Db, indexer, produce, soon};
 
 const HOUR: Duration = Duration::from_secs(3600);

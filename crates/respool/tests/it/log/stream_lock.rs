@@ -5,8 +5,8 @@ use respool::{Position, StreamConfig};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::proxy::{Fault, Proxy};
-use super::tools::{number, numbers, produce_in_sql, refusal, run, until_blocked};
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::tools::{number, numbers, produce_in_sql, refusal, run, until_blocked};
 use crate::support::{Db, eventually, soon};
 
 /// Returns once a session has stopped, in the middle of `statement`, to wait for its client.

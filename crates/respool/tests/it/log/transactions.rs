@@ -9,7 +9,7 @@ use respool::{Code, Delivery, Draft, Group, GroupConfig, Position, StreamConfig}
 use sqlx::Connection;
 use tokio::sync::{Notify, mpsc};
 
-use super::tools::{ids, next_number, numbers, produce_in_sql, read_all, run};
+use crate::support::tools::{ids, next_number, numbers, produce_in_sql, read_all, run};
 use crate::support::{Db, consume_all, eventually, indexer, payloads, soon};
 
 #[tokio::test]

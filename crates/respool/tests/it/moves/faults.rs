@@ -2,20 +2,22 @@
 
 use futures_util::future::join_all;
 use respool::{Applied, Code, Position};
+use respool_proxy::Caught;
 use tokio::task::JoinHandle;
 
 use super::fixture::*;
-use super::relay::{Caught, Relay};
-use crate::support::{eventually, id, payloads, produce, soon};
+use crate::support::proxy::Proxy;
+use crate::support::{Db, eventually, id, payloads, produce, soon};
 
 type Moving = JoinHandle<respool::Result<Applied>>;
 
 /// Begins a rewind to 11, and holds it up at the first call of `function`.
-async fn rewind_until(scene: &Scene, function: &'static str) -> (Relay, Moving, Caught) {
-    let mut relay = Relay::catching(&scene.db, function).await;
-    let moving = tokio::spawn(relay.group.rewind(id(11)).await.unwrap().apply().into_future());
-    let caught = relay.caught().await;
-    (relay, moving, caught)
+async fn rewind_until(scene: &Scene, function: &'static str) -> (Proxy, Moving, Caught) {
+    let proxy = Proxy::before(&scene.db).await;
+    let group = Db::at(proxy.url.clone()).await.client.stream::<u64>("orders").group("indexer");
+    let caught = proxy.catch(function);
+    let moving = tokio::spawn(group.rewind(id(11)).await.unwrap().apply().into_future());
+    (proxy, moving, soon(caught).await.unwrap())
 }
 
 #[tokio::test]
@@ -24,10 +26,10 @@ async fn an_operator_that_dies_at_any_step_leaves_nothing_half_done_or_stopped()
         let scene = Scene::new(20).await;
         let member = Live::start(&scene.group, "survivor");
         becomes_idle(&scene.group).await;
-        let (_relay, moving, mut caught) = rewind_until(&scene, function).await;
+        let (_proxy, moving, mut caught) = rewind_until(&scene, function).await;
         moving.abort();
         if function == "stop_group" {
-            caught.deliver().await;
+            soon(caught.deliver()).await.unwrap();
         }
         drop(caught);
 
@@ -51,8 +53,8 @@ async fn an_operator_that_dies_at_any_step_leaves_nothing_half_done_or_stopped()
 #[tokio::test]
 async fn a_move_whose_answer_is_lost_is_reported_as_applied() {
     let scene = Scene::caught_up(20).await;
-    let (_relay, moving, mut caught) = rewind_until(&scene, "apply_move").await;
-    caught.deliver().await;
+    let (_proxy, moving, mut caught) = rewind_until(&scene, "apply_move").await;
+    soon(caught.deliver()).await.unwrap();
     drop(caught);
 
     assert_eq!(soon(moving).await.unwrap().unwrap().record().impact.repeat, 10);
@@ -63,19 +65,19 @@ async fn a_move_whose_answer_is_lost_is_reported_as_applied() {
 #[tokio::test]
 async fn a_move_that_was_reported_as_failed_cannot_land_late() {
     let scene = Scene::caught_up(20).await;
-    let (_relay, moving, mut caught) = rewind_until(&scene, "apply_move").await;
-    caught.cut_client();
+    let (_proxy, moving, mut caught) = rewind_until(&scene, "apply_move").await;
+    caught.cut_client().await.unwrap();
     assert_eq!(soon(moving).await.unwrap().unwrap_err().code(), Code::Unavailable);
 
-    caught.deliver().await;
+    soon(caught.deliver()).await.unwrap();
     assert_eq!((scene.history().await.len(), scene.rest().await), (0, all([])));
 }
 
 #[tokio::test]
 async fn a_stop_whose_answer_is_lost_is_lifted() {
     let scene = Scene::caught_up(20).await;
-    let (_relay, moving, mut caught) = rewind_until(&scene, "stop_group").await;
-    caught.deliver().await;
+    let (_proxy, moving, mut caught) = rewind_until(&scene, "stop_group").await;
+    soon(caught.deliver()).await.unwrap();
     drop(caught);
 
     assert_eq!(soon(moving).await.unwrap().unwrap_err().code(), Code::Unavailable);
@@ -86,11 +88,11 @@ async fn a_stop_whose_answer_is_lost_is_lifted() {
 async fn an_operator_that_wakes_after_its_stop_has_lapsed_moves_nothing() {
     let scene = Scene::new(20).await;
     scene.handle(15).await;
-    let (_relay, moving, mut caught) = rewind_until(&scene, "apply_move").await;
+    let (_proxy, moving, mut caught) = rewind_until(&scene, "apply_move").await;
     scene.execute("UPDATE respool.groups SET stop_expires_at = now()").await;
     assert_eq!(scene.rest().await, all(16..=20));
 
-    assert!(caught.deliver().await.contains("stop_lapsed"));
+    assert!(soon(caught.deliver()).await.unwrap().contains("stop_lapsed"));
     drop(caught);
     soon(moving).await.unwrap().unwrap_err();
     assert_eq!((scene.history().await.len(), scene.rest().await), (0, all([])));
@@ -99,7 +101,7 @@ async fn an_operator_that_wakes_after_its_stop_has_lapsed_moves_nothing() {
 #[tokio::test]
 async fn a_late_read_back_does_not_take_a_later_move_for_a_fault() {
     let scene = Scene::caught_up(20).await;
-    let (_relay, moving, caught) = rewind_until(&scene, "observe").await;
+    let (_proxy, moving, caught) = rewind_until(&scene, "observe").await;
     scene.execute("UPDATE respool.groups SET stop_expires_at = now()").await;
     apply(scene.group.skip(Position::Head)).await;
 
@@ -113,10 +115,10 @@ async fn a_target_that_expires_at_the_last_moment_moves_no_share() {
     let scene = Scene::new(20).await;
     scene.handle(15).await;
     let before = scene.positions().await;
-    let (_relay, moving, mut caught) = rewind_until(&scene, "apply_move").await;
+    let (_proxy, moving, mut caught) = rewind_until(&scene, "apply_move").await;
     assert_eq!(scene.expire().await, 16);
 
-    assert!(caught.deliver().await.contains("target_expired"));
+    assert!(soon(caught.deliver()).await.unwrap().contains("target_expired"));
     drop(caught);
     soon(moving).await.unwrap().unwrap_err();
     assert_eq!((scene.history().await.len(), scene.positions().await), (0, before));

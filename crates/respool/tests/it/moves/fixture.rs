@@ -14,29 +14,29 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{Db, consume_all, eventually, indexer, payloads, produce, soon};
 
-pub(super) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
-pub(super) struct Scene {
-    pub(super) db: Db,
-    pub(super) sql: tokio_postgres::Client,
-    pub(super) orders: Stream<u64>,
-    pub(super) group: Group<u64>,
+pub(crate) struct Scene {
+    pub(crate) db: Db,
+    pub(crate) sql: tokio_postgres::Client,
+    pub(crate) orders: Stream<u64>,
+    pub(crate) group: Group<u64>,
 }
 
 impl Scene {
     /// Messages 1 to `count` on 8 shares, none of them read.
-    pub(super) async fn new(count: u64) -> Self {
+    pub(crate) async fn new(count: u64) -> Self {
         Self::with(count, StreamConfig::default(), GroupConfig::default()).await
     }
 
     /// The same, with all of them handled.
-    pub(super) async fn caught_up(count: u64) -> Self {
+    pub(crate) async fn caught_up(count: u64) -> Self {
         let scene = Self::new(count).await;
         scene.rest().await;
         scene
     }
 
-    pub(super) async fn with(count: u64, stream: StreamConfig, group: GroupConfig) -> Self {
+    pub(crate) async fn with(count: u64, stream: StreamConfig, group: GroupConfig) -> Self {
         let db = Db::new().await;
         let orders = db.orders(stream).await;
         produce(&orders, 1..=count).await;
@@ -45,12 +45,12 @@ impl Scene {
     }
 
     /// Handles all that is left, and returns it.
-    pub(super) async fn rest(&self) -> Vec<u64> {
+    pub(crate) async fn rest(&self) -> Vec<u64> {
         payloads(&consume_all(&self.group).await)
     }
 
     /// Runs a member until `count` messages have succeeded, and returns every delivery.
-    pub(super) async fn handle_with(
+    pub(crate) async fn handle_with(
         &self,
         count: u64,
         outcome: impl Fn(u64) -> Result<(), Failure> + Send + Sync,
@@ -65,44 +65,44 @@ impl Scene {
         seen.into_inner().unwrap()
     }
 
-    pub(super) async fn handle(&self, count: u64) -> Vec<Delivery<u64>> {
+    pub(crate) async fn handle(&self, count: u64) -> Vec<Delivery<u64>> {
         self.handle_with(count, |_| Ok(())).await
     }
 
     /// Ends the wait of every message that awaits a retry.
-    pub(super) async fn make_retries_due(&self) {
+    pub(crate) async fn make_retries_due(&self) {
         self.execute("UPDATE respool.deliveries SET due_at = NULL").await;
     }
 
-    pub(super) async fn dead(&self) -> Vec<u64> {
+    pub(crate) async fn dead(&self) -> Vec<u64> {
         let letters = self.group.dead_letters(DeadFilter::default()).page(None).await.unwrap();
         letters.iter().map(|letter| letter.message.id().get()).collect()
     }
 
-    pub(super) async fn redrive(&self) -> u64 {
+    pub(crate) async fn redrive(&self) -> u64 {
         let plan = self.group.dead_letters(DeadFilter::default()).redrive().await.unwrap();
         plan.apply().await.unwrap()
     }
 
-    pub(super) async fn positions(&self) -> Vec<u64> {
+    pub(crate) async fn positions(&self) -> Vec<u64> {
         let status = self.group.status().await.unwrap();
         status.shares.iter().map(|share| share.position.get()).collect()
     }
 
-    pub(super) async fn history(&self) -> Vec<Move> {
+    pub(crate) async fn history(&self) -> Vec<Move> {
         self.group.history(u32::MAX).await.unwrap()
     }
 
-    pub(super) async fn now(&self) -> Timestamp {
+    pub(crate) async fn now(&self) -> Timestamp {
         self.sql.query_one("SELECT clock_timestamp()", &[]).await.unwrap().get(0)
     }
 
-    pub(super) async fn execute(&self, sql: &str) {
+    pub(crate) async fn execute(&self, sql: &str) {
         self.sql.batch_execute(sql).await.unwrap();
     }
 
     /// Lets retention remove all that nothing holds, and returns the oldest retained id.
-    pub(super) async fn expire(&self) -> u64 {
+    pub(crate) async fn expire(&self) -> u64 {
         let age = Duration::from_millis(1);
         let _ = self.orders.configure(|config| config.retention(age)).await.unwrap();
         let due = self.now().await + age;
@@ -113,25 +113,25 @@ impl Scene {
     }
 }
 
-pub(super) fn one_way() -> GroupConfig {
+pub(crate) fn one_way() -> GroupConfig {
     GroupConfig::default().effects(Effects::OneWay).start(Position::Earliest)
 }
 
 /// A failed message waits until the test says otherwise, and holds no other up.
-pub(super) fn slow_retries(config: GroupConfig) -> GroupConfig {
+pub(crate) fn slow_retries(config: GroupConfig) -> GroupConfig {
     config.backoff(HOUR).max_backoff(HOUR).ordering(respool::Ordering::None)
 }
 
-pub(super) fn failing(ids: &[u64]) -> impl Fn(u64) -> Result<(), Failure> + Send + Sync {
+pub(crate) fn failing(ids: &[u64]) -> impl Fn(u64) -> Result<(), Failure> + Send + Sync {
     move |id| if ids.contains(&id) { Err("broken".into()) } else { Ok(()) }
 }
 
-pub(super) fn giving_up(ids: &[u64]) -> impl Fn(u64) -> Result<(), Failure> + Send + Sync {
+pub(crate) fn giving_up(ids: &[u64]) -> impl Fn(u64) -> Result<(), Failure> + Send + Sync {
     move |id| if ids.contains(&id) { Err(Failure::give_up("hopeless")) } else { Ok(()) }
 }
 
 /// Plans and applies, and checks that the record says what the preview said.
-pub(super) async fn apply(propose: Propose) -> Move {
+pub(crate) async fn apply(propose: Propose) -> Move {
     let plan = propose.await.unwrap();
     let previewed = plan.preview().impact.clone();
     let record = soon(plan.apply()).await.unwrap().record().clone();
@@ -139,39 +139,39 @@ pub(super) async fn apply(propose: Propose) -> Move {
     record
 }
 
-pub(super) async fn preview(propose: Propose) -> Impact {
+pub(crate) async fn preview(propose: Propose) -> Impact {
     propose.await.unwrap().preview().impact.clone()
 }
 
-pub(super) async fn notes(propose: Propose) -> String {
+pub(crate) async fn notes(propose: Propose) -> String {
     propose.await.unwrap().preview().notes.join("\n")
 }
 
 /// Repeat, skip and recovered.
-pub(super) fn counts(impact: &Impact) -> (u64, u64, u64) {
+pub(crate) fn counts(impact: &Impact) -> (u64, u64, u64) {
     (impact.repeat, impact.skip, impact.recovered)
 }
 
-pub(super) fn span(impact: &Impact) -> Option<(u64, u64)> {
+pub(crate) fn span(impact: &Impact) -> Option<(u64, u64)> {
     impact.first_id.map(MessageId::get).zip(impact.last_id.map(MessageId::get))
 }
 
-pub(super) fn all(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
+pub(crate) fn all(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
     ids.into_iter().collect()
 }
 
 /// The messages whose deliveries have a property.
-pub(super) fn those(deliveries: &[Delivery<u64>], has: fn(&Delivery<u64>) -> bool) -> Vec<u64> {
+pub(crate) fn those(deliveries: &[Delivery<u64>], has: fn(&Delivery<u64>) -> bool) -> Vec<u64> {
     deliveries.iter().filter(|delivery| has(delivery)).map(|d| *d.payload()).collect()
 }
 
-pub(super) fn steps() -> (impl Fn(Step) + Send + Sync, mpsc::UnboundedReceiver<Step>) {
+pub(crate) fn steps() -> (impl Fn(Step) + Send + Sync, mpsc::UnboundedReceiver<Step>) {
     let (sender, steps) = mpsc::unbounded_channel();
     (move |step| drop(sender.send(step)), steps)
 }
 
 /// A member that runs in the background.
-pub(super) struct Live {
+pub(crate) struct Live {
     seen: Arc<Mutex<Vec<Delivery<u64>>>>,
     gate: CancellationToken,
     end: CancellationToken,
@@ -179,12 +179,12 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub(super) fn start(group: &Group<u64>, name: &str) -> Self {
+    pub(crate) fn start(group: &Group<u64>, name: &str) -> Self {
         Self::stuck_at(group, name, 0)
     }
 
     /// Its handler does not return from message `id` before [`release`](Self::release).
-    pub(super) fn stuck_at(group: &Group<u64>, name: &str, id: u64) -> Self {
+    pub(crate) fn stuck_at(group: &Group<u64>, name: &str, id: u64) -> Self {
         let (seen, gate, end): (Arc<Mutex<Vec<_>>>, CancellationToken, CancellationToken) =
             Default::default();
         let (log, wait) = (Arc::clone(&seen), gate.clone());
@@ -204,15 +204,15 @@ impl Live {
         Self { seen, gate, end, task: AbortOnDropHandle::new(tokio::spawn(member.into_future())) }
     }
 
-    pub(super) fn release(&self) {
+    pub(crate) fn release(&self) {
         self.gate.cancel();
     }
 
-    pub(super) async fn has_seen(&self, count: usize) {
+    pub(crate) async fn has_seen(&self, count: usize) {
         eventually(async || self.seen.lock().unwrap().len() >= count).await;
     }
 
-    pub(super) async fn finish(self) -> Vec<Delivery<u64>> {
+    pub(crate) async fn finish(self) -> Vec<Delivery<u64>> {
         self.gate.cancel();
         self.end.cancel();
         soon(self.task).await.unwrap().unwrap();
@@ -220,6 +220,6 @@ impl Live {
     }
 }
 
-pub(super) async fn becomes_idle(group: &Group<u64>) {
+pub(crate) async fn becomes_idle(group: &Group<u64>) {
     eventually(async || group.status().await.unwrap().is_idle()).await;
 }

@@ -2,17 +2,15 @@
 
 mod as_of;
 mod binding;
-mod curve;
 mod deliveries;
 mod effects;
-mod external;
 mod faults;
-mod fixture;
+pub(crate) mod fixture;
 mod model;
+mod one_way;
 mod plan_files;
 mod procedure;
 mod random;
-mod relay;
 mod retention;
 mod targets;
 mod traffic;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::fixture::Scene;
-use crate::samples::samples;
+use crate::support::samples::samples;
 use crate::support::{id, soon};
 
 #[tokio::test]

@@ -1,7 +1,11 @@
 //! One server for all tests, and a database for each.
 
 pub(crate) mod files;
+pub(crate) mod proxy;
+pub(crate) mod samples;
 mod servers;
+pub(crate) mod tools;
+pub(crate) mod warnings;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -8,7 +8,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 
-pub(super) struct Warnings {
+pub(crate) struct Warnings {
     text: Arc<Mutex<String>>,
     _scope: DefaultGuard,
     /// With only one dispatcher, `tracing` lets whichever thread logs first speak for all.
@@ -16,13 +16,13 @@ pub(super) struct Warnings {
 }
 
 impl Warnings {
-    pub(super) fn collect() -> Self {
+    pub(crate) fn collect() -> Self {
         let (text, _second) = (Arc::default(), Dispatch::new(NoSubscriber::new()));
         let _scope = tracing::subscriber::set_default(Collector(Arc::clone(&text)));
         Self { text, _scope, _second }
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         self.text.lock().unwrap().clone()
     }
 }

@@ -8,11 +8,11 @@ use respool::{
 };
 use tokio::sync::{Notify, Semaphore, mpsc};
 
-use super::tools::{
+use crate::support::tools::{
     AT_ONCE, blobs, ids, noise, number, numbers, produce_in_sql, read_all, refusal, run,
     segment_tables, until_due,
 };
-use super::warnings::Warnings;
+use crate::support::warnings::Warnings;
 use crate::support::{Db, consume_all, eventually, id, indexer, payloads, produce, soon};
 
 async fn handle(group: &Group<u64>, count: u64) {

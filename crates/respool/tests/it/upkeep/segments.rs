@@ -2,7 +2,7 @@
 
 use respool::{Code, GroupConfig, Position, Raw, StreamConfig};
 
-use super::tools::{
+use crate::support::tools::{
     AT_ONCE, blobs, ids, noise, number, read_all, run, segment_tables, until_blocked, until_due,
 };
 use crate::support::{Db, eventually, produce, soon};

@@ -3,7 +3,7 @@
 use respool::{DeadFilter, GroupConfig, Ordering, StreamConfig};
 
 use super::{Scene, all, numbers, patient};
-use crate::log::tools::run;
+use crate::support::tools::run;
 use crate::support::{consume_all, payloads, produce};
 
 #[tokio::test]

@@ -6,8 +6,10 @@ use respool::{Delivery, GroupConfig, Position, StreamConfig};
 use tokio::sync::Notify;
 
 use super::{Member, Scene, all, numbers};
-use crate::log::roles::granted;
-use crate::log::tools::{AT_ONCE, number, produce_in_sql, refusal, run, segment_tables, until_due};
+use crate::db::roles::granted;
+use crate::support::tools::{
+    AT_ONCE, number, produce_in_sql, refusal, run, segment_tables, until_due,
+};
 use crate::support::{eventually, produce, soon};
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod failures;
 mod leases;
 mod places;
 mod random;
+mod same_rules;
 
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use respool::{Group, GroupConfig, Stream, StreamConfig};
 use tokio_postgres::Client as Sql;
 use tokio_postgres::error::DbError;
 
-use crate::log::roles::granted;
-use crate::log::tools::{refusal, run};
+use crate::db::roles::granted;
+use crate::support::tools::{refusal, run};
 use crate::support::{Db, indexer, produce, soon};
 
 const HOUR: Duration = Duration::from_secs(3600);

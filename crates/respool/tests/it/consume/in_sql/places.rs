@@ -7,7 +7,7 @@ use respool::{
 use tokio::sync::mpsc;
 
 use super::{Member, Scene, all, numbers, patient};
-use crate::log::tools::{AT_ONCE, run, until_due};
+use crate::support::tools::{AT_ONCE, run, until_due};
 use crate::support::{Db, id, produce, soon};
 
 #[tokio::test]

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use respool::{Ordering, Position, StreamConfig};
 
 use super::{Scene, all, patient};
-use crate::log::tools::run;
 use crate::support::produce;
+use crate::support::tools::run;
 
 #[tokio::test]
 async fn each_message_is_committed_once_in_its_keys_order() {

@@ -91,7 +91,7 @@ async fn the_counts_are_exact_and_are_those_of_the_manual() {
     assert!(recorder.of_group("claims_total") >= 2);
     assert!(recorder.of_group("commit_duration_seconds") >= 2);
 
-    let page = include_str!("../../../../../docs/monitoring.md");
+    let page = include_str!("../../../../../../docs/monitoring.md");
     for key in recorder.0.lock().unwrap().keys() {
         assert!(page.contains(&format!("`{}`", key.split(' ').next().unwrap())), "{key}");
     }

@@ -12,9 +12,9 @@ use tempfile::TempDir;
 use tokio::task::block_in_place;
 
 use super::{insist, with_defaults};
-use crate::log::tools::run;
-use crate::standby::fixture::{Member, numbers, stored, until_idle};
+use crate::links::standby::fixture::{Member, numbers, stored, until_idle};
 use crate::support::files::{hand_over, succeed};
+use crate::support::tools::run;
 use crate::support::{Db, eventually, indexer, payloads, soon};
 
 fn as_root(program: &str) -> Command {

@@ -8,12 +8,12 @@ use tokio::task::block_in_place;
 use tokio_postgres::Client as Sql;
 
 use super::{Address, failure, insist, reconfigure};
-use crate::log::tools::{next_number, number, run};
-use crate::standby::fixture::{
+use crate::links::standby::fixture::{
     Member, Pair, apply, decide, exact, numbers, one_way, reaches, refused, run_mirror, stored,
     until_idle,
 };
 use crate::support::files::base_backup;
+use crate::support::tools::{next_number, number, run};
 use crate::support::{Db, eventually, payloads};
 
 struct Hosts {

@@ -11,7 +11,7 @@ use respool::{Code, Error, Stream};
 use tokio_postgres::Config;
 use tokio_postgres::config::Host;
 
-use crate::log::tools::run;
+use crate::support::tools::run;
 use crate::support::{Db, eventually, soon};
 
 /// The parts of an embedded server's URL.

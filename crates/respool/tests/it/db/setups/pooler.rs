@@ -14,9 +14,9 @@ use tokio::net::UnixStream;
 
 use super::Address;
 use super::tour::tour;
-use crate::log::tools::{number, run};
-use crate::standby::fixture::{Member, stored};
+use crate::links::standby::fixture::{Member, stored};
 use crate::support::files::hand_over;
+use crate::support::tools::{number, run};
 use crate::support::{Db, SERVER, eventually, indexer, produce};
 
 /// Discards all session state after each transaction, so that relying on any fails at once.

@@ -6,8 +6,8 @@ use tokio::task::block_in_place;
 
 use super::tour::tour;
 use super::{failure, insist, reconfigure, with_defaults};
-use crate::log::tools::{number, run};
-use crate::standby::fixture::{Member, numbers, stored, until_idle};
+use crate::links::standby::fixture::{Member, numbers, stored, until_idle};
+use crate::support::tools::{number, run};
 use crate::support::{Db, SERVER, consume_all, indexer, payloads, produce, soon};
 
 async fn new_with(settings: &[&str]) -> Db {

@@ -9,10 +9,10 @@ use tokio_postgres::Client as Sql;
 use tokio_util::sync::CancellationToken;
 
 use super::{reconfigure, with_defaults};
+use crate::db::roles::granted;
+use crate::links::standby::fixture::refused;
 use crate::log::crowds::wait_for_the_lock;
-use crate::log::roles::granted;
-use crate::log::tools::{number, numbers, produce_in_sql, refusal, run, until_blocked};
-use crate::standby::fixture::refused;
+use crate::support::tools::{number, numbers, produce_in_sql, refusal, run, until_blocked};
 use crate::support::{Db, consume_all, eventually, indexer, produce, soon};
 
 const NAMES: &str = "synchronous_standby_names";

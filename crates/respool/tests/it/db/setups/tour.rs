@@ -10,11 +10,11 @@ use respool::{
 };
 use tokio_postgres::types::Type;
 
-use crate::log::tools::run;
-use crate::standby::fixture::{
+use crate::links::standby::fixture::{
     AT_ONCE, Member, Pair, apply, exact, expire_to, numbers, reaches, read_all, run_mirror, sorted,
     stored, until_idle,
 };
+use crate::support::tools::run;
 use crate::support::{Db, consume_all, payloads, produce, soon};
 
 /// Text that a wrong escape or a wrong encoding would change.

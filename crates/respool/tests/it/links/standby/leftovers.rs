@@ -5,7 +5,7 @@ use respool::{
 };
 
 use super::fixture::{Pair, apply, decide, exact, one_way};
-use crate::log::tools::{noise, numbers, run};
+use crate::support::tools::{noise, numbers, run};
 use crate::support::{consume_all, indexer, produce, soon};
 
 #[tokio::test]

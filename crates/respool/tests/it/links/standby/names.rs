@@ -9,8 +9,8 @@ use respool_embedded::Server;
 use super::fixture::{
     AT_ONCE, Pair, apply, policy, reaches, refused, run_mirror, stored, until_idle,
 };
-use crate::log::roles::granted;
-use crate::log::tools::refusal;
+use crate::db::roles::granted;
+use crate::support::tools::refusal;
 use crate::support::{Db, consume_all, eventually, produce};
 
 /// `orders` has moved to the standby with messages 1 to 3, and `stays` has not.

@@ -8,7 +8,7 @@ use super::fixture::{
     AT_ONCE, Pair, apply, expire_to, handle, landing, numbers, policy, reaches, refused, stored,
     try_apply,
 };
-use crate::log::tools::until_due;
+use crate::support::tools::until_due;
 use crate::support::{consume_all, eventually, id, produce};
 
 fn fleeting() -> StreamConfig {

@@ -4,8 +4,8 @@ use respool::{Client, Code, Position, Reader, StreamConfig, StreamRole};
 use respool_embedded::Server;
 
 use super::fixture::{Pair, apply, refused, stored};
-use crate::log::roles::granted;
-use crate::log::tools::run;
+use crate::db::roles::granted;
+use crate::support::tools::run;
 use crate::support::{eventually, produce, soon};
 
 async fn next(reader: &mut Reader<u64>) -> (u64, u64) {

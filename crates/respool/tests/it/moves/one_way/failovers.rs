@@ -3,7 +3,7 @@
 use respool::{Code, Placement, Restart, StreamConfig, StreamKind};
 
 use super::*;
-use crate::standby::fixture::{apply, refused, those};
+use crate::links::standby::fixture::{apply, refused, those};
 use crate::support::consume_all;
 
 #[tokio::test]

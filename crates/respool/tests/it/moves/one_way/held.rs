@@ -3,7 +3,7 @@
 use respool::{Code, MessageId, MoveKind, Placement, Position};
 
 use super::*;
-use crate::standby::fixture::{AT_ONCE, apply, decide, expire_to, refused, those};
+use crate::links::standby::fixture::{AT_ONCE, apply, decide, expire_to, refused, those};
 use crate::support::files::{dump, restore};
 use crate::support::{OTHER_SERVER, consume_all};
 

@@ -8,7 +8,7 @@ use respool::{DeadFilter, Draft, Failure, Ordering, Position};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
-use crate::standby::fixture::{apply, those};
+use crate::links::standby::fixture::{apply, those};
 use crate::support::{consume_all, eventually};
 
 /// A member whose handler sends message 1 and never returns, while it finishes 2 to 60 behind it.
@@ -90,7 +90,7 @@ async fn a_batch_that_a_member_in_sql_never_committed_is_uncertain() {
     let lease = "CALL respool.lease_batch('orders', 'mailer', 'psql', 10)";
     let uncertain = "SELECT count(*) FROM respool.batches b, respool.batch_messages(b.id) WHERE uncertain AND effects";
     run(&sql, lease).await;
-    assert_eq!(crate::log::tools::number(&sql, uncertain).await, 0);
+    assert_eq!(crate::support::tools::number(&sql, uncertain).await, 0);
     expire_leases(&db).await;
 
     let seen = consume_all(&mailer_of(&db)).await;

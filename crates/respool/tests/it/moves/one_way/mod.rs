@@ -17,8 +17,8 @@ use respool::{
     StreamConfig,
 };
 
-use crate::log::tools::run;
-use crate::standby::fixture::{Pair, numbers, one_way, policy, sorted};
+use crate::links::standby::fixture::{Pair, numbers, one_way, policy, sorted};
+use crate::support::tools::run;
 use crate::support::{Db, produce, soon};
 
 /// The outside world: every mail that has been sent, by its message's payload.

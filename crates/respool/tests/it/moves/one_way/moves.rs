@@ -3,7 +3,7 @@
 use respool::{Code, DeadFilter, Effects, Failure, GroupConfig, Position};
 
 use super::*;
-use crate::standby::fixture::refused;
+use crate::links::standby::fixture::refused;
 use crate::support::id;
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use respool::{Code, DeadFilter, Failure, Position};
 
 use super::*;
-use crate::standby::fixture::apply;
+use crate::links::standby::fixture::apply;
 use crate::support::id;
 
 const STEPS: usize = 40;

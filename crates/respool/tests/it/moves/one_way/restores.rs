@@ -5,7 +5,7 @@ use respool_embedded::Server;
 use tokio::task::block_in_place;
 
 use super::*;
-use crate::standby::fixture::{apply, decide, refused, try_apply};
+use crate::links::standby::fixture::{apply, decide, refused, try_apply};
 use crate::support::files::{dump, make_replica, promote_replica, restore, succeed};
 use crate::support::{SERVER, consume_all, eventually};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use respool::Code;
 
 use super::*;
-use crate::standby::fixture::{apply, decide, refused, stored};
+use crate::links::standby::fixture::{apply, decide, refused, stored};
 use crate::support::files::{dump, restore};
 use crate::support::{OTHER_SERVER, eventually};
 
@@ -194,7 +194,7 @@ async fn one_that_was_produced_again_is_not_doubled_however_late_the_recovery_is
         pair.standby.sql().await,
         "SELECT count(*) FROM respool.idempotency_keys WHERE expires_at >= now()",
     );
-    eventually(async || crate::log::tools::number(&sql, fresh).await == 0).await;
+    eventually(async || crate::support::tools::number(&sql, fresh).await == 0).await;
     pair.standby.client.upkeep().await.unwrap();
 
     let recovered = recover(&pair).await;

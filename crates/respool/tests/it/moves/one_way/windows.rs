@@ -5,7 +5,7 @@ use std::time::Duration;
 use respool::{Code, Effects, GroupConfig, Placement, PolicyEntry, Stream, StreamKind};
 
 use super::*;
-use crate::standby::fixture::{apply, decide, refused, stored};
+use crate::links::standby::fixture::{apply, decide, refused, stored};
 
 fn new_in(db: &Db) -> Stream<u64> {
     db.client.stream("orders-v2")

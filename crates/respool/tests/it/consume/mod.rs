@@ -1,0 +1,4 @@
+//! Members, in Rust and in SQL.
+
+mod in_sql;
+mod members;

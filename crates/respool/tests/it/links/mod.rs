@@ -1,0 +1,4 @@
+//! Streams that are tied to others: by a cut-over, or as primary and standby.
+
+mod cutover;
+pub(crate) mod standby;

@@ -1,0 +1,4 @@
+//! What is removed, and when.
+
+mod retention;
+mod segments;

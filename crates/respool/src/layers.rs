@@ -163,6 +163,17 @@ fn every_sql_file_is_installed() {
     }
 }
 
+#[test]
+fn the_architecture_page_names_only_files_that_exist() {
+    let library = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let page = fs::read_to_string(library.join("../../docs/architecture.md")).unwrap();
+    let is_path = |text: &&str| [".rs", ".sql", "/"].iter().any(|end| text.ends_with(end));
+    for path in page.split('`').filter(is_path).filter(|text| !text.contains(' ')) {
+        let mut roots = ["src", "tests/it", ".", "../.."].iter();
+        assert!(roots.any(|root| library.join(root).join(path).exists()), "{path}");
+    }
+}
+
 #[tokio::test]
 async fn every_call_agrees_with_the_catalog() {
     let server = respool_embedded::Server::temporary().unwrap();

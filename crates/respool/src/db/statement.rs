@@ -83,6 +83,7 @@ macro_rules! statements {
         )*
 
         #[cfg(test)]
+        #[allow(clippy::extra_unused_lifetimes, reason = "only some statements borrow")]
         pub(crate) fn declared_statements<'a>() -> Vec<$crate::db::signature::Signature> {
             vec![$($crate::db::signature::Signature::of_statement(
                 module_path!(),

@@ -182,7 +182,7 @@ impl<R: Read> Reader<R> {
         Ok(None)
     }
 
-    fn expected(&self, what: &str, line: u64) -> InputError {
+    fn expected(&mut self, what: &str, line: u64) -> InputError {
         let cause = format!("invalid JSON: expected {what}");
         self.source.point_out(InputError::new(ErrorKind::Syntax, cause, CORRECT_THE_JSON), line)
     }

@@ -9,6 +9,7 @@ use super::super::text::BYTE_ORDER_MARK;
 
 /// How much is asked for at a time.
 pub(super) const CHUNK: usize = 64 * 1024;
+const EXCERPT_BYTES: usize = 256;
 
 pub(super) struct Source<R> {
     read: R,
@@ -135,7 +136,9 @@ impl<R: Read> Source<R> {
     }
 
     /// Adds to `error` what stands at the next byte, and its line unless that is `known_line`.
-    pub(super) fn point_out(&self, mut error: InputError, known_line: u64) -> InputError {
+    pub(super) fn point_out(&mut self, mut error: InputError, known_line: u64) -> InputError {
+        // A failure to read further only shortens the excerpt.
+        self.find(0, EXCERPT_BYTES, |bytes| memchr::memchr2(b'\n', b'\r', bytes)).ok();
         let mut lines = self.unread().split(|byte| b"\r\n".contains(byte));
         let found = match lines.next().unwrap_or_default().utf8_chunks().next() {
             None if self.unread().is_empty() => "the end of the input".to_owned(),

@@ -79,7 +79,7 @@ fn errors_name_the_line_where_the_value_starts() {
         (b"{}\n\x1B[2J\n", 1, 2, "`\\u{1b}[2J`"),
         (b"[1,2\n[3,4]\n", 0, 1, "on line 2"),
         (b"{\"a\":NaN}", 0, 1, "expected value, at `NaN}`"),
-        (b"```json\n{}", 0, 1, "expected value, at ```"),
+        (b"```json\n{}", 0, 1, "at ````json`"),
         (b"[1,23", 1, 1, "element 2"),
         (b"[1,02]", 1, 1, "element 2"),
         (b"[1,]", 1, 1, "expected value, at `]`"),

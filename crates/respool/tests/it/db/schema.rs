@@ -67,7 +67,7 @@ async fn an_older_schema_is_upgraded_only_by_migrate() {
         orders.register(StreamConfig::default()).await.unwrap_err(),
     ] {
         assert_eq!(error.code(), Code::SchemaMismatch);
-        assert!(error.next_step().contains("respool migrate"), "{error}");
+        assert!(error.next_step().contains("Migrate the schema"), "{error}");
     }
     Client::builder().migrate(&db.url).await.unwrap();
     assert!(orders.register(StreamConfig::default()).await.unwrap().created);

@@ -101,13 +101,20 @@ const SCENARIOS: &[Scenario] = &[
             round(&[(1, 2, Succeed), (2, 1, GiveUp)], [1, 0, 0, 1], 0),
         ],
     },
-    Scenario {
-        rule: "after two deaths the hunt begins, and three more make the message dead",
-        ordering: Ordering::Key,
-        keys: "ab",
-        rounds: &[DEATH, DEATH, DEATH, DEATH, DEATH, round(&[(2, 1, Succeed)], [0, 0, 0, 1], 0)],
-    },
 ];
+
+/// The hunt for a message that kills its process begins alike, and ends differently on purpose.
+const HUNT_IN_RUST: Scenario = Scenario {
+    rule: "after two deaths a message runs alone, and three more make it dead",
+    ordering: Ordering::Key,
+    keys: "ab",
+    rounds: &[DEATH, DEATH, DEATH, DEATH, DEATH, round(&[(2, 1, Succeed)], [0, 0, 0, 1], 0)],
+};
+const HUNT_IN_SQL: Scenario = Scenario {
+    rule: "a rollback need not be the message's fault, so a loss alone costs one attempt",
+    rounds: &[DEATH, DEATH, DEATH, round(&[(2, 1, Succeed)], [0, 1, 0, 0], 1)],
+    ..HUNT_IN_RUST
+};
 
 /// A delivery as its handler saw it: id, attempt, key, idempotency key, headers and payload.
 type Seen = Value;
@@ -243,14 +250,14 @@ async fn member_in_sql(scene: &Scene, round: &'static Round) -> Vec<Seen> {
 
 #[tokio::test]
 async fn a_member_in_rust_keeps_them() {
-    for scenario in SCENARIOS {
+    for scenario in SCENARIOS.iter().chain([&HUNT_IN_RUST]) {
         scenario.holds_for(member_in_rust).await;
     }
 }
 
 #[tokio::test]
 async fn a_member_in_sql_keeps_them() {
-    for scenario in SCENARIOS {
+    for scenario in SCENARIOS.iter().chain([&HUNT_IN_SQL]) {
         scenario.holds_for(member_in_sql).await;
     }
 }

@@ -77,7 +77,7 @@ async fn as_of_reaches_back_past_the_move_and_an_undo_does_not() {
     let deploy = on(&scene.old).status().await.unwrap().time;
     handle(&scene.old, 20).await;
     scene.forward().await;
-    fails(on(&scene.new).undo(None), Code::WindowRefused, "cutover back").await;
+    fails(on(&scene.new).undo(None), Code::WindowRefused, "back to the old stream").await;
     rest(&scene.new).await;
     apply(on(&scene.new).rewind(Position::AsOf(deploy))).await;
     assert!(rest(&scene.new).await.ends_with(&all(21..=60)));

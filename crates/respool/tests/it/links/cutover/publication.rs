@@ -134,10 +134,10 @@ async fn a_window_that_makes_no_sense_is_refused() {
     let (cutover, other) = (&scene.cutover, scene.db.client.stream::<u64>("other"));
     other.register(shares(1)).await.unwrap();
     produce(&other, [1]).await;
-    fails(cutover.status(), Code::NoWindow, "cutover open").await;
+    fails(cutover.status(), Code::NoWindow, "Open a window").await;
     fails(cutover.open("orders"), Code::InvalidSetting, "another stream").await;
     fails(cutover.open("orders-v3"), Code::UnknownStream, "orders-v2").await;
-    fails(cutover.open("other"), Code::WindowRefused, "--unpaired").await;
+    fails(cutover.open("other"), Code::WindowRefused, "unpaired").await;
     for function in ["missing", "a b'; --", "", "a.b.c.d"] {
         fails(cutover.open("orders-v2").convert(function), Code::InvalidSetting, "function").await;
     }
@@ -186,7 +186,7 @@ async fn a_queue_passes_new_messages_on_and_is_drained() {
 
     scene.close().await;
     assert_eq!(scene.status().await.only_in_old, 3);
-    fails(scene.cutover.retire(), Code::WindowRefused, "--accept-loss").await;
+    fails(scene.cutover.retire(), Code::WindowRefused, "loss accepted").await;
     assert_eq!(rest(&scene.old).await, [1, 2, 3]);
     scene.cutover.retire().await.unwrap();
 }

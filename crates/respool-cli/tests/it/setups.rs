@@ -40,7 +40,7 @@ fn promoted_on_an_ordinary_primary_is_refused_unless_it_is_forced() {
     shell.ok("respool policy set orders --restart newest --owner ops");
     let unread = || shell.json("respool group show orders indexer")["unread"].take();
 
-    assert!(shell.exits(3, "respool failover --yes").err.contains("add --promoted"));
+    assert!(shell.exits(3, "respool failover --yes").err.contains("takes `--promoted`"));
     assert!(shell.exits(3, "respool failover --promoted --yes").err.contains("no_fork"));
     assert_eq!(unread(), 5);
 

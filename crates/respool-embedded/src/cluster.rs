@@ -100,7 +100,7 @@ impl Cluster {
         let output = self
             .occupant(SCRIPT)?
             .arg(binaries.dir.join("initdb"))
-            .args(["--username", POSTGRES, "--encoding=UTF8", "--locale=C"])
+            .args(["--username", POSTGRES, "--encoding=UTF8", "--locale=C", "--data-checksums"])
             .args(["--auth-local=trust", "--auth-host=scram-sha-256"])
             .args((!sync).then_some("--no-sync"))
             .env("PGDATA", self.server_home()?.join(DRAFT))

@@ -119,6 +119,14 @@ pub enum Error {
         reason: String,
     },
 
+    /// No download is pinned for this system.
+    #[error("no download is pinned for {target}. To pin one, set RESPOOL_PG_DOWNLOAD_SHA256")]
+    #[non_exhaustive]
+    NoBuild {
+        /// The publisher's name for the system.
+        target: String,
+    },
+
     /// The operating system refused an operation.
     #[error("could not {action} {path}: {cause}. Check the path, its permissions and free space")]
     #[non_exhaustive]

@@ -3,20 +3,19 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use respool_embedded::{DOWNLOAD_VERSION, Error, Server, download};
+use respool_embedded::{DOWNLOAD_VERSION, Error, download};
 use sha2::{Digest, Sha256};
 
-use crate::support::{Sandbox, another_process, installed_bin, query, start, transcript};
+use crate::support::{Sandbox, another_process, installed_bin, start, transcript};
 
 #[derive(Clone, Copy)]
 enum Release {
     Good,
-    WrongChecksum,
-    NoChecksum,
     NotAnArchive,
     Missing,
 }
@@ -60,21 +59,20 @@ impl Drop for Host {
     }
 }
 
+/// With a `.sha256` that agrees, as a host that replaces both files would have.
 fn respond(release: Release, path: &str) -> Option<Vec<u8>> {
     let file = path.strip_prefix(&format!("/{DOWNLOAD_VERSION}/"))?;
     let (name, suffix) = file.split_once(".tar.gz")?;
     let archive = match release {
-        Release::Missing => return None,
+        Release::Good => archive(name),
         Release::NotAnArchive => b"<html>".to_vec(),
-        _ => archive(name),
+        Release::Missing => return None,
     };
-    let sum = match (suffix, release) {
-        ("", _) => return Some(archive),
-        (_, Release::WrongChecksum) => "0".repeat(64),
-        (_, Release::NoChecksum) => String::new(),
-        _ => Sha256::digest(archive).iter().map(|byte| format!("{byte:02x}")).collect(),
-    };
-    Some(format!("{sum}  {name}.tar.gz\n").into_bytes())
+    Some(if suffix.is_empty() { archive } else { checksum(&archive).into_bytes() })
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A release that claims the pinned version, and hands the work to the installed programs.
@@ -95,29 +93,9 @@ fn archive(name: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_good_archive_is_installed_once_and_runs() {
-    let sandbox = Sandbox::new();
-    let into = sandbox.path("cache");
-    let host = Host::new(Release::Good);
-    let bins = thread::scope(|scope| {
-        [(); 4].map(|()| scope.spawn(|| download(&host.url(), &into))).map(|it| it.join().unwrap())
-    });
-    let bin = download(&Host::new(Release::Missing).url(), &into).unwrap();
-    assert!(bins.into_iter().all(|raced| raced.unwrap() == bin));
-    assert_eq!(fs::read_dir(&into).unwrap().count(), 1);
-
-    let server = Server::builder().binaries(bin).start().unwrap();
-    assert_eq!(query(&server.create_database().unwrap(), "SELECT 1"), "1");
-}
-
-#[test]
-fn a_bad_release_installs_nothing() {
-    for (release, cause) in [
-        (Release::WrongChecksum, "its checksum is"),
-        (Release::NoChecksum, "no SHA-256"),
-        (Release::NotAnArchive, "could not be unpacked"),
-        (Release::Missing, "status: 404"),
-    ] {
+fn only_the_pinned_build_is_installed() {
+    for (release, cause) in [(Release::Good, "its checksum is"), (Release::Missing, "status: 404")]
+    {
         let sandbox = Sandbox::new();
         let into = sandbox.path("");
         let error = download(&Host::new(release).url(), &into).unwrap_err();
@@ -128,31 +106,43 @@ fn a_bad_release_installs_nothing() {
 }
 
 #[test]
-fn a_missing_version_is_downloaded_or_else_the_install_command_is_named() {
+fn a_missing_version_is_downloaded_once_or_else_the_install_command_is_named() {
     let sandbox = Sandbox::new();
-    let dir = sandbox.path("db");
-    let server = start(&dir);
-    server.stop().unwrap();
     let (major, _) = DOWNLOAD_VERSION.split_once('.').unwrap();
-    fs::write(server.cluster_dir().join("PG_VERSION"), format!("{major}\n")).unwrap();
-    let start_with = |release| {
+    let dirs = ["a", "b", "c"].map(|name| {
+        let server = start(&sandbox.path(name));
+        server.stop().unwrap();
+        fs::write(server.cluster_dir().join("PG_VERSION"), format!("{major}\n")).unwrap();
+        sandbox.path(name)
+    });
+    let cache = sandbox.path("cache");
+    let start_with = |dir: &Path, release, checksum: &str| {
         let host = Host::new(release);
         transcript(
-            another_process(Some(&dir))
+            another_process(Some(dir))
                 .env_remove("RESPOOL_PG_BIN")
                 .env("RESPOOL_PG_DOWNLOAD_URL", host.url())
-                .env("RESPOOL_PG_DOWNLOAD_DIR", sandbox.path("cache")),
+                .env("RESPOOL_PG_DOWNLOAD_DIR", &cache)
+                .env("RESPOOL_PG_DOWNLOAD_SHA256", checksum),
         )
     };
+    let starting = format!("progress: starting PostgreSQL {DOWNLOAD_VERSION}\n");
 
-    let said = start_with(Release::Missing);
+    let said = start_with(&dirs[0], Release::NotAnArchive, &checksum(b"<html>"));
     if said.starts_with(&format!("progress: starting PostgreSQL {major}.")) {
         // That version is installed here, and rightly comes before a download.
         return;
     }
-    assert!(said.contains("status: 404") && said.contains("Install it with `"), "{said}");
-    let said = start_with(Release::Good);
-    let steps = ["downloading", "starting"]
-        .map(|step| format!("progress: {step} PostgreSQL {DOWNLOAD_VERSION}\n"));
-    assert!(said.starts_with(&steps.concat()), "{said}");
+    assert!(said.contains("could not be unpacked") && said.contains("Install it with `"), "{said}");
+
+    let name = said.split('/').find_map(|part| Some(part.split_once(".tar.gz")?.0)).unwrap();
+    let pinned = checksum(&archive(name));
+    let racers = thread::scope(|scope| {
+        let racers =
+            dirs.each_ref().map(|dir| scope.spawn(|| start_with(dir, Release::Good, &pinned)));
+        racers.map(|racer| racer.join().unwrap())
+    });
+    assert!(racers.iter().all(|said| said.contains(&starting)), "{racers:?}");
+    assert_eq!(fs::read_dir(&cache).unwrap().count(), 1);
+    assert!(start_with(&dirs[0], Release::Missing, &pinned).starts_with(&starting));
 }

@@ -20,7 +20,7 @@ async fn lives_inside_a_runtime_and_is_gone_after_drop() {
 #[test]
 fn is_durable_and_private() {
     let show = |name| query(&SHARED.url(), &format!("SHOW {name}"));
-    for name in ["fsync", "synchronous_commit", "full_page_writes"] {
+    for name in ["fsync", "synchronous_commit", "full_page_writes", "data_checksums"] {
         assert_eq!(show(name), "on", "{name}");
     }
     assert_eq!(show("max_connections"), "300");

@@ -10,6 +10,7 @@ mod input;
 mod interrupt;
 mod monitor;
 mod output;
+mod progress;
 #[cfg(test)]
 mod reference;
 mod values;

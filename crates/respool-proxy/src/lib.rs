@@ -1,10 +1,10 @@
-//! A TCP proxy in front of one PostgreSQL server. It cuts or stalls all traffic, or catches one
-//! chosen request and leaves its fate to the caller.
+//! A TCP proxy in front of one PostgreSQL server. It cuts, stalls or turns away all traffic, or
+//! catches one chosen request and leaves its fate to the caller.
 
 use std::future::pending;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -34,6 +34,8 @@ pub struct Proxy {
 struct Switches {
     trap: Mutex<Option<(&'static str, oneshot::Sender<Caught>)>>,
     is_closed: AtomicBool,
+    refusal: watch::Sender<Option<Vec<u8>>>,
+    turned_away: AtomicU64,
     cuts: watch::Sender<()>,
     stalled_until: watch::Sender<Option<Instant>>,
 }
@@ -62,6 +64,24 @@ impl Proxy {
     /// While it is closed, a connection breaks at its next byte.
     pub fn set_closed(&self, is_closed: bool) {
         self.switches.is_closed.store(is_closed, Ordering::SeqCst);
+    }
+
+    /// Answers every login and statement with a fatal error, as a pooler in trouble does.
+    pub fn turn_away(&self, sqlstate: &str, message: &str) {
+        let fields = format!("SFATAL\0C{sqlstate}\0M{message}\0\0");
+        let length = u32::try_from(fields.len() + 4).unwrap_or(u32::MAX);
+        let error = [b"E", &length.to_be_bytes()[..], fields.as_bytes()].concat();
+        self.switches.refusal.send_replace(Some(error));
+    }
+
+    /// Ends [`turn_away`](Self::turn_away).
+    pub fn admit(&self) {
+        self.switches.refusal.send_replace(None);
+    }
+
+    /// How many requests have been turned away.
+    pub fn turned_away(&self) -> u64 {
+        self.switches.turned_away.load(Ordering::SeqCst)
     }
 
     /// Holds all traffic, and then lets it through.
@@ -107,6 +127,11 @@ async fn relay(mut client: TcpStream, server_port: u16, switches: Arc<Switches>)
         }
         if switches.is_closed.load(Ordering::SeqCst) {
             return Ok(());
+        }
+        let refusal = switches.refusal.borrow().clone();
+        if let Some(error) = refusal.filter(|_| !request.is_empty()) {
+            switches.turned_away.fetch_add(1, Ordering::SeqCst);
+            return client.write_all(&error).await;
         }
         if let Some(catcher) = switches.catcher_of(&request) {
             catcher.send(Caught { request, client, server }).ok();

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio_postgres::NoTls;
 use tokio_postgres::types::Type;
 
+use crate::db::pool::Access;
 use crate::db::signature::{Answer, Shape, Signature};
 use crate::links::{cutover, standby};
 use crate::{Client, FUNCTIONS, consume, db, group, log, moves, upkeep};
@@ -18,7 +19,7 @@ const HOOKS: &str = "links/hooks";
 
 /// The tables and columns that only `links` may name.
 const OF_LINKS: &str = "roles replacements lineages noticed_forks copies windows forks mirrors standbys \
-                        policies set_asides uses rejects twin_id lives_in begun_at earliest_id";
+                        policies set_asides deletions uses rejects twin_id lives_in begun_at earliest_id";
 
 struct Source {
     /// From `src`.
@@ -158,7 +159,7 @@ fn only_advice_to_operators_names_commands_and_flags() {
 #[test]
 fn every_sql_file_is_installed() {
     let installed = FUNCTIONS.concat();
-    for file in sources(".sql", "\0") {
+    for file in sources(".sql", "\0").iter().filter(|file| file.path != "db/install") {
         assert!(installed.contains(&file.code), "{}", file.path);
     }
 }
@@ -183,13 +184,17 @@ async fn every_call_agrees_with_the_catalog() {
     let query = "
         SELECT prorettype, coalesce(proargnames, '{}'),
                ARRAY(SELECT unnest(coalesce(proallargtypes, proargtypes::oid[]))), pronargs,
-               (SELECT typcategory::text FROM pg_type WHERE oid = prorettype), pronargdefaults
+               (SELECT typcategory::text FROM pg_type WHERE oid = prorettype), pronargdefaults,
+               provolatile <> 'v'
         FROM pg_proc WHERE pronamespace = 'respool'::regnamespace AND proname = $1";
 
-    for Signature { function, parameters, answer, .. } in signatures() {
+    for Signature { function, access, parameters, answer, .. } in signatures() {
         let row = catalog.query_one(query, &[&function]).await.expect(function);
+        assert_eq!(access == Access::Reads, row.get::<_, bool>(6), "whether {function} only reads");
         let (result, category): (u32, &str) = (row.get(0), row.get(4));
-        let types = row.get::<_, Vec<u32>>(2).into_iter().map(|oid| Type::from_oid(oid).unwrap());
+        // A type of respool's own travels as JSON.
+        let types = row.get::<_, Vec<u32>>(2).into_iter();
+        let types = types.map(|oid| Type::from_oid(oid).unwrap_or(Type::JSONB));
         let all: Vec<(&str, Type)> = row.get::<_, Vec<&str>>(1).into_iter().zip(types).collect();
         let (inputs, outputs) = all.split_at(row.get::<_, i16>(3).try_into().unwrap());
         let output = |name: &str| outputs.iter().find(|(other, _)| *other == name);

@@ -61,6 +61,7 @@ pub use base::text::Printable;
 pub use consume::browse::{Browse, Excerpt};
 pub use consume::read::{Read, Reader};
 pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
+pub use db::endpoint::password::Login;
 pub use db::transaction::Transaction;
 pub use group::curve::{LagCurve, LagPoint};
 pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};

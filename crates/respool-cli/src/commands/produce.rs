@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use respool::{Draft, Raw, Stream};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -14,12 +13,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::context::Context;
 use crate::fault::{self, Fault, Result};
 use crate::input::{self, FieldPath, Options, read_messages};
+use crate::progress::progress_bar;
 use crate::{interrupt, output};
 
 const BATCH_MESSAGES: usize = 2000;
 /// What may be read and not yet durable, unless one message alone is more.
 const READ_AHEAD_BYTES: u32 = 16 << 20;
-const LONG_FILE_BYTES: u64 = 8 << 20;
 
 /// Produce JSON Lines, or the elements of one JSON array
 ///
@@ -174,16 +173,5 @@ async fn produce(stream: &Stream<Raw>, mut queue: Queue, totals: &mut Totals) ->
         totals.duplicates += receipt.duplicates;
         totals.last_line = batch.map(|message| message.line).max().or(totals.last_line);
         bad_line.transpose()?;
-    }
-}
-
-fn progress_bar(step: &'static str, bytes: u64) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{msg:9} {wide_bar} {bytes}/{total_bytes}, {eta} left");
-    match style {
-        Ok(style) if bytes >= LONG_FILE_BYTES => {
-            ProgressBar::new(bytes).with_style(style).with_message(step)
-        }
-        _ => ProgressBar::hidden(),
     }
 }

@@ -76,7 +76,7 @@ pub(crate) struct Settings {
     /// How long to keep messages, as in 30d [default: forever]
     #[arg(long, value_name = "DURATION", value_parser = values::duration_limit)]
     retention: Option<Limit<Duration>>,
-    /// About how much to keep, as in 50GB [default: none]
+    /// About how much disk it may take, as in 50GB [default: none]
     #[arg(long, value_name = "SIZE", value_parser = values::size_limit)]
     retention_size: Option<Limit<u64>>,
     /// Let retention remove what a group has not read, leaving a recorded gap
@@ -95,15 +95,23 @@ pub(crate) struct Settings {
 
 impl Settings {
     fn over(&self, mut config: StreamConfig) -> StreamConfig {
-        config.retention = self.retention.map_or(config.retention, |limit| limit.0);
-        config.retention_bytes =
-            self.retention_size.map_or(config.retention_bytes, |limit| limit.0);
-        config.allow_drop_past_committed =
-            self.allow_drop_past_committed.unwrap_or(config.allow_drop_past_committed);
-        config.idempotency_window = self.idempotency_window.unwrap_or(config.idempotency_window);
-        config.undo_window = self.undo_window.unwrap_or(config.undo_window);
+        if let Some(Limit(age)) = self.retention {
+            config = config.retention(age);
+        }
+        if let Some(Limit(bytes)) = self.retention_size {
+            config = config.retention_bytes(bytes);
+        }
+        if let Some(allow) = self.allow_drop_past_committed {
+            config = config.allow_drop_past_committed(allow);
+        }
+        if let Some(window) = self.idempotency_window {
+            config = config.idempotency_window(window);
+        }
+        if let Some(window) = self.undo_window {
+            config = config.undo_window(window);
+        }
         if let Some(size) = self.max_message_size {
-            config.max_message_bytes = size.try_into().unwrap_or(usize::MAX);
+            config = config.max_message_bytes(size.try_into().unwrap_or(usize::MAX));
         }
         config
     }

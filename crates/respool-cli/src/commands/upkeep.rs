@@ -42,7 +42,8 @@ impl Args {
         context.print(&report, |report| {
             Fields::default()
                 .with("messages expired", report.expired)
-                .with("segments dropped", report.segments_dropped)
+                .with("messages erased", report.erased)
+                .with("chunks repacked", report.chunks_repacked)
                 .with("history rows merged", report.history_merged)
                 .with_each("problem", &report.problems)
                 .to_string()

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use respool::{Checkup, Examine, FindingKind};
@@ -24,8 +24,10 @@ use tokio::time::timeout;
 
 use crate::fault::{self, Fault, Result};
 
-/// After this long, the database counts as down.
-const LONGEST_CHECKUP: Duration = Duration::from_secs(30);
+/// Prometheus sends its timeout, in seconds, with each scrape.
+const SCRAPE_TIMEOUT: &str = "x-prometheus-scrape-timeout-seconds";
+const USUAL_PATIENCE: f64 = 10.0;
+const MOST_PATIENCE: f64 = 60.0;
 
 pub(crate) fn router(examine: Examine) -> Router {
     Router::new()
@@ -51,6 +53,16 @@ struct Monitor {
 }
 
 impl Monitor {
+    /// The database counts as down shortly before the asker would give up.
+    async fn look_in_time(&self, request: &HeaderMap) -> Seen {
+        let stated =
+            request.get(SCRAPE_TIMEOUT).and_then(|value| value.to_str().ok()?.parse().ok());
+        let patience = stated.filter(|seconds| *seconds > 0.0).unwrap_or(USUAL_PATIENCE);
+        let limit = Duration::from_secs_f64(0.9 * patience.min(MOST_PATIENCE));
+        let seen = timeout(limit, self.look()).await;
+        seen.inspect_err(|_| tracing::warn!(?limit, "the checkup had no answer in time")).ok()?
+    }
+
     async fn look(&self) -> Seen {
         let asked = Instant::now();
         let mut latest = self.latest.lock().await;
@@ -64,10 +76,7 @@ impl Monitor {
     }
 
     async fn check(&self) -> Result<Checkup, String> {
-        let checkup = timeout(LONGEST_CHECKUP, self.examine.clone())
-            .await
-            .map_err(|_| format!("no answer within {LONGEST_CHECKUP:?}"))?
-            .map_err(|error| error.to_string())?;
+        let checkup = self.examine.clone().await.map_err(|error| error.to_string())?;
         match checkup.findings.iter().find(|found| found.kind == FindingKind::SchemaUnusable) {
             Some(found) => Err(found.cause.clone()),
             None => Ok(checkup),
@@ -75,13 +84,14 @@ impl Monitor {
     }
 }
 
-async fn metrics(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, exposition::MEDIA_TYPE)], series::render(monitor.look().await.as_deref()))
+async fn metrics(State(monitor): State<Arc<Monitor>>, request: HeaderMap) -> impl IntoResponse {
+    let seen = monitor.look_in_time(&request).await;
+    ([(CONTENT_TYPE, exposition::MEDIA_TYPE)], series::render(seen.as_deref()))
 }
 
 /// Findings leave the status at 200: restarting this process would mend none of them.
-async fn health(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
-    let (code, status) = match monitor.look().await {
+async fn health(State(monitor): State<Arc<Monitor>>, request: HeaderMap) -> impl IntoResponse {
+    let (code, status) = match monitor.look_in_time(&request).await {
         None => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         Some(checkup) if checkup.needs_attention() => (StatusCode::OK, "needs_attention"),
         Some(_) => (StatusCode::OK, "ok"),

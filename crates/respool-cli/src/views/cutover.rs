@@ -1,8 +1,9 @@
 //! A cut-over's checklist as text.
 
-use respool::{Printable, StreamUser, WindowGroup, WindowMode, WindowStatus};
+use respool::{Printable, StreamConfig, StreamUser, WindowGroup, WindowMode, WindowStatus};
 
-use crate::output::{Fields, bytes, label, table};
+use super::stream::retention;
+use crate::output::{Fields, bytes, duration, label, table};
 
 const REJECTS_SHOWN: usize = 5;
 
@@ -37,6 +38,7 @@ pub(crate) fn fields(status: &WindowStatus) -> Fields {
                 status.start_id
             ),
         )
+        .with_each("settings", settings(status))
         .with_each("convert", &status.convert)
         .with_each("convert back", &status.convert_back)
         .with_each("backfill", status.backfill_left.map(|left| format!("{left} messages to go")))
@@ -54,6 +56,28 @@ pub(crate) fn fields(status: &WindowStatus) -> Fields {
             rejects
                 .map(|reject| format!("id {} in {}: {}", reject.id, reject.stream, reject.error)),
         )
+}
+
+/// The retention, and whatever else the two streams have otherwise.
+fn settings(status: &WindowStatus) -> Vec<String> {
+    let words = |config: &StreamConfig| {
+        [
+            ("retention", retention(config)),
+            ("shares", config.shares.to_string()),
+            ("idempotency window", duration(config.idempotency_window)),
+            ("undo window", duration(config.undo_window)),
+            ("message limit", bytes(config.max_message_bytes as u64)),
+        ]
+    };
+    let mut lines = Vec::new();
+    for ((name, old), (_, new)) in words(&status.old_config).iter().zip(words(&status.new_config)) {
+        if *old != new {
+            lines.push(format!("{name} changes from {old} to {new}"));
+        } else if *name == "retention" {
+            lines.push(format!("retention stays {old}"));
+        }
+    }
+    lines
 }
 
 pub(crate) fn note(group: &WindowGroup) -> String {

@@ -29,8 +29,13 @@ impl Exporter {
     }
 
     fn get(&self, path: &str) -> (u16, String) {
+        self.get_within(path, "60")
+    }
+
+    fn get_within(&self, path: &str, seconds: &str) -> (u16, String) {
         let (mut socket, mut answer) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        let patience = format!("X-Prometheus-Scrape-Timeout-Seconds: {seconds}");
+        write!(socket, "GET {path} HTTP/1.0\r\n{patience}\r\n\r\n").unwrap();
         socket.read_to_string(&mut answer).unwrap();
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
     }
@@ -123,6 +128,22 @@ fn health_follows_the_database() {
     assert_eq!(value(&exporter.scrape(), "respool_up"), 0.0);
     server.restart().unwrap();
     await_state("the recovery", || exporter.get("/health").0 == 200);
+}
+
+#[test]
+fn a_silent_database_is_reported_within_the_scrapes_own_time() {
+    let shell = Shell::with_orders(1);
+    let exporter = Exporter::start(&shell);
+    let mut locker = shell.start(r#"psql -XAtq "$RESPOOL_URL""#);
+    locker.type_in("BEGIN; LOCK respool.heads; SELECT 'locked';\n");
+    assert_eq!(locker.line().trim(), "locked");
+    for _ in 0..20 {
+        assert_eq!(value(&exporter.get_within("/metrics", "0.05").1, "respool_up"), 0.0);
+    }
+    locker.type_in("COMMIT;\n");
+    for seconds in ["60", "inf", "-1", "NaN", "soon"] {
+        assert_eq!(value(&exporter.get_within("/metrics", seconds).1, "respool_up"), 1.0);
+    }
 }
 
 #[test]

@@ -222,7 +222,7 @@ calls! {
         mark: Mark,
         commit: Option<&'a Progress>,
     ) -> bool;
-    ReaderBounds<'a> = reader_bounds(stream: &'a str) -> ReadableBounds;
+    ReaderBounds<'a> = reader_bounds(stream: &'a str) -> ReadableBounds, reads;
     NoteRead = note_read(stream_id: i32);
 }
 

@@ -41,7 +41,8 @@ use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::links::hooks::Router;
 
-pub(crate) const SQL: &str = sql_files!["batches", "choose", "claim", "poll", "read", "verdicts"];
+pub(crate) const SQL: &str =
+    sql_files!["batches", "choose", "claim", "due", "poll", "read", "verdicts"];
 
 /// What a member did before it ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]

@@ -14,6 +14,7 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share};
 use crate::db::call::{Call, RUN, read_json};
+use crate::db::pool::Access;
 use crate::db::statement::{Statement, statements};
 use crate::db::{Parameters, Store, column, errors};
 
@@ -51,7 +52,7 @@ pub(crate) struct PolledMember {
 }
 
 statements! {
-    SELECT PollAll<'a> = poll(stream_ids: &'a [i32], member_ids: &'a [i64], seen: Option<&'a str>);
+    SELECT PollAll<'a> = poll(stream_ids: &'a [i32], member_ids: &'a [i64], seen: Option<&'a str>), reads;
 }
 
 impl Store {
@@ -99,7 +100,7 @@ impl PollConnection {
             column::<i32>(rows.map_err(|error| errors::driver(&error))?.first(), 0)
         };
         let before = ours().await?;
-        let theirs = self.store.on_new_connection()?.query(SESSION, &[]).await?;
+        let theirs = self.store.on_new_connection()?.query(SESSION, &[], Access::Reads).await?;
         Ok(column::<i32>(theirs.first(), 0)? == before || ours().await? != before)
     }
 

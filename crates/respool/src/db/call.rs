@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use super::pool::Access;
 use super::{Store, column};
 use crate::base::error::{Error, Result};
 
@@ -17,18 +18,20 @@ pub(crate) const RUN: &str = "CALL respool.run($1, $2, NULL)";
 /// The arguments of one SQL function, named as its parameters are but for their underscore.
 pub(crate) trait Call: Serialize {
     const FUNCTION: &'static str;
+    const ACCESS: Access;
     type Answer;
 
     fn read_answer(rows: &[Row]) -> Result<Self::Answer>;
 }
 
-/// Declares a type for each call: `Name = function(parameter: Type, ...) -> Answer;`.
+/// Declares a type for each call: `Name = function(parameter: Type, ...) -> Answer;`. One that
+/// changes nothing ends in `, reads;`.
 macro_rules! calls {
     ($(
         $(#[$doc:meta])*
         $name:ident $(<$life:lifetime>)? = $function:ident(
             $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)?
-        ) $(-> $answer:ty)?;
+        ) $(-> $answer:ty)? $(, $access:ident)?;
     )*) => {
         $(
             $(#[$doc])*
@@ -39,6 +42,7 @@ macro_rules! calls {
 
             impl $(<$life>)? $crate::db::call::Call for $name $(<$life>)? {
                 const FUNCTION: &'static str = stringify!($function);
+                const ACCESS: $crate::db::pool::Access = $crate::db::pool::access!($($access)?);
                 $crate::db::call::calls!(@answer $($answer)?);
             }
         )*
@@ -48,6 +52,7 @@ macro_rules! calls {
             vec![$($crate::db::signature::Signature::of_call(
                 module_path!(),
                 stringify!($function),
+                $crate::db::pool::access!($($access)?),
                 &[$((stringify!($field), stringify!($type))),*],
                 None$(.or(Some($crate::db::signature::Shape::of::<$answer>())))?,
             )),*]
@@ -85,7 +90,7 @@ impl Store {
     /// With no search for the name that was meant.
     pub(super) async fn call_plainly<C: Call>(&self, arguments: &Value) -> Result<C::Answer> {
         let parameters = [(&C::FUNCTION as _, Type::TEXT), (arguments as _, Type::JSONB)];
-        C::read_answer(&self.query(RUN, &parameters).await?)
+        C::read_answer(&self.query(RUN, &parameters, C::ACCESS).await?)
     }
 }
 

@@ -10,16 +10,34 @@ use crate::base::text::chain;
 /// The SQLSTATE of `respool.fail`.
 const OURS: &str = "RS000";
 
+const REFUSED_LOGIN: (Code, &str) =
+    (Code::LoginFailed, "Check the user, password and database in the URL.");
+
 /// An error that the server sent, in the form that every driver can give.
 pub(crate) struct ServerError<'a> {
+    /// It has ended the session, or kept one from beginning.
+    pub(crate) is_fatal: bool,
     pub(crate) state: &'a str,
     pub(crate) message: &'a str,
     pub(crate) detail: Option<&'a str>,
     pub(crate) hint: Option<&'a str>,
 }
 
+impl<'a> From<&'a DbError> for ServerError<'a> {
+    fn from(sent: &'a DbError) -> Self {
+        Self {
+            is_fatal: matches!(sent.severity(), "FATAL" | "PANIC")
+                || matches!(sent.parsed_severity(), Some(Severity::Fatal | Severity::Panic)),
+            state: sent.code().code(),
+            message: sent.message(),
+            detail: sent.detail(),
+            hint: sent.hint(),
+        }
+    }
+}
+
 impl From<ServerError<'_>> for Error {
-    fn from(ServerError { state, message, detail, hint }: ServerError<'_>) -> Self {
+    fn from(ServerError { is_fatal, state, message, detail, hint }: ServerError<'_>) -> Self {
         if state == OURS {
             let code = detail.and_then(Code::from_name).unwrap_or(Code::Database);
             return Self::new(code, message, hint.unwrap_or_default().to_owned());
@@ -28,18 +46,20 @@ impl From<ServerError<'_>> for Error {
             ("3F000", _) => return not_installed(),
             // A schema that was made by hand and is still empty.
             ("42883", _) if message.starts_with("procedure ") => return not_installed(),
-            _ if misses_segment(state, message) => (Code::Unavailable, "Try again."),
             ("42501", _) => (
                 Code::PermissionDenied,
                 "Have the schema's owner give this role the producer, consumer or operator grant, \
                  as in SELECT respool.grant('consumer', 'ROLE').",
             ),
-            ("3D000", _) | (_, "28") => {
-                (Code::LoginFailed, "Check the user, password and database in the URL.")
-            }
+            ("3D000", _) | (_, "28") => REFUSED_LOGIN,
+            ("08P01" | "XX000", _) if is_fatal && is_refused_login(message) => REFUSED_LOGIN,
+            // How the poolers of Supabase and Neon, and pgcat, say that they are full or have no server.
+            ("XX000", _) | (_, "58") if is_fatal => (Code::Unavailable, "Try again."),
             ("25006", _) => (Code::Unavailable, "Point the URL at the primary, or wait for it."),
             ("53100", _) => (Code::Unavailable, "Free some of the server's disk, then try again."),
-            ("55P03", _) | (_, "08" | "40" | "53" | "57") => (Code::Unavailable, "Try again."),
+            ("55P03" | "25P03" | "25P04", _) | (_, "08" | "40" | "53" | "57") => {
+                (Code::Unavailable, "Try again.")
+            }
             // What a caller's text, time or number can cause. The rest of that class would be our fault.
             ("22003" | "22007" | "22008" | "22009" | "22021" | "22P02" | "22P05", _) => {
                 (Code::InvalidSetting, "Check the names, times and numbers that were given.")
@@ -50,9 +70,17 @@ impl From<ServerError<'_>> for Error {
     }
 }
 
-/// As a rule, retention has dropped it between a statement's snapshot and its read.
-pub(crate) fn misses_segment(state: &str, message: &str) -> bool {
-    state == "42P01" && message.contains(".segment_")
+/// Poolers give a refused login the same SQLSTATE as a passing fault.
+fn is_refused_login(message: &str) -> bool {
+    const WORDS: [&str; 5] = [
+        "authentication failed",
+        "no such user",
+        "no such database",
+        "user not found",
+        "wrong password",
+    ];
+    let message = message.to_lowercase();
+    WORDS.iter().any(|words| message.contains(words))
 }
 
 /// The warning that a commit's wait for a synchronous standby was cancelled. It has no SQLSTATE of
@@ -96,15 +124,15 @@ pub(crate) fn lost_connection(error: &(dyn std::error::Error + 'static)) -> Erro
 pub(crate) fn driver(error: &tokio_postgres::Error) -> Error {
     let is_io = std::error::Error::source(error).is_some_and(|cause| cause.is::<std::io::Error>());
     match error.as_db_error() {
-        Some(sent) => Error::from(ServerError {
-            state: sent.code().code(),
-            message: sent.message(),
-            detail: sent.detail(),
-            hint: sent.hint(),
-        }),
+        Some(sent) => ServerError::from(sent).into(),
         None if is_io || error.is_closed() => lost_connection(error),
         None => Error::damaged(format!("a value cannot pass the driver: {}", chain(error))),
     }
+}
+
+/// What a server said in place of beginning a session.
+pub(crate) fn refusal(sent: &DbError) -> Error {
+    ServerError { is_fatal: true, ..sent.into() }.into()
 }
 
 pub(crate) fn connect(error: EndpointError, label: &str) -> Error {
@@ -118,12 +146,16 @@ pub(crate) fn connect(error: EndpointError, label: &str) -> Error {
         EndpointError::Tls(_) => {
             Error::new(Code::LoginFailed, cause, "Check sslmode and sslrootcert.")
         }
-        EndpointError::Connect(inner) if inner.as_db_error().is_some() => {
-            let refusal = driver(inner);
-            Error::new(refusal.code(), cause, refusal.next_step().to_owned())
-        }
-        EndpointError::Connect(_) => {
-            Error::new(Code::Unavailable, cause, "Check that the server runs and the URL is right.")
-        }
+        EndpointError::Connect(inner) => match inner.as_db_error() {
+            Some(sent) => {
+                let refusal = refusal(sent);
+                Error::new(refusal.code(), cause, refusal.next_step().to_owned())
+            }
+            None => Error::new(
+                Code::Unavailable,
+                cause,
+                "Check that the server runs and the URL is right.",
+            ),
+        },
     }
 }

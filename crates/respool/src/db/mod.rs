@@ -20,7 +20,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
 use self::endpoint::Endpoint;
-use self::pool::{Pool, QueryError};
+use self::pool::{Access, Pool, QueryError};
 use self::schema::Schema;
 use crate::base::error::{Error, Result};
 
@@ -38,8 +38,8 @@ pub(crate) struct Store {
 
 impl Store {
     /// Connects to nothing yet.
-    pub(crate) fn new(url: &str, schema: Schema, max_connections: usize) -> Result<Self> {
-        let endpoint = Arc::new(Endpoint::parse(url).map_err(|error| errors::connect(error, ""))?);
+    pub(crate) fn new(endpoint: Endpoint, schema: Schema, max_connections: usize) -> Result<Self> {
+        let endpoint = Arc::new(endpoint);
         Ok(Self { pool: Pool::new(Arc::clone(&endpoint), max_connections)?, endpoint, schema })
     }
 
@@ -57,8 +57,9 @@ impl Store {
         &self,
         sql: &str,
         parameters: &Parameters<'_>,
+        access: Access,
     ) -> Result<Vec<Row>, QueryError> {
-        self.pool.query(&self.schema.qualify(sql), parameters).await
+        self.pool.query(&self.schema.qualify(sql), parameters, access).await
     }
 }
 

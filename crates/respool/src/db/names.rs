@@ -9,8 +9,8 @@ use crate::base::error::Error;
 use crate::base::names::nearest;
 
 calls! {
-    StreamNames = stream_names() -> Vec<String>;
-    GroupNames<'a> = group_names(stream: &'a str) -> Vec<String>;
+    StreamNames = stream_names() -> Vec<String>, reads;
+    GroupNames<'a> = group_names(stream: &'a str) -> Vec<String>, reads;
 }
 
 impl Store {

@@ -3,8 +3,11 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{AsyncMessage, Client, Row};
 use tokio_util::task::AbortOnDropHandle;
@@ -12,6 +15,29 @@ use tokio_util::task::AbortOnDropHandle;
 use super::endpoint::Endpoint;
 use super::{Parameters, errors};
 use crate::base::error::{Error, Result};
+
+/// How long a read that nobody awaits may go on. Most end by themselves, and a cancel request costs
+/// a connection.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Decides what becomes of a statement whose caller has gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It is cancelled, or it would keep a backend for as long as it waits for a lock.
+    Reads,
+    /// It runs to its end. A cancelled commit would not wait for a synchronous standby.
+    Writes,
+}
+
+macro_rules! access {
+    (reads) => {
+        $crate::db::pool::Access::Reads
+    };
+    () => {
+        $crate::db::pool::Access::Writes
+    };
+}
+pub(crate) use access;
 
 /// A failed statement.
 #[derive(Debug)]
@@ -63,31 +89,26 @@ impl Pool {
         &self,
         sql: &str,
         parameters: &Parameters<'_>,
+        access: Access,
     ) -> Result<Vec<Row>, QueryError> {
         let mut connection = self.get().await?;
         connection.reusable = false;
-        let mut missed = None;
-        let error = loop {
-            let answer = connection.client.query_typed(sql, parameters).await;
-            if connection.has_left_standby_behind() {
-                connection.reusable = answer.is_ok();
-                return Err(QueryError { error: errors::unreplicated(), may_have_committed: true });
+        let mut cancel =
+            CancelOnDrop((access == Access::Reads).then(|| {
+                (Arc::clone(&connection.session), Arc::clone(&self.0.manager().endpoint))
+            }));
+        let answer = connection.session.client.query_typed(sql, parameters).await;
+        cancel.0 = None;
+        if connection.has_left_standby_behind() {
+            connection.reusable = answer.is_ok();
+            return Err(QueryError { error: errors::unreplicated(), may_have_committed: true });
+        }
+        let error = match answer {
+            Ok(rows) => {
+                connection.reusable = true;
+                return Ok(rows);
             }
-            let error = match answer {
-                Ok(rows) => {
-                    connection.reusable = true;
-                    return Ok(rows);
-                }
-                Err(error) => error,
-            };
-            let Some(sent) = error.as_db_error() else { break error };
-            if !errors::misses_segment(sent.code().code(), sent.message()) {
-                break error;
-            }
-            // A new snapshot cannot name a segment that retention has dropped.
-            if missed.replace(sent.clone()).as_ref() == Some(sent) {
-                return Err(Error::damaged(format!("a segment is lost: {}", sent.message())).into());
-            }
+            Err(error) => error,
         };
 
         let sent =
@@ -113,12 +134,33 @@ impl Pool {
     pub(crate) async fn run_script(&self, script: &str) -> Result<()> {
         let mut connection = self.get().await?;
         connection.reusable = false;
-        connection.client.batch_execute(script).await.map_err(|error| errors::driver(&error))?;
+        let done = connection.session.client.batch_execute(script).await;
+        done.map_err(|error| errors::driver(&error))?;
         connection.reusable = true;
         if connection.has_left_standby_behind() {
             return Err(errors::unreplicated());
         }
         Ok(())
+    }
+}
+
+/// The session of a read that has not been answered.
+struct CancelOnDrop(Option<(Arc<Session>, Arc<Endpoint>)>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        let (Some((session, endpoint)), Ok(runtime)) = (self.0.take(), Handle::try_current())
+        else {
+            return;
+        };
+        // The session stays open meanwhile, since a pooler finds the backend by it.
+        runtime.spawn(async move {
+            let has_ended = async || timeout(GRACE, session.client.batch_execute("")).await.is_ok();
+            if !has_ended().await {
+                endpoint.cancel(session.client.cancel_token()).await;
+                has_ended().await;
+            }
+        });
     }
 }
 
@@ -130,14 +172,19 @@ struct Dialer {
 }
 
 #[derive(Debug)]
-struct Connection {
+struct Session {
     client: Client,
+    _io: AbortOnDropHandle<()>,
+}
+
+#[derive(Debug)]
+struct Connection {
+    session: Arc<Session>,
     /// False while a statement runs, so that a cancelled one never delays the next caller's.
     reusable: bool,
     generation: u64,
-    /// Set by `_io`, which reads a statement's warnings before it passes the answer on.
+    /// Set by the session's task, which reads a statement's warnings before it passes the answer on.
     is_unreplicated: Arc<AtomicBool>,
-    _io: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -171,12 +218,13 @@ impl managed::Manager for Dialer {
                 }
             }
         }));
-        Ok(Connection { client, reusable: true, generation, is_unreplicated, _io: io })
+        let session = Arc::new(Session { client, _io: io });
+        Ok(Connection { session, reusable: true, generation, is_unreplicated })
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
         let is_current = connection.generation == self.generation.load(Ordering::Relaxed);
-        if is_current && connection.reusable && !connection.client.is_closed() {
+        if is_current && connection.reusable && !connection.session.client.is_closed() {
             return Ok(());
         }
         Err(RecycleError::message("outdated, closed, or left in the middle of a statement"))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio_postgres::types::Type;
 
+use super::pool::Access;
 use super::{Store, column};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -23,10 +24,14 @@ const MIGRATIONS: &[Migration] = &[
     Migration {
         oldest_client: 2,
         sql: concat!(
+            include_str!("../../sql/migrations/0002/prepare.sql"),
+            include_str!("../../sql/migrations/0002/move.sql"),
             include_str!("../../sql/migrations/0002/effects.sql"),
             include_str!("../../sql/migrations/0002/copies.sql"),
             include_str!("../../sql/migrations/0002/queues.sql"),
             include_str!("../../sql/migrations/0002/streams.sql"),
+            include_str!("../../sql/migrations/0002/storage.sql"),
+            include_str!("../../sql/migrations/0002/deliveries.sql"),
             include_str!("../../sql/migrations/0002/shapes.sql"),
             include_str!("../../sql/migrations/0002/functions.sql"),
         ),
@@ -66,11 +71,9 @@ impl Schema {
         }
     }
 
-    /// One transaction that installs the schema and, with `upgrade`, brings an older one up to
-    /// date. It is sent as one message, so a client that freezes or dies holds no lock.
+    /// One statement that installs the schema and, with `upgrade`, brings an older one up to date.
+    /// It begins and ends no transaction, so it can be part of somebody else's.
     pub(crate) fn script(&self, upgrade: bool) -> String {
-        let name = &self.0;
-        let leave_alone_above = if upgrade { VERSION } else { 0 };
         let migrations: String = (1..)
             .zip(MIGRATIONS)
             .map(|(version, Migration { oldest_client, sql })| {
@@ -83,59 +86,17 @@ impl Schema {
             })
             .collect();
         let functions = crate::FUNCTIONS.concat();
-        let script = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED;
-SET LOCAL statement_timeout = 0;
-SET LOCAL check_function_bodies = off;
-SET LOCAL client_min_messages = warning;
-DO $install$
-BEGIN
-    -- Any other could not hold every key, header and handler's error.
-    IF getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII') THEN
-        RAISE USING ERRCODE = 'RS000', DETAIL = 'invalid_setting',
-            MESSAGE = format('database %I has the encoding %s, which cannot hold all text',
-                current_database(), getdatabaseencoding()),
-            HINT = 'Use a database made with CREATE DATABASE name TEMPLATE template0 ENCODING UTF8.';
-    END IF;
-    IF current_setting('synchronous_commit') = 'off' THEN
-        SET LOCAL synchronous_commit = local;
-    END IF;
-    PERFORM pg_advisory_xact_lock(hashtextextended('respool schema {name}', 0));
-    -- IF NOT EXISTS would ask for a grant that the owner of a ready-made schema lacks.
-    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN
-        IF NOT has_database_privilege(current_database(), 'CREATE') THEN
-            RAISE USING ERRCODE = 'RS000', DETAIL = 'permission_denied',
-                MESSAGE = format('role %I may not create the schema {name}', current_user),
-                HINT = format('Have an administrator run CREATE SCHEMA %1$I AUTHORIZATION %2$I, '
-                    'or GRANT CREATE ON DATABASE %3$I TO %2$I.',
-                    '{name}', current_user, current_database());
-        END IF;
-        CREATE SCHEMA \"{name}\";
-    ELSIF NOT (has_schema_privilege('{name}', 'USAGE') AND has_schema_privilege('{name}', 'CREATE'))
-    THEN
-        RAISE USING ERRCODE = 'RS000', DETAIL = 'permission_denied',
-            MESSAGE = format('role %I may not install into the schema {name}', current_user),
-            HINT = format('Use its owner, or have it run GRANT USAGE, CREATE ON SCHEMA %I TO %I.',
-                '{name}', current_user);
-    END IF;
-    CREATE TABLE IF NOT EXISTS respool.migrations (
-        version       integer PRIMARY KEY,
-        oldest_client integer NOT NULL,
-        applied_at    timestamptz NOT NULL DEFAULT now()
-    );
-    IF EXISTS (SELECT FROM respool.migrations WHERE version > {leave_alone_above}) THEN
-        RETURN;
-    END IF;
--- Whoever migrates, all objects keep one owner: definer functions have its rights.
-    PERFORM set_config('role', pg_get_userbyid(relowner), true) FROM pg_class
-    WHERE oid = 'respool.migrations'::regclass AND pg_get_userbyid(relowner) <> current_user;
-{migrations}    EXECUTE $functions$\n{functions}$functions$;
-    PERFORM respool.renew_grants();
-END
-$install$;
-COMMIT;\n"
-        );
-        self.qualify(&script).into_owned()
+        self.as_owner_up_to(
+            if upgrade { VERSION } else { 0 },
+            &format!("{migrations}    EXECUTE $functions$\n{functions}$functions$;\n    PERFORM respool.renew_grants();"),
+        )
+    }
+
+    /// Runs `steps` under the schema's lock and as its owner, unless it is newer than `version`.
+    fn as_owner_up_to(&self, version: i32, steps: &str) -> String {
+        let frame = include_str!("install.sql").replace("{name}", &self.0);
+        let frame = frame.replace("{version}", &version.to_string()).replace("{steps}", steps);
+        self.qualify(&frame).into_owned()
     }
 }
 
@@ -159,12 +120,12 @@ impl Store {
     async fn installed(&self) -> Result<Option<(i32, i32)>> {
         let exists = "SELECT EXISTS (SELECT FROM pg_catalog.pg_tables \
                       WHERE schemaname = $1 AND tablename = 'migrations')";
-        let rows = self.query(exists, &[(&&*self.schema.0, Type::TEXT)]).await?;
+        let rows = self.query(exists, &[(&&*self.schema.0, Type::TEXT)], Access::Reads).await?;
         if !column::<bool>(rows.first(), 0)? {
             return Ok(None);
         }
         let versions = "SELECT max(version), max(oldest_client) FROM respool.migrations";
-        let rows = self.query(versions, &[]).await?;
+        let rows = self.query(versions, &[], Access::Reads).await?;
         Ok(column::<Option<i32>>(rows.first(), 0)?.zip(column(rows.first(), 1)?))
     }
 
@@ -190,12 +151,53 @@ impl Store {
 
     pub(crate) async fn install_if_missing(&self) -> Result<()> {
         if self.check_schema().await?.is_none() {
-            self.pool.run_script(&self.schema.script(false)).await?;
+            self.run_alone(&self.schema.script(false)).await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn migrate(&self) -> Result<()> {
-        self.pool.run_script(&self.schema.script(true)).await
+    /// Tells `report` how many bytes of messages it has moved, and of how many.
+    pub(crate) async fn migrate(&self, report: impl Fn(u64, u64)) -> Result<()> {
+        if self.installed().await?.is_some_and(|(version, _)| version == 1) {
+            self.move_segments(report).await?;
+        }
+        self.run_alone(&self.schema.script(true)).await
+    }
+
+    /// Moves format 1's segments ahead of the migration, each in a transaction of its own. So it
+    /// needs room for only one more, and an interruption loses no more than one's work.
+    async fn move_segments(&self, report: impl Fn(u64, u64)) -> Result<()> {
+        let prepare = include_str!("../../sql/migrations/0002/prepare.sql");
+        let prepare = format!("EXECUTE $migration$\n{prepare}$migration$;");
+        self.run_alone(&self.schema.as_owner_up_to(1, &prepare)).await?;
+        let step = self.schema.as_owner_up_to(1, "PERFORM respool.move_segment();");
+        let (segments, total) = self.segments().await?;
+        for _ in 0..segments {
+            report(total.saturating_sub(self.segments().await?.1), total);
+            self.run_alone(&step).await?;
+        }
+        report(total, total);
+        Ok(())
+    }
+
+    /// How many are left, and their bytes. It asks the catalog, as another process may be ahead.
+    async fn segments(&self) -> Result<(u64, u64)> {
+        let query = "SELECT count(*), coalesce(sum(pg_total_relation_size(c.oid)), 0)::bigint \
+                     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+                     WHERE nspname = $1 AND relkind = 'r' AND relname ~ '^segment_[0-9]+$'";
+        let rows = self.query(query, &[(&&*self.schema.0, Type::TEXT)], Access::Reads).await?;
+        let number = |n| column(rows.first(), n).map(i64::unsigned_abs);
+        Ok((number(0)?, number(1)?))
+    }
+
+    /// One transaction with no time limit, in one message, so a client that freezes holds no lock.
+    async fn run_alone(&self, script: &str) -> Result<()> {
+        let script = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;
+             SELECT set_config(name, '0', true) FROM pg_settings
+             WHERE name IN ('statement_timeout', 'transaction_timeout');
+             {script}COMMIT;"
+        );
+        self.pool.run_script(&script).await
     }
 }

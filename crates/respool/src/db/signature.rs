@@ -3,6 +3,8 @@
 use serde::de::{self, DeserializeOwned, Visitor};
 use tokio_postgres::types::Type;
 
+use super::pool::Access;
+
 /// A column's name, and whether its Rust type can be read from an SQL type.
 pub(crate) type Column = (&'static str, fn(&Type) -> bool);
 
@@ -10,6 +12,7 @@ pub(crate) type Column = (&'static str, fn(&Type) -> bool);
 pub(crate) struct Signature {
     pub(crate) module: &'static str,
     pub(crate) function: &'static str,
+    pub(crate) access: Access,
     /// Each with the SQL types that it can stand for.
     pub(crate) parameters: Vec<(&'static str, Vec<Type>)>,
     pub(crate) answer: Answer,
@@ -26,6 +29,7 @@ impl Signature {
     pub(crate) fn of_call(
         module: &'static str,
         function: &'static str,
+        access: Access,
         fields: &[(&'static str, &str)],
         answer: Option<Shape>,
     ) -> Self {
@@ -34,17 +38,18 @@ impl Signature {
             false => vec![(name, sql_types(rust))],
         });
         let answer = answer.map_or(Answer::Ignored, Answer::Json);
-        Self { module, function, parameters: parameters.collect(), answer }
+        Self { module, function, access, parameters: parameters.collect(), answer }
     }
 
     pub(crate) fn of_statement(
         module: &'static str,
         function: &'static str,
+        access: Access,
         fields: &[(&'static str, Type)],
         columns: &[Vec<Column>],
     ) -> Self {
         let parameters = fields.iter().map(|(name, sql)| (*name, vec![sql.clone()])).collect();
-        Self { module, function, parameters, answer: Answer::Columns(columns.concat()) }
+        Self { module, function, access, parameters, answer: Answer::Columns(columns.concat()) }
     }
 }
 

@@ -5,10 +5,12 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::Store;
-use super::pool::QueryError;
+use super::pool::{Access, QueryError};
 
 /// The arguments of one SQL function or procedure, in the order of its parameters.
 pub(crate) trait Statement {
+    const ACCESS: Access;
+
     fn sql() -> &'static str;
     fn parameters(&self) -> Vec<(&(dyn ToSql + Sync), Type)>;
 }
@@ -50,12 +52,12 @@ impl<T: Parameter> Parameter for &[T] {
 }
 
 /// Declares a type for each statement: `CALL` or `SELECT`, then
-/// `Name = function(parameter: Type, ...) -> Columns + ...;`.
+/// `Name = function(parameter: Type, ...) -> Columns + ...;`, with `, reads` as for a call.
 macro_rules! statements {
     ($(
         $(#[$doc:meta])*
         $verb:ident $name:ident $(<$life:lifetime>)? = $function:ident($($field:ident: $type:ty),* $(,)?)
-            $(-> $first:ident $(+ $more:ident)*)?;
+            $(-> $first:ident $(+ $more:ident)*)? $(, $access:ident)?;
     )*) => {
         $(
             $(#[$doc])*
@@ -64,6 +66,8 @@ macro_rules! statements {
             }
 
             impl $(<$life>)? $crate::db::statement::Statement for $name $(<$life>)? {
+                const ACCESS: $crate::db::pool::Access = $crate::db::pool::access!($($access)?);
+
                 fn sql() -> &'static str {
                     static SQL: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
                         let inputs: &[&str] = &[$(stringify!($field)),*];
@@ -88,6 +92,7 @@ macro_rules! statements {
             vec![$($crate::db::signature::Signature::of_statement(
                 module_path!(),
                 stringify!($function),
+                $crate::db::pool::access!($($access)?),
                 &[$((stringify!($field), <$type as $crate::db::statement::Parameter>::TYPE)),*],
                 &[$($first::declared() $(, $more::declared())*)?],
             )),*]
@@ -131,6 +136,6 @@ pub(crate) fn text(verb: &str, function: &str, inputs: usize, outputs: usize) ->
 
 impl Store {
     pub(crate) async fn run<S: Statement>(&self, statement: S) -> Result<Vec<Row>, QueryError> {
-        self.query(S::sql(), &statement.parameters()).await
+        self.query(S::sql(), &statement.parameters(), S::ACCESS).await
     }
 }

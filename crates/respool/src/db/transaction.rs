@@ -71,6 +71,7 @@ mod sealed {
                 sent.and_then(|sent| sent.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());
             Err(match sent {
                 Some(sent) => errors::ServerError {
+                    is_fatal: sent.severity() != sqlx::postgres::PgSeverity::Error,
                     state: sent.code(),
                     message: sent.message(),
                     detail: sent.detail(),

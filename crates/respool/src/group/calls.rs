@@ -59,7 +59,7 @@ calls! {
         start: Option<MessageId>,
         client: String,
     ) -> Registered<GroupConfig>;
-    FindGroup<'a> = find_group(#[serde(flatten)] name: &'a GroupName) -> StoredGroup;
+    FindGroup<'a> = find_group(#[serde(flatten)] name: &'a GroupName) -> StoredGroup, reads;
     ConfigureGroup<'a> = configure_group(
         #[serde(flatten)] name: &'a GroupName,
         changes: Value,
@@ -73,7 +73,7 @@ calls! {
         #[serde(flatten)] name: &'a GroupName,
         span_ms: u64,
         points: u16,
-    ) -> LagCurve;
+    ) -> LagCurve, reads;
     /// Evicts expired members, lifts a lapsed stop, records gaps and samples external positions.
     RefreshGroup<'a> = refresh_group(#[serde(flatten)] name: &'a GroupName);
     ListDead<'a> = list_dead(
@@ -81,7 +81,7 @@ calls! {
         filter: &'a DeadConditions,
         after: MessageId,
         limit: u32,
-    ) -> Vec<StoredLetter>;
+    ) -> Vec<StoredLetter>, reads;
     CountDead<'a> = count_dead(
         #[serde(flatten)] name: &'a GroupName,
         filter: &'a DeadConditions,

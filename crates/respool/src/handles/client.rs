@@ -9,9 +9,11 @@ use super::stream::Stream;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::millis;
-use crate::db::Store;
+use crate::db::endpoint::Endpoint;
+use crate::db::endpoint::password::{Login, PasswordSource};
 use crate::db::names::StreamNames;
 use crate::db::schema::Schema;
+use crate::db::{Store, errors};
 use crate::links::standby::calls::failover::ListPolicies;
 use crate::links::standby::copies::FailoverKind;
 use crate::links::standby::policy::PolicyEntry;
@@ -45,6 +47,7 @@ impl Client {
         ClientBuilder {
             schema: None,
             standby: None,
+            password: None,
             max_connections: 8,
             listen: true,
             upkeep_every: Some(Duration::from_secs(5)),
@@ -181,6 +184,7 @@ impl Client {
 pub struct ClientBuilder {
     schema: Option<String>,
     standby: Option<String>,
+    password: Option<PasswordSource>,
     max_connections: usize,
     listen: bool,
     upkeep_every: Option<Duration>,
@@ -197,6 +201,26 @@ impl ClientBuilder {
     /// Either database may be down when it connects, but creating a stream needs both.
     pub fn standby(self, url: impl Into<String>) -> Self {
         Self { standby: Some(url.into()), ..self }
+    }
+
+    /// Asks `callback` for the password of each new connection, the standby's too. That suits a
+    /// token that expires. If it fails, the database counts as unavailable, and members try again.
+    ///
+    /// ```no_run
+    /// # async fn token_for(host: &str, port: u16, user: &str) -> std::io::Result<String> { todo!() }
+    /// let builder = respool::Client::builder()
+    ///     .password(|login| async move { token_for(&login.host, login.port, &login.user).await });
+    /// ```
+    pub fn password<F, E>(self, callback: impl Fn(Login) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        let source: PasswordSource = Arc::new(move |login| {
+            let password = callback(login);
+            Box::pin(async move { password.await.map_err(Into::into) })
+        });
+        Self { password: Some(source), ..self }
     }
 
     /// The size of the pool, from 1 to 1,024. A client that consumes or follows has one more
@@ -228,11 +252,17 @@ impl ClientBuilder {
         Ok(Client { producers: Arc::new(Producers::new(router.clone())), router })
     }
 
-    /// Installs or upgrades the schema in one transaction, and returns its version. Any number of
-    /// processes may do so at once. A newer schema is left as it is.
+    /// Installs or upgrades the schema, and returns its version. Any number of processes may do so
+    /// at once, and one that is interrupted can be run again. A newer schema is left as it is.
     pub async fn migrate(&self, url: &str) -> Result<u32> {
+        self.migrate_with_progress(url, |_, _| {}).await
+    }
+
+    /// As [`migrate`](Self::migrate). If stored messages have to be moved, `report` is told how many
+    /// bytes have been, and of how many.
+    pub async fn migrate_with_progress(&self, url: &str, report: impl Fn(u64, u64)) -> Result<u32> {
         let store = self.store(url)?;
-        store.migrate().await?;
+        store.migrate(report).await?;
         store.check_schema().await?.ok_or_else(|| Error::damaged("no migration was recorded"))
     }
 
@@ -243,7 +273,8 @@ impl ClientBuilder {
         self.stores(url).map(Examine::of_stores)
     }
 
-    /// The script that [`migrate`](Self::migrate) runs, for a tool of your own.
+    /// What [`migrate`](Self::migrate) does, as one statement for a tool of your own. It runs
+    /// inside that tool's transaction.
     pub fn migration_sql(&self) -> Result<String> {
         Ok(self.checked_schema()?.script(true))
     }
@@ -263,7 +294,9 @@ impl ClientBuilder {
         if let Some(interval) = self.upkeep_every {
             millis::check("the interval of upkeep", interval, Duration::from_millis(10))?;
         }
-        Store::new(url, self.checked_schema()?, self.max_connections)
+        let mut endpoint = Endpoint::parse(url).map_err(|error| errors::connect(error, ""))?;
+        endpoint.password_source.clone_from(&self.password);
+        Store::new(endpoint, self.checked_schema()?, self.max_connections)
     }
 }
 

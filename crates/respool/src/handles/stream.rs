@@ -22,7 +22,7 @@ use crate::log::draft::Draft;
 use crate::log::payload::Encode;
 use crate::log::position::Position;
 use crate::log::produce::{Produce, ProduceBatch, Producers};
-use crate::log::registered::{Registered, changes, note_differences};
+use crate::log::registered::{Registered, note_differences};
 use crate::log::settings::StreamConfig;
 use crate::upkeep::status::StreamStatus;
 
@@ -112,7 +112,7 @@ impl<T> Stream<T> {
         new.check()?;
         self.check_shape(&old, &new)?;
         self.store()
-            .call(ConfigureStream { stream: &self.name, changes: changes(&old, &new).into() })
+            .call(ConfigureStream { stream: &self.name, changes: new.choices_since(&old).into() })
             .await
     }
 
@@ -163,7 +163,7 @@ impl<T> Stream<T> {
     async fn delete_copy(&self, accept_loss: bool) -> Result<()> {
         let store = self.store();
         store.call(DeleteStream { stream: &self.name, accept_loss }).await?;
-        store.drop_segments().await;
+        store.erase_deleted().await;
         Ok(())
     }
 

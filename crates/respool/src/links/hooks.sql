@@ -43,7 +43,7 @@ BEGIN
     ELSIF _copy.twin_id IS NOT NULL THEN
         PERFORM respool.fail_window(format('stream "%s" is in a cut-over', _copy.name), 'Retire or abort that first.');
     END IF;
-    PERFORM respool.note_departure(_stream_id);
+    PERFORM respool.note_departure(_stream_id), respool.note_deletion(_copy);
 END
 $$;
 
@@ -57,6 +57,7 @@ RETURNS text LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catal
 DECLARE
     _copy respool.copies := respool.copy_by_id(_stream_id);
 BEGIN
+    PERFORM respool.require_closed_definers();
     PERFORM respool.require_primary(_copy), respool.require_writable(_stream_id);
     RETURN CASE WHEN _copy.twin_id IS NOT NULL THEN respool.who() END;
 END
@@ -71,6 +72,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.note_read(_stream_id integer)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM respool.require_closed_definers();
     IF current_setting('transaction_read_only') = 'off'
         AND EXISTS (SELECT FROM respool.windows WHERE old_id = _stream_id)
     THEN
@@ -344,9 +346,11 @@ CREATE OR REPLACE FUNCTION respool.owed_history_from(_group respool.groups) RETU
     SELECT begun_at FROM respool.replacements WHERE stream_id = _group.stream_id AND respool.awaits_history(_group)
 $$;
 
--- Nothing holds back a standby with a retention of its own.
+-- Nothing holds back a standby with a retention of its own, or a former primary that is spent.
 CREATE OR REPLACE FUNCTION respool.ignores_holds(_stream_id integer) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT role = 'standby' AND own_retention FROM respool.roles WHERE stream_id = _stream_id
+    SELECT CASE role WHEN 'primary' THEN false WHEN 'standby' THEN own_retention
+                ELSE respool.is_spent(respool.copy_by_id(_stream_id)) END
+    FROM respool.roles WHERE stream_id = _stream_id
 $$;
 
 -- The id that the floor must not pass, whatever the settings allow; NULL if there is none.
@@ -354,7 +358,7 @@ CREATE OR REPLACE FUNCTION respool.highest_floor(_stream_id integer) RETURNS big
     SELECT least(
         -- A former primary keeps all that a reconcile or a failback may need, and a backfill needs
         -- both floors to stand still.
-        CASE WHEN c.role IN ('sealed', 'former') OR w.backfilling THEN c.floor END,
+        CASE WHEN (c.role IN ('sealed', 'former') AND NOT respool.is_spent(c)) OR w.backfilling THEN c.floor END,
         -- A reopening needs what the old stream has missed.
         CASE WHEN w.mode = 'paired' AND w.state = 'closed' AND w.new_id = c.id
               AND statement_timestamp() < respool.quiet_until(w) THEN (respool.head_of(w.old_id)).next_id END,
@@ -370,10 +374,11 @@ CREATE OR REPLACE FUNCTION respool.highest_floor(_stream_id integer) RETURNS big
     FROM respool.copy_by_id(_stream_id) c, respool.window_of(c.id) w
 $$;
 
--- Deletes a bounded amount of old bookkeeping, and never waits.
-CREATE OR REPLACE FUNCTION respool.prune_links() RETURNS void LANGUAGE sql AS $$
+-- Deletes a bounded amount of old bookkeeping, and never waits. Says whether there may be more.
+CREATE OR REPLACE FUNCTION respool.prune_links() RETURNS boolean LANGUAGE sql AS $$
     DELETE FROM respool.uses WHERE ctid = ANY (ARRAY(
         SELECT u.ctid FROM respool.uses u WHERE at < (
             SELECT max(at) FROM respool.uses WHERE (stream_id, kind, who) = (u.stream_id, u.kind, u.who))
-        LIMIT 10000 FOR UPDATE SKIP LOCKED))
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    SELECT respool.erase_stranded();
 $$;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::registered::Registered;
 use super::settings::StreamConfig;
@@ -58,39 +58,39 @@ pub(crate) struct Span<'a> {
 calls! {
     RegisterStream<'a> = register_stream(
         stream: &'a str,
-        settings: &'a StreamConfig,
+        settings: Value,
     ) -> Registered<StreamConfig>;
-    FindStream<'a> = find_stream(stream: &'a str) -> StoredStream;
+    FindStream<'a> = find_stream(stream: &'a str) -> StoredStream, reads;
     ConfigureStream<'a> = configure_stream(stream: &'a str, changes: Value) -> StreamConfig;
-    StreamRate<'a> = stream_rate(stream: &'a str) -> Option<f64>;
-    StreamBounds<'a> = stream_bounds(stream: &'a str) -> Bounds;
+    StreamRate<'a> = stream_rate(stream: &'a str) -> Option<f64>, reads;
+    StreamBounds<'a> = stream_bounds(stream: &'a str) -> Bounds, reads;
     /// Checks that `id` is retained or is the head, or finds the first message from `time` on.
     /// Fails if that message has expired.
     Locate<'a> = locate(
         stream: &'a str,
         id: Option<MessageId>,
         time: Option<Timestamp>,
-    ) -> MessageId;
+    ) -> MessageId, reads;
     /// The id that lies `distance` messages from the given positions, on their shares.
     LocateByDistance<'a> = locate_by_distance(
         stream: &'a str,
         positions: &'a [Option<MessageId>],
         distance: i64,
-    ) -> MessageId;
+    ) -> MessageId, reads;
     /// The first retained message at or after `time`, or the head.
-    IdByTime<'a> = id_by_time(stream: &'a str, time: Timestamp) -> MessageId;
-    TimeById<'a> = time_by_id(stream: &'a str, id: MessageId) -> Option<Timestamp>;
+    IdByTime<'a> = id_by_time(stream: &'a str, time: Timestamp) -> MessageId, reads;
+    TimeById<'a> = time_by_id(stream: &'a str, id: MessageId) -> Option<Timestamp>, reads;
     /// Fails with the error that names the oldest retained message.
-    RefuseExpired<'a> = refuse_expired(stream: &'a str);
+    RefuseExpired<'a> = refuse_expired(stream: &'a str), reads;
     /// Fails if the append that `mark` names is no longer in the stream.
-    VerifyMark = verify_mark(mark: Mark);
-    MeasureSpans<'a> = measure_spans(stream: &'a str, spans: &'a [Span<'a>]) -> Measured;
+    VerifyMark = verify_mark(mark: Mark), reads;
+    MeasureSpans<'a> = measure_spans(stream: &'a str, spans: &'a [Span<'a>]) -> Measured, reads;
     /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
     ResolveAppend<'a> = resolve_append(stream: &'a str, request: i64) -> Option<MessageId>;
     /// The open transactions that have produced to the stream.
     OpenProducers<'a> = open_producers(stream: &'a str) -> Vec<String>;
-    /// Drops some of the segments that were given up and that nobody reads, and says how many.
-    DropSegments = drop_segments() -> u64;
+    /// Removes some chunks of a deleted stream, and says whether there may be more.
+    EraseDeleted = erase_deleted() -> bool;
 }
 
 impl Store {
@@ -110,7 +110,9 @@ impl Store {
                 Ok(Registered { created: false, config: stored.config, differing: Vec::new() })
             }
             Err(error) if error.code() == Code::UnknownStream => {
-                self.call(RegisterStream { stream, settings }).await
+                let mut stored = json!(settings);
+                stored["unchosen"] = settings.unchosen().into();
+                self.call(RegisterStream { stream, settings: stored }).await
             }
             Err(error) => Err(error),
         }
@@ -136,8 +138,8 @@ impl Store {
         Ok(self.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
     }
 
-    /// Returns the space of a stream that has just been deleted. Upkeep returns what this leaves.
-    pub(crate) async fn drop_segments(&self) {
-        while let Ok(1..) = self.call(DropSegments {}).await {}
+    /// Erases the messages of a stream that has just been deleted. Upkeep erases what this leaves.
+    pub(crate) async fn erase_deleted(&self) {
+        while let Ok(true) = self.call(EraseDeleted {}).await {}
     }
 }

@@ -2,12 +2,15 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use sha2::{Digest, Sha256};
 use tokio_postgres::Row;
+use tokio_postgres::types::{FromSql, Type};
 
 use super::message::Envelope;
 use super::record::{FORMAT, Record};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share};
+use crate::db::errors::driver;
 use crate::db::statement::columns;
 
 const MAX_CHUNK_BYTES: usize = 256 << 10;
@@ -76,6 +79,7 @@ columns! {
         first_time: Timestamp,
         times: Option<Vec<Timestamp>>,
         body: &'r [u8],
+        checksum: &'r [u8],
     }
 }
 
@@ -89,7 +93,37 @@ pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> R
     if format != FORMAT {
         return Err(damaged(&format!("has format {format}")));
     }
+    if checksum(row)? != chunk.checksum()? {
+        return Err(damaged("is damaged"));
+    }
     unpack_format_1(chunk, first_id, messages).ok_or_else(|| damaged("is damaged"))
+}
+
+/// As `respool.checksum`, which goes by the same binary form in which the columns arrive.
+fn checksum(row: &Row) -> Result<[u8; 8]> {
+    let mut hasher = Sha256::new();
+    for name in ["first_id", "share", "format", "offsets", "first_time", "times"] {
+        let column = row.try_get::<_, Option<AsSent<'_>>>(name).map_err(|error| driver(&error))?;
+        hasher.update(column.map_or(&[][..], |column| column.0));
+    }
+    hasher.update(Sha256::digest(ChunkColumns(row).body()?));
+    let digest = hasher.finalize();
+    Ok(std::array::from_fn(|n| digest[n]))
+}
+
+struct AsSent<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for AsSent<'a> {
+    fn from_sql(
+        _: &Type,
+        bytes: &'a [u8],
+    ) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(bytes))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
 }
 
 /// `None` if a column cannot be read, or the columns do not agree with each other.

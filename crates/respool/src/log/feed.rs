@@ -49,8 +49,8 @@ impl Feed {
         wake_ups: Option<watch::Receiver<()>>,
     ) -> Self {
         let (sender, pages) = mpsc::channel(1);
-        let (previous, early) = (None, Vec::new());
-        let fetcher = Fetcher { store, stream, mark, cursors, previous, early, wake_ups };
+        let (previous, horizon, early) = (None, MessageId::new(0), Vec::new());
+        let fetcher = Fetcher { store, stream, mark, cursors, previous, horizon, early, wake_ups };
         let task = tokio::spawn(async move {
             if let Err(error) = fetcher.run(&sender).await {
                 sender.send(Err(error)).await.ok();
@@ -71,6 +71,8 @@ struct Fetcher {
     mark: Mark,
     cursors: Vec<Option<MessageId>>,
     previous: Option<FetchEnd>,
+    /// The highest so far. After a repack, a fetch may end at a chunk that begins earlier.
+    horizon: MessageId,
     /// Fetched, but past the horizon: other shares may still hold lower ids.
     early: Vec<Envelope>,
     wake_ups: Option<watch::Receiver<()>>,
@@ -117,6 +119,7 @@ impl Fetcher {
             ));
         }
 
+        let horizon = self.horizon.max(end.horizon);
         let mut messages = std::mem::take(&mut self.early);
         for message in fetched.messages {
             if let Some(Some(cursor)) = self.cursors.get_mut(message.share.index())
@@ -126,13 +129,13 @@ impl Fetcher {
                 messages.push(message);
             }
         }
-        self.cursors.iter_mut().flatten().for_each(|cursor| *cursor = end.horizon.max(*cursor));
+        self.cursors.iter_mut().flatten().for_each(|cursor| *cursor = horizon.max(*cursor));
         // The stable sort merges runs that are already in order, as chunks are.
         messages.sort_by_key(|message| message.id);
-        self.early = messages.split_off(messages.partition_point(|m| m.id < end.horizon));
-        self.mark = end.mark;
+        self.early = messages.split_off(messages.partition_point(|m| m.id < horizon));
+        (self.mark, self.horizon) = (end.mark, horizon);
 
-        let FetchEnd { horizon, head, is_linked, mark, undrained, .. } = end;
+        let FetchEnd { head, is_linked, mark, undrained, .. } = end;
         self.previous = Some(end);
         Ok((Page { messages, horizon, at_head: horizon == head, is_linked, mark }, undrained))
     }

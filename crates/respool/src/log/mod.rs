@@ -18,6 +18,7 @@ pub(crate) mod trace;
 
 pub(crate) const SQL: &str = sql_files![
     "append",
+    "chunks",
     "configure",
     "drain",
     "fetch",
@@ -31,8 +32,10 @@ pub(crate) const SQL: &str = sql_files![
     "record",
     "records",
     "register",
-    "segments",
+    "rewrite",
     "share_of",
+    "size",
+    "spans",
     "undrained",
     "write_chunks"
 ];

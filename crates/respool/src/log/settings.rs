@@ -1,9 +1,12 @@
 //! A stream's settings.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
+use super::registered::changes;
 use crate::base::error::{Error, Result};
 use crate::base::millis;
 
@@ -24,6 +27,8 @@ pub enum StreamKind {
 }
 
 /// A stream's settings. Each has a method of the same name that sets it.
+///
+/// When a cut-over opens, the new stream inherits those that nobody has set, not even to the default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -35,7 +40,7 @@ pub struct StreamConfig {
     /// How long messages are kept. Default: forever.
     #[serde(rename = "retention_ms", with = "millis::optional")]
     pub retention: Option<Duration>,
-    /// About how many bytes of messages are kept, before compression. Default: all.
+    /// About how many bytes the messages may take on disk. Default: all.
     pub retention_bytes: Option<u64>,
     /// Lets retention remove what a group has not read, leaving a recorded gap. Default: no.
     pub allow_drop_past_committed: bool,
@@ -47,6 +52,18 @@ pub struct StreamConfig {
     pub undo_window: Duration,
     /// The largest payload, up to 64 MiB. Default: 8 MiB.
     pub max_message_bytes: usize,
+    #[serde(skip)]
+    chosen: Chosen,
+}
+
+/// The stored names of the settings whose methods were called. It is no part of their values.
+#[derive(Debug, Clone, Default, Eq)]
+struct Chosen(BTreeSet<&'static str>);
+
+impl PartialEq for Chosen {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Default for StreamConfig {
@@ -60,6 +77,7 @@ impl Default for StreamConfig {
             idempotency_window: DAY,
             undo_window: DAY,
             max_message_bytes: 8 << 20,
+            chosen: Chosen::default(),
         }
     }
 }
@@ -80,37 +98,57 @@ impl StreamConfig {
     /// Sets [`retention`](#structfield.retention).
     #[must_use]
     pub fn retention(self, age: impl Into<Option<Duration>>) -> Self {
-        Self { retention: age.into(), ..self }
+        Self { retention: age.into(), ..self.choose("retention_ms") }
     }
 
     /// Sets [`retention_bytes`](#structfield.retention_bytes).
     #[must_use]
     pub fn retention_bytes(self, bytes: impl Into<Option<u64>>) -> Self {
-        Self { retention_bytes: bytes.into(), ..self }
+        Self { retention_bytes: bytes.into(), ..self.choose("retention_bytes") }
     }
 
     /// Sets [`allow_drop_past_committed`](#structfield.allow_drop_past_committed).
     #[must_use]
     pub fn allow_drop_past_committed(self, allow: bool) -> Self {
-        Self { allow_drop_past_committed: allow, ..self }
+        Self { allow_drop_past_committed: allow, ..self.choose("allow_drop_past_committed") }
     }
 
     /// Sets [`idempotency_window`](#structfield.idempotency_window).
     #[must_use]
     pub fn idempotency_window(self, idempotency_window: Duration) -> Self {
-        Self { idempotency_window, ..self }
+        Self { idempotency_window, ..self.choose("idempotency_window_ms") }
     }
 
     /// Sets [`undo_window`](#structfield.undo_window).
     #[must_use]
     pub fn undo_window(self, undo_window: Duration) -> Self {
-        Self { undo_window, ..self }
+        Self { undo_window, ..self.choose("undo_window_ms") }
     }
 
     /// Sets [`max_message_bytes`](#structfield.max_message_bytes).
     #[must_use]
     pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
-        Self { max_message_bytes, ..self }
+        Self { max_message_bytes, ..self.choose("max_message_bytes") }
+    }
+
+    fn choose(mut self, setting: &'static str) -> Self {
+        self.chosen.0.insert(setting);
+        self
+    }
+
+    /// What has been set since it was `before`, by stored name.
+    pub(crate) fn choices_since(&self, before: &Self) -> Map<String, Value> {
+        let (mut choices, all) = (changes(before, self), json!(self));
+        choices.extend(self.chosen.0.iter().map(|&name| (name.to_owned(), all[name].clone())));
+        choices
+    }
+
+    /// The stored names of the settings that a replacement would inherit.
+    pub(crate) fn unchosen(&self) -> Vec<String> {
+        let (choices, all) = (self.choices_since(&Self::default()), json!(self));
+        let names = all.as_object().into_iter().flat_map(Map::keys);
+        let is_fixed = |name: &str| ["kind", "shares"].contains(&name);
+        names.filter(|name| !is_fixed(name) && !choices.contains_key(*name)).cloned().collect()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

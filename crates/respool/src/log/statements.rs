@@ -93,7 +93,7 @@ statements! {
         mark_token: Option<i64>,
         from: Option<i64>,
         counts: Option<&'a [i64]>,
-    ) -> ChunkColumns + FetchEndColumn;
+    ) -> ChunkColumns + FetchEndColumn, reads;
 }
 
 impl Store {

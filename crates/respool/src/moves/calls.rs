@@ -38,7 +38,7 @@ calls! {
     LowestSince<'a> = lowest_since(
         #[serde(flatten)] name: &'a GroupName,
         time: Timestamp,
-    ) -> Vec<Option<MessageId>>;
+    ) -> Vec<Option<MessageId>>, reads;
     StopGroup<'a> = stop_group(
         #[serde(flatten)] name: &'a GroupName,
         token: i64,

@@ -21,20 +21,29 @@ pub(crate) struct UpkeepStep {
 pub(crate) struct StepOutcome {
     pub(super) has_more: bool,
     pub(super) expired: u64,
-    pub(super) segments_dropped: u64,
+    pub(super) erased: u64,
+    pub(super) chunks_repacked: u64,
     pub(super) history_merged: u64,
 }
 
+#[derive(Deserialize)]
+pub(crate) struct Urgent {
+    pub(super) steps: Vec<UpkeepStep>,
+    pub(super) again_ms: Option<u64>,
+}
+
 calls! {
+    /// What cannot wait for the next pass, as its stream's retention is short.
+    StepsBetweenPasses = steps_between_passes(pass_ms: u64) -> Urgent, reads;
     /// Says whether it is `holder`'s turn.
     TakeUpkeep = take_upkeep(holder: i64, for_ms: u64) -> bool;
-    UpkeepSteps = upkeep_steps(sweep_inbox: bool) -> Vec<UpkeepStep>;
+    UpkeepSteps = upkeep_steps(sweep_inbox: bool) -> Vec<UpkeepStep>, reads;
     RunUpkeepStep<'a> = run_upkeep_step(
         task: &'a str,
         stream: Option<&'a str>,
         group: Option<&'a str>,
     ) -> StepOutcome;
-    ReadStreamStatus<'a> = stream_status(stream: &'a str) -> StreamStatus;
+    ReadStreamStatus<'a> = stream_status(stream: &'a str) -> StreamStatus, reads;
 }
 
 impl Store {
@@ -51,5 +60,5 @@ impl Store {
 }
 
 statements! {
-    SELECT ReadVitals = vitals();
+    SELECT ReadVitals = vitals(), reads;
 }

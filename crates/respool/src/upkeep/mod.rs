@@ -10,17 +10,26 @@ pub(crate) mod status;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 
-use self::calls::{RunUpkeepStep, TakeUpkeep, UpkeepStep, UpkeepSteps};
+use self::calls::{RunUpkeepStep, StepsBetweenPasses, TakeUpkeep, UpkeepStep, UpkeepSteps};
 use crate::base::code::{Code, ErrorKind};
 use crate::base::error::{Error, Result};
 use crate::base::ids::unique_token;
 use crate::base::millis;
 use crate::db::Store;
 
-pub(crate) const SQL: &str =
-    sql_files!["lease", "merge_history", "pass", "prune", "retention", "stream_status", "vitals"];
+pub(crate) const SQL: &str = sql_files![
+    "erase",
+    "lease",
+    "merge_history",
+    "pass",
+    "prune",
+    "repack",
+    "retention",
+    "stream_status",
+    "vitals"
+];
 
 /// Sweeping the inbox reads its dead rows too, so it is left to one pass in this many.
 const INBOX_SWEEP_EVERY: u64 = 720;
@@ -31,8 +40,10 @@ const INBOX_SWEEP_EVERY: u64 = 720;
 pub struct UpkeepReport {
     /// Messages that retention removed.
     pub expired: u64,
-    /// Tables whose space went back to the disk.
-    pub segments_dropped: u64,
+    /// Expired messages whose bytes left the tables.
+    pub erased: u64,
+    /// Small chunks that were joined into larger ones.
+    pub chunks_repacked: u64,
     /// Rows of position history that were merged into others.
     pub history_merged: u64,
     /// What went wrong with single streams or groups. The others were not held up.
@@ -48,9 +59,10 @@ impl UpkeepReport {
         let mut total = Self::default();
         for pass in passes {
             match pass {
-                Ok(Self { expired, segments_dropped, history_merged, problems }) => {
+                Ok(Self { expired, erased, chunks_repacked, history_merged, problems }) => {
                     total.expired += expired;
-                    total.segments_dropped += segments_dropped;
+                    total.erased += erased;
+                    total.chunks_repacked += chunks_repacked;
                     total.history_merged += history_merged;
                     total.problems.extend(problems);
                 }
@@ -63,35 +75,61 @@ impl UpkeepReport {
 
 /// Makes a pass at every `interval` at which no other client has the turn.
 pub(crate) async fn take_turns(store: Store, interval: Duration) {
-    let holder = unique_token();
+    let (holder, mut next_pass) = (unique_token(), Instant::now() + interval);
     for turn in 1_u64.. {
-        sleep(interval).await;
-        let outcome =
-            match store.call(TakeUpkeep { holder, for_ms: millis::of(interval * 3) }).await {
-                Ok(true) => pass(&store, turn % INBOX_SWEEP_EVERY == 0).await,
-                Ok(false) => continue,
-                Err(error) => Err(error),
-            };
-        for error in outcome.map_or_else(|error| vec![error], |report| report.problems) {
-            // The client's own calls report these.
-            if !matches!(error.code(), Code::NotInstalled | Code::PermissionDenied) {
-                tracing::warn!(%error, "upkeep left something for its next pass");
-            }
+        sleep_until(next_pass).await;
+        let has_turn = store.call(TakeUpkeep { holder, for_ms: millis::of(interval * 3) }).await;
+        match &has_turn {
+            Ok(true) => warn_of(pass(&store, turn % INBOX_SWEEP_EVERY == 0).await),
+            Ok(false) => {}
+            Err(error) => warn_of(Err(error.clone())),
+        }
+        next_pass = Instant::now() + interval;
+        if matches!(has_turn, Ok(true)) {
+            warn_of(expire_until(&store, interval, next_pass).await);
+        }
+    }
+}
+
+fn warn_of(outcome: Result<UpkeepReport>) {
+    for error in outcome.map_or_else(|error| vec![error], |report| report.problems) {
+        // The client's own calls report these.
+        if !matches!(error.code(), Code::NotInstalled | Code::PermissionDenied) {
+            tracing::warn!(%error, "upkeep left something for its next pass");
+        }
+    }
+}
+
+/// Keeps up with the streams whose retention is too short for a pass every `interval`.
+async fn expire_until(store: &Store, interval: Duration, end: Instant) -> Result<UpkeepReport> {
+    let mut report = UpkeepReport::default();
+    loop {
+        let began = Instant::now();
+        let urgent = store.call(StepsBetweenPasses { pass_ms: millis::of(interval) }).await?;
+        run_steps(store, urgent.steps, &mut report).await?;
+        match urgent.again_ms.map(|pause| began + Duration::from_millis(pause)) {
+            Some(again) if again < end => sleep_until(again).await,
+            _ => return Ok(report),
         }
     }
 }
 
 pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepReport> {
     let mut report = UpkeepReport::default();
-    for step in store.call(UpkeepSteps { sweep_inbox }).await? {
-        match run_step(store, &step, &mut report).await {
+    run_steps(store, store.call(UpkeepSteps { sweep_inbox }).await?, &mut report).await?;
+    Ok(report)
+}
+
+async fn run_steps(store: &Store, steps: Vec<UpkeepStep>, report: &mut UpkeepReport) -> Result<()> {
+    for step in steps {
+        match run_step(store, &step, report).await {
             Err(error) if step.stream.is_none() => return Err(error),
             // A stream or a group may be deleted at any time.
             Err(error) if error.kind() != ErrorKind::NotFound => report.problems.push(error),
             _ => {}
         }
     }
-    Ok(report)
+    Ok(())
 }
 
 async fn run_step(store: &Store, step: &UpkeepStep, report: &mut UpkeepReport) -> Result<()> {
@@ -99,7 +137,8 @@ async fn run_step(store: &Store, step: &UpkeepStep, report: &mut UpkeepReport) -
     loop {
         let outcome = store.call(RunUpkeepStep { task, stream, group }).await?;
         report.expired += outcome.expired;
-        report.segments_dropped += outcome.segments_dropped;
+        report.erased += outcome.erased;
+        report.chunks_repacked += outcome.chunks_repacked;
         report.history_merged += outcome.history_merged;
         if !outcome.has_more {
             return Ok(());

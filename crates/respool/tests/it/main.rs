@@ -5,6 +5,7 @@
 mod consume;
 mod db;
 mod group;
+mod growth;
 mod links;
 mod log;
 mod manual;

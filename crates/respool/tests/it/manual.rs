@@ -4,13 +4,15 @@ use std::error::Error;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use respool::{Batch, DeadFilter, Delivery, Effects, Failure, GroupConfig, Position, StreamConfig};
+use respool::{
+    Batch, Client, DeadFilter, Delivery, Effects, Failure, GroupConfig, Position, StreamConfig,
+};
 use respool_embedded::Server;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgPool};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Db, soon};
+use crate::support::{Db, SERVER, soon};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -148,4 +150,21 @@ fn a_database_for_each_test() {
 
     let url = SERVER.create_database().unwrap();
     assert_ne!(url, SERVER.url());
+}
+
+#[tokio::test]
+async fn a_password_from_a_callback() -> Outcome {
+    async fn token_for(_host: &str, _port: u16, _user: &str) -> std::io::Result<String> {
+        let login: tokio_postgres::Config = SERVER.tcp_url().unwrap().parse().unwrap();
+        Ok(String::from_utf8_lossy(login.get_password().unwrap()).into_owned())
+    }
+    let url =
+        &format!("postgres://postgres@{}", SERVER.tcp_url().unwrap().split_once('@').unwrap().1);
+
+    let client = Client::builder()
+        .password(|login| async move { token_for(&login.host, login.port, &login.user).await })
+        .connect(url)
+        .await?;
+    assert_eq!(client.stream_names().await?, [""; 0]);
+    Ok(())
 }

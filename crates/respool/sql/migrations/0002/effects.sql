@@ -133,9 +133,9 @@ BEGIN
         INSERT INTO respool.deliveries AS d (
             group_id, id, share, state, attempts, history, changed_at, time, record, held_at)
         SELECT g.id, m.n, m.share, 'succeeded', 0, '[]', now(), m.time, m.record, now()
-        FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id,
-             respool.chunks_in(s, _lease.ids) c, unnest(respool.messages_of(ARRAY[c], 0)) m
-        WHERE g.id = _lease.group_id AND c.share = _lease.share AND m.n <@ _lease.ids
+        FROM respool.groups g JOIN respool.chunks c USING (stream_id), unnest(respool.messages_of(ARRAY[c], 0)) m
+        WHERE g.id = _lease.group_id AND c.share = _lease.share AND c.last_id >= lower(_lease.ids)
+          AND int8range(c.first_id, c.last_id + 1) && _lease.ids AND m.n <@ _lease.ids
         ON CONFLICT (group_id, id) DO UPDATE SET held_at = now(), record = coalesce(d.record, excluded.record);
     END LOOP;
 END
@@ -146,6 +146,13 @@ UPDATE respool.forks f SET state = 'compared'
 WHERE recovered_to - fork_id >= stranded AND NOT EXISTS (
     SELECT FROM respool.groups g JOIN respool.leases l ON l.group_id = g.id
     WHERE g.stream_id = f.stream_id AND NOT isempty(l.doubted));
+-- While a fork is open, its old primary may have been rewound over what the group had skipped.
+UPDATE respool.leases l SET doubted = doubted + (int8multirange(int8range(1, least(open.fork_id, (
+    SELECT position FROM respool.progress p WHERE (p.group_id, p.share) = (l.group_id, l.share)
+    ORDER BY epoch DESC, seq DESC LIMIT 1)))) - done - handled)
+FROM respool.groups g, LATERAL (
+    SELECT max(fork_id) FROM respool.forks WHERE stream_id = g.stream_id AND state = 'open') AS open (fork_id)
+WHERE g.id = l.group_id AND open.fork_id IS NOT NULL;
 -- A failover that was interrupted has yet to doubt the places of the groups that wait for it.
 UPDATE respool.leases l SET doubted = doubted + (int8multirange(int8range(1, (
     SELECT coalesce((s.noticed_fork ->> 'fork_id')::bigint, f.fork_id, 1)

@@ -13,7 +13,7 @@ CREATE TABLE respool.left_jobs (
     changed_at timestamptz NOT NULL,
     changed_by text,
     time       timestamptz NOT NULL,
-    record     bytea NOT NULL,
+    record     bytea,
     held_at    timestamptz,
     effect_only boolean NOT NULL,
     PRIMARY KEY (stream_id, id)

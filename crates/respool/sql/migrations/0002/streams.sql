@@ -66,7 +66,9 @@ ALTER TABLE respool.streams
     -- Rises whenever it begins or ceases to refuse producers. As part of a key, that is a change
     -- which a transaction with an old snapshot can detect.
     ADD admission integer NOT NULL DEFAULT 0,
-    ADD UNIQUE (id, admission);
+    ADD UNIQUE (id, admission),
+    -- The settings that nobody has set, which it inherits if it replaces another stream.
+    ADD unchosen text[] NOT NULL DEFAULT '{}';
 UPDATE respool.streams SET is_linked = role <> 'primary' OR twin_id IS NOT NULL OR replaced_by IS NOT NULL;
 ALTER TABLE respool.streams
     DROP uid, DROP term, DROP role, DROP moved_to, DROP source_revision, DROP own_retention, DROP timeline,
@@ -79,4 +81,7 @@ SELECT s AS stream, s.id, s.name, s.kind, s.shares, s.revision, s.floor, s.expir
        p.begun_at, p.replaced_by,
        (SELECT old_id + new_id - s.id FROM respool.windows WHERE s.id IN (old_id, new_id)) AS twin_id,
        (SELECT change FROM respool.noticed_forks WHERE stream_id = s.id) AS noticed_change
-FROM respool.streams s JOIN respool.roles r ON r.stream_id = s.id JOIN respool.replacements p ON p.stream_id = s.id;
+-- Lookups and not joins, which old statistics would make into loops over whole tables.
+FROM respool.streams s,
+     LATERAL (SELECT * FROM respool.roles WHERE stream_id = s.id OFFSET 0) r,
+     LATERAL (SELECT * FROM respool.replacements WHERE stream_id = s.id OFFSET 0) p;

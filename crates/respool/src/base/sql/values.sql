@@ -31,3 +31,9 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
     RETURN NULL;
 END
 $$;
+
+-- Whether something that lasts about `_for_ms` has ended. An end that is much further off was set
+-- before the clock was put back.
+CREATE OR REPLACE FUNCTION respool.has_lapsed(_ends timestamptz, _for_ms bigint) RETURNS boolean LANGUAGE sql AS $$
+    SELECT _ends < clock_timestamp() OR _ends > clock_timestamp() + respool.millis(2 * _for_ms + 60000) AND isfinite(_ends)
+$$;

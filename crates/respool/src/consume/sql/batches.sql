@@ -25,7 +25,7 @@ DECLARE
 BEGIN
     -- A quarter to spare gives every batch a whole lease without an update for each.
     UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(lease_ms) * 1.25
-    WHERE id = _id AND expires_at < clock_timestamp() + respool.millis(lease_ms);
+    WHERE id = _id AND respool.has_lapsed(expires_at - respool.millis(lease_ms), lease_ms);
     PERFORM respool.evict_expired(_group);
 
     IF respool.is_uncommitted(_previous) THEN
@@ -76,7 +76,7 @@ BEGIN
         RETURN;
     END IF;
     _limit := least(_limit, floor(extract(epoch FROM _now - _batch.paced_until) * _rate) + 1);
-    _choice := respool.choose(_log, _found, _claim, CASE WHEN _hunting THEN 1 ELSE _limit END);
+    _choice := respool.choose(_log, _found, _claim, CASE WHEN _hunting THEN 1 ELSE _limit END, _batch.room);
     IF cardinality(_choice._items) = 0 THEN
         PERFORM respool.note_running(_found.id, _member_id, NULL, NULL, true) WHERE _hunting;
         RETURN;
@@ -89,6 +89,7 @@ BEGIN
     -- Not from 1 with each claim: `latest_batch` would have to pass the dead rows of the last one.
     _batch.seq := coalesce(_batch.seq + 1, extract(epoch FROM _now) * 1000000);
     _batch.items := _choice._items;
+    _batch.room := _choice._room;
     _batch.paced_until := _batch.paced_until
         + (SELECT count(*) FROM unnest(_batch.items) WHERE step = 'run') / _rate * interval '1 second';
     _batch.shares := (

@@ -39,7 +39,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.claim(
     _stream text, _group text, _member_id bigint, _member text, _version text,
     _started_at timestamptz, _in_flight integer)
-RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
+RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.find_stream(_stream);
     _found respool.groups;

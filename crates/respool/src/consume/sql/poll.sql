@@ -23,9 +23,9 @@ BEGIN
                 'id', m.id, 'generation', g.generation,
                 'free', ARRAY(SELECT share FROM respool.leases
                               WHERE group_id = g.id AND member_id IS NULL),
-                'overdue', coalesce(g.stop_expires_at < statement_timestamp(), false) OR EXISTS (
+                'overdue', coalesce(respool.has_lapsed(g.stop_expires_at, 10000), false) OR EXISTS (
                     SELECT FROM respool.members
-                    WHERE group_id = g.id AND expires_at < statement_timestamp()))
+                    WHERE group_id = g.id AND respool.has_lapsed(expires_at, lease_ms)))
             FROM respool.members m JOIN respool.groups g ON g.id = m.group_id
             WHERE m.id = ANY (_member_ids)))::text;
 END

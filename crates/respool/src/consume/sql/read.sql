@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION respool.read(
 RETURNS TABLE (
     id bigint, share integer, key text, "time" timestamptz, payload json,
     payload_bytes bytea, headers jsonb, idempotency_key text)
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     _stream respool.streams := respool.find_stream(stream);
     _readable bigint[];
@@ -104,8 +104,9 @@ BEGIN
         FROM (SELECT c.first_id + c.offsets[u.n] AS id, c.share,
                      coalesce(c.times[u.n], c.first_time) AS time, u.*
               FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) c,
-                   respool.unpack_chunk(stream, c.first_id, c.format, cardinality(respool.checked_offsets(
-                       stream, c.first_id, NULL, c.format, c.offsets, c.first_time, c.times)), c.body) u) m
+                   respool.unpack_chunk(stream, CASE WHEN c._end IS NULL THEN respool.new_chunk(
+                       _share => c.share, _first_id => c.first_id, _offsets => c.offsets, _time => c.first_time,
+                       _times => c.times, _body => c.body, _format => c.format, _checksum => c.checksum) END) u) m
         WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon
         ORDER BY m.id LIMIT max_messages;
         GET DIAGNOSTICS _returned = ROW_COUNT;

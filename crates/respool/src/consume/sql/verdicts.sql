@@ -155,6 +155,7 @@ DECLARE
     _shares jsonb;
     _rows jsonb;
 BEGIN
+    PERFORM respool.require_closed_definers();
     -- `commit_progress` takes a second commit for a resend. Here it has done the work twice.
     PERFORM pg_advisory_xact_lock((_batch.shares -> 0 ->> 'token')::bigint);
     PERFORM respool.open_batch(NEW.batch);

@@ -13,8 +13,13 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::error::tls_cause;
+use super::password::Login;
 use super::tls::{Mode, Watched};
 use super::{Connection, Endpoint, EndpointError, Host};
+use crate::base::code::Code;
+use crate::base::text::chain;
+use crate::db::errors;
 
 type Session = (Client, Connection);
 
@@ -88,9 +93,9 @@ pub(super) async fn connect(endpoint: &Endpoint) -> Result<Session, EndpointErro
 fn is_final(error: &EndpointError) -> bool {
     match error {
         EndpointError::Invalid(_) | EndpointError::Tls(_) => true,
-        EndpointError::Connect(error) => {
-            error.code().is_some_and(|code| *code != SqlState::CANNOT_CONNECT_NOW)
-        }
+        EndpointError::Connect(error) => error
+            .as_db_error()
+            .is_some_and(|sent| errors::refusal(sent).code() != Code::Unavailable),
     }
 }
 
@@ -101,7 +106,10 @@ async fn try_host(
 ) -> Result<Session, EndpointError> {
     // A Unix socket never carries TLS, whatever the mode.
     let mode = if host.is_socket() { Mode::Disable } else { endpoint.tls.mode };
-    let (config, connector) = read_files(endpoint, host, mode).await?;
+    let (mut config, connector) = read_files(endpoint, host, mode).await?;
+    if let Some(password) = within_timeout(endpoint, ask_for_password(endpoint, host)).await? {
+        config.password(password);
+    }
 
     let mut failure = None;
     for address in within_timeout(endpoint, resolve(endpoint, host)).await? {
@@ -142,6 +150,24 @@ async fn read_files(
     }
 }
 
+async fn ask_for_password(
+    endpoint: &Endpoint,
+    host: &Host,
+) -> Result<Option<String>, EndpointError> {
+    let Some(source) = &endpoint.password_source else { return Ok(None) };
+    let login = Login {
+        host: host.name.clone(),
+        port: host.port,
+        user: endpoint.user.clone(),
+        database: endpoint.database.clone(),
+    };
+    let reason = match source(login).await {
+        Ok(password) => return Ok(Some(password)),
+        Err(error) => format!("the password callback failed: {}", chain(&*error)),
+    };
+    Err(EndpointError::from_io(io::Error::other(reason)).await)
+}
+
 /// A Unix socket is the one entry `None`.
 async fn resolve(endpoint: &Endpoint, host: &Host) -> Result<Vec<Option<IpAddr>>, EndpointError> {
     if host.is_socket() || host.address.is_some() {
@@ -170,7 +196,8 @@ async fn within_timeout<T>(
 }
 
 /// `allow` and `prefer` try the other transport when the first is rejected, because the server's
-/// rules may admit only one.
+/// rules may admit only one. A handshake that merely failed is no reason to go without TLS: libpq
+/// knows more algorithms, and would have encrypted.
 async fn log_in(
     mut config: Config,
     connector: &MakeRustlsConnect,
@@ -186,19 +213,31 @@ async fn log_in(
     let tried_tls = || started.load(Ordering::Relaxed);
     let first = match config.connect(watched()).await {
         Ok(session) => return Ok(session),
-        Err(error) => EndpointError::from_driver(error),
+        Err(error) => error,
     };
+    let is_rejected = first.code().is_some_and(|code| code.code().starts_with("28"));
     config.ssl_mode(match mode {
-        Mode::Allow if is_final(&first) => SslMode::Require,
-        Mode::Prefer if tried_tls() => SslMode::Disable,
-        _ => return Err(first),
+        Mode::Allow if first.code().is_some() => SslMode::Require,
+        Mode::Prefer if tried_tls() && (is_rejected || is_distrusted(&first)) => SslMode::Disable,
+        _ => return Err(EndpointError::from_driver(first)),
     });
     config.connect(watched()).await.map_err(|second| {
         // "No rule for this transport" says less than whatever stopped the other one.
-        let unwelcome = matches!(&first, EndpointError::Connect(error)
-            if error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION));
-        if unwelcome && tried_tls() { EndpointError::from_driver(second) } else { first }
+        let unwelcome = first.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+        EndpointError::from_driver(if unwelcome && tried_tls() { second } else { first })
     })
+}
+
+/// Whether the root file does not vouch for the server, which libpq would find too.
+fn is_distrusted(error: &tokio_postgres::Error) -> bool {
+    use rustls::CertificateError::{BadSignature, Expired, ExpiredContext, UnknownIssuer};
+
+    matches!(
+        tls_cause(error),
+        Some(rustls::Error::InvalidCertificate(
+            UnknownIssuer | BadSignature | Expired | ExpiredContext { .. }
+        ))
+    )
 }
 
 /// Keeps the session if the server is of the kind wanted.

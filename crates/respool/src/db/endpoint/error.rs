@@ -27,11 +27,9 @@ impl EndpointError {
     /// Tells a failure of TLS itself, which will recur, from a network that broke under it.
     pub(super) fn from_driver(error: tokio_postgres::Error) -> Self {
         let Some(cause) = error.source() else { return Self::Connect(error) };
-        let is_tls = match cause.downcast_ref::<io::Error>() {
-            Some(cause) => cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()),
-            // The driver has no type for this.
-            None => cause.to_string() == "server does not support TLS",
-        };
+        // The driver has no type for the second.
+        let is_tls =
+            tls_cause(&error).is_some() || cause.to_string() == "server does not support TLS";
         if is_tls { Self::Tls(cause.to_string()) } else { Self::Connect(error) }
     }
 
@@ -44,6 +42,10 @@ impl EndpointError {
             Ok(_) => unreachable!("a login needs an answer, and this stream gives none"),
         }
     }
+}
+
+pub(super) fn tls_cause(error: &tokio_postgres::Error) -> Option<&rustls::Error> {
+    error.source()?.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()
 }
 
 impl fmt::Display for EndpointError {

@@ -12,6 +12,7 @@ mod error;
 mod hosts;
 mod parameters;
 mod passfile;
+pub(crate) mod password;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use std::fmt;
 use std::time::Duration;
 
 use tokio_postgres::config::ChannelBinding;
-use tokio_postgres::{Client, Config, Socket};
+use tokio_postgres::{CancelToken, Client, Config, Socket};
 
 use self::dial::Wanted;
 use self::environment::Environment;
@@ -30,6 +31,7 @@ pub(crate) use self::error::EndpointError;
 use self::hosts::Host;
 use self::parameters::Parameters;
 use self::passfile::Passfile;
+use self::password::PasswordSource;
 use self::tls::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,6 +57,8 @@ pub(crate) struct Endpoint {
     driver: Config,
     /// Set only when no password was given.
     passfile: Option<Passfile>,
+    /// Takes the place of any other password.
+    pub(crate) password_source: Option<PasswordSource>,
     tls: Tls,
     wanted: Wanted,
     shuffle: bool,
@@ -93,6 +97,7 @@ impl Endpoint {
             database: database.to_owned(),
             driver,
             passfile,
+            password_source: None,
             tls: Tls::new(&parameters, environment)?,
             wanted: parameters.choice("target_session_attrs", Wanted::NAMES)?.unwrap_or(by_default),
             shuffle: parameters
@@ -121,6 +126,15 @@ impl Endpoint {
     pub(crate) async fn connect(&self) -> Result<(Client, Connection), EndpointError> {
         // The handshake's future is large, and would otherwise swell that of every caller.
         Box::pin(dial::connect(self)).await
+    }
+
+    /// Asks the server to cancel a session's statement. PostgreSQL does not say whether it has.
+    pub(crate) async fn cancel(&self, session: CancelToken) {
+        let (tls, may_encrypt) = (self.tls.clone(), !self.hosts.iter().all(Host::is_socket));
+        if let Ok(Ok(connector)) = tokio::task::spawn_blocking(move || tls.load(may_encrypt)).await
+        {
+            let _ = tokio::time::timeout(CONNECT_TIMEOUT, session.cancel_query(connector)).await;
+        }
     }
 }
 

@@ -41,6 +41,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.as_producer(_function text, _arguments jsonb)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM respool.require_closed_definers();
     RETURN respool.delegate('producer', _function, _arguments);
 END
 $$;
@@ -49,6 +50,7 @@ CALL respool.allow('as_producer', '{producer}');
 CREATE OR REPLACE FUNCTION respool.as_consumer(_function text, _arguments jsonb)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM respool.require_closed_definers();
     RETURN respool.delegate('consumer', _function, _arguments);
 END
 $$;

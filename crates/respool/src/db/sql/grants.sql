@@ -17,13 +17,11 @@ COMMENT ON VIEW respool.grants IS 'Public. Which role has which grant.';
 -- By name, since the schema may hold tables of the application too.
 CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql AS $$
     SELECT 'respool.' || name FROM unnest('{
-        streams, heads, voided_requests, segments, chunks, inbox, idempotency_keys, groups, members,
+        streams, heads, voided_requests, storage, chunks, inbox, idempotency_keys, groups, members,
         leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
         policies, forks, set_asides, stranded, windows, rejects, uses, retired,
         departures, heartbeats, left_jobs, left_places, recovered_pages, roles, replacements, lineages,
-        noticed_forks}'::text[]) name
-    UNION ALL
-    SELECT 'respool.segment_' || id FROM respool.segments
+        noticed_forks, deletions}'::text[]) name
 $$;
 
 -- Makes the rights of `_role` in this schema exactly those of `_kinds`.
@@ -63,9 +61,26 @@ BEGIN
 END
 $$;
 
--- Until the transaction ends, no segment is made that would miss the change, and none is dropped.
-CREATE OR REPLACE FUNCTION respool.lock_grants() RETURNS void LANGUAGE sql AS $$
-    LOCK respool.segments IN EXCLUSIVE MODE
+-- Definer functions are open to all when they are made, and again after a restore without rights.
+-- The lock is for all changes of rights, which fail if they meet.
+CREATE OR REPLACE FUNCTION respool.close_definers() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock('respool.function_grants'::regclass::oid::bigint);
+    EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC',
+        (SELECT string_agg('respool.' || name, ', ') FROM respool.definers()));
+END
+$$;
+
+-- What every definer function does first. While they are open to all, they serve only their owner.
+CREATE OR REPLACE FUNCTION respool.require_closed_definers() RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF has_function_privilege('public', 'respool.as_producer'::regproc::oid, 'EXECUTE')
+        AND NOT pg_has_role(coalesce(nullif(current_setting('role'), 'none'), session_user), current_user, 'MEMBER')
+    THEN
+        PERFORM respool.fail('permission_denied', 'the schema was restored without its grants',
+            'Have its owner give them again, as in SELECT respool.grant(''consumer'', ''ROLE'').');
+    END IF;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION respool.change_grant(_kind text, _role text, _give boolean)
@@ -86,7 +101,7 @@ BEGIN
         PERFORM respool.fail('invalid_setting', format('role %I owns the schema', _role),
             'It may always do everything. Name another role.');
     END IF;
-    PERFORM respool.lock_grants();
+    PERFORM respool.close_definers();
     PERFORM respool.set_grants(_role, ARRAY(
         SELECT kind FROM respool.grants WHERE role = _role AND kind <> _kind
         UNION ALL SELECT _kind WHERE _give));
@@ -106,9 +121,7 @@ COMMENT ON FUNCTION respool.revoke IS 'Public. Takes a grant back.';
 -- The last step of every migration, which may have added tables and functions.
 CREATE OR REPLACE FUNCTION respool.renew_grants() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC',
-        (SELECT string_agg('respool.' || name, ', ') FROM respool.definers()));
-    PERFORM respool.lock_grants() WHERE EXISTS (SELECT FROM respool.grants);
+    PERFORM respool.close_definers();
     PERFORM respool.set_grants(role, array_agg(kind)) FROM respool.grants GROUP BY role;
 END
 $$;

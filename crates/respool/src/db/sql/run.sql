@@ -4,6 +4,8 @@ CREATE OR REPLACE PROCEDURE respool.begin_own_transaction() LANGUAGE plpgsql AS 
 BEGIN
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    -- Estimates through functions and views are far too high, and compiling takes longer than any call.
+    SET LOCAL jit = off;
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = local; -- the least that survives a crash
     END IF;
@@ -13,9 +15,10 @@ BEGIN
 END
 $$;
 
--- Calls one function with named arguments, and returns its result as JSON.
+-- Calls one function with named arguments, and returns its result as JSON. Every lookup has an index, and
+-- a plan that scans a table while it is small would outlast that.
 CREATE OR REPLACE FUNCTION respool.dispatch(_function text, _arguments jsonb, OUT _result text)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     EXECUTE format(
         'SELECT to_jsonb(respool.%I(%s))::text',

@@ -29,6 +29,7 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off 
 DECLARE
     _id bigint;
 BEGIN
+    PERFORM respool.require_closed_definers();
     PERFORM respool.fence(NEW.group_id, NEW.share, NEW.epoch, NEW.token);
     IF NEW.uncertain IS NOT NULL THEN
         PERFORM respool.hold_uncertain(NEW);
@@ -106,7 +107,7 @@ CALL respool.allow('save_progress', '{consumer}');
 
 -- The library's commit in a handler's own transaction. An operator is spared the dispatch.
 CREATE OR REPLACE FUNCTION respool.commit_within(_group_id integer, _commit jsonb)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     IF respool.may('operator') THEN
         PERFORM respool.save_progress(_group_id, _commit -> 'shares', _commit -> 'mark');

@@ -7,6 +7,7 @@ DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
 BEGIN
     PERFORM respool.admit_change(_found.stream_id), respool.require_home(_found);
+    PERFORM respool.unblock_rows(_found.id) WHERE _changes ? 'ordering';
     UPDATE respool.groups
     SET settings = settings || _changes, paused = coalesce(_paused, paused),
         generation = generation + 1

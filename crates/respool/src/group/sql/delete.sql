@@ -44,12 +44,12 @@ CREATE OR REPLACE FUNCTION respool.refuse_live_members(_group respool.groups, _n
 RETURNS void LANGUAGE sql AS $$
     SELECT respool.fail('group_is_live',
         format('group "%s" has live members: %s', _group.name, string_agg(name, ', ')), _next_step)
-    FROM respool.members WHERE group_id = _group.id AND expires_at > clock_timestamp()
+    FROM respool.members WHERE group_id = _group.id AND NOT respool.has_lapsed(expires_at, lease_ms)
     HAVING count(*) > 0
 $$;
 
 -- Deletes a stream with its groups. Locks the stream, then each group.
--- Its segment tables are only disowned here: dropping one has to wait for its readers.
+-- Its chunks may be too many for one transaction, and are left to `erase_deleted`.
 CREATE OR REPLACE FUNCTION respool.delete_stream(_stream text, _accept_loss boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

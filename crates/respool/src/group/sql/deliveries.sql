@@ -28,7 +28,7 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
 $$;
 
 -- Gives those of the rows `_ids` that lack their message a copy from the log. It is still there, even
--- if it has expired: no segment goes while a leased position lies in it.
+-- if it has expired: nothing is erased from a leased position on.
 CREATE OR REPLACE FUNCTION respool.copy_records(_group_id integer, _ids bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -94,7 +94,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION respool.end_hold(_group_id integer, _ids int8multirange, _share integer)
 RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.deliveries SET held_at = NULL, record = CASE WHEN state <> 'succeeded' THEN record END
+    UPDATE respool.deliveries SET held_at = NULL, record = CASE WHEN state NOT IN ('succeeded', 'discarded') THEN record END
     WHERE group_id = _group_id AND held_at IS NOT NULL AND share = _share
       AND id >= lower(_ids) AND id < upper(_ids) AND id <@ _ids
 $$;
@@ -127,3 +127,21 @@ JOIN respool.streams s ON s.id = g.stream_id,
 LATERAL respool.unpack(d.record) m
 WHERE d.state = 'dead' AND respool.is_open_row(d.state, d.closed_by);
 COMMENT ON VIEW respool.dead_letters IS 'Public. The messages that groups have given up on.';
+
+-- Forgets what members in SQL have found to block rows, after a change that may have freed them.
+CREATE OR REPLACE FUNCTION respool.unblock_rows(_group_id integer) RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.deliveries SET blocked_until = NULL
+    WHERE group_id = _group_id AND respool.is_pending_row(state, closed_by) AND blocked_until > now()
+$$;
+
+-- One by one: a plan for all at once, made while the table was small, reads the whole group.
+CREATE OR REPLACE FUNCTION respool.delete_rows(_group_id integer, _ids bigint[])
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    _id bigint;
+BEGIN
+    FOREACH _id IN ARRAY _ids LOOP
+        DELETE FROM respool.deliveries WHERE group_id = _group_id AND id = _id;
+    END LOOP;
+END
+$$;

@@ -18,7 +18,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
 $$;
 
 -- Lifts the overtaken shares that nobody holds to the floor, and records what they never handled.
--- Needs the group's lock. Segments outlast every position in them, so the count is exact.
+-- Needs the group's lock. Nothing is erased from any position on, so the count is exact.
 CREATE OR REPLACE FUNCTION respool.record_gaps(_group respool.groups)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

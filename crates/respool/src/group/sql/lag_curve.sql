@@ -28,7 +28,7 @@ DECLARE
     _found respool.groups := respool.find_group(_stream, _group);
     _log respool.streams := respool.find_stream(_stream);
     _times timestamptz[] := respool.curve_times(_found, respool.millis(_span_ms), _points);
-    _stored_from bigint := (SELECT min(first_id) FROM respool.segments WHERE stream_id = _log.id);
+    _stored_from bigint := (respool.storage_of(_log.id)).stored_from;
 BEGIN
     RETURN (
         WITH changes AS (

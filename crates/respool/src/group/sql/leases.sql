@@ -37,7 +37,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- A locked row is being renewed.
     _expired bigint[] := ARRAY(
-        SELECT id FROM respool.members WHERE group_id = _group.id AND expires_at < clock_timestamp()
+        SELECT id FROM respool.members WHERE group_id = _group.id AND respool.has_lapsed(expires_at, lease_ms)
         FOR UPDATE SKIP LOCKED);
 BEGIN
     PERFORM respool.hand_back(_group.id, m.id) FROM respool.members m
@@ -50,7 +50,7 @@ BEGIN
         PERFORM respool.evict(_group.id, _expired);
     END IF;
     UPDATE respool.groups SET stop_token = NULL, stop_expires_at = NULL, generation = generation + 1
-    WHERE id = _group.id AND stop_expires_at < clock_timestamp();
+    WHERE id = _group.id AND respool.has_lapsed(stop_expires_at, 10000);
 END
 $$;
 
@@ -63,7 +63,7 @@ DECLARE
 BEGIN
     PERFORM respool.evict_expired(_group);
     SELECT array_agg(id), array_agg(name ORDER BY name) INTO _ids, _names FROM respool.members
-    WHERE id IN (SELECT member_id FROM respool.leases WHERE group_id = _group.id);
+    WHERE id = ANY (ARRAY(SELECT member_id FROM respool.leases WHERE group_id = _group.id));
     IF _fence AND _ids IS NOT NULL THEN
         PERFORM respool.evict(_group.id, _ids);
     END IF;

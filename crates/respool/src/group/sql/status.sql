@@ -58,7 +58,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION respool.describe_group(_group respool.groups)
-RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
+RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
     WITH stream AS (
         SELECT s, (respool.head_of(s.id)).next_id AS head FROM respool.streams s
         WHERE s.id = _group.stream_id

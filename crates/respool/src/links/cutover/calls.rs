@@ -74,14 +74,14 @@ calls! {
     Backfill<'a> = backfill(stream: &'a str) -> u64;
     /// Copies one page that the old stream has missed, and says how many messages are left.
     Reopen<'a> = reopen(stream: &'a str) -> u64;
-    ReadWindowStatus<'a> = window_status(stream: &'a str, recent_ms: u64) -> WindowStatus;
+    ReadWindowStatus<'a> = window_status(stream: &'a str, recent_ms: u64) -> WindowStatus, reads;
     /// Why `step` (closing, aborting or retire) would be refused.
     WindowBlocker<'a> = window_blocker(
         stream: &'a str,
         step: &'a str,
         force: bool,
         recent_ms: u64,
-    ) -> Option<String>;
+    ) -> Option<String>, reads;
     /// Makes the stream that is given up refuse producers, or take them again, and names it.
     SealWindow<'a> = seal_window(
         stream: &'a str,
@@ -92,11 +92,11 @@ calls! {
     EndPublication<'a> = end_publication(stream: &'a str, state: WindowState, quiet_ms: u64);
     RetireStream<'a> = retire(stream: &'a str, accept_loss: bool);
     /// `None` if the stream is in no window.
-    FindDestination<'a> = transfer_facts(to: &'a str) -> Option<Destination>;
+    FindDestination<'a> = transfer_facts(to: &'a str) -> Option<Destination>, reads;
     IdsByShare<'a> = ids_by_share(
         stream: &'a str,
         ids: &'a IdSet,
-    ) -> HashMap<Share, Vec<MessageId>>;
+    ) -> HashMap<Share, Vec<MessageId>>, reads;
 }
 
 impl Store {

@@ -310,7 +310,7 @@ impl Retire {
             Err(error) if error.code() == Code::StreamReplaced => {} // by an earlier run
             retired => retired?,
         }
-        store.drop_segments().await;
+        store.erase_deleted().await;
         Ok(())
     }
 }

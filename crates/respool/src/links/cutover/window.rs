@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::base::ids::MessageId;
+use crate::log::settings::StreamConfig;
 
 /// How messages get into the two streams of a window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +56,10 @@ pub struct WindowStatus {
     pub old: String,
     /// Its replacement.
     pub new: String,
+    /// The old stream's settings.
+    pub old_config: StreamConfig,
+    /// The new one's, with what it has inherited.
+    pub new_config: StreamConfig,
     /// How messages get into the two.
     pub mode: WindowMode,
     /// How far it has come.
@@ -84,7 +89,7 @@ pub struct WindowStatus {
     /// Messages that would be gone with the old stream: history, what a conversion rejected, or a
     /// queue's unfinished work.
     pub only_in_old: u64,
-    /// About how many bytes are stored twice, before compression.
+    /// About how many bytes are on disk twice.
     pub bytes_twice: u64,
     /// How many messages a conversion has rejected.
     pub rejected: u64,

@@ -97,8 +97,7 @@ impl<'a> Link<'a> {
     }
 
     async fn export(&self, from: MessageId, mark: Mark) -> Result<Option<Shipment>> {
-        let span = (from, from.max(self.floor));
-        self.primary.export_chunks(&self.source, mark, span, SHIPMENT_BYTES).await
+        self.primary.export_chunks(&self.source, mark, from, SHIPMENT_BYTES).await
     }
 
     /// Copies what a backfill has put before the standby's oldest message, down to `floor`.
@@ -107,7 +106,7 @@ impl<'a> Link<'a> {
             && floor < self.floor
             && let Some(shipment) = self.primary.export_history(&self.source, self.floor).await?
         {
-            let lowered = self.standby.import_chunks(&self.source, &shipment, Some(floor)).await?;
+            let lowered = self.standby.import_chunks(&self.source, &shipment, true).await?;
             self.copied += self.floor.get().saturating_sub(lowered.get());
             // If it was refused, the standby's own retention has begun, and it wants nothing older.
             self.floor = if lowered < self.floor { lowered } else { floor };
@@ -148,10 +147,12 @@ impl<'a> Link<'a> {
                     self.export(shipment.end, shipment.mark).await
                 }
             };
-            let (head, ahead) =
-                tokio::join!(self.standby.import_chunks(&self.source, &shipment, None), read_ahead);
+            let (head, ahead) = tokio::join!(
+                self.standby.import_chunks(&self.source, &shipment, false),
+                read_ahead
+            );
             if head? == shipment.end {
-                self.copied += shipment.end.get().saturating_sub(self.head.max(self.floor).get());
+                self.copied += shipment.end.get().saturating_sub(self.head.get());
                 (self.head, self.mark, next) = (shipment.end, shipment.mark, ahead?);
             } else {
                 // Another mirror was faster.

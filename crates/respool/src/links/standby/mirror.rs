@@ -8,12 +8,14 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::Serialize;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
+use super::calls::mirror::{ReleaseStandbys, SurveyStreams};
 use super::heartbeat;
 use super::link::Link;
 use super::router::Database;
 use super::selection::Selection;
+use super::turns::{Turn, Turns};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::MessageId;
@@ -92,7 +94,8 @@ impl<'a> IntoFuture for Mirror<'a> {
         Box::pin(async move {
             millis::check("the time between copies", every, COPY_PAUSE)?;
             let streams = streams.names()?.to_vec();
-            let run = Run { primary, standby, streams, every, once, done: Mutex::default() };
+            let (done, turns) = Default::default();
+            let run = Run { primary, standby, streams, every, once, done, turns };
             tokio::select! {
                 result = run.follow_all() => result?,
                 Err(error) = heartbeat::keep_beating(&run.primary.store, &run.standby), if !once => {
@@ -121,6 +124,7 @@ struct Run {
     every: Duration,
     once: bool,
     done: Mutex<BTreeMap<String, Mirrored>>,
+    turns: Turns,
 }
 
 impl Run {
@@ -128,12 +132,21 @@ impl Run {
         if self.once { ONCE_PATIENCE } else { FOREVER }
     }
 
-    async fn names(&self) -> Result<Vec<String>> {
-        let copies = retrying(self.patience(), || self.primary.store.copies(None)).await?.copies;
+    /// Looks at all streams at once, and names those to follow.
+    async fn survey(&self) -> Result<Vec<String>> {
+        let began = Instant::now();
+        let survey = self.primary.store.call(SurveyStreams {}).await?;
+        if !survey.deleted.is_empty() {
+            match self.standby.call(ReleaseStandbys { uids: &survey.deleted }).await {
+                Err(error) if error.code() == Code::NotInstalled => {}
+                released => released?,
+            }
+        }
+        self.turns.hand_out(&survey, began.elapsed(), (&self.primary.store, &self.standby)).await?;
         // A stream's replacement is followed as soon as its window opens, and from then on.
         let done = lock(&self.done);
         let is_wanted = |name: &String| self.streams.contains(name) || done.contains_key(name);
-        let wanted = copies.into_iter().filter(|copy| {
+        let wanted = survey.streams.into_iter().filter(|copy| {
             self.streams.is_empty()
                 || is_wanted(&copy.stream)
                 || copy.twin.as_ref().is_some_and(is_wanted)
@@ -147,7 +160,7 @@ impl Run {
         }
         let list = async |pause| {
             sleep(pause).await;
-            self.names().await
+            retrying(self.patience(), || self.survey()).await
         };
         let mut listing = Box::pin(list(Duration::ZERO));
         let (mut following, mut problem) = (FuturesUnordered::new(), None::<Error>);
@@ -165,7 +178,7 @@ impl Run {
                 }
                 Some((result, stream)) = following.next() => match result {
                     Ok(()) => {}
-                    // Its standby stays. If the name comes back, that is a conflict to report.
+                    // Its standby stays, and expires. If the name comes back, that is a conflict.
                     Err(error) if error.code() == Code::UnknownStream && self.streams.is_empty() => {
                         lock(&self.done).remove(&stream);
                     }
@@ -189,36 +202,47 @@ impl Run {
     }
 
     async fn follow(&self, stream: &str) -> Result<()> {
+        let mut turn = self.turns.of(stream);
         loop {
+            turn.begin();
             match Link::open(&self.primary.store, &self.standby, stream).await? {
-                Some(link) => match self.copy(stream, link).await {
+                Some(link) => match self.copy(stream, link, &mut turn).await {
                     // One of the two copies has been deleted. Opening anew shows what to do.
                     Err(error) if error.code() == Code::StreamMoved => sleep(COPY_PAUSE).await,
                     ended => return ended,
                 },
                 None if self.once => return Ok(()),
                 // A failback may make it the primary again.
-                None => sleep(self.every).await,
+                None => {
+                    turn.end(false);
+                    turn.next().await;
+                }
             }
         }
     }
 
-    async fn copy(&self, stream: &str, mut link: Link<'_>) -> Result<()> {
+    async fn copy(&self, stream: &str, mut link: Link<'_>, turn: &mut Turn<'_>) -> Result<()> {
         if !self.once {
             // So that no message arrives from a running mirror that the standby has not heard.
             heartbeat::beat(&self.primary.store, &self.standby).await?;
         }
         let mut wake_ups = None;
         loop {
-            let due = Instant::now() + self.every;
+            turn.begin();
             let caught_up = link.catch_up().await;
             self.note(&mut link);
             if self.once || caught_up.is_err() {
                 return caught_up;
             }
+            turn.end(true);
             let stream_id = link.source.mark.stream_id;
             let wake_ups = wake_ups.get_or_insert_with(|| self.primary.poller.subscribe(stream_id));
-            while Instant::now() < due && timeout_at(due, wake_ups.changed()).await.is_ok() {
+            loop {
+                tokio::select! {
+                    biased;
+                    () = turn.next() => break,
+                    _ = wake_ups.changed() => {}
+                }
                 self.primary.store.drain(Some(stream)).await?;
                 let head = link.head;
                 link.copy_messages(head).await?;

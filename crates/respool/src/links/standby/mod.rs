@@ -22,6 +22,7 @@ mod report;
 pub(crate) mod router;
 mod routes;
 mod selection;
+mod turns;
 
 pub use failover::{ApplyFailover, Failover, FailoverPlan};
 pub use mirror::{Mirror, Mirrored};
@@ -35,8 +36,10 @@ pub use report::{
 pub(crate) const SQL: &str = sql_files![
     "departures",
     "doubts",
+    "expiry",
     "export",
     "heartbeats",
+    "idle",
     "import",
     "left_jobs",
     "policies",

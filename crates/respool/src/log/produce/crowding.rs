@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const LONG_WAIT: Duration = Duration::from_millis(5);
-/// One long wait may be chance: a segment being made, say.
+/// One long wait may be chance: a checkpoint, say.
 const LONG_WAITS_IN_A_ROW: u32 = 2;
 /// It stays away for this long, or up to twice as long.
 const ABSENCE: Duration = Duration::from_secs(1);

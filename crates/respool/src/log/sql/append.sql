@@ -40,10 +40,12 @@ CREATE OR REPLACE FUNCTION respool.append_step(
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _time timestamptz := clock_timestamp();
-    _stream respool.streams := respool.lock_stream(_name);
+    _stream respool.streams;
     _drained record;
     _head respool.heads;
 BEGIN
+    PERFORM respool.require_closed_definers();
+    _stream := respool.lock_stream(_name);
     _waited_seconds := date_part('epoch', clock_timestamp() - _time);
     _drained := respool.drain_piece(_stream);
     IF NOT _drained._complete THEN

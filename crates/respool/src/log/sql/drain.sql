@@ -7,9 +7,9 @@ RETURNS respool.chunks[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN respool.cut_chunks(ARRAY(
         SELECT ROW(row_number() OVER by_seq - 1,
-                   coalesce(respool.share_of(key, _stream.shares), CASE _stream.kind
-                       WHEN 'queue' THEN _head.next_id + ordinality ELSE _head.seq
-                   END % _stream.shares),
+                   coalesce(respool.share_of(key, _stream.shares), (_head.turn + CASE _stream.kind
+                       WHEN 'queue' THEN count(*) FILTER (WHERE key IS NULL) OVER by_seq ELSE 1
+                   END) % _stream.shares),
                    greatest(_head.last_time, max(time) OVER by_seq),
                    respool.pack(convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
                        convert_to(headers, 'UTF8'), payload))::respool.message
@@ -27,9 +27,11 @@ LANGUAGE plpgsql AS $$
 DECLARE
     _keys text[];
     _queued bigint[];
+    _keyless bigint;
 BEGIN
-    SELECT array_agg(idempotency_key), array_agg(request) FILTER (WHERE request IS NOT NULL)
-    INTO _keys, _queued FROM unnest(_rows);
+    SELECT array_agg(idempotency_key), array_agg(request) FILTER (WHERE request IS NOT NULL),
+           count(*) FILTER (WHERE key IS NULL)
+    INTO _keys, _queued, _keyless FROM unnest(_rows);
     _duplicates := '{}';
     IF cardinality(array_remove(_keys, NULL)) > 0 THEN
         _duplicates := respool.find_duplicates(_stream, _keys);
@@ -39,15 +41,18 @@ BEGIN
     IF cardinality(_duplicates) < cardinality(_rows) THEN
         _head := respool.append_chunks(
             _stream, _head, respool.chunk_rows(_stream, _head, _rows, _duplicates));
+        -- With no key, each job of a queue takes the next share, and a log's messages take it together.
+        _head.turn := _head.turn + CASE _stream.kind WHEN 'queue' THEN _keyless ELSE least(_keyless, 1) END;
     END IF;
     _saved := respool.save_head(_head, NULL, _queued);
 END
 $$;
 
 -- The most rows that one piece takes. Pieces commit one by one, so a drain that is cancelled keeps
--- its progress; but a piece that outlasted statement_timeout would halt the stream for good.
+-- its progress; but a piece that outlasted a timeout would halt the stream for good.
 CREATE OR REPLACE FUNCTION respool.rows_in_piece() RETURNS integer LANGUAGE sql STABLE AS $$
-    SELECT least(50000, nullif(extract(epoch FROM current_setting('statement_timeout')::interval), 0) * 4000)
+    SELECT least(50000, min(nullif(extract(epoch FROM current_setting(name, true)::interval), 0)) * 4000)
+    FROM unnest('{statement_timeout, transaction_timeout}'::text[]) name
 $$;
 
 -- Drains the oldest rows, at most 50,000 or about 32 MiB. Needs the stream lock, and takes the
@@ -117,9 +122,11 @@ END
 $$;
 
 -- A notifying commit takes a lock for the whole cluster, so this gets a transaction of its own.
+-- It would fail if another program had filled the queue, and readers poll anyway.
 CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_notify('respool', unnest(respool.written_together(s))::text) FROM respool.streams s WHERE id = _stream_id;
+    PERFORM pg_notify('respool', unnest(respool.written_together(s))::text) FROM respool.streams s
+    WHERE id = _stream_id AND pg_notification_queue_usage() < 0.5;
 END
 $$;
 
@@ -127,6 +134,7 @@ $$;
 CREATE OR REPLACE FUNCTION respool.undrained_streams(_stream text)
 RETURNS text[] LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM respool.require_closed_definers();
     IF _stream IS NOT NULL THEN
         PERFORM respool.find_stream(_stream);
     END IF;
@@ -144,6 +152,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _log respool.streams;
 BEGIN
+    PERFORM respool.require_closed_definers();
     BEGIN
         _log := respool.lock_stream(_stream);
     EXCEPTION WHEN SQLSTATE 'RS000' THEN

@@ -23,26 +23,18 @@ BEGIN
 END
 $$;
 
--- Raises unless the append that began at `_mark_id` is still the one that the caller saw.
+-- Raises unless the append that holds `_mark_id` is still the one that the caller saw.
 CREATE OR REPLACE FUNCTION respool.check_mark(
     _head respool.heads, _mark_id bigint, _mark_token bigint)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    _table text;
-    _token bigint;
 BEGIN
     IF _mark_id IS NULL OR (_mark_id, _mark_token) = (_head.mark_id, _head.mark_token) THEN
         RETURN;
     END IF;
-    IF _mark_id < _head.next_id THEN
-        _table := respool.segment_holding(_head.stream_id, _mark_id);
-        IF _table IS NULL THEN
-            RETURN; -- long expired, so there is nothing to compare
-        END IF;
-        EXECUTE format('SELECT token FROM %s WHERE first_id = $1', _table)
-        INTO _token USING _mark_id;
-    END IF;
-    IF _token IS DISTINCT FROM _mark_token THEN
+    -- Of one that has expired, nothing is left to compare.
+    IF _mark_id >= least((respool.storage_of(_head.stream_id)).stored_from, _head.next_id)
+        AND (respool.stamp_of(respool.stream_by_id(_head.stream_id), _mark_id))._token IS DISTINCT FROM _mark_token
+    THEN
         PERFORM respool.fail('forked',
             format('message %s is not the one seen before: the database has lost commits', _mark_id),
             'A replica was promoted or a backup restored. Start again from stored positions.');

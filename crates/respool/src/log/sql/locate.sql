@@ -2,22 +2,8 @@
 -- need no index of their own.
 
 CREATE OR REPLACE FUNCTION respool.time_of(_stream respool.streams, _id bigint)
-RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    _table text := respool.segment_holding(_stream.id, _id);
-    _time timestamptz;
-BEGIN
-    IF _table IS NOT NULL THEN
-        EXECUTE format(
-            'SELECT coalesce(times[n], time) FROM generate_series(0, $1 - 1) s,
-                 LATERAL (SELECT first_id, offsets, time, times FROM %s
-                          WHERE share = s AND last_id >= $2 ORDER BY last_id LIMIT 1) c,
-                 array_position(offsets, greatest($2 - first_id, -1)::integer) n
-             WHERE n IS NOT NULL', _table)
-        INTO _time USING _stream.shares, _id;
-    END IF;
-    RETURN _time;
-END
+RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT (respool.stamp_of(_stream, _id))._time
 $$;
 
 -- The first retained message at or after `_time`, or the head.

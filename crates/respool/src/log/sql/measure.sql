@@ -1,80 +1,35 @@
 -- Counting one share's messages from the chunks' running counts, without reading any body.
 
--- How many of the share's messages lie below each of `_ids`.
+-- How many of the share's messages lie below each of `_ids`. Those that are gone count as below all.
 CREATE OR REPLACE FUNCTION respool.ranks(_stream_id integer, _share integer, _ids bigint[])
-RETURNS TABLE (id bigint, rank bigint) LANGUAGE plpgsql STABLE SET jit = off AS $$
-DECLARE
-    _head respool.heads := respool.head_of(_stream_id);
-    _oldest respool.segments;
-    _segment record;
+RETURNS TABLE (id bigint, rank bigint) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    SELECT * INTO _oldest FROM respool.segments s
-    WHERE s.stream_id = _stream_id ORDER BY s.first_id LIMIT 1;
     RETURN QUERY
-    SELECT i, (CASE WHEN i < _oldest.first_id THEN _oldest.counts ELSE _head.counts END)[_share + 1]
-    FROM unnest(_ids) i WHERE i >= _head.next_id OR i < coalesce(_oldest.first_id, _head.next_id);
-
-    FOR _segment IN
-        SELECT s.id, s.end_counts[_share + 1] AS end_count, array_agg(i) AS ids
-        FROM respool.segments_of(_stream_id) s
-        JOIN unnest(_ids) i ON i >= s.first_id AND i < s.end_id GROUP BY 1, 2
-    LOOP
-        RETURN QUERY EXECUTE format(
-            'SELECT i, coalesce((
-                 SELECT preceding + width_bucket(greatest(i - 1 - first_id, -1)::integer, offsets)
-                 FROM %s WHERE share = $1 AND last_id >= i ORDER BY last_id LIMIT 1), $3)
-             FROM unnest($2) i', respool.segment_table(_segment.id))
-        USING _share, _segment.ids, _segment.end_count;
-    END LOOP;
+    SELECT i, coalesce(
+        (SELECT preceding + width_bucket(greatest(i - 1 - first_id, -1)::integer, offsets)
+         FROM respool.chunks_reaching(_stream_id, _share, i, 1)),
+        (SELECT counts[_share + 1] FROM respool.head_of(_stream_id)))
+    FROM unnest(_ids) i WHERE i IS NOT NULL;
 END
 $$;
 
 -- The share's first message at or after `_from`, if any.
 CREATE OR REPLACE FUNCTION respool.next_id(_stream_id integer, _share integer, _from bigint)
-RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$
-DECLARE
-    _segment bigint;
-    _id bigint;
+RETURNS bigint LANGUAGE plpgsql STABLE STRICT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    FOR _segment IN
-        SELECT id FROM respool.segments_of(_stream_id)
-        WHERE end_id > _from AND end_counts[_share + 1] > counts[_share + 1] ORDER BY first_id
-    LOOP
-        EXECUTE format(
-            'SELECT first_id
-                 + offsets[width_bucket(greatest($2 - 1 - first_id, -1)::integer, offsets) + 1]
-             FROM %s WHERE share = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1',
-            respool.segment_table(_segment))
-        INTO _id USING _share, _from;
-        EXIT WHEN _id IS NOT NULL;
-    END LOOP;
-    RETURN _id;
+    RETURN (SELECT first_id + offsets[width_bucket(greatest(_from - 1 - first_id, -1)::integer, offsets) + 1]
+            FROM respool.chunks_reaching(_stream_id, _share, _from, 1));
 END
 $$;
 
 -- The share's last message below `_before`, if any.
 CREATE OR REPLACE FUNCTION respool.previous_id(_stream_id integer, _share integer, _before bigint)
-RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$
-DECLARE
-    _segment bigint;
-    _id bigint;
+RETURNS bigint LANGUAGE plpgsql STABLE STRICT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    FOR _segment IN
-        SELECT id FROM respool.segments_of(_stream_id)
-        WHERE first_id < _before AND end_counts[_share + 1] > counts[_share + 1]
-        ORDER BY first_id DESC
-    LOOP
-        EXECUTE format(
-            'SELECT coalesce(
-                 (SELECT first_id
-                      + offsets[width_bucket(greatest($2 - 1 - first_id, -1)::integer, offsets)]
-                  FROM %1$s WHERE share = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1),
-                 (SELECT max(last_id) FROM %1$s WHERE share = $1 AND last_id < $2))',
-            respool.segment_table(_segment))
-        INTO _id USING _share, _before;
-        EXIT WHEN _id IS NOT NULL;
-    END LOOP;
-    RETURN _id;
+    RETURN coalesce(
+        (SELECT first_id + offsets[width_bucket(greatest(_before - 1 - first_id, -1)::integer, offsets)]
+         FROM respool.chunks_reaching(_stream_id, _share, _before, 1)),
+        (SELECT last_id FROM respool.chunk_before(_stream_id, _share, _before)));
 END
 $$;
 
@@ -109,10 +64,9 @@ $$;
 
 -- The id that follows the share's first `_count` messages from `_from` on, or else the head.
 CREATE OR REPLACE FUNCTION respool.id_after(_stream_id integer, _share integer, _from bigint, _count integer)
-RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+RETURNS bigint LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     _rank bigint;
-    _segment bigint;
     _id bigint;
 BEGIN
     BEGIN
@@ -121,15 +75,8 @@ BEGIN
         -- A damaged chunk must not keep a member from leaving, and the head is a bound too.
         NULL;
     END;
-    SELECT id INTO _segment FROM respool.segments_of(_stream_id)
-    WHERE counts[_share + 1] <= _rank AND _rank < end_counts[_share + 1];
-    IF _segment IS NOT NULL THEN
-        EXECUTE format(
-            'SELECT first_id + offsets[$3 - preceding + 1] FROM %s
-             WHERE share = $1 AND last_id >= $2 AND preceding + cardinality(offsets) > $3
-             ORDER BY last_id LIMIT 1', respool.segment_table(_segment))
-        INTO _id USING _share, _from, _rank;
-    END IF;
+    SELECT first_id + offsets[_rank - preceding + 1] INTO _id
+    FROM respool.chunks_reaching(_stream_id, _share, _from, _count + 1) WHERE preceding + cardinality(offsets) > _rank LIMIT 1;
     RETURN coalesce(_id, (respool.head_of(_stream_id)).next_id);
 END
 $$;

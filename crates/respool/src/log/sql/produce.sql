@@ -115,6 +115,7 @@ $$;
 -- Definer rights, since even this lock needs the right to update.
 CREATE OR REPLACE FUNCTION respool.touch_stream(_stream_id integer)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT respool.require_closed_definers();
     SELECT FROM respool.streams WHERE id = _stream_id FOR KEY SHARE
 $$;
 CALL respool.allow('touch_stream', '{producer, operator}');

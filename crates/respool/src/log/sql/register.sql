@@ -10,18 +10,19 @@ BEGIN
     -- Looking first keeps every start of a service from using up an id.
     INSERT INTO respool.streams (
         name, kind, shares, retention_ms, retention_bytes, allow_drop_past_committed,
-        idempotency_window_ms, undo_window_ms, max_message_bytes, expired_ids)
+        idempotency_window_ms, undo_window_ms, max_message_bytes, unchosen, expired_ids)
     SELECT _stream, _wanted.kind, _wanted.shares, _wanted.retention_ms, _wanted.retention_bytes,
            _wanted.allow_drop_past_committed, _wanted.idempotency_window_ms, _wanted.undo_window_ms,
-           _wanted.max_message_bytes, _zeros
+           _wanted.max_message_bytes, coalesce(_wanted.unchosen, '{}'), _zeros
     WHERE NOT EXISTS (SELECT FROM respool.streams WHERE name = _stream)
     ON CONFLICT (name) DO NOTHING RETURNING id INTO _id;
     IF FOUND THEN
         -- The old stream may have gone since the first look.
         PERFORM respool.refuse_former_name(_stream);
         PERFORM respool.begin_as_primary(_id);
-        INSERT INTO respool.heads (stream_id, seq, next_id, counts, bytes, duplicates, at)
-        VALUES (_id, 0, 1, _zeros, 0, 0, clock_timestamp());
+        INSERT INTO respool.heads (stream_id, seq, next_id, counts, duplicates, at)
+        VALUES (_id, 0, 1, _zeros, 0, clock_timestamp());
+        PERFORM respool.begin_storage(respool.head_of(_id));
     END IF;
     RETURN jsonb_build_object('created', _id IS NOT NULL, 'config', respool.find_stream(_stream));
 END

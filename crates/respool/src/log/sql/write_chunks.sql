@@ -1,7 +1,7 @@
--- Stores chunks in `_table` as the append that follows `_head`, and returns the head after them.
--- They arrive in id order, with `first_id` and `last_id` counted from 0. A mirror's copies bring
--- their own tokens.
-CREATE OR REPLACE FUNCTION respool.insert_chunks(_table text, _head respool.heads, _chunks respool.chunks[])
+-- Stores chunks as the append that follows `_head`, and returns the head after them. They arrive
+-- in id order, with `first_id` and `last_id` counted from 0. A mirror's copies bring their own tokens.
+-- Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.write_chunks(_head respool.heads, _chunks respool.chunks[])
 RETURNS respool.heads LANGUAGE plpgsql AS $$
 DECLARE
     _counts bigint[] := _head.counts;
@@ -16,37 +16,28 @@ BEGIN
         _preceding[_n] := _counts[_chunk.share + 1];
         _counts[_chunk.share + 1] := _preceding[_n] + cardinality(_chunk.offsets);
         _head.next_id := _head.next_id + cardinality(_chunk.offsets);
-        _head.bytes := _head.bytes + length(_chunk.body);
         _head.last_time := greatest(_head.last_time, _chunk.time, _chunk.times[cardinality(_chunk.times)]);
     END LOOP;
     _head.counts := _counts;
 
-    EXECUTE format(
-        'INSERT INTO %s
-         SELECT $2 + first_id, $2 + last_id, $3[ordinality], coalesce(token, $4), time, share, 1,
-                offsets, times, body
-         FROM unnest($1) WITH ORDINALITY', _table)
-    USING _chunks, _head.mark_id, _preceding, _head.mark_token;
+    INSERT INTO respool.chunks (
+        stream_id, first_id, last_id, preceding, token, tokens, time, times, share, format, offsets, body, checksum)
+    SELECT _head.stream_id, _head.mark_id + first_id, _head.mark_id + last_id, _preceding[ordinality],
+           coalesce(token, _head.mark_token), tokens, time, times, share, format, offsets, body,
+           respool.checksum(_head.mark_id + first_id, share, format, offsets, time, times, body)
+    FROM unnest(_chunks) WITH ORDINALITY;
     RETURN _head;
 END
 $$;
 
--- A chunk for `write_chunks`, which fills in its running count and its format.
+-- A chunk that is not stored. `write_chunks` fills in its stream, its running count and its checksum.
 CREATE OR REPLACE FUNCTION respool.new_chunk(
     _share integer, _first_id bigint, _offsets integer[], _time timestamptz, _body bytea,
-    _times timestamptz[] DEFAULT NULL, _token bigint DEFAULT NULL)
+    _times timestamptz[] DEFAULT NULL, _token bigint DEFAULT NULL, _tokens bigint[] DEFAULT NULL,
+    _format integer DEFAULT 1, _checksum bytea DEFAULT NULL)
 RETURNS respool.chunks LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(_first_id, _first_id + _offsets[cardinality(_offsets)], NULL, _token, _time, _share, NULL,
-               _offsets, _times, _body)::respool.chunks
-$$;
-
--- `insert_chunks` at the stream's head. Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.write_chunks(
-    _stream respool.streams, _head respool.heads, _chunks respool.chunks[])
-RETURNS respool.heads LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN respool.insert_chunks(respool.open_segment(_stream, _head), _head, _chunks);
-END
+    SELECT ROW(_first_id, _first_id + _offsets[cardinality(_offsets)], NULL, _token, _time, _share, _format,
+               _offsets, _times, _body, NULL, _tokens, _checksum)::respool.chunks
 $$;
 
 -- Stores new messages wherever the stream's go. Needs the stream lock.
@@ -56,7 +47,7 @@ BEGIN
     IF _stream.is_linked THEN
         RETURN respool.write_linked(_stream, _head, _chunks);
     END IF;
-    RETURN respool.write_chunks(_stream, _head, _chunks);
+    RETURN respool.write_chunks(_head, _chunks);
 END
 $$;
 

@@ -23,11 +23,11 @@ calls! {
         filter: &'a HeldFilter,
         after: MessageId,
         limit: u32,
-    ) -> Vec<StoredHeld>;
+    ) -> Vec<StoredHeld>, reads;
     CountHeld<'a> = count_held(
         #[serde(flatten)] name: &'a GroupName,
         filter: &'a HeldFilter,
-    ) -> HeldCount;
+    ) -> HeldCount, reads;
     /// Releases or dismisses held messages under the stop `token`, and says how many.
     ResolveHeld<'a> = resolve_held(
         #[serde(flatten)] name: &'a GroupName,

@@ -52,7 +52,9 @@ CREATE OR REPLACE FUNCTION respool.write_move(
 RETURNS respool.groups LANGUAGE plpgsql AS $$
 DECLARE
     _share record;
+    _emptied bigint[];
 BEGIN
+    PERFORM respool.unblock_rows(_group.id);
     -- The commits since the last move become part of the stored sets.
     UPDATE respool.leases l SET (handled, done, interrupted, doubted, passed) = (
         SELECT p.handled, p.done, p.interrupted, p.doubted, p.passed FROM respool.place_of(l) p)
@@ -86,12 +88,16 @@ BEGIN
         UPDATE respool.leases
         SET passed = _share.passed, handled = coalesce(_share.handled, handled), takeovers = 0, deaths = 0
         WHERE group_id = _group.id AND share = _share.share;
-        UPDATE respool.deliveries SET closed_by = _move.id, changed_by = _move.actor
+        UPDATE respool.deliveries
+        SET closed_by = _move.id, changed_by = _move.actor, kept_until = coalesce(_move.hold_until, _move.at)
         WHERE group_id = _group.id AND share = _share.share AND id <@ _share.close
           AND respool.is_open_row(state, closed_by);
-        UPDATE respool.deliveries SET closed_by = NULL
-        WHERE NOT isempty(_share.reopen) AND group_id = _group.id AND id <@ _share.reopen
-          AND closed_by = _move.undoes;
+        WITH reopened AS (
+            UPDATE respool.deliveries SET closed_by = NULL
+            WHERE NOT isempty(_share.reopen) AND group_id = _group.id AND id <@ _share.reopen
+              AND closed_by = _move.undoes RETURNING id, state, record)
+        SELECT array_agg(id) INTO _emptied FROM reopened WHERE record IS NULL AND state <> 'discarded';
+        PERFORM respool.copy_records(_group.id, _emptied) WHERE _emptied IS NOT NULL;
         -- A replay asks for more than the effect.
         UPDATE respool.deliveries SET effect_only = false
         WHERE group_id = _group.id AND share = _share.share AND respool.is_open_row(state, closed_by)

@@ -1,13 +1,15 @@
 -- The facts from which moves/planner plans a move.
 
 -- The rows in `_states` that move `_move` closed and whose messages have not succeeded since.
--- One that failed since is open again by itself.
+-- One that failed since is open again by itself. One whose message is gone for good cannot be opened.
 CREATE OR REPLACE FUNCTION respool.closed_row_ids(
     _group_id integer, _share integer, _move bigint, VARIADIC _states text[])
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN _move IS NULL THEN '{}' ELSE (
         SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
         WHERE group_id = _group_id AND share = _share AND closed_by = _move AND state = ANY (_states)
+          AND (record IS NOT NULL OR state = 'discarded' OR id >= (
+              SELECT floor FROM respool.streams s JOIN respool.groups g ON g.stream_id = s.id WHERE g.id = _group_id))
     ) - respool.handled_since(_group_id, _share, _move) END
 $$;
 

@@ -6,12 +6,13 @@ DECLARE
     _samples boolean := NOT respool.is_delegated();
 BEGIN
     IF EXISTS (SELECT FROM respool.upkeep_lease
-               WHERE holder <> _holder AND expires_at > now() AND samples >= _samples) THEN
+               WHERE holder <> _holder AND clock_timestamp() BETWEEN taken_at AND expires_at AND samples >= _samples) THEN
         RETURN false;
     END IF;
-    INSERT INTO respool.upkeep_lease AS l VALUES (true, _holder, now() + respool.millis(_for_ms), NULL, _samples)
-    ON CONFLICT (only_row) DO UPDATE SET holder = _holder, expires_at = excluded.expires_at, samples = _samples
-    WHERE l.holder = _holder OR l.expires_at <= now() OR l.samples < _samples;
+    INSERT INTO respool.upkeep_lease AS l VALUES (true, _holder, now() + respool.millis(_for_ms), NULL, _samples, now())
+    ON CONFLICT (only_row) DO UPDATE
+    SET holder = _holder, taken_at = now(), expires_at = excluded.expires_at, samples = _samples
+    WHERE l.holder = _holder OR clock_timestamp() NOT BETWEEN l.taken_at AND l.expires_at OR l.samples < _samples;
     RETURN FOUND;
 END
 $$;

@@ -1,41 +1,76 @@
 -- A pass of upkeep: a list of steps, each run in a transaction of its own until it has no more to do.
 -- The library and `respool.upkeep` both only walk that list.
 
+-- The steps that expire and erase, for the streams that may have anything due. With `_more_often_than`,
+-- only for those whose retention is too short to wait that long.
+CREATE OR REPLACE FUNCTION respool.expiry_steps(_undrained text[], _more_often_than interval)
+RETURNS respool.upkeep_step[] LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT ARRAY(
+        SELECT ROW(task, name, NULL)::respool.upkeep_step
+        FROM respool.streams s JOIN respool.storage t ON t.stream_id = s.id,
+             unnest('{expire, erase}'::text[]) WITH ORDINALITY AS tasks (task, n)
+        WHERE CASE WHEN respool.erase_every(retention_ms) >= _more_often_than THEN false
+                   WHEN stored_from < floor THEN true
+                   WHEN kind = 'log' AND retention_ms IS NULL AND retention_bytes IS NULL THEN false
+                   WHEN name IN (SELECT unnest(_undrained)) THEN true
+                   WHEN kind = 'queue' OR retention_bytes IS NOT NULL THEN floor < (respool.head_of(s.id)).next_id
+                   ELSE respool.time_of(s, floor) < statement_timestamp() - respool.millis(retention_ms) END
+        ORDER BY s.id, n)
+$$;
+
+-- What cannot wait for the next pass in `_pass_ms`, and how soon to ask again; NULL if there is no need.
+CREATE OR REPLACE FUNCTION respool.steps_between_passes(_pass_ms bigint, OUT steps respool.upkeep_step[], OUT again_ms bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT respool.expiry_steps('{}', respool.millis(_pass_ms)),
+           (SELECT ms FROM respool.shortest_pause() ms WHERE ms < _pass_ms)
+$$;
+CALL respool.allow('steps_between_passes', '{producer, consumer}');
+
+-- How many milliseconds may pass before the stream with the shortest retention needs upkeep.
+CREATE OR REPLACE FUNCTION respool.shortest_pause() RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT greatest(extract(epoch FROM respool.erase_every(min(retention_ms))) * 1000, 100)::bigint FROM respool.streams
+$$;
+
 -- `stream` and `group` are NULL for a step that concerns the whole database. Sweeping the inbox reads
 -- its dead rows too, so it is not part of every pass.
-CREATE OR REPLACE FUNCTION respool.upkeep_steps(_sweep_inbox boolean) RETURNS respool.upkeep_step[] LANGUAGE sql STABLE AS $$
-    WITH undrained AS MATERIALIZED (SELECT unnest(respool.undrained_streams(NULL)) AS name)
-    SELECT ARRAY(SELECT ROW('drain', name, NULL)::respool.upkeep_step FROM undrained)
+CREATE OR REPLACE FUNCTION respool.upkeep_steps(_sweep_inbox boolean) RETURNS respool.upkeep_step[]
+LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT ARRAY(SELECT ROW('drain', name, NULL)::respool.upkeep_step FROM unnest(undrained) name)
         -- Before retention, which an external group holds at its latest sample.
         || ARRAY(SELECT ROW('sample', s.name, g.name)::respool.upkeep_step
                  FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
                  WHERE g.external IS NOT NULL AND NOT respool.is_delegated())
-        || ARRAY(SELECT ROW(task, name, NULL)::respool.upkeep_step
-                 FROM respool.streams s, unnest('{expire, retire-segments}'::text[]) task
-                 WHERE (kind = 'queue' OR retention_ms IS NOT NULL OR retention_bytes IS NOT NULL OR floor > 1)
-                   AND (name IN (TABLE undrained) OR EXISTS (SELECT FROM respool.segments WHERE stream_id = s.id))
-                 ORDER BY s.id, task)
+        -- Before retention too, which may go by the size.
+        || ARRAY(SELECT ROW('repack', name, NULL)::respool.upkeep_step
+                 FROM respool.streams s JOIN respool.storage t ON t.stream_id = s.id
+                 WHERE (respool.head_of(s.id)).next_id - respool.worth_repacking(shares)
+                    >= CASE WHEN measured_in = 'respool.chunks'::regclass THEN packed_to ELSE stored_from END)
+        || ARRAY[ROW('prune', NULL, NULL)::respool.upkeep_step]
+        || respool.expiry_steps(undrained, NULL)
         || ARRAY(SELECT ROW(task, NULL, NULL)::respool.upkeep_step
-                 FROM unnest('{drop-segments, merge-history, prune, sweep-inbox, finish}'::text[]) task
+                 FROM unnest('{erase-deleted, merge-history, sweep-inbox, finish}'::text[]) task
                  WHERE _sweep_inbox OR task <> 'sweep-inbox')
+    FROM respool.undrained_streams(NULL) undrained
 $$;
 CALL respool.allow('upkeep_steps', '{producer, consumer}');
 
 -- Does a bounded part of one step. The counts are those of a report.
 CREATE OR REPLACE FUNCTION respool.run_upkeep_step(
     _task text, _stream text, _group text,
-    OUT has_more boolean, OUT expired bigint, OUT segments_dropped bigint, OUT history_merged bigint)
+    OUT has_more boolean, OUT expired bigint, OUT erased bigint, OUT chunks_repacked bigint, OUT history_merged bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT false, 0, 0, 0 INTO has_more, expired, segments_dropped, history_merged;
+    SELECT false, 0, 0, 0, 0 INTO has_more, expired, erased, chunks_repacked, history_merged;
     CASE _task
         WHEN 'drain' THEN has_more := NOT (respool.drain_step(_stream))._complete;
         WHEN 'sample' THEN PERFORM respool.refresh_group(_stream, _group);
         WHEN 'expire' THEN expired := respool.expire(_stream);
-        WHEN 'retire-segments' THEN PERFORM respool.retire_segments(_stream);
-        WHEN 'drop-segments' THEN
-            segments_dropped := respool.drop_segments();
-            has_more := segments_dropped > 0;
+        WHEN 'erase' THEN
+            erased := respool.erase(_stream);
+            has_more := erased > 0;
+        WHEN 'repack' THEN
+            SELECT coalesce(joined, 0), joined IS NOT NULL INTO chunks_repacked, has_more FROM respool.repack(_stream) joined;
+        WHEN 'erase-deleted' THEN has_more := respool.erase_deleted();
         WHEN 'merge-history' THEN history_merged := respool.merge_history();
         WHEN 'prune' THEN has_more := respool.prune();
         WHEN 'sweep-inbox' THEN PERFORM respool.prune_inbox();
@@ -74,14 +109,15 @@ BEGIN
 END
 $$;
 
--- Makes a pass unless somebody has had the turn in the last five seconds.
+-- Makes a pass unless somebody has had the turn in the last five seconds, or less for a short retention.
 CREATE OR REPLACE PROCEDURE respool.offer_upkeep() LANGUAGE plpgsql AS $$
 DECLARE
     _has_turn jsonb;
 BEGIN
-    IF NOT EXISTS (SELECT FROM respool.upkeep_lease WHERE expires_at > clock_timestamp()) THEN
+    IF NOT EXISTS (SELECT FROM respool.upkeep_lease WHERE clock_timestamp() BETWEEN taken_at AND expires_at) THEN
         CALL respool.try_step(
-            'take_upkeep', jsonb_build_object('holder', respool.new_token(), 'for_ms', 5000), _has_turn);
+            'take_upkeep',
+            jsonb_build_object('holder', respool.new_token(), 'for_ms', least(respool.shortest_pause(), 5000)), _has_turn);
     END IF;
     IF _has_turn = 'true' THEN
         CALL respool.upkeep_pass(_sweep_inbox => false);

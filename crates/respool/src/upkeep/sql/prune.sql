@@ -2,7 +2,8 @@
 -- may be more. Skips what others have locked, so it never waits.
 CREATE OR REPLACE FUNCTION respool.prune() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    _keys bigint;
+    _has_more boolean := respool.prune_links();
+    _rows bigint;
 BEGIN
     -- A producer asks after a lost append for at most a minute.
     DELETE FROM respool.heads WHERE ctid = ANY (ARRAY(
@@ -10,15 +11,21 @@ BEGIN
             SELECT h.ctid FROM respool.heads h
             WHERE h.stream_id = s.id AND h.seq < coalesce(
                 (SELECT seq FROM respool.heads WHERE stream_id = s.id
-                   AND at > now() - interval '2 minutes' ORDER BY seq LIMIT 1),
+                   AND at BETWEEN now() - interval '2 minutes' AND now() + interval '2 minutes' ORDER BY seq LIMIT 1),
                 (SELECT max(seq) FROM respool.heads WHERE stream_id = s.id))
             FOR UPDATE SKIP LOCKED) old));
-    PERFORM respool.prune_links();
     DELETE FROM respool.voided_requests WHERE at < now() - interval '1 day';
 
     DELETE FROM respool.verdicts WHERE ctid = ANY (ARRAY(
         SELECT v.ctid FROM respool.verdicts v WHERE NOT EXISTS (SELECT FROM respool.batches WHERE id = v.batch)
         LIMIT 10000 FOR UPDATE SKIP LOCKED));
+
+    UPDATE respool.deliveries SET record = NULL WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM respool.deliveries
+        WHERE closed_by IS NOT NULL AND record IS NOT NULL AND held_at IS NULL AND kept_until <= now()
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS _rows = ROW_COUNT;
+    _has_more := _has_more OR _rows = 10000;
 
     -- Dead and discarded rows stay: they are the record of what never succeeded.
     DELETE FROM respool.deliveries WHERE ctid = ANY (ARRAY(
@@ -33,8 +40,8 @@ BEGIN
         SELECT k.ctid FROM respool.idempotency_keys k LEFT JOIN respool.keys_kept() kept USING (stream_id)
         WHERE expires_at < now() AND coalesce(expires_at < kept.since, true)
         LIMIT 10000 FOR UPDATE OF k SKIP LOCKED));
-    GET DIAGNOSTICS _keys = ROW_COUNT;
-    RETURN _keys = 10000;
+    GET DIAGNOSTICS _rows = ROW_COUNT;
+    RETURN _has_more OR _rows = 10000;
 END
 $$;
 

@@ -1,14 +1,13 @@
--- Retention: raising a stream's floor, then dropping the segments below it.
+-- Retention: raising a stream's floor. `erase.sql` then removes what lies below it.
 
--- Where the floor would be if nothing held it back.
-CREATE OR REPLACE FUNCTION respool.retention_target(_stream respool.streams)
+-- Where the floor would be if nothing held it back, as far as `_at_most`.
+CREATE OR REPLACE FUNCTION respool.retention_target(_stream respool.streams, _at_most bigint)
 RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT greatest(
-        _stream.floor,
+    SELECT greatest(_stream.floor, least(_at_most, greatest(
+        0,
         CASE WHEN _stream.retention_ms IS NOT NULL THEN
             respool.id_at(_stream, statement_timestamp() - respool.millis(_stream.retention_ms)) END,
-        (SELECT max(s.first_id) FROM respool.segments s, respool.head_of(_stream.id) h
-         WHERE s.stream_id = _stream.id AND h.bytes - s.bytes >= _stream.retention_bytes))
+        respool.id_by_size(_stream.id, _stream.retention_bytes, _at_most))))
 $$;
 
 -- Each group's oldest unread id; the head if it has none. Not its lowest position: that may be
@@ -45,19 +44,22 @@ $$;
 CREATE OR REPLACE FUNCTION respool.next_floor(_stream respool.streams)
 RETURNS bigint LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
-    _floor bigint := respool.retention_target(_stream);
+    _head bigint := (respool.head_of(_stream.id)).next_id;
+    _highest bigint;
 BEGIN
-    IF _stream.kind = 'queue' THEN
-        -- What is finished goes at once; what is not waits even for a group yet to be made.
-        _floor := greatest(CASE WHEN _stream.allow_drop_past_committed THEN _floor END, coalesce(
-            (SELECT min(respool.next_id(_stream.id, n::integer - 1, lowest))
-             FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)),
-            (respool.head_of(_stream.id)).next_id));
+    IF _stream.kind = 'log' AND respool.retention_target(_stream, _stream.floor + 1) = _stream.floor THEN
+        RETURN _stream.floor;
     END IF;
-    IF _floor > _stream.floor THEN
-        _floor := least(_floor, respool.highest_floor(_stream.id), (SELECT min(id) FROM respool.retention_holds(_stream)));
+    _highest := least(_head, respool.highest_floor(_stream.id), (SELECT min(id) FROM respool.retention_holds(_stream)));
+    IF _stream.kind = 'log' THEN
+        RETURN respool.retention_target(_stream, _highest);
     END IF;
-    RETURN greatest(_floor, _stream.floor);
+    -- What is finished goes at once; what is not waits even for a group yet to be made.
+    RETURN greatest(
+        _stream.floor,
+        CASE WHEN _stream.allow_drop_past_committed THEN respool.retention_target(_stream, _highest) END,
+        least(_highest, (SELECT min(respool.next_id(_stream.id, n::integer - 1, lowest))
+                         FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n))));
 END
 $$;
 
@@ -83,44 +85,8 @@ BEGIN
             SELECT coalesce(respool.previous_id(_log.id, share, _floor), _log.expired_ids[share + 1])
             FROM generate_series(0, _log.shares - 1) share)
     WHERE id = _log.id;
-    -- A segment can go only once it is closed, so close the one that the floor has entered.
-    UPDATE respool.segments s SET is_open = false FROM respool.head_of(_log.id) h
-    WHERE s.stream_id = _log.id AND s.is_open AND s.first_id < _floor
-      AND (_floor = h.next_id OR h.bytes - s.bytes >= 1 << 20);
     RETURN _floor - _log.floor;
 EXCEPTION WHEN lock_not_available THEN
     RETURN 0;
-END
-$$;
-
--- Disowns the closed segments that lie below the floor and below every group's position.
--- A group still in one has a gap to count first. Locks each such group, after the stream.
-CREATE OR REPLACE FUNCTION respool.retire_segments(_stream text)
-RETURNS void LANGUAGE plpgsql SET jit = off AS $$
-DECLARE
-    _log respool.streams := respool.find_stream(_stream);
-    _group text;
-    _needed bigint;
-BEGIN
-    FOR _group IN
-        SELECT "group" FROM respool.oldest_unread(_log.id)
-        WHERE _log.allow_drop_past_committed AND respool.takes_commits(_log.id) AND id < _log.floor ORDER BY 1
-    LOOP
-        PERFORM respool.refresh_group(_stream, _group);
-        -- A member that is not reading, on a halted share say, has to let go for the count.
-        UPDATE respool.groups g SET generation = generation + 1
-        WHERE g.stream_id = _log.id AND g.name = _group AND EXISTS (
-            SELECT FROM respool.leases l WHERE l.group_id = g.id
-              AND respool.position_of(g.id, l.share) <= _log.expired_ids[l.share + 1]);
-    END LOOP;
-
-    IF EXISTS (SELECT FROM respool.segments
-               WHERE stream_id = _log.id AND NOT is_open AND first_id < _log.floor) THEN
-        _needed := least(_log.floor, (
-            SELECT min(id) FROM respool.oldest_unread(_log.id) WHERE respool.takes_commits(_log.id)));
-        UPDATE respool.segments SET stream_id = NULL
-        WHERE NOT is_open
-          AND id IN (SELECT id FROM respool.segments_of(_log.id) WHERE end_id <= _needed);
-    END IF;
 END
 $$;

@@ -6,13 +6,11 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'first_time', CASE WHEN s.floor < h.next_id THEN respool.time_of(s, s.floor) END,
         'last_time', CASE WHEN s.floor < h.next_id THEN h.last_time END,
         'duplicates', h.duplicates, 'left_jobs', respool.count_left_jobs(s.id),
-        'disk_bytes', (
-            SELECT coalesce(sum(pg_total_relation_size(to_regclass(respool.segment_table(id)))), 0)
-            FROM respool.segments WHERE stream_id = s.id),
+        'disk_bytes', respool.disk_bytes(s.id),
         'groups', respool.group_names(s.name),
         'held_back_by', (
             SELECT to_jsonb(hold) FROM respool.retention_holds(s) hold
-            WHERE hold.id < respool.retention_target(s) ORDER BY hold.id LIMIT 1))
+            WHERE hold.id < respool.retention_target(s, hold.id + 1) ORDER BY hold.id LIMIT 1))
         || respool.describe_links(s.id, h.next_id)
     FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
 $$;

@@ -81,7 +81,7 @@ BEGIN
     END IF;
     -- From the hold on, so that there is no search unless its own message is due.
     _stream.floor := _hold.id;
-    _target := respool.retention_target(_stream);
+    _target := respool.retention_target(_stream, _head);
     RETURN CASE WHEN _hold.id < _target THEN jsonb_build_object(
         'messages', _target - _hold.id, 'target', _target, 'mirror', _hold.mirror, 'group', (
             SELECT jsonb_build_array(s.name, g.name)
@@ -110,11 +110,11 @@ $$;
 
 -- Generic plans, since the same few statements run once for each stream and group.
 CREATE OR REPLACE FUNCTION respool.vitals() RETURNS text LANGUAGE sql STABLE
-SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
     SELECT jsonb_build_object(
         'time', statement_timestamp(), 'upkeep_at', l.passed_at,
         -- The search is spared while somebody has the turn, and gets through.
-        'expirable', CASE WHEN l.expires_at > now() AND l.passed_at > now() - interval '1 minute' THEN 0 ELSE (
+        'expirable', CASE WHEN now() BETWEEN l.taken_at AND l.expires_at AND l.passed_at > now() - interval '1 minute' THEN 0 ELSE (
             SELECT coalesce(sum(respool.next_floor(s) - s.floor), 0) FROM respool.streams s) END,
         'unmerged_since', (SELECT min(at) FROM respool.progress WHERE grain = 0),
         'installed_at', (SELECT min(applied_at) FROM respool.migrations),

@@ -12,7 +12,7 @@ use tokio_postgres::error::SqlState;
 
 use super::roles::{granted, new_login};
 use crate::support::tools::{
-    AT_ONCE, number, numbers, produce_in_sql, refusal, run, segment_tables,
+    AT_ONCE, number, numbers, produce_in_sql, refusal, run, stored_messages,
 };
 use crate::support::warnings::Warnings;
 use crate::support::{Db, consume_all, eventually, indexer, payloads, produce, soon};
@@ -69,7 +69,7 @@ async fn a_producer_produces_in_every_way_and_cannot_read() {
     assert!(error.message().contains("the consumer grant"), "{error}");
     let ways_to_read = [
         "TABLE respool.inbox",
-        "TABLE respool.segment_1",
+        "TABLE respool.chunks",
         "TABLE respool.dead_letters",
         "TABLE respool.idempotency_keys",
         "SELECT respool.fetch(1, '{1}', 1000, NULL, NULL)",
@@ -85,7 +85,7 @@ async fn a_consumer_reads_retries_and_commits_in_its_own_transaction() {
     let db = Db::new().await;
     let owned = db.orders(StreamConfig::default()).await;
     let consumer = granted(&db, &["consumer"]).await;
-    // In a segment that is younger than the grant, and in the inbox.
+    // In the log, and in the inbox.
     produce(&owned, 1..=2).await;
     produce_in_sql(&db.sql().await, 3).await;
     let orders = consumer.orders(StreamConfig::default()).await;
@@ -138,7 +138,7 @@ async fn a_consumer_cannot_produce_move_delete_or_edit_the_record() {
         "DELETE FROM respool.moves",
         "UPDATE respool.moves SET actor = 'somebody else'",
         "DELETE FROM respool.progress",
-        "DELETE FROM respool.segment_1",
+        "DELETE FROM respool.chunks",
         "SELECT respool.place_share(respool.find_group('orders', 'indexer'), 0, 1)",
         "SELECT respool.as_consumer('delete_stream', '{\"stream\": \"orders\"}')",
         "INSERT INTO respool.function_grants VALUES ('grant', '{consumer}')",
@@ -181,7 +181,7 @@ async fn producers_and_consumers_do_the_upkeep_quietly_and_leave_external_groups
         services.push(with_upkeep(&granted(&db, &[kind]).await).await);
         let highest_floor = "SELECT max(floor) FROM respool.streams";
         eventually(async || number(&admin, highest_floor).await == floor).await;
-        eventually(async || segment_tables(&admin).await == 1).await;
+        eventually(async || stored_messages(&admin).await == 2).await;
     }
     services[0].stream::<u64>("audit").group("indexer").status().await.unwrap();
     assert_eq!(number(&admin, sampled).await, 1);

@@ -40,7 +40,7 @@ async fn use_everything(db: &Db) {
     assert_eq!(payloads(&consume_all(&group).await), [1, 2, 3]);
     until_due(db).await;
     let report = db.client.upkeep().await.unwrap();
-    assert_eq!((report.expired, report.segments_dropped), (3, 1), "{report:?}");
+    assert_eq!((report.expired, report.erased), (3, 3), "{report:?}");
     orders.delete().await.unwrap();
 }
 
@@ -94,7 +94,7 @@ async fn an_owner_with_no_other_rights_makes_an_operator_that_outlasts_a_migrati
 
     // As if a later version added these, and a superuser installed it.
     let lacking = format!(
-        "DROP FUNCTION respool.append_step, respool.drop_segments; DROP VIEW respool.dead_letters;
+        "DROP FUNCTION respool.append_step, respool.drain_step; DROP VIEW respool.dead_letters;
          REVOKE ALL ON respool.leases FROM {role}"
     );
     run(&admin, &lacking).await;

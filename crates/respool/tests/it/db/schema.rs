@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use respool::{Client, Code, GroupConfig, StreamConfig};
 
 use crate::support::tools::{
-    AT_ONCE, kill_at_the_gate, number, numbers, run, segment_tables, until_blocked, until_due,
+    AT_ONCE, kill_at_the_gate, number, numbers, run, stored_messages, until_blocked, until_due,
 };
 use crate::support::{Db, consume_all, indexer, payloads, produce, soon};
 
@@ -131,7 +131,7 @@ async fn a_schema_of_another_name_is_a_world_of_its_own() {
     db.client.upkeep().await.unwrap();
     assert_eq!(numbers(&orders).await, [1, 2, 3, 4]);
     orders.delete().await.unwrap();
-    assert_eq!(segment_tables(&sql).await, 0);
+    assert_eq!(stored_messages(&sql).await, 0);
 }
 
 #[tokio::test]
@@ -139,5 +139,19 @@ async fn a_schema_name_that_is_not_plain_is_refused() {
     for name in ["", "Mixed", "a\"b", "a.b", "pg_mine", &"x".repeat(64)] {
         let error = Client::builder().schema(name).migration_sql().unwrap_err();
         assert_eq!(error.code(), Code::InvalidName, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn the_printed_migration_runs_inside_its_callers_transaction() {
+    let db = Db::empty().await;
+    let (sql, script) = (db.sql().await, Client::builder().migration_sql().unwrap());
+    let tables = "SELECT count(*) FROM pg_tables WHERE tablename IN ('before', 'streams', 'after')";
+    for (end, left) in [("ROLLBACK", 0), ("COMMIT", 3)] {
+        for statement in ["BEGIN", "CREATE TABLE before ()", &script, "CREATE TABLE after ()", end]
+        {
+            run(&sql, statement).await;
+        }
+        assert_eq!(number(&sql, tables).await, left);
     }
 }

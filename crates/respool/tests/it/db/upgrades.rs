@@ -16,15 +16,16 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use respool::{
-    Client, DeadFilter, Delivery, Failure, GroupConfig, MoveKind, Placement, Restart, StreamConfig,
+    Client, Code, DeadFilter, Delivery, Failure, GroupConfig, MoveKind, Placement, Restart,
+    StreamConfig,
 };
 
 use crate::links::standby::fixture::{
     AT_ONCE, Pair, apply, decide, exact, numbers, one_way, read_all, sorted, stored, those,
 };
 use crate::support::files::{dump, restore};
-use crate::support::tools::produce_in_sql;
-use crate::support::{Db, SERVER, consume_all, id, payloads, produce, soon};
+use crate::support::tools::{kill_at_the_gate, number, produce_in_sql, run, until_blocked};
+use crate::support::{Db, SERVER, connect, consume_all, id, payloads, produce, soon};
 
 const SIDES: [&str; 2] = ["primary.sql.gz", "standby.sql.gz"];
 /// So that a dump does not age.
@@ -38,13 +39,18 @@ async fn migrate(url: &str) -> u32 {
     soon(Client::builder().migrate(url)).await.unwrap()
 }
 
+fn restore_file(path: &Path) -> String {
+    let file = File::open(path).expect("each version has its dumps");
+    let mut dump = Vec::new();
+    GzDecoder::new(file).read_to_end(&mut dump).unwrap();
+    restore(&SERVER, &dump)
+}
+
 async fn restore_and_migrate(folder: &Path) -> Pair {
-    let [primary, standby] = SIDES.map(|side| {
-        let file = File::open(folder.join(side)).expect("each version has its dumps");
-        let mut dump = Vec::new();
-        GzDecoder::new(file).read_to_end(&mut dump).unwrap();
-        restore(&SERVER, &dump)
-    });
+    migrated(SIDES.map(|side| restore_file(&folder.join(side)))).await
+}
+
+async fn migrated([primary, standby]: [String; 2]) -> Pair {
     migrate(&primary).await;
     migrate(&standby).await;
     let (primary, standby) = (Db::at(primary).await, Db::at(standby).await);
@@ -66,6 +72,33 @@ async fn the_dump_of_every_version_migrates_and_goes_on() {
         }
         go_on(pair).await;
     }
+}
+
+#[tokio::test]
+async fn a_migration_that_is_killed_between_two_segments_goes_on_where_it_was() {
+    let urls = SIDES.map(|side| restore_file(&folder_of(1).join(side)));
+    let (gate, sql) = (connect(&urls[0]).await, connect(&urls[0]).await);
+    let segments = "SELECT count(*) FROM pg_tables WHERE tablename ~ '^segment_[0-9]'";
+    let all = number(&sql, segments).await;
+    let trigger = format!(
+        "CREATE FUNCTION wait_at_the_gate() RETURNS event_trigger LANGUAGE plpgsql
+         AS $$ BEGIN PERFORM pg_advisory_xact_lock(1) WHERE ({segments}) < {all} - 1; END $$;
+         CREATE EVENT TRIGGER gate ON ddl_command_end EXECUTE FUNCTION wait_at_the_gate()"
+    );
+    run(&gate, &trigger).await;
+    run(&gate, "SELECT pg_advisory_lock(1)").await;
+    let kill = async {
+        until_blocked(&sql, 1).await;
+        kill_at_the_gate(&sql).await;
+    };
+    let builder = Client::builder();
+    assert!(tokio::join!(builder.migrate(&urls[0]), kill).0.is_err());
+    assert_eq!(number(&sql, segments).await, all - 1);
+    assert_eq!(Client::connect(&urls[0]).await.unwrap_err().code(), Code::SchemaMismatch);
+
+    run(&gate, "DROP EVENT TRIGGER gate").await;
+    go_on(migrated(urls).await).await;
+    assert_eq!(number(&sql, segments).await, 0);
 }
 
 /// Functions are replaced in place, so a migration must drop those that have gone or changed shape.

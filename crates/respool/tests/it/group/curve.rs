@@ -17,12 +17,10 @@ fn levels(curve: &LagCurve) -> Vec<u64> {
 /// Makes all that has happened so far older.
 async fn let_pass(scene: &Scene, minutes: u32) {
     let earlier = format!("- interval '{minutes} minutes'");
-    let tables = "SELECT respool.segment_table(id) FROM respool.segments";
-    for row in scene.sql.query(tables, &[]).await.unwrap() {
-        scene.execute(&format!("UPDATE {} SET time = time {earlier}", row.get::<_, &str>(0))).await;
-    }
     let changes = format!(
-        "UPDATE respool.progress SET at = at {earlier}; UPDATE respool.moves SET at = at {earlier};
+        "UPDATE respool.chunks SET time = time {earlier}, times = nullif(ARRAY(SELECT unnest(times) {earlier}), '{{}}');
+         UPDATE respool.chunks SET checksum = respool.checksum(first_id, share, format, offsets, time, times, body);
+         UPDATE respool.progress SET at = at {earlier}; UPDATE respool.moves SET at = at {earlier};
          UPDATE respool.groups SET created_at = created_at {earlier}"
     );
     scene.execute(&changes).await;
@@ -56,17 +54,14 @@ async fn the_curve_follows_producers_members_and_moves_also_once_history_is_merg
 }
 
 #[tokio::test]
-async fn the_curve_spans_segments() {
-    let stream = StreamConfig::default().retention(HOUR * 2);
-    let scene = Scene::with(10, stream, GroupConfig::default()).await;
-    for first in [11, 21] {
+async fn the_curve_is_exact_within_repacked_chunks() {
+    let scene = Scene::with(10, StreamConfig::default().shares(2), GroupConfig::default()).await;
+    for numbers in [11..=100, 101..=200] {
         let_pass(&scene, 15).await;
-        scene.execute("UPDATE respool.segments SET is_open = false").await;
-        produce(&scene.orders, first..first + 10).await;
+        produce(&scene.orders, numbers).await;
     }
-    let segments = scene.sql.query("SELECT FROM respool.segments", &[]).await.unwrap();
-    assert_eq!(segments.len(), 3);
-    assert_eq!(levels(&scene.group.lag_curve(HOUR, 100).await.unwrap()), [10, 20, 30]);
+    assert_eq!(scene.db.client.upkeep().await.unwrap().chunks_repacked, 6);
+    assert_eq!(levels(&scene.group.lag_curve(HOUR, 100).await.unwrap()), [10, 100, 200]);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use respool::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::support::tools::{AT_ONCE, number, numbers, rest, run, segment_tables, until_due};
+use crate::support::tools::{AT_ONCE, number, numbers, rest, run, stored_messages, until_due};
 use crate::support::{Db, consume_all, eventually, id, indexer, payloads, produce, soon};
 
 fn queue() -> StreamConfig {
@@ -78,7 +78,7 @@ async fn a_settled_message_cannot_be_read_again_even_by_a_new_group() {
     let successor = indexer(&jobs, GroupConfig::default().start(id(1))).await;
     assert_eq!(payloads(&consume_all(&successor).await), Vec::from_iter(13..=20));
     assert_eq!(db.client.upkeep().await.unwrap().expired, 20);
-    assert_eq!(segment_tables(&sql).await, 0);
+    assert_eq!(stored_messages(&sql).await, 0);
 }
 
 #[tokio::test]

@@ -1,6 +1,5 @@
 //! A damaged chunk is an error that names it, whoever reads it.
 
-use proptest::prelude::*;
 use respool::{Code, Delivery, GroupConfig, Position, Raw, Stream, StreamConfig};
 use tokio_postgres::Client as Sql;
 
@@ -15,6 +14,7 @@ const PICK: &str = "SELECT respool.records(s, u._ids, u._id_shares, NULL)
 
 /// Three chunks of three messages. The one in the middle gets the damage.
 struct Scene {
+    db: Db,
     sql: Sql,
     orders: Stream<Raw>,
 }
@@ -27,13 +27,13 @@ impl Scene {
             produce(&orders, first..first + 3).await;
         }
         let sql = db.sql().await;
-        run(&sql, "CREATE TABLE sound AS TABLE respool.segment_1").await;
-        Self { orders: db.client.stream("orders"), sql }
+        run(&sql, "CREATE TABLE sound AS TABLE respool.chunks").await;
+        Self { orders: db.client.stream("orders"), sql, db }
     }
 
     async fn damage(&self, change: &str) {
-        let restore = "DELETE FROM respool.segment_1; INSERT INTO respool.segment_1 TABLE sound";
-        let update = format!("UPDATE respool.segment_1 SET {change} WHERE first_id = 4");
+        let restore = "DELETE FROM respool.chunks; INSERT INTO respool.chunks TABLE sound";
+        let update = format!("UPDATE respool.chunks SET {change} WHERE first_id = 4");
         run(&self.sql, &format!("{restore}; {update}")).await;
     }
 
@@ -72,6 +72,11 @@ async fn columns_that_disagree_stop_readers_and_members() {
         "times = ARRAY[time, time, 'infinity']",
         "time = '-infinity'",
         "format = 0",
+        "time = time + interval '1 microsecond'",
+        "checksum = ''",
+        "body = ''",
+        "body = body || body",
+        "body = overlay(body PLACING '9' FROM length(body))",
         r"body = overlay(body PLACING '\xff' FROM 11)",
     ] {
         scene.damage(change).await;
@@ -100,10 +105,10 @@ async fn a_chunk_that_its_index_hides_is_no_silent_gap() {
         scene.sql.query_one("SELECT max(time) FROM sound", &[]).await.unwrap().get(0);
     scene.is_named_by(&format!("SELECT respool.read('orders', '{time}')"), "by time").await;
 
-    run(&scene.sql, "DELETE FROM respool.segment_1 WHERE first_id = 4").await;
+    run(&scene.sql, "DELETE FROM respool.chunks WHERE first_id = 4").await;
     let error = scene.read().await.unwrap_err();
     assert!(error.cause().starts_with("the chunk at id 7"), "{error}");
-    run(&scene.sql, "DELETE FROM respool.segment_1 WHERE first_id = 7").await;
+    run(&scene.sql, "DELETE FROM respool.chunks WHERE first_id = 7").await;
     assert_eq!(scene.read().await.unwrap_err().code(), Code::Damaged);
 }
 
@@ -121,25 +126,36 @@ async fn what_expires_between_two_fetches_is_no_damage() {
     assert_eq!(number(&db.sql().await, fetch).await, 4);
 }
 
-/// Chunks have no checksum of their own, so a change inside a payload or a key passes.
 #[tokio::test]
-async fn a_changed_body_gives_every_id_or_names_the_chunk() {
+async fn any_change_of_a_body_is_named() {
     let scene = Scene::new().await;
-    let mut refused = 0;
-    for (at, dropped, bytes) in samples(30, (1..49, 0..3, prop::collection::vec(any::<u8>(), 0..3)))
-    {
-        let bytes = hex::encode(bytes);
-        let change = format!(r"body = overlay(body PLACING '\x{bytes}' FROM {at} FOR {dropped})");
+    for (at, flipped) in samples(20, (0..48, 1..=255)) {
+        let change = format!("body = set_byte(body, {at}, get_byte(body, {at}) # {flipped})");
         scene.damage(&change).await;
-        let query = "SELECT array_agg(id) FROM respool.read('orders')";
-        match scene.read().await {
-            Ok(ids) => assert_eq!(ids, Vec::from_iter(1..=9), "{change}"),
-            Err(error) => {
-                assert!(error.cause().starts_with(NAMED), "{change}: {error}");
-                scene.is_named_by(query, &change).await;
-                refused += 1;
-            }
-        }
+        assert!(scene.read().await.unwrap_err().cause().starts_with(NAMED), "{change}");
+        scene.is_named_by("SELECT respool.read('orders')", &change).await;
+        scene.is_named_by(PICK, &change).await;
     }
-    assert!((10..30).contains(&refused), "both outcomes must occur: {refused}");
+}
+
+#[tokio::test]
+async fn no_copy_or_rewrite_gives_a_damaged_chunk_a_new_checksum() {
+    let scene = Scene::new().await;
+    scene.damage("body = overlay(body PLACING '9' FROM length(body))").await;
+    let is_named = |error: respool::Error| assert!(error.cause().starts_with(NAMED), "{error}");
+
+    let orders = scene.db.client.stream::<u64>("orders");
+    for first in (10..100).step_by(3) {
+        produce(&orders, first..first + 3).await;
+    }
+    assert_eq!(scene.db.client.upkeep().await.unwrap().chunks_repacked, 31);
+    is_named(scene.read().await.unwrap_err());
+
+    let standby = Db::new().await;
+    is_named(soon(scene.db.client.mirror(&standby.client).once()).await.unwrap_err());
+    let replacement = scene.db.client.stream::<u64>("orders-v2");
+    replacement.register(StreamConfig::default().shares(1)).await.unwrap();
+    is_named(soon(orders.cutover().open("orders-v2").backfill()).await.unwrap_err());
+    let trim = "SELECT respool.remove_span(respool.lock_storage(1), 1, 5)";
+    scene.is_named_by(trim, "expiry within it").await;
 }

@@ -140,9 +140,9 @@ async fn a_follower_is_told_when_its_stream_is_deleted() {
 }
 
 #[tokio::test]
-async fn interleaved_shares_merge_by_id_across_pages_and_segments() {
+async fn interleaved_shares_merge_by_id_across_pages() {
     let db = Db::new().await;
-    let stream = blobs(&db, StreamConfig::default().shares(64).retention_bytes(32 << 20)).await;
+    let stream = blobs(&db, StreamConfig::default().shares(64)).await;
     let sql = db.sql().await;
     let mut rng = fastrand::Rng::with_seed(1);
     let payloads = Vec::from_iter((0..3000).map(|seed| noise(seed, rng.usize(..8000))));
@@ -164,45 +164,13 @@ async fn interleaved_shares_merge_by_id_across_pages_and_segments() {
 }
 
 #[tokio::test]
-async fn a_damaged_chunk_is_an_error_that_names_it() {
-    let db = Db::new().await;
-    let orders = db.orders(StreamConfig::default().shares(1)).await;
-    let sql = db.sql().await;
-    produce(&orders, 1..=3).await;
-    produce(&orders, 4..=6).await;
-    produce(&orders, 7..=9).await;
-    run(&sql, "CREATE TABLE sound AS TABLE respool.segment_1").await;
-
-    for damage in [
-        "body = substr(body, 1, length(body) - 1)",
-        "body = substr(body, 1, 4)",
-        "body = ''",
-        "body = body || body",
-        r"body = overlay(body PLACING '\xffffffff' FROM 7)",
-        r"body = overlay(body PLACING '\xff' FROM 11)",
-        "format = 2",
-    ] {
-        run(&sql, &format!("UPDATE respool.segment_1 SET {damage} WHERE first_id = 4")).await;
-        let mut reader = orders.read(id(4)).await.unwrap();
-        let in_rust = soon(reader.next()).await.unwrap_err();
-        let in_sql = refusal(&sql, "SELECT respool.read('orders')").await;
-        assert_eq!((in_rust.code(), in_sql.detail()), (Code::Damaged, Some("damaged")), "{damage}");
-        for cause in [in_rust.cause(), in_sql.message()] {
-            assert!(cause.starts_with("the chunk at id 4 of stream \"orders\""), "{cause}");
-        }
-        assert_eq!(ids_in_rust(orders.read(id(7))).await, [7, 8, 9]);
-        run(&sql, "TRUNCATE respool.segment_1; INSERT INTO respool.segment_1 TABLE sound").await;
-    }
-}
-
-#[tokio::test]
 async fn what_lies_before_a_damaged_chunk_can_still_be_read() {
     let db = Db::new().await;
     let orders = db.orders(StreamConfig::default().shares(1)).await;
     let sql = db.sql().await;
     produce(&orders, 1..=3).await;
     produce(&orders, 4..=6).await;
-    run(&sql, "UPDATE respool.segment_1 SET body = '' WHERE first_id = 4").await;
+    run(&sql, "UPDATE respool.chunks SET body = '' WHERE first_id = 4").await;
 
     let mut reader = orders.read(Position::Earliest).await.unwrap();
     for n in 1..=3 {

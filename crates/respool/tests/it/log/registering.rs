@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use respool::{Code, GroupConfig, Position, StreamConfig, StreamKind};
 
-use crate::support::tools::{number, numbers, produce_in_sql, run, segment_tables};
+use crate::support::tools::{number, numbers, produce_in_sql, run, stored_messages};
 use crate::support::warnings::Warnings;
 use crate::support::{Db, indexer, produce, soon};
 
@@ -106,7 +106,7 @@ async fn a_deleted_stream_leaves_nothing_for_its_namesake() {
     produce_in_sql(&late, 12).await;
 
     soon(orders.delete()).await.unwrap();
-    assert_eq!(segment_tables(&sql).await, 0);
+    assert_eq!(stored_messages(&sql).await, 0);
     orders.register(StreamConfig::default()).await.unwrap();
     run(&late, "COMMIT").await;
     orders.produce(&13).idempotency_key("a").await.unwrap();

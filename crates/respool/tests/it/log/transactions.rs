@@ -172,3 +172,18 @@ async fn of_sixteen_producers_exactly_what_commits_arrives_in_each_keys_order() 
     assert_eq!(by_producer(tailed), committed);
     assert_eq!(by_producer(payloads(&replayed)), committed);
 }
+
+#[tokio::test]
+async fn keyless_messages_take_turns_though_other_appends_come_between() {
+    let db = Db::new().await;
+    let (orders, sql) = (db.orders(StreamConfig::default().shares(4)).await, db.sql().await);
+    for _ in 0..8 {
+        run(&sql, "SELECT respool.produce('orders', '1')").await;
+        orders.produce(&2).key("key").await.unwrap();
+    }
+    let mut counts = BTreeMap::new();
+    for message in read_all(&orders).await.iter().filter(|message| message.key().is_none()) {
+        *counts.entry(message.share()).or_insert(0) += 1;
+    }
+    assert_eq!(Vec::from_iter(counts.into_values()), [2; 4]);
+}

@@ -1,8 +1,8 @@
 //! A way into a test's database on which one chosen statement is mistreated.
 
 use std::future::pending;
+use std::ops::Deref;
 
-use respool_proxy::Caught;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_postgres::Config;
@@ -42,10 +42,6 @@ impl Proxy {
         Self { url, proxy }
     }
 
-    pub(crate) fn catch(&self, statement: &'static str) -> oneshot::Receiver<Caught> {
-        self.proxy.catch(statement)
-    }
-
     /// Applies `fault` to the next request that contains `statement`.
     pub(crate) fn on(&self, statement: &'static str, fault: Fault) -> JoinHandle<()> {
         let caught = self.catch(statement);
@@ -69,5 +65,13 @@ impl Proxy {
                 }
             }
         })
+    }
+}
+
+impl Deref for Proxy {
+    type Target = respool_proxy::Proxy;
+
+    fn deref(&self) -> &Self::Target {
+        &self.proxy
     }
 }

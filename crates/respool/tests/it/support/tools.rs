@@ -89,6 +89,7 @@ pub(crate) async fn until_due(db: &Db) {
     eventually(async || number(&sql, query).await == 0).await;
 }
 
-pub(crate) async fn segment_tables(sql: &Sql) -> u64 {
-    number(sql, r"SELECT count(*) FROM pg_tables WHERE tablename ~ '^segment_\d+$'").await
+/// How many messages have their bytes in the table of chunks.
+pub(crate) async fn stored_messages(sql: &Sql) -> u64 {
+    number(sql, "SELECT coalesce(sum(cardinality(offsets)), 0) FROM respool.chunks").await
 }

@@ -1,4 +1,5 @@
 //! What is removed, and when.
 
+mod erasing;
+mod repacking;
 mod retention;
-mod segments;

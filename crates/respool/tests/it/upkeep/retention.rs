@@ -10,7 +10,7 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 
 use crate::support::tools::{
     AT_ONCE, blobs, ids, noise, number, numbers, produce_in_sql, read_all, refusal, run,
-    segment_tables, until_due,
+    stored_messages, until_due,
 };
 use crate::support::warnings::Warnings;
 use crate::support::{Db, consume_all, eventually, id, indexer, payloads, produce, soon};
@@ -114,7 +114,7 @@ async fn an_overtaken_group_gets_one_gap_with_the_exact_count_and_a_warning() {
     assert_eq!(expire(&db).await, 100);
     produce(&orders, 101..=105).await;
     assert_eq!(expire(&db).await, 5);
-    assert_eq!(segment_tables(&db.sql().await).await, 0);
+    assert_eq!(stored_messages(&db.sql().await).await, 0);
     produce(&orders, 106..=110).await;
 
     let status = group.status().await.unwrap();
@@ -171,7 +171,7 @@ async fn dead_letters_outlive_retention_and_can_be_redriven() {
     soon(group.consume(handler).until_idle()).await.unwrap();
     assert_eq!(expire(&db).await, 10);
     let sql = db.sql().await;
-    assert_eq!(segment_tables(&sql).await, 0);
+    assert_eq!(stored_messages(&sql).await, 0);
 
     assert_eq!(number(&sql, "SELECT payload::text::bigint FROM respool.dead_letters").await, 4);
     group.dead_letters(DeadFilter::default()).redrive().await.unwrap().apply().await.unwrap();
@@ -203,7 +203,7 @@ async fn clients_do_the_upkeep_by_themselves_and_take_over_from_one_that_is_gone
         produce_in_sql(&sql, n).await;
         eventually(async || {
             number(&sql, "SELECT floor FROM respool.streams").await == n + 1
-                && segment_tables(&sql).await == 0
+                && stored_messages(&sql).await == 0
         })
         .await;
     }
@@ -215,11 +215,12 @@ async fn a_stream_that_cannot_be_drained_does_not_stop_the_upkeep_of_others() {
     let sql = db.sql().await;
     blobs(&db, StreamConfig::default()).await.produce(&noise(0, 1)).await.unwrap();
     db.orders(StreamConfig::default().retention(AT_ONCE)).await;
-    run(&sql, "SELECT respool.produce('blobs', '1'); DROP TABLE respool.segment_1").await;
+    let spoil = "SELECT respool.produce('blobs', '1'); ALTER TABLE respool.chunks ADD CHECK (stream_id <> 1) NOT VALID";
+    run(&sql, spoil).await;
     produce_in_sql(&sql, 1).await;
 
     let report = db.client.upkeep().await.unwrap();
-    assert!(matches!(&report.problems[..], [one] if one.code() == Code::Damaged), "{report:?}");
+    assert!(matches!(&report.problems[..], [one] if one.code() == Code::Database), "{report:?}");
     let waiting = "SELECT count(*) FROM respool.inbox";
     assert_eq!(number(&sql, waiting).await, 1);
 }

@@ -77,3 +77,12 @@ async fn roots_come_from_the_string_the_variable_or_the_home() {
     fixture.check("sslmode=verify-full", Encrypted).await;
     fixture.check("sslmode=verify-full ssl_min_protocol_version=TLSv1.3", TlsError).await;
 }
+
+#[tokio::test]
+async fn a_handshake_that_only_libpq_could_make_does_not_end_in_plain_text() {
+    let fixture = Fixture::with_tls().await;
+    fixture.administer("ALTER SYSTEM SET ssl_ecdh_curve = 'secp521r1'").await;
+    fixture.server.restart().unwrap();
+    assert_eq!(fixture.outcome("").await, TlsError);
+    assert_eq!(fixture.outcome("sslmode=disable").await, Plain);
+}

@@ -33,6 +33,7 @@ DECLARE
     _converted bytea[];
     _given bytea;
 BEGIN
+    PERFORM respool.require_closed_definers();
     SELECT format(CASE proargtypes[0] WHEN 'bytea'::regtype THEN '%s.%I(p)'
                   ELSE 'convert_to(%s.%I(convert_from(p, ''UTF8'')::%s)::text, ''UTF8'')' END,
                pronamespace::regnamespace, proname, proargtypes[0]::regtype), pronamespace
@@ -160,14 +161,14 @@ BEGIN
         -- One drain serves both inboxes, so one hint holds for both.
         _twin_head.hint := _head.hint;
         _twin_head.hint_server := _head.hint_server;
-        PERFORM respool.save_head(respool.write_chunks(_twin, _twin_head, respool.copy_chunks(
+        PERFORM respool.save_head(respool.write_chunks(_twin_head, respool.copy_chunks(
             _window, _stream, _twin, _chunks, _twin_head.next_id, _twin_head.last_time)), NULL);
         IF _window.mode = 'queue' THEN
             -- Its ids are the other stream's, so there is none to tell a producer.
             RETURN _head;
         END IF;
     END IF;
-    RETURN respool.write_chunks(_stream, _head, _chunks);
+    RETURN respool.write_chunks(_head, _chunks);
 END
 $$;
 
@@ -205,7 +206,6 @@ BEGIN
         FROM (SELECT array_agg(request) AS requests FROM unnest(_rows)
               WHERE stream_id = _own.stream_id AND request IS NOT NULL HAVING count(*) > 0) given
         WHERE stream_id = _own.stream_id AND seq = _own.seq;
-        -- Keyless messages take shares in turn by `seq`, so a needless head would skip one.
         CONTINUE WHEN (_own.hint::text, _own.hint_server) IS NOT DISTINCT FROM (_head.hint::text, _head.hint_server);
         _own.hint := _head.hint;
         _own.hint_server := _head.hint_server;

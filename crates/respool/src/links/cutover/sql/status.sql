@@ -24,12 +24,11 @@ CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS 
          respool.head_of(o.id) h
 $$;
 
--- About how many bytes of the old stream, before compression, the new one holds as well.
+-- About how many bytes of the old stream on disk the new one holds as well.
 CREATE OR REPLACE FUNCTION respool.bytes_twice(_window respool.windows) RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN _window.mode = 'queue' THEN 0 ELSE coalesce((
-        SELECT ((h.bytes - s.bytes)::numeric * greatest(h.next_id - o.floor - respool.only_in_old(_window), 0)
-            / nullif(h.next_id - s.first_id, 0))::bigint
-        FROM respool.segments s WHERE s.stream_id = o.id ORDER BY s.first_id LIMIT 1), 0) END
+    SELECT CASE WHEN _window.mode = 'queue' THEN 0 ELSE coalesce(
+        respool.disk_bytes(o.id)::numeric * greatest(h.next_id - o.floor - respool.only_in_old(_window), 0)
+            / nullif(h.next_id - (respool.storage_of(o.id)).stored_from, 0), 0)::bigint END
     FROM respool.stream_by_id(_window.old_id) o, respool.head_of(o.id) h
 $$;
 
@@ -37,7 +36,7 @@ CREATE OR REPLACE FUNCTION respool.window_status(_stream text, _recent_ms bigint
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT jsonb_build_object(
         'old', _stream, 'new', n.name, 'mode', w.mode, 'state', w.state, 'opened_at', w.opened_at,
-        'time', statement_timestamp(), 'start_id', w.start_id,
+        'time', statement_timestamp(), 'start_id', w.start_id, 'old_config', o.stream, 'new_config', n.stream,
         'convert', w.convert ->> 'name', 'convert_back', w.convert_back ->> 'name',
         'backfill_left', CASE WHEN w.backfilling THEN greatest(n.floor - o.floor, 0) END,
         'closed_at', w.closed_at, 'quiet_until', respool.quiet_until(w),

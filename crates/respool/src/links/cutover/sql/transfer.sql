@@ -47,13 +47,13 @@ BEGIN
                due_at, changed_at, changed_by, time, record, held_at, effect_only
         FROM respool.deliveries WHERE group_id = _source.id AND id <@ _ids
     ), logged AS MATERIALIZED (
-        SELECT m.* FROM respool.chunks_in(_to, _ids) c, unnest(respool.messages_of(ARRAY[c], 0)) m
+        SELECT m.* FROM respool.chunks_in(_to, _ids) c, unnest(respool.messages_of(ARRAY[respool.sound(c)], 0)) m
         WHERE m.n <@ _ids
     ), unlogged AS (
         -- In pieces, since an array holds at most a gigabyte.
         SELECT ROW(id, share, time, record)::respool.message AS message,
                sum(length(record)) OVER (ORDER BY id) / (1 << 20) AS piece
-        FROM open WHERE NOT EXISTS (SELECT FROM logged WHERE n = id)
+        FROM open WHERE record IS NOT NULL AND NOT EXISTS (SELECT FROM logged WHERE n = id)
     ), copies AS (
         SELECT * FROM logged
         UNION ALL
@@ -65,12 +65,12 @@ BEGIN
         held_at, effect_only)
     SELECT _target.id, o.id, c.share, CASE WHEN mended THEN 'retrying' ELSE o.state END,
            CASE WHEN mended THEN 0 ELSE o.attempts END, o.history, o.due_at, o.changed_at, o.changed_by,
-           o.time, c.record, o.held_at, o.effect_only
+           o.time, CASE WHEN o.record IS NOT NULL THEN c.record END, o.held_at, o.effect_only
     -- What died only for being a placeholder arrives after all where it is none.
     FROM open o JOIN copies c ON c.n = o.id, LATERAL (
         SELECT o.state = 'dead' AND respool.is_placeholder(o.record) AND NOT respool.is_placeholder(c.record)
     ) AS m (mended);
-    UPDATE respool.deliveries SET closed_by = _move
+    UPDATE respool.deliveries SET closed_by = _move, kept_until = now()
     WHERE group_id = _source.id AND respool.is_open_row(state, closed_by);
 END
 $$;

@@ -68,6 +68,18 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     THEN _settings || '{"effects": "one-way"}' ELSE _settings END
 $$;
 
+-- Gives the new stream the old one's value of each setting that nobody has chosen for it. If it has
+-- older messages of its own, its retention stays, since opening must remove nothing.
+CREATE OR REPLACE FUNCTION respool.inherit_settings(_old respool.streams, _new respool.streams)
+RETURNS void LANGUAGE sql AS $$
+    SELECT respool.store_settings(_new.id, jsonb_populate_record(_new, jsonb_object_agg(key, value)))
+    FROM jsonb_each(to_jsonb(_old))
+    WHERE key = ANY (_new.unchosen) AND NOT (
+        key IN ('retention_ms', 'retention_bytes', 'allow_drop_past_committed')
+        AND (respool.time_of(_new, _new.floor) < coalesce(respool.time_of(_old, _old.floor), 'infinity')) IS TRUE)
+    HAVING count(*) > 0
+$$;
+
 CREATE OR REPLACE FUNCTION respool.open_window(
     _stream text, _new text, _backfill boolean, _unpaired boolean, _convert text, _convert_back text)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -101,7 +113,7 @@ BEGIN
     IF (_window.old_id, _window.new_id, _window.mode, _window.state, _window.convert, _window.convert_back)
         IS NOT DISTINCT FROM (_old.id, _to.id, _wanted.mode, 'open', _wanted.convert, _wanted.convert_back)
     THEN
-        IF _backfill AND _old.floor < _to.floor AND respool.has_begun_to_expire(_window, _to.stream) THEN
+        IF _backfill AND _old.floor < _to.floor AND respool.has_begun_to_expire(_to.id) THEN
             PERFORM respool.fail_window(
                 format('retention has removed messages from "%s", so older ones cannot be added', _new),
                 'Go on without a backfill, or abort and begin again with a new stream.');
@@ -128,6 +140,7 @@ BEGIN
             'Use a new stream. If the application writes both by itself, open the window unpaired.');
     END IF;
     PERFORM respool.require_writable(_old.id), respool.require_writable(_to.id);
+    PERFORM respool.inherit_settings(_old.stream, _to.stream);
 
     INSERT INTO respool.windows (old_id, new_id, mode, state, convert, convert_back, start_id, backfilling)
     VALUES (_old.id, _to.id, _wanted.mode, 'open', _wanted.convert, _wanted.convert_back, _head.next_id,
@@ -138,7 +151,7 @@ BEGIN
     IF _wanted.mode = 'paired' THEN
         _new_head.next_id := _head.next_id;
         _new_head.last_time := _head.last_time;
-        PERFORM respool.begin_at(_to.id, _head.next_id, _head.last_time);
+        PERFORM respool.begin_at(_to.id, _head.next_id, _head.last_time), respool.begin_storage(_new_head);
     END IF;
     -- Neither hint says anything of the other inbox.
     _head.hint_server := NULL;

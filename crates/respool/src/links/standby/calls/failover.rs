@@ -118,7 +118,7 @@ pub(crate) struct RestartPlace {
 }
 
 calls! {
-    DescribeCopies<'a> = describe_copies(streams: Option<Vec<&'a str>>) -> Copies;
+    DescribeCopies<'a> = describe_copies(streams: Option<Vec<&'a str>>) -> Copies, reads;
     /// Gives the copy of the stream `uid` a new role, if it leads a term before `term`. `moved_to`
     /// and `forks` are its successor's.
     StepAside<'a> = step_aside(
@@ -132,14 +132,14 @@ calls! {
     /// Takes back the seal that gave a stream its `revision`, and fails if there is a later one.
     Unseal<'a> = unseal(stream: &'a str, revision: &'a str);
     /// Fails for a standby or a former primary.
-    RequireLeader<'a> = require_leader(stream: &'a str);
+    RequireLeader<'a> = require_leader(stream: &'a str), reads;
     /// Frees the name of a stream that lives elsewhere, and says whether it was taken.
     ForgetDeparture<'a> = forget_departure(stream: &'a str) -> bool;
     /// The members that hold a share in any of the stream's groups. With `fence`, cuts them off.
     StreamHolders<'a> = stream_holders(stream: &'a str, fence: bool) -> Vec<String>;
     SetPolicies<'a> = set_policies(entries: &'a [PolicyEntry]);
     TryPolicies<'a> = try_policies(entries: &'a [PolicyEntry]);
-    ListPolicies = policies() -> Vec<PolicyEntry>;
+    ListPolicies = policies() -> Vec<PolicyEntry>, reads;
     FindFailoverFacts<'a> = failover_facts(
         stream: &'a str,
         kind: FailoverKind,
@@ -149,7 +149,7 @@ calls! {
         #[serde(flatten)] name: &'a GroupName,
         policy: &'a Policy,
         fork: &'a Fork,
-    ) -> RestartPlace;
+    ) -> RestartPlace, reads;
     /// Lets only the planned failover `handover` promote a standby, and returns its role.
     ExpectHandover<'a> = expect_handover(stream: &'a str, handover: i64) -> StreamRole;
     /// Takes that back for `handover`, or for any. Says whether none may now promote the standby.

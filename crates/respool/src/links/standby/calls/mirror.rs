@@ -1,5 +1,6 @@
 //! The two ends of a mirror.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ use crate::links::standby::copies::StreamCopy;
 use crate::log::chunks;
 use crate::log::chunks::ChunkColumns;
 
-/// Whole appends on their way to a standby.
+/// Messages on their way to a standby.
 pub(crate) struct Shipment {
     rows: Vec<Row>,
     idempotency_keys: (Vec<String>, Vec<Timestamp>),
@@ -29,7 +30,7 @@ pub(crate) struct Shipment {
 impl Shipment {
     fn of(rows: Vec<Row>, stream: &str, mark: Mark) -> Result<Option<Self>> {
         let Some(last) = rows.last() else { return Ok(None) };
-        let (first_id, token) = (ChunkColumns(last).first_id()?, TokenColumn(last).token()?);
+        let (first_id, token) = (ChunkColumns(last).first_id()?, TokenColumns(last).token()?);
         let mark = Mark { mark_id: Some(first_id), mark_token: Some(token), ..mark };
 
         // Unpacking also keeps a damaged chunk from spreading to the standby.
@@ -82,9 +83,36 @@ pub(crate) struct Heartbeat {
     pub(crate) heard_after: Timestamp,
 }
 
+/// All of a primary's streams at one moment.
+#[derive(Deserialize)]
+pub(crate) struct Survey {
+    pub(crate) at: Timestamp,
+    pub(crate) database_id: String,
+    pub(crate) streams: Vec<Surveyed>,
+    /// The uids of the mirrored streams that it has deleted.
+    pub(crate) deleted: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Surveyed {
+    pub(crate) stream: String,
+    pub(crate) twin: Option<String>,
+    /// While it has one and that stays the same, there is nothing to copy.
+    pub(crate) fingerprint: Option<i64>,
+}
+
 calls! {
+    SurveyStreams = survey_streams() -> Survey, reads;
+    ConfirmCopies<'a> = confirm_copies(
+        streams: &'a [&'a str],
+        primary_id: &'a str,
+        at: Timestamp,
+        age_ms: u64,
+    ) -> BTreeSet<String>;
+    NoteConfirmed<'a> = note_confirmed(streams: &'a BTreeSet<String>, standby_id: &'a str);
+    ReleaseStandbys<'a> = release_standbys(uids: &'a [String]);
     ReadClock = clock() -> Timestamp;
-    DatabaseId = database_id() -> String;
+    DatabaseId = database_id() -> String, reads;
     NoteHeartbeat<'a> = note_heartbeat(primary_id: &'a str, heard_after: Timestamp);
     LatestHeartbeat<'a> = latest_heartbeat(streams: &'a [&'a str]) -> Option<Heartbeat>;
     /// The offer is in a form that only SQL reads.
@@ -93,8 +121,8 @@ calls! {
     NoteCopied<'a> = note_copied(stream: &'a str, standby_id: &'a str, copied_to: MessageId);
     /// Says whether there was a mirror to the database with the label `standby`.
     ForgetMirror<'a> = forget_mirror(stream: &'a str, standby: &'a str) -> bool;
-    ReadKnownPlaces<'a> = known_places(stream: &'a str) -> KnownPlaces;
-    ExportPlaces<'a> = export_places(stream: &'a str, known: &'a Value) -> Places;
+    ReadKnownPlaces<'a> = known_places(stream: &'a str) -> KnownPlaces, reads;
+    ExportPlaces<'a> = export_places(stream: &'a str, known: &'a Value) -> Places, reads;
     ImportPlaces<'a> = import_places(
         stream: &'a str,
         seq: Option<i64>,
@@ -104,7 +132,7 @@ calls! {
 }
 
 columns! {
-    TokenColumn<'r> { token: i64 }
+    TokenColumns<'r> { token: i64, tokens: Option<Vec<i64>> }
     ImportResult<'r> { _next_id: i64 }
 }
 
@@ -112,29 +140,30 @@ statements! {
     SELECT ExportChunks = export_chunks(
         stream_id: i32,
         from: i64,
-        needed: i64,
         budget: i32,
         mark_id: Option<i64>,
         mark_token: Option<i64>,
         is_unpaired: bool,
-    ) -> ChunkColumns + TokenColumn;
-    SELECT ExportHistory = export_history(stream_id: i32, before: i64) -> ChunkColumns + TokenColumn;
+    ) -> ChunkColumns + TokenColumns, reads;
+    SELECT ExportHistory = export_history(stream_id: i32, before: i64) -> ChunkColumns + TokenColumns, reads;
     CALL ImportChunks<'a> = import_chunks(
         name: &'a str,
         uid: &'a str,
         term: i32,
         shares: &'a [i32],
         first_ids: &'a [i64],
-        tokens: &'a [i64],
+        first_tokens: &'a [i64],
         first_times: &'a [Timestamp],
         ends: &'a [i32],
         offsets: &'a [i32],
         time_ends: &'a [i32],
         times: &'a [Timestamp],
+        token_ends: &'a [i32],
+        tokens: &'a [i64],
         bodies: &'a [&'a [u8]],
         keys: &'a [String],
         key_times: &'a [Timestamp],
-        floor: Option<i64>,
+        is_history: bool,
     ) -> ImportResult;
 }
 
@@ -145,18 +174,17 @@ impl Store {
         standby.call(AcceptOffer { offer, primary: self.label() }).await
     }
 
-    /// About `budget` bytes from `from` on, if there are any. Fails if `needed` has expired.
+    /// About `budget` bytes from `from` on, if there are any. Fails if `from` has expired.
     pub(crate) async fn export_chunks(
         &self,
         source: &StreamCopy,
         mark: Mark,
-        (from, needed): (MessageId, MessageId),
+        from: MessageId,
         budget: i32,
     ) -> Result<Option<Shipment>> {
         let export = ExportChunks {
             stream_id: mark.stream_id,
             from: from.get().cast_signed(),
-            needed: needed.get().cast_signed(),
             budget,
             mark_id: mark.mark_id,
             mark_token: mark.mark_token,
@@ -165,7 +193,7 @@ impl Store {
         Shipment::of(self.run(export).await?, &source.stream, mark)
     }
 
-    /// The appends just before `before`, if there are any.
+    /// The messages just before `before`, if there are any.
     pub(crate) async fn export_history(
         &self,
         source: &StreamCopy,
@@ -176,13 +204,13 @@ impl Store {
         Shipment::of(rows, &source.stream, source.mark)
     }
 
-    /// Appends a shipment if it begins at the head, and returns the head either way. With `floor`
-    /// it is history, and the answer is the oldest id.
+    /// Appends a shipment if it begins at the head, and returns the head either way. For history,
+    /// the answer is the oldest id.
     pub(crate) async fn import_chunks(
         &self,
         source: &StreamCopy,
         shipment: &Shipment,
-        floor: Option<MessageId>,
+        is_history: bool,
     ) -> Result<MessageId> {
         fn all<'a, T>(
             rows: &'a [Row],
@@ -195,22 +223,27 @@ impl Store {
         let (time_ends, times) = chunks::flatten(
             all(rows, ChunkColumns::times)?.into_iter().map(Option::unwrap_or_default),
         );
+        let tokens = all(rows, |chunk| TokenColumns(chunk.0).tokens())?;
+        let (token_ends, tokens) =
+            chunks::flatten(tokens.into_iter().map(Option::unwrap_or_default));
         let import = ImportChunks {
             name: &source.stream,
             uid: &source.uid,
             term: source.term.cast_signed(),
             shares: &all(rows, ChunkColumns::share)?,
             first_ids: &all(rows, ChunkColumns::first_id)?,
-            tokens: &all(rows, |chunk| TokenColumn(chunk.0).token())?,
+            first_tokens: &all(rows, |chunk| TokenColumns(chunk.0).token())?,
             first_times: &all(rows, ChunkColumns::first_time)?,
             ends: &ends,
             offsets: &offsets,
             time_ends: &time_ends,
             times: &times,
+            token_ends: &token_ends,
+            tokens: &tokens,
             bodies: &all(rows, ChunkColumns::body)?,
             keys: &shipment.idempotency_keys.0,
             key_times: &shipment.idempotency_keys.1,
-            floor: floor.map(|id| id.get().cast_signed()),
+            is_history,
         };
         let answer = self.run(import).await?;
         Ok(MessageId::new(ImportResult(expect_row(answer.first())?)._next_id()?.unsigned_abs()))

@@ -139,14 +139,14 @@ calls! {
         stream: &'a str,
         term: u32,
         from: MessageId,
-    ) -> Vec<RecoveredPage>;
+    ) -> Vec<RecoveredPage>, reads;
     /// Oldest first. Empty unless this is a primary that has come out of a failover.
-    ForksToReconcile<'a> = forks_to_reconcile(stream: &'a str) -> Vec<ForkFacts>;
+    ForksToReconcile<'a> = forks_to_reconcile(stream: &'a str) -> Vec<ForkFacts>, reads;
     GroupsSinceFork<'a> = groups_since_fork(
         stream: &'a str,
         term: u32,
         report: Option<&'a SetAside>,
-    ) -> Vec<GroupSinceFork>;
+    ) -> Vec<GroupSinceFork>, reads;
     /// Takes in what the old primary's groups had done, under the stop `token`.
     ApplyReport<'a> = apply_report(stream: &'a str, term: u32, report: &'a SetAside, token: i64);
     /// Releases what no old primary has run, or with `allow_effects` all that is doubted. Says how
@@ -180,7 +180,7 @@ columns! {
 }
 
 statements! {
-    SELECT StrandedChunks<'a> = stranded_chunks(stream: &'a str, term: i32, from: i64) -> ChunkColumns + HorizonColumn;
+    SELECT StrandedChunks<'a> = stranded_chunks(stream: &'a str, term: i32, from: i64) -> ChunkColumns + HorizonColumn, reads;
 }
 
 impl Store {

@@ -1,11 +1,14 @@
 -- How ids become uncertain: they would have run with effects on, and no commit says whether they did.
 
--- What a lost primary may have run after this copy of the share was taken.
+-- What a lost primary may have run after this copy of the share was taken. That includes what had been
+-- skipped, since it may have been rewound as well.
 CREATE OR REPLACE FUNCTION respool.within_reach(_lease respool.leases, _fork respool.forks)
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _common int8multirange := respool.span(1, _fork.doubt_to);
 BEGIN
-    _lease.passed := respool.passed_of(_lease);
-    RETURN (respool.coming(_lease) + respool.awaited_ids(_lease.group_id)) * respool.span(1, _fork.doubt_to)
+    _lease := respool.place_of(_lease);
+    RETURN (respool.coming(_lease) + respool.awaited_ids(_lease.group_id) + (_common - _lease.done)) * _common
         - _lease.effects_off;
 END
 $$;

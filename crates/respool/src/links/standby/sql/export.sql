@@ -1,27 +1,17 @@
 -- The primary's side of a mirror.
 
 -- Holds retention back for a standby, and says how that would begin. Takes the stream lock.
--- A copy begins and ends only between appends, since the chunks of one append overlap in ids.
 CREATE OR REPLACE FUNCTION respool.offer_stream(_stream text, _standby_id uuid, _standby text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _copy respool.copies := respool.lock_copy(_stream);
-    _start bigint := (respool.head_of(_copy.id)).next_id;
 BEGIN
     INSERT INTO respool.mirrors (stream_id, standby_id, standby, copied_to)
     VALUES (_copy.id, _standby_id, _standby, _copy.floor)
     ON CONFLICT (stream_id, standby_id) DO UPDATE SET standby = excluded.standby;
-    IF _copy.floor < _start THEN
-        EXECUTE format(
-            'SELECT min(first_id) FROM %1$s WHERE first_id > coalesce((
-                 SELECT max(first_id) FROM %1$s WHERE first_id <= $1 AND token <> (
-                     SELECT token FROM %1$s WHERE first_id <= $1 ORDER BY first_id DESC LIMIT 1)), 0)',
-            respool.segment_holding(_copy.id, _copy.floor))
-        INTO _start USING _copy.floor;
-    END IF;
     RETURN jsonb_build_object(
         'database_id', respool.database_id(),
-        'stream', _copy, 'start', _start, 'counts', respool.counts_below(_copy.stream, _start),
+        'stream', _copy, 'counts', respool.counts_below(_copy.stream, _copy.floor),
         'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _copy.id));
 END
 $$;
@@ -40,56 +30,46 @@ RETURNS boolean LANGUAGE sql AS $$
     SELECT EXISTS (SELECT FROM gone)
 $$;
 
--- Whole appends from `_from` on, until about `_budget` bytes. Takes no row lock.
--- `_needed` is the oldest id that the standby has to get. With `_is_unpaired`, the caller has not
--- seen a window give the stream other ids.
+-- The messages from `_from` on, up to the end of an append after about `_budget` bytes. Takes no row
+-- lock. With `_is_unpaired`, the caller has not seen a window give the stream other ids.
 CREATE OR REPLACE FUNCTION respool.export_chunks(
-    _stream_id integer, _from bigint, _needed bigint, _budget integer,
-    _mark_id bigint, _mark_token bigint, _is_unpaired boolean DEFAULT false)
+    _stream_id integer, _from bigint, _budget integer, _mark_id bigint, _mark_token bigint, _is_unpaired boolean)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
-    first_time timestamptz, times timestamptz[], body bytea, token bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+    first_time timestamptz, times timestamptz[], body bytea, checksum bytea, token bigint, tokens bigint[])
+LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     _stream respool.copies := respool.copy_by_id(_stream_id);
     _head respool.heads := respool.head_of(_stream_id);
-    _previous bigint;
 BEGIN
     PERFORM respool.check_mark(_head, _mark_id, _mark_token);
     IF _is_unpaired AND _stream.begun_at IS NOT NULL THEN
         PERFORM respool.fail('stream_changed',
             format('a window has opened to stream "%s"', _stream.name), 'Start the mirror again.');
     END IF;
-    IF _needed < _stream.floor THEN
+    IF _from < _stream.floor THEN
         PERFORM respool.fail('mirror_overtaken',
             format('messages %s to %s of stream "%s" expired before the mirror had copied them',
-                _needed, _stream.floor - 1, _stream.name),
+                _from, _stream.floor - 1, _stream.name),
             'Delete the stream on the standby, and mirror it afresh.');
     END IF;
-    IF _from >= _head.next_id THEN
-        RETURN;
+    IF _from < _head.next_id THEN
+        RETURN QUERY
+        SELECT c.share, c.first_id, c.format, c.offsets, c.time, c.times, c.body, c.checksum, c.token, c.tokens
+        FROM respool.chunks_between(_stream_id, _from, respool.page_end(_stream_id, _from, _budget, 512)) c;
     END IF;
-    FOR share, first_id, format, offsets, first_time, times, body, token IN EXECUTE format(
-        'SELECT share, first_id, format, offsets, time, times, body, token FROM %s
-         WHERE first_id >= $1 ORDER BY first_id', respool.segment_holding(_stream_id, _from))
-        USING _from
-    LOOP
-        EXIT WHEN _budget <= 0 AND token <> _previous;
-        _previous := token;
-        _budget := _budget - greatest(length(body), 64 * cardinality(offsets), 512);
-        RETURN NEXT;
-    END LOOP;
 END
 $$;
 
--- The appends just before `_before`, which a backfill has added since the standby began.
+-- The messages just before `_before`, which a backfill has added since the standby began.
 CREATE OR REPLACE FUNCTION respool.export_history(_stream_id integer, _before bigint)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
-    first_time timestamptz, times timestamptz[], body bytea, token bigint)
-LANGUAGE sql STABLE AS $$
-    SELECT share, first_id, format, offsets, time, times, body, token
-    FROM unnest(respool.appends_before(_stream_id, _before))
+    first_time timestamptz, times timestamptz[], body bytea, checksum bytea, token bigint, tokens bigint[])
+LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT c.share, first_id, format, offsets, time, times, body, checksum, token, tokens
+    FROM respool.stream_by_id(_stream_id) s, respool.chunks_between(s.id, respool.page_start(s, _before), _before) c
+    WHERE s.floor < _before
 $$;
 
 -- A row's `xmin` will not do: it may be a subtransaction's, which no snapshot lists as running.
@@ -110,24 +90,38 @@ BEGIN
 END
 $$;
 
+-- The first `_limit` ids after `_after` of a group's rows that `_since` did not see; with no snapshot, of all.
+CREATE OR REPLACE FUNCTION respool.changed_rows(_group_id integer, _since pg_snapshot, _after bigint, _limit integer)
+RETURNS bigint[] LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_bitmapscan = off AS $$
+BEGIN
+    IF _since IS NULL THEN
+        RETURN ARRAY(SELECT id FROM respool.deliveries WHERE group_id = _group_id AND id > _after ORDER BY id LIMIT _limit);
+    END IF;
+    RETURN ARRAY(
+        SELECT id FROM (
+            SELECT pg_snapshot_xmax(_since), pg_snapshot_xmax(pg_current_snapshot())
+            UNION ALL SELECT was_open, was_open FROM pg_snapshot_xip(_since) was_open) AS unseen (low, high),
+            LATERAL (SELECT id, xmin FROM respool.deliveries
+                     WHERE changed_in BETWEEN low AND high AND group_id = _group_id ORDER BY changed_in OFFSET 0) d
+        -- A restored row has the stamp of another server.
+        WHERE id > _after AND age(d.xmin) <= age(pg_snapshot_xmin(_since)::xid) ORDER BY id LIMIT _limit);
+END
+$$;
+
 -- The delivery rows of a group that may have changed since `_cursor`, at most about 8 MiB, and
 -- the cursor for the next call. `whole` says that this one call has brought all of them.
 CREATE OR REPLACE FUNCTION respool.export_deliveries(_group respool.groups, _cursor jsonb)
-RETURNS jsonb LANGUAGE sql STABLE AS $$
+RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off AS $$
     WITH known AS (
         -- Transaction ids from another server mean nothing here.
         SELECT (c ->> 'since')::pg_snapshot AS since, (c ->> 'after')::bigint AS after,
                coalesce((c ->> 'began')::pg_snapshot, pg_current_snapshot()) AS began
         FROM (SELECT CASE WHEN _cursor ->> 'server' = respool.server_identity() THEN _cursor END) k (c)
     ), page AS (
-        SELECT d, sum(bytes) OVER (ORDER BY (d).id) - bytes < 8 << 20 AS fits
-        FROM (SELECT d, 2 * coalesce(length(d.record), 0) + pg_column_size(d.history) + 512 AS bytes
-              FROM known, respool.deliveries d
-              WHERE d.group_id = _group.id AND d.id > coalesce(after, 0)
-                AND (since IS NULL OR NOT pg_visible_in_snapshot(d.changed_in, since)
-                     -- A restored row has the stamp of another server.
-                     AND age(d.xmin) <= age(pg_snapshot_xmin(since)::xid))
-              ORDER BY d.id LIMIT (8 << 20) / 512 + 1) changed
+        SELECT d, sum(bytes) OVER (ORDER BY changed) - bytes < 8 << 20 AS fits
+        FROM known, unnest(respool.changed_rows(_group.id, since, coalesce(after, 0), (8 << 20) / 512 + 1)) changed,
+             LATERAL (SELECT d, 2 * coalesce(length(d.record), 0) + pg_column_size(d.history) + 512 AS bytes
+                      FROM respool.deliveries d WHERE d.group_id = _group.id AND d.id = changed OFFSET 0) one
     ), sent AS (
         SELECT coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('record', encode((d).record, 'hex')))
                         FILTER (WHERE fits), '[]') AS rows,
@@ -136,12 +130,30 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     )
     SELECT jsonb_build_object(
         'rows', rows, 'whole', after IS NULL AND last IS NULL,
-        'ids', (SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
-                WHERE group_id = _group.id AND after IS NULL AND last IS NULL),
         'cursor', jsonb_build_object('server', respool.server_identity()) || CASE
             WHEN last IS NULL THEN jsonb_build_object('since', began)
             ELSE jsonb_build_object('since', since, 'after', last, 'began', began) END)
     FROM known, sent
+$$;
+
+-- The ids of the rows that matter to a group's place. Each copy prunes the others by itself.
+CREATE OR REPLACE FUNCTION respool.live_row_ids(_group_id integer) RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM (
+        SELECT id FROM respool.deliveries WHERE group_id = _group_id AND respool.is_open_row(state, closed_by)
+        UNION ALL
+        SELECT id FROM respool.deliveries WHERE group_id = _group_id AND held_at IS NOT NULL) live
+$$;
+
+-- Ids that have no live row, among them all that have lost theirs with `_commits`. Only a success
+-- deletes one within a generation, and a commit names its successes until upkeep merges it.
+CREATE OR REPLACE FUNCTION respool.ended_row_ids(_group respool.groups, _known jsonb, _commits respool.progress[])
+RETURNS int8multirange LANGUAGE sql STABLE SET enable_seqscan = off AS $$
+    SELECT CASE
+        WHEN _known -> 'generation' = to_jsonb(_group.generation) AND NOT EXISTS (SELECT FROM unnest(_commits) WHERE grain > 0)
+        THEN (SELECT coalesce(range_agg(int8range(ended, ended + 1)), '{}')
+              FROM unnest(_commits) p, unnest(p.succeeded_rows) ended
+              WHERE NOT EXISTS (SELECT FROM respool.deliveries WHERE group_id = _group.id AND id = ended OFFSET 0))
+        ELSE respool.span(1, 9223372036854775807) - respool.live_row_ids(_group.id) END
 $$;
 
 -- What has changed in a group's whole place since the standby's `_known`; NULL if nothing has.
@@ -150,6 +162,7 @@ CREATE OR REPLACE FUNCTION respool.export_place(_group respool.groups, _known js
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'progress', progress, 'deliveries', respool.export_deliveries(_group, _known -> 'cursor'),
+        'ended', respool.ended_row_ids(_group, _known, progress),
         'moves', ARRAY(SELECT m FROM respool.moves m WHERE m.group_id = _group.id
                          AND m.id >= coalesce((_known ->> 'move')::bigint, 0)),
         'leases', ARRAY(
@@ -165,10 +178,11 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                  respool.ranks(_group.stream_id, l.share, ARRAY[stands]) r
             WHERE l.group_id = _group.id ORDER BY share))
     FROM (SELECT ARRAY(
-              SELECT p FROM respool.leases l JOIN respool.progress p USING (group_id, share)
-              WHERE l.group_id = _group.id AND (p.epoch, p.seq) > (
-                  coalesce((_known -> 'tips' -> l.share ->> 0)::bigint, 0),
-                  coalesce((_known -> 'tips' -> l.share ->> 1)::bigint, 0)))) AS news (progress)
+              SELECT newer.p FROM respool.leases l, LATERAL (
+                  SELECT p FROM respool.progress p WHERE (p.group_id, p.share) = (l.group_id, l.share) AND (p.epoch, p.seq) > (
+                      coalesce((_known -> 'tips' -> l.share ->> 0)::bigint, 0),
+                      coalesce((_known -> 'tips' -> l.share ->> 1)::bigint, 0)) OFFSET 0) newer
+              WHERE l.group_id = _group.id) OFFSET 0) AS news (progress)
     WHERE cardinality(progress) > 0 OR _known -> 'generation' IS DISTINCT FROM to_jsonb(_group.generation)
 $$;
 

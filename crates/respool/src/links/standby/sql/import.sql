@@ -32,18 +32,20 @@ BEGIN
             WHERE term > _copy.term ORDER BY term LIMIT 1));
         _copy := respool.find_copy(_source.name);
     END IF;
-    -- A window gives its new stream, which has had no message, the ids of the old one.
+    -- A window gives its new stream, which has had no message, the ids of the old one. A copy that
+    -- ends below its floor has had none either.
     IF _created OR ((_copy.uid, _copy.role, _copy.term) = (_source.uid, 'standby', _source.term)
-        AND _copy.begun_at IS NULL AND _source.begun_at IS NOT NULL AND (respool.head_of(_copy.id)).next_id = 1)
+        AND (respool.head_of(_copy.id)).next_id < CASE
+            WHEN _copy.begun_at IS NULL AND _source.begun_at IS NOT NULL THEN greatest(_copy.floor, 2) ELSE _copy.floor END)
     THEN
         UPDATE respool.roles SET uid = _source.uid, role = 'standby', term = _source.term WHERE stream_id = _copy.id;
         UPDATE respool.replacements SET begun_at = _source.begun_at WHERE stream_id = _copy.id;
         UPDATE respool.streams
         SET floor = _source.floor, expired_ids = _source.expired_ids, expired_time = _source.expired_time
         WHERE id = _copy.id;
-        UPDATE respool.heads
-        SET next_id = (_offer ->> 'start')::bigint, counts = respool.bigints(_offer -> 'counts')
+        UPDATE respool.heads SET next_id = _source.floor, counts = respool.bigints(_offer -> 'counts')
         WHERE stream_id = _copy.id;
+        PERFORM respool.begin_storage(respool.head_of(_copy.id));
     END IF;
     PERFORM respool.lock_standby(_source.name, _source.uid, _source.term);
     INSERT INTO respool.standbys (stream_id, "primary", primary_id)
@@ -73,14 +75,14 @@ RETURNS void LANGUAGE sql AS $$
        OR old.doubles IS DISTINCT FROM excluded.doubles
 $$;
 
--- Appends whole appends with their ids, times and tokens, if they begin at the head. Commits
--- before it answers with the head. Chunk N owns `_offsets` up to `_ends[N]`, and `_times` up to
--- `_time_ends[N]`. With `_floor` they are backfilled history, which must end at the oldest id here;
--- the answer is then the new oldest, which is no lower than `_floor`.
+-- Appends chunks with their ids, times and tokens, if they begin at the head. Commits before it
+-- answers with the head. Chunk N owns `_offsets` up to `_ends[N]`, and `_times` and `_tokens` alike.
+-- With `_is_history` they come from a backfill, and must end at the oldest id here; the answer is
+-- then the new oldest.
 CREATE OR REPLACE PROCEDURE respool.import_chunks(
-    _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _tokens bigint[],
-    _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[],
-    _times timestamptz[], _bodies bytea[], _keys text[], _key_times timestamptz[], _floor bigint,
+    _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _first_tokens bigint[],
+    _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[], _times timestamptz[],
+    _token_ends integer[], _tokens bigint[], _bodies bytea[], _keys text[], _key_times timestamptz[], _is_history boolean,
     OUT _next_id bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -95,20 +97,21 @@ BEGIN
         SELECT respool.new_chunk(
             _share => share, _first_id => first_id - _first_ids[1], _token => token, _time => time, _body => body,
             _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
-            _times => nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'))
-        FROM unnest(_first_ids, _tokens, _first_times, _shares, _bodies)
+            _times => nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
+            _tokens => nullif(_tokens[coalesce(_token_ends[n - 1], 0) + 1 : _token_ends[n]], '{}'))
+        FROM unnest(_first_ids, _first_tokens, _first_times, _shares, _bodies)
             WITH ORDINALITY AS given (first_id, token, time, share, body, n));
-    IF _floor IS NOT NULL THEN
+    IF _is_history THEN
         IF _copy.floor = _copy.begun_at AND _copy.floor = _first_ids[1] + cardinality(_offsets) THEN
             PERFORM respool.prepend_chunks(_copy.stream, _first_ids[1], _chunks);
-            _copy.floor := greatest(_floor, _first_ids[1]);
+            _copy.floor := _first_ids[1];
             PERFORM respool.begin_at(_copy.id, _copy.floor,
                 CASE WHEN _copy.floor > 1 THEN _first_times[1] - interval '1 microsecond' END);
         END IF;
     ELSIF _head.next_id = _first_ids[1] THEN
-        _head := respool.write_chunks(_copy.stream, _head, _chunks);
+        _head := respool.write_chunks(_head, _chunks);
         _head.mark_id := _first_ids[cardinality(_first_ids)];
-        _head.mark_token := _tokens[cardinality(_tokens)];
+        _head.mark_token := _first_tokens[cardinality(_first_tokens)];
         PERFORM respool.save_head(_head, NULL);
 
         -- So that a producer that tries again after a failover makes no duplicate.
@@ -120,7 +123,7 @@ BEGIN
         GROUP BY key
         ON CONFLICT (stream_id, key) DO UPDATE SET expires_at = excluded.expires_at;
     END IF;
-    _next_id := CASE WHEN _floor IS NULL THEN _head.next_id ELSE _copy.floor END;
+    _next_id := CASE WHEN _is_history THEN _copy.floor ELSE _head.next_id END;
     COMMIT;
     PERFORM respool.announce(_copy.id);
 END
@@ -152,6 +155,7 @@ DECLARE
     _rows jsonb := _place -> 'deliveries';
     _id integer;
     _own jsonb;
+    _ended int8multirange;
 BEGIN
     IF _place IS NULL THEN
         RETURN NOT (_news -> 'deferred')::boolean;
@@ -168,8 +172,7 @@ BEGIN
     END IF;
     _own := jsonb_build_object('group_id', _id);
 
-    DELETE FROM respool.deliveries
-    WHERE group_id = _id AND id IN (SELECT (jsonb_array_elements(_rows -> 'rows') ->> 'id')::bigint);
+    PERFORM respool.delete_rows(_id, respool.bigints(jsonb_path_query_array(_rows, '$.rows[*].id')));
     INSERT INTO respool.deliveries
     SELECT d.* FROM jsonb_array_elements(_rows -> 'rows') given, jsonb_populate_record(
         NULL::respool.deliveries, given || _own || jsonb_build_object('record', E'\\x' || (given ->> 'record'))) d;
@@ -179,7 +182,11 @@ BEGIN
         RETURN false;
     END IF;
 
-    DELETE FROM respool.deliveries WHERE group_id = _id AND NOT id <@ (SELECT (_rows ->> 'ids')::int8multirange);
+    _ended := _place ->> 'ended';
+    IF upper(_ended) = 9223372036854775807 THEN
+        _ended := _ended * respool.live_row_ids(_id);
+    END IF;
+    PERFORM respool.delete_rows(_id, ARRAY(SELECT generate_series(lower(ids), upper(ids) - 1) FROM unnest(_ended) ids));
     DELETE FROM respool.progress WHERE group_id = _id AND epoch = 0
       AND share IN (SELECT generate_series(0, _copy.shares - 1));
     INSERT INTO respool.progress
@@ -245,8 +252,8 @@ BEGIN
     END IF;
     _copy := respool.copy_by_id(_copy.id);
     PERFORM respool.drop_group(g) FROM respool.groups g
-    WHERE g.stream_id = _copy.id AND NOT _places -> 'groups' @> jsonb_build_array(
-        jsonb_build_object('group', jsonb_build_object('uid', g.uid)));
+    WHERE g.stream_id = _copy.id
+      AND g.uid::text NOT IN (SELECT news #>> '{group,uid}' FROM jsonb_array_elements(_places -> 'groups') news);
     SELECT coalesce(bool_and(respool.import_place(_copy, news)), true) INTO _whole
     FROM jsonb_array_elements(_places -> 'groups') news
     -- Until its window is here, a group stays on the old stream.

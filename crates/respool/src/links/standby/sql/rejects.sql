@@ -26,7 +26,7 @@ CREATE OR REPLACE FUNCTION respool.import_rejects(_stream_id integer, _news json
 $$;
 
 -- Before a promotion: finds those among the messages that came after the last whole copy of the
--- indexes, by the header that marks them. Needs the stream lock.
+-- places, by the header that marks them. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.find_latest_rejects(_log respool.streams) RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.rejects
     SELECT _log.id, m.n, u.headers ->> 'respool-unconverted'
@@ -34,7 +34,7 @@ CREATE OR REPLACE FUNCTION respool.find_latest_rejects(_log respool.streams) RET
          respool.chunks_in(_log, respool.span(
              CASE WHEN b.whole_seq = b.seq THEN greatest(b.primary_head, _log.floor) ELSE _log.floor END,
              (respool.head_of(_log.id)).next_id)) c,
-         unnest(respool.messages_of(ARRAY[c], 0)) m, respool.unpack(m.record) u
+         unnest(respool.messages_of(ARRAY[respool.sound(c)], 0)) m, respool.unpack(m.record) u
     WHERE b.stream_id = _log.id AND position('respool-unconverted' IN c.body) > 0
       AND u.headers ->> 'respool-unconverted' IS NOT NULL
     ON CONFLICT DO NOTHING

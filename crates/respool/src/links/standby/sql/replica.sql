@@ -13,12 +13,12 @@ BEGIN
     _lineage.version := current_setting('server_version_num')::integer / 10000;
     BEGIN
         _lineage.cluster := (pg_control_system()).system_identifier;
-    EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR undefined_function THEN
+    EXCEPTION WHEN OTHERS THEN
         NULL;
     END;
     BEGIN
         _lineage.timeline := left(pg_walfile_name(pg_current_wal_lsn()), 8);
-    EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege OR feature_not_supported THEN
+    EXCEPTION WHEN OTHERS THEN
         NULL;
     END;
     RETURN _lineage;
@@ -62,7 +62,7 @@ DECLARE
 BEGIN
     BEGIN
         _replayed_to := CASE _change WHEN 'promoted' THEN pg_last_xact_replay_timestamp() END;
-    EXCEPTION WHEN insufficient_privilege OR feature_not_supported THEN
+    EXCEPTION WHEN OTHERS THEN
         NULL;
     END;
     _fork.kind := 'replica';

@@ -65,7 +65,6 @@ DECLARE
     -- replaced before, do not know all that was done.
     _is_whole boolean := _copy.role = 'former' AND _copy.noticed_change IS NULL AND respool.lineage_change(_copy.id) IS NULL
         AND (_copy.succeeded_at <> _at) IS NOT TRUE;
-    _segment bigint;
 BEGIN
     IF _report IS NOT NULL AND ((_report ->> 'forked_at')::timestamptz <> _at) IS NOT TRUE THEN
         RETURN _report;
@@ -99,13 +98,9 @@ BEGIN
           ORDER BY name, lives_in IS NOT NULL, stream_id <> _copy.id) homes
     RETURNING report INTO _report;
 
-    FOR _segment IN SELECT id FROM respool.segments_of(_copy.id) WHERE end_id > _fork_id LOOP
-        EXECUTE format(
-            'INSERT INTO respool.stranded
-             SELECT $1, $2, first_id, last_id, time, share, format, offsets, times, body
-             FROM %s WHERE first_id >= $3 AND last_id >= $4', respool.segment_table(_segment))
-        USING _copy.id, _term, _fork_id, _copy.floor;
-    END LOOP;
+    INSERT INTO respool.stranded
+    SELECT _copy.id, _term, first_id, last_id, time, share, format, offsets, times, body, checksum
+    FROM respool.chunks_between(_copy.id, greatest(_fork_id, _copy.floor), _head);
     RETURN _report;
 END
 $$;
@@ -139,7 +134,8 @@ $$;
 -- that a recovery is about to append more. Returns the term in which the first one began.
 CREATE OR REPLACE FUNCTION respool.note_recovery(_stream text, _term integer, _recovered bigint, _begun_in integer)
 RETURNS integer LANGUAGE sql AS $$
-    UPDATE respool.set_asides SET recovered = greatest(recovered, _recovered), begun_in = least(begun_in, _begun_in)
+    UPDATE respool.set_asides SET
+        recovered = greatest(recovered, _recovered), recovered_at = now(), begun_in = least(begun_in, _begun_in)
     WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term RETURNING begun_in
 $$;
 
@@ -176,8 +172,8 @@ $$;
 CREATE OR REPLACE FUNCTION respool.stranded_chunks(_stream text, _term integer, _from bigint)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
-    first_time timestamptz, times timestamptz[], body bytea, horizon bigint)
-LANGUAGE sql STABLE AS $$
+    first_time timestamptz, times timestamptz[], body bytea, checksum bytea, horizon bigint)
+LANGUAGE sql STABLE SET jit = off AS $$
     WITH measured AS (
         SELECT c.*, first_id <= _from
             OR sum(length(body)) FILTER (WHERE first_id > _from) OVER (ORDER BY first_id) < 4 << 20
@@ -185,7 +181,7 @@ LANGUAGE sql STABLE AS $$
         FROM (SELECT c.* FROM respool.find_stream(_stream) s JOIN respool.stranded c ON c.stream_id = s.id
               WHERE c.term = _term AND c.last_id >= _from ORDER BY c.first_id LIMIT 4096) c
     )
-    SELECT share, first_id, format, offsets, time, times, body, (
+    SELECT share, first_id, format, offsets, time, times, body, checksum, (
         SELECT coalesce(min(first_id) FILTER (WHERE NOT fits),
                         CASE count(*) WHEN 4096 THEN max(first_id) ELSE max(last_id) + 1 END)
         FROM measured)
@@ -199,7 +195,6 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _head respool.heads := respool.head_of(_copy.id);
     _aside respool.set_asides;
-    _table text;
 BEGIN
     SELECT * INTO STRICT _aside FROM respool.set_asides
     WHERE stream_id = _copy.id AND term > _copy.term ORDER BY term LIMIT 1;
@@ -217,20 +212,11 @@ BEGIN
         _head.counts := respool.counts_below(_copy.stream, _cut_id);
         _head.next_id := _cut_id;
         _head.last_time := coalesce(respool.time_of(_copy.stream, _cut_id - 1), _copy.expired_time);
-        _head.mark_id := NULL;
-        _head.mark_token := NULL;
-        UPDATE respool.segments SET stream_id = NULL WHERE stream_id = _copy.id AND first_id >= _cut_id;
-        _table := respool.segment_holding(_copy.id, _cut_id);
-        IF _table IS NOT NULL THEN
-            EXECUTE format('DELETE FROM %s WHERE first_id >= $1', _table) USING _cut_id;
-            EXECUTE format('SELECT first_id, token FROM %s ORDER BY first_id DESC LIMIT 1', _table)
-            INTO _head.mark_id, _head.mark_token;
-            -- Each side may have backfilled by itself, with tokens of its own.
-            IF _copy.begun_at IS NOT NULL THEN
-                _head.mark_id := NULL;
-                _head.mark_token := NULL;
-            END IF;
-        END IF;
+        -- Each side may have backfilled by itself, with tokens of its own.
+        _head.mark_token := CASE WHEN _copy.begun_at IS NULL THEN (respool.stamp_of(_copy.stream, _cut_id - 1))._token END;
+        _head.mark_id := CASE WHEN _head.mark_token IS NOT NULL THEN _cut_id - 1 END;
+        PERFORM respool.remove_span(respool.lock_storage(_copy.id), _cut_id, 9223372036854775807);
+        UPDATE respool.storage SET packed_to = least(packed_to, _cut_id) WHERE stream_id = _copy.id;
         PERFORM respool.save_head(_head, NULL);
     END IF;
 

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::{Member, Scene, all, numbers};
 use crate::db::roles::granted;
 use crate::support::tools::{
-    AT_ONCE, number, produce_in_sql, refusal, run, segment_tables, until_due,
+    AT_ONCE, number, produce_in_sql, refusal, run, stored_messages, until_due,
 };
 use crate::support::{eventually, produce, soon};
 
@@ -149,7 +149,7 @@ async fn sql_alone_drains_consumes_and_expires() {
     assert_eq!(numbers(&member.rest().await), [1]);
     until_due(&scene.db).await;
     run(&producer, "CALL respool.upkeep()").await;
-    assert_eq!((number(&admin, floor).await, segment_tables(&admin).await), (2, 0));
+    assert_eq!((number(&admin, floor).await, stored_messages(&admin).await), (2, 0));
 
     // The consumer takes the next turn by itself.
     produce_in_sql(&producer, 2).await;

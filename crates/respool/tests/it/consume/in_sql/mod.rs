@@ -50,7 +50,11 @@ impl Scene {
 
     /// As if the time of every retry had come.
     async fn wake(&self) {
-        run(&self.db.sql().await, "UPDATE respool.deliveries SET due_at = NULL").await;
+        run(
+            &self.db.sql().await,
+            "UPDATE respool.deliveries SET due_at = NULL, blocked_until = NULL",
+        )
+        .await;
     }
 
     /// As if every member had been silent for a whole lease.

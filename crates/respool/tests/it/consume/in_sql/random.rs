@@ -14,11 +14,9 @@ async fn each_message_is_committed_once_in_its_keys_order() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let stream = StreamConfig::default().shares(3);
         let scene = Scene::with(stream, 0, patient().ordering(ordering).max_attempts(99)).await;
-        let (admin, members) =
-            (scene.db.sql().await, [scene.member("a").await, scene.member("b").await]);
+        let members = [scene.member("a").await, scene.member("b").await];
         for first in [1, 51, 101] {
             produce(&scene.orders, first..first + 50).await;
-            run(&admin, "UPDATE respool.segments SET is_open = false").await;
         }
 
         let mut handled = Vec::new();

@@ -2,6 +2,8 @@
 
 mod disk;
 mod hosts;
+mod logical;
+mod managed;
 mod pooler;
 mod settings;
 mod synchronous;

@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use respool::{Client, GroupConfig, StreamConfig};
+use respool::{Client, Code, GroupConfig, StreamConfig};
 use sqlx::Connection;
 use sqlx::postgres::PgConnectOptions;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
-use super::Address;
 use super::tour::tour;
+use super::{Address, failure};
 use crate::links::standby::fixture::{Member, stored};
 use crate::support::files::hand_over;
 use crate::support::tools::{number, run};
@@ -39,6 +39,7 @@ impl Pooler {
             folder.path().display()
         );
         fs::write(folder.path().join("pgbouncer.ini"), config).unwrap();
+        fs::write(folder.path().join("users"), r#""postgres" "right""#).unwrap();
         hand_over(folder.path(), &SERVER).unwrap();
 
         // Like PostgreSQL, it refuses to run as root. Debian keeps it off users' PATH.
@@ -129,4 +130,18 @@ async fn an_sqlx_transaction_produces_through_it() {
         transaction.commit().await.unwrap();
     }
     assert_eq!(stored(&orders).await, [1, 2]);
+}
+
+#[tokio::test]
+#[ignore = "needs pgbouncer"]
+async fn a_password_that_it_refuses_is_not_worth_another_try() {
+    for method in ["md5", "scram-sha-256"] {
+        let pooler = Pooler::start(&format!("auth_type = {method}\nauth_file = users")).await;
+        let host = pooler.folder.path().display();
+        let url = |login| format!("postgres://{login}@/postgres?host={host}&port=6432");
+        Client::connect(&url("postgres:right")).await.unwrap();
+        for login in ["postgres:wrong", "nobody:right"] {
+            assert_eq!(failure(Client::connect(&url(login))).await.code(), Code::LoginFailed);
+        }
+    }
 }

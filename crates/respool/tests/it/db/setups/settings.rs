@@ -109,7 +109,7 @@ async fn chunks_are_compressed_with_the_best_that_the_server_has() {
     texts.register(StreamConfig::default()).await.unwrap();
     texts.produce(&"again ".repeat(10_000)).await.unwrap();
     let query = "SELECT pg_column_compression(body), 'lz4' = ANY (enumvals) \
-                 FROM respool.segment_1, pg_settings WHERE name = 'default_toast_compression'";
+                 FROM respool.chunks, pg_settings WHERE name = 'default_toast_compression'";
     let row = db.sql().await.query_one(query, &[]).await.unwrap();
     assert_eq!(row.get::<_, &str>(0), if row.get(1) { "lz4" } else { "pglz" });
 }
@@ -136,7 +136,7 @@ async fn a_produce_that_keeps_timing_out_says_why_and_stores_nothing() {
     let orders = db.orders(StreamConfig::default()).await;
     let locker = db.sql().await;
     produce(&orders, [1]).await;
-    run(&locker, "BEGIN; LOCK respool.segment_1 IN SHARE MODE").await;
+    run(&locker, "BEGIN; LOCK respool.chunks IN SHARE MODE").await;
 
     let impatient = with_defaults(db.url.clone(), &["lock_timeout = '20ms'"]).await;
     let impatient = impatient.client.stream::<u64>("orders");
@@ -195,4 +195,14 @@ async fn a_read_only_server_refuses_clearly_and_the_same_clients_go_on_afterward
     insist(&late, [6]).await;
     until_idle(&group).await;
     assert_eq!(payloads(&member.stop().await), numbers(1..=6));
+}
+
+/// Compiling one query for a client's routing took seconds, each time.
+#[tokio::test]
+async fn no_call_is_compiled_where_the_server_would() {
+    let db = with_defaults(Db::new().await.url, &["jit = on"]).await;
+    let sql = db.sql().await;
+    run(&sql, "CREATE FUNCTION respool.jit() RETURNS text RETURN current_setting('jit')").await;
+    let row = sql.query_one("CALL respool.run('jit', '{}', NULL)", &[]).await.unwrap();
+    assert_eq!(row.get::<_, &str>(0), r#""off""#);
 }

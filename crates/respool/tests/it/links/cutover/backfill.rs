@@ -13,12 +13,12 @@ use crate::support::{consume_all, eventually, id, indexer, payloads, produce, so
 const OPEN: &str = "SELECT respool.open_window('orders', 'orders-v2', true, false, NULL, NULL)";
 
 #[tokio::test]
-async fn history_from_several_segments_arrives_from_an_expired_floor_on() {
+async fn history_of_many_pages_arrives_from_an_expired_floor_on() {
     for new_shares in [3, 5] {
-        // A size limit makes the segments small.
-        let scene = Scene::with(shares(3).retention_bytes(512 << 10), shares(new_shares)).await;
+        let kept = shares(new_shares).retention_bytes(1 << 30);
+        let scene = Scene::with(shares(3).retention_bytes(1), kept).await;
         indexer(&scene.old, GroupConfig::default()).await;
-        for first in (1..12_000).step_by(1000) {
+        for first in (1..22_000).step_by(1000) {
             produce(&scene.old, first..first + 1000).await;
         }
         handle(&scene.old, 4500).await;
@@ -31,26 +31,26 @@ async fn history_from_several_segments_arrives_from_an_expired_floor_on() {
         let status = scene.cutover.open("orders-v2").backfill().on_step(count).await.unwrap();
         assert!(*pages.lock().unwrap() > 0);
         assert_eq!((status.backfill_left, status.only_in_old), (None, 0));
-        produce(&scene.new, 12_001..=12_010).await;
+        produce(&scene.new, 22_001..=22_010).await;
 
         let log = messages(&scene.new).await;
         assert!(
-            log.iter().map(|m| (m.id().get(), *m.payload())).eq((4501..=12_010).map(|n| (n, n)))
+            log.iter().map(|m| (m.id().get(), *m.payload())).eq((4501..=22_010).map(|n| (n, n)))
         );
-        assert_eq!(scene.new.status().await.unwrap().messages, 7510);
+        assert_eq!(scene.new.status().await.unwrap().messages, 17_510);
         fails(scene.new.read(id(4500)), Code::TargetExpired, "4501").await;
         scene.forward().await;
-        assert_eq!(on(&scene.new).status().await.unwrap().unread, 7510);
-        assert_eq!(rest(&scene.new).await, all(4501..=12_010));
+        assert_eq!(on(&scene.new).status().await.unwrap().unread, 17_510);
+        assert_eq!(rest(&scene.new).await, all(4501..=22_010));
 
         let rewind = on(&scene.new).rewind(Position::AtTime(log[1500].time()));
-        assert_eq!(apply(rewind).await.repeat, 6010);
+        assert_eq!(apply(rewind).await.repeat, 16_010);
         handle(&scene.new, 100).await;
         assert_eq!(scene.expire(&scene.new).await, 6101);
-        assert_eq!(rest(&scene.new).await, all(6101..=12_010));
-        assert_eq!(scene.expire(&scene.new).await, 12_011);
-        produce(&scene.old, [12_011]).await;
-        assert_eq!(numbers(&scene.new).await, [12_011]);
+        assert_eq!(rest(&scene.new).await, all(6101..=22_010));
+        assert_eq!(scene.expire(&scene.new).await, 22_011);
+        produce(&scene.old, [22_011]).await;
+        assert_eq!(numbers(&scene.new).await, [22_011]);
     }
 }
 

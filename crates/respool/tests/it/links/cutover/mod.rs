@@ -6,5 +6,6 @@ mod fixture;
 mod placing;
 mod publication;
 mod random;
+mod settings;
 mod stopping;
 mod traffic;

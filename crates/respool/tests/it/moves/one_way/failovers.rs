@@ -1,6 +1,6 @@
 //! A primary is lost, and its mirror's copy of the group's place is old.
 
-use respool::{Code, Placement, Restart, StreamConfig, StreamKind};
+use respool::{Code, Placement, Position, Restart, StreamConfig, StreamKind};
 
 use super::*;
 use crate::links::standby::fixture::{apply, refused, those};
@@ -35,6 +35,25 @@ async fn a_burst_that_was_mirrored_and_half_handled_is_mailed_once() {
         outbox.has_each_once(1..=2000);
         mailer.verify(Default::default()).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_skip_that_only_the_lost_primary_took_back_is_mailed_once() {
+    let ((pair, mailer), outbox) = (mirrored_mailer(40).await, Outbox::default());
+    carry_out(mailer.skip(Position::Head)).await;
+    pair.mirror().await;
+    carry_out(mailer.rewind(Position::Earliest)).await;
+    outbox.handle(&mailer, 25).await;
+
+    apply(pair.unplanned()).await;
+    let mailer = mailer_of(&pair.standby);
+    carry_out(mailer.rewind(Position::Earliest).suppress_effects()).await;
+    outbox.work(&mailer).await;
+    outbox.has_each_once(1..=25);
+
+    assert_eq!(recover(&pair).await.redelivered, 15);
+    outbox.work(&mailer).await;
+    outbox.has_each_once(1..=40);
 }
 
 #[tokio::test]

@@ -1,0 +1,60 @@
+-- What a mirror asks of all its streams at once, so that those which are idle cost it next to nothing.
+
+-- Changes whenever `export_places` would have news; NULL if that cannot be told so cheaply. A row's
+-- `xmin` stands for all its columns.
+CREATE OR REPLACE FUNCTION respool.fingerprint(_stream respool.streams) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _head respool.heads := respool.head_of(_stream.id);
+BEGIN
+    IF respool.has_undrained(_stream, _head) OR EXISTS (SELECT FROM respool.windows WHERE _stream.id IN (old_id, new_id)) THEN
+        RETURN NULL;
+    END IF;
+    RETURN concat_ws('/', _head.seq, _head.next_id,
+        (SELECT xmin FROM respool.streams WHERE id = _stream.id),
+        (SELECT xmin FROM respool.roles WHERE stream_id = _stream.id),
+        (SELECT xmin FROM respool.lineages WHERE stream_id = _stream.id),
+        ARRAY(SELECT xmin::text FROM respool.forks WHERE stream_id = _stream.id),
+        ARRAY(SELECT xmin::text FROM respool.policies WHERE stream_id = _stream.id),
+        ARRAY(SELECT concat_ws(' ', g.xmin, EXISTS (SELECT FROM respool.members WHERE group_id = g.id), ARRAY(
+                  SELECT (SELECT ARRAY[epoch, seq]::text FROM respool.progress WHERE group_id = g.id AND share = n
+                          ORDER BY epoch DESC, seq DESC LIMIT 1)
+                  FROM generate_series(0, _stream.shares - 1) n))
+              FROM respool.groups g WHERE stream_id = _stream.id));
+END
+$$;
+
+-- Every stream with its fingerprint, and the uids of the deleted ones. Takes no lock.
+CREATE OR REPLACE FUNCTION respool.survey_streams() RETURNS jsonb LANGUAGE sql STABLE
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+    SELECT jsonb_build_object(
+        'at', statement_timestamp(), 'database_id', respool.database_id(), 'deleted', ARRAY(SELECT uid FROM respool.deletions),
+        'streams', ARRAY(
+            SELECT jsonb_build_object(
+                'stream', s.name, 'fingerprint', hashtextextended(respool.fingerprint(s), shared),
+                'twin', (SELECT t.name FROM respool.windows w JOIN respool.streams t ON t.id = w.old_id + w.new_id - s.id
+                         WHERE s.is_linked AND s.id IN (w.old_id, w.new_id)))
+            FROM respool.streams s ORDER BY s.name))
+    FROM hashtextextended(respool.server_identity() || respool.stream_names()::text, 0) shared
+$$;
+
+-- On the standby: `_streams` were unchanged on their primary at `_at`, `_age_ms` ago. Returns those of
+-- them that are whole copies of that primary, and so are as recent.
+CREATE OR REPLACE FUNCTION respool.confirm_copies(_streams jsonb, _primary_id uuid, _at timestamptz, _age_ms bigint)
+RETURNS text[] LANGUAGE sql AS $$
+    WITH whole AS MATERIALIZED (
+        SELECT s.id, s.name FROM jsonb_array_elements_text(_streams) wanted JOIN respool.streams s ON s.name = wanted
+        JOIN respool.roles r ON r.stream_id = s.id JOIN respool.standbys b ON b.stream_id = s.id
+        WHERE r.role = 'standby' AND b.primary_id = _primary_id AND b.whole_seq = b.seq AND b.copied_at IS NOT NULL
+        FOR NO KEY UPDATE OF b SKIP LOCKED
+    ), confirmed AS (
+        UPDATE respool.standbys SET copied_at = _at, synced_at = clock_timestamp() - respool.millis(_age_ms)
+        WHERE stream_id = ANY (ARRAY(SELECT id FROM whole)) AND copied_at < _at)
+    SELECT ARRAY(SELECT name FROM whole)
+$$;
+
+-- On the primary: the standby has confirmed `_streams`.
+CREATE OR REPLACE FUNCTION respool.note_confirmed(_streams jsonb, _standby_id uuid) RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.mirrors SET at = clock_timestamp() WHERE ctid = ANY (ARRAY(
+        SELECT m.ctid FROM jsonb_array_elements_text(_streams) wanted JOIN respool.streams s ON s.name = wanted
+        JOIN respool.mirrors m ON m.stream_id = s.id AND m.standby_id = _standby_id FOR NO KEY UPDATE OF m SKIP LOCKED))
+$$;

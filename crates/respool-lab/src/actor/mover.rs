@@ -48,11 +48,11 @@ async fn move_once(
     // A failover carries them along, and there are three at most.
     let recent = group.history(4).await?;
     let arrival = recent.iter().find(|record| record.kind != MoveKind::Failover);
-    let has_settled_in = arrival.is_none_or(|arrival| {
+    let is_past_arrival = arrival.is_none_or(|arrival| {
         arrival.kind != MoveKind::Cutover
             || status.oldest_unread_time.is_none_or(|oldest| oldest > arrival.time)
     });
-    if !has_settled_in {
+    if !is_past_arrival {
         return Ok(());
     }
     let undoable = [MoveKind::Rewind, MoveKind::Skip, MoveKind::Undo];

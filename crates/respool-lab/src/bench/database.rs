@@ -12,6 +12,9 @@ use crate::{Result, sql};
 
 pub(crate) const STREAM: &str = "orders";
 pub(crate) const GROUP: &str = "indexer";
+/// While this transaction is open, vacuum removes no row.
+pub(crate) const PIN_HORIZON: &str =
+    "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()";
 
 pub(crate) struct Database<'a> {
     server: &'a Server,
@@ -66,6 +69,11 @@ impl<'a> Database<'a> {
     async fn wal_position(&self) -> Result<u64> {
         let row = self.sql.query_one("SELECT pg_current_wal_insert_lsn()", &[]).await?;
         Ok(row.get::<_, PgLsn>(0).into())
+    }
+
+    pub(crate) async fn megabytes(&self) -> Result<f64> {
+        let row = self.sql.query_one("SELECT pg_database_size(current_database())", &[]).await?;
+        Ok(row.get::<_, i64>(0) as f64 / 1e6)
     }
 
     /// Fails unless the query, which counts, gives `expected`.

@@ -10,9 +10,6 @@ use respool_embedded::Server;
 use super::site::Site;
 use crate::Result;
 
-/// A dump fails if upkeep drops a table under it.
-const DUMP_ATTEMPTS: u32 = 5;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Backup {
     /// A physical replica that stops following, and is promoted later.
@@ -34,8 +31,7 @@ impl Backup {
             }
             Self::Dump => {
                 let file = tempfile::NamedTempFile::new()?;
-                let dump = || succeed(server.command("pg_dump").arg("--file").arg(file.path()));
-                (1..DUMP_ATTEMPTS).fold(dump(), |outcome, _| outcome.or_else(|_| dump()))?;
+                succeed(server.command("pg_dump").arg("--file").arg(file.path()))?;
                 succeed(server.command("createdb").args(["--template=template0", "restored"]))?;
                 succeed(psql(server, "restored").arg("--file").arg(file.path()))
             }

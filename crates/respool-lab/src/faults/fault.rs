@@ -9,7 +9,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cast::{Cast, Kind, Part};
-use super::ground::LEASE;
+use super::setup::LEASE;
 use super::site::Site;
 use crate::Result;
 

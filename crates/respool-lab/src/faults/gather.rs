@@ -9,8 +9,8 @@ use respool::{Client, Code, DeadFilter, ErrorKind, Position, ReconcileList, Stre
 use tokio::time::sleep;
 
 use super::cast::ledger_in;
-use super::ground::{self, Ground, MAILER, ORDERS};
 use super::script::Plot;
+use super::setup::{self, MAILER, ORDERS, Setup};
 use crate::check::{Effect, Evidence, Failover, GroupRecord, Recorded, StreamRecord, Style};
 use crate::{Result, cents, ledger, sql};
 
@@ -26,22 +26,22 @@ pub(super) async fn insist<T>(attempt: impl AsyncFn() -> respool::Result<T>) -> 
     Ok(attempt().await?)
 }
 
-pub(super) async fn evidence(ground: &Ground, folder: &Path, faults: u64) -> Result<Evidence> {
+pub(super) async fn evidence(setup: &Setup, folder: &Path, faults: u64) -> Result<Evidence> {
     let mut streams = Vec::new();
-    for name in ground::streams(ground.plot) {
-        let client = &ground.home_of(name).client;
-        let mut record = insist(async || stream_record(client, name, ground.plot).await).await?;
-        if name == ORDERS && ground.plot == Plot::Cutover {
+    for name in setup::streams(setup.plot) {
+        let client = &setup.home_of(name).client;
+        let mut record = insist(async || stream_record(client, name, setup.plot).await).await?;
+        if name == ORDERS && setup.plot == Plot::Cutover {
             record.failover =
-                insist(async || failover(client, &ground.standby().client).await).await?;
+                insist(async || failover(client, &setup.standby().client).await).await?;
         }
         streams.push(record);
     }
 
     let forked_at = streams.iter().find_map(|stream| Some(stream.failover.as_ref()?.at));
     let mut effects = Vec::new();
-    for site in &ground.sites {
-        let is_promoted = site.url == ground.primary().url;
+    for site in &setup.sites {
+        let is_promoted = site.url == setup.primary().url;
         let sql = sql::connect(&site.server.url()).await?;
         for row in sql.query("SELECT payload, repeat, at FROM effects", &[]).await? {
             let at: Timestamp = row.get("at");
@@ -75,7 +75,7 @@ async fn stream_record(client: &Client, name: &str, plot: Plot) -> respool::Resu
                 .push((message.id().get(), message.payload() / cents::factor(copy.name())));
         }
     }
-    for group in ground::groups(plot, name) {
+    for group in setup::groups(plot, name) {
         record.groups.push(group_record(&copies, group, plot).await?);
     }
     Ok(record)
@@ -86,7 +86,7 @@ async fn group_record(
     name: &str,
     plot: Plot,
 ) -> respool::Result<GroupRecord> {
-    let style = ground::style_of(name);
+    let style = setup::style_of(name);
     // The other one-way groups leave messages behind their positions, which no record lists.
     let is_replayed = plot.has_one_history() && (style != Style::OneWay || name == MAILER);
     let (mut moves, mut dead) = (Vec::new(), BTreeSet::new());

@@ -7,12 +7,12 @@ mod backup;
 mod cast;
 mod fault;
 mod gather;
-mod ground;
 mod operator;
 mod plant;
 mod roles;
 mod round;
 mod script;
+mod setup;
 mod site;
 
 use std::collections::BTreeMap;
@@ -118,7 +118,7 @@ async fn play(
     let mut round = Round::prepare(options, seed, folder).await?;
     let played = async {
         round.play().await?;
-        round.settle(folder).await?;
+        round.wind_down(folder).await?;
         round.evidence(folder).await
     };
     let played = played.await;

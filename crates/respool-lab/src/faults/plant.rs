@@ -1,6 +1,6 @@
 //! Bugs that can be planted in the schema, to show that the checker finds them.
 
-use super::ground::{MAILER, PAGER, PRINTER, TEXTER, WORKER};
+use super::setup::{MAILER, PAGER, PRINTER, TEXTER, WORKER};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Plant {

@@ -1,23 +1,23 @@
 //! Who takes part in a round.
 
 use super::cast::{Cast, Kind};
-use super::ground::{
-    self, ACCOUNTS, ARCHIVE, Ground, INDEXER, MAILER, ORDERS, PAGER, PRINTER, TEXTER, TICKER, TICKS,
-};
 use super::script::Plot;
+use super::setup::{
+    self, ACCOUNTS, ARCHIVE, INDEXER, MAILER, ORDERS, PAGER, PRINTER, Setup, TEXTER, TICKER, TICKS,
+};
 
-pub(super) fn fill(cast: &mut Cast, ground: &Ground) {
-    let plot = ground.plot;
-    let urls = Vec::from_iter(ground.sites.iter().map(|site| site.url.as_str()));
+pub(super) fn fill(cast: &mut Cast, setup: &Setup) {
+    let plot = setup.plot;
+    let urls = Vec::from_iter(setup.sites.iter().map(|site| site.url.as_str()));
     let urls_of = |stream| if stream == TICKS { &urls[..1] } else { &urls[..] };
 
     for way in ["singles", "transactions"] {
         cast.add(Kind::Producer, format!("produce {ORDERS} {way}"), &urls);
     }
-    for stream in ground::streams(plot) {
+    for stream in setup::streams(plot) {
         cast.add(Kind::Producer, format!("produce {stream} batches"), urls_of(stream));
     }
-    for (stream, group) in ground::all_groups(plot) {
+    for (stream, group) in setup::all_groups(plot) {
         for member in members(plot, group) {
             cast.add(Kind::Member, format!("{member} {stream} {group}"), urls_of(stream));
         }
@@ -26,7 +26,7 @@ pub(super) fn fill(cast: &mut Cast, ground: &Ground) {
         cast.add(Kind::Mover, format!("move {ORDERS} {groups}"), &urls);
     }
     if let [first, second] = urls[..] {
-        let role = format!("mirror {}", ground::mirrored(plot).join(" "));
+        let role = format!("mirror {}", setup::mirrored(plot).join(" "));
         cast.add(Kind::Mirror, &role, &[first, second]);
         cast.add(Kind::Mirror, &role, &[second, first]);
     }

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 use super::backup::Backup;
 use super::cast::{Cast, Kind};
 use super::fault::Fault;
-use super::ground::{self, Ground, LEASE, ORDERS};
 use super::script::{Act, Plot};
+use super::setup::{self, LEASE, ORDERS, Setup};
 use super::site::Site;
 use super::{Options, gather, operator, roles};
 use crate::Result;
@@ -32,9 +32,9 @@ const FAULTS_A_BURST: u8 = 30;
 pub(super) struct Round<'a> {
     options: &'a Options,
     rng: Rng,
-    // Before the ground, so that the processes end before their servers do.
+    // Before the setup, so that the processes end before their servers do.
     cast: Cast,
-    ground: Ground,
+    setup: Setup,
     /// The other site has been lost, and has not returned.
     is_alone: bool,
     pub(super) faults: BTreeMap<Fault, u64>,
@@ -42,21 +42,22 @@ pub(super) struct Round<'a> {
 
 impl<'a> Round<'a> {
     pub(super) async fn prepare(options: &'a Options, seed: u64, folder: &Path) -> Result<Self> {
-        let ground = Ground::prepare(options.plot_of(seed)).await?;
-        for site in &ground.sites {
+        let setup = Setup::prepare(options.plot_of(seed)).await?;
+        for site in &setup.sites {
             for plant in &options.plant {
                 site.execute(&plant.sql()).await?;
             }
+            site.watch_for_ddl().await?;
         }
         let mut cast = Cast::new(folder, seed)?;
-        roles::fill(&mut cast, &ground);
+        roles::fill(&mut cast, &setup);
         let (rng, faults) = (Rng::with_seed(seed), BTreeMap::new());
-        Ok(Self { options, rng, cast, ground, is_alone: false, faults })
+        Ok(Self { options, rng, cast, setup, is_alone: false, faults })
     }
 
     /// Returns once the script is through, and at least the wanted number of faults has struck.
     pub(super) async fn play(&mut self) -> Result<()> {
-        let mut acts = VecDeque::from(self.ground.plot.write(&mut self.rng));
+        let mut acts = VecDeque::from(self.setup.plot.write(&mut self.rng));
         let faults_an_act = self.options.faults / (acts.len() as u64 + 1);
         let (mut next_act_at, mut last_act) = (faults_an_act, Instant::now());
         loop {
@@ -95,7 +96,7 @@ impl<'a> Round<'a> {
             if self.options.only.is_empty() { Fault::value_variants() } else { &self.options.only };
         let fault = kinds[self.rng.usize(..kinds.len())];
         let on_primary = self.rng.u8(..3) > 0 || self.is_alone;
-        let site = if on_primary { self.ground.primary() } else { self.ground.standby() };
+        let site = if on_primary { self.setup.primary() } else { self.setup.standby() };
         if fault.strike(&mut self.cast, site, &mut self.rng).await? {
             *self.faults.entry(fault).or_default() += 1;
         }
@@ -143,7 +144,7 @@ impl<'a> Round<'a> {
             Act::Step(role) => role,
             Act::PlannedFailover => {
                 self.count("failovers: planned");
-                self.ground.swap_roles();
+                self.setup.swap_roles();
                 "hand-over".to_owned()
             }
             Act::BreakLink => return self.break_link().await,
@@ -153,21 +154,21 @@ impl<'a> Round<'a> {
             }
             Act::Return => {
                 self.is_alone = false;
-                return Ok(block_in_place(|| self.ground.standby().server.restart())?);
+                return Ok(block_in_place(|| self.setup.standby().server.restart())?);
             }
             Act::Recovery => "recover".to_owned(),
             Act::BackUp(backup) => {
                 self.burst().await?;
                 self.cast.ledger.note([Event::BackingUp]);
-                return block_in_place(|| backup.take(&self.ground.primary().server));
+                return block_in_place(|| backup.take(&self.setup.primary().server));
             }
             Act::GoBack(backup) => {
                 self.go_back(backup)?;
                 "resume".to_owned()
             }
         };
-        let urls = [self.ground.standby(), self.ground.primary()].map(|site| site.url.as_str());
-        self.cast.add(Kind::Step, role, &urls[..self.ground.sites.len()]);
+        let urls = [self.setup.standby(), self.setup.primary()].map(|site| site.url.as_str());
+        self.cast.add(Kind::Step, role, &urls[..self.setup.sites.len()]);
         Ok(())
     }
 
@@ -178,14 +179,14 @@ impl<'a> Round<'a> {
     async fn break_link(&mut self) -> Result<()> {
         gather::insist(async || {
             // Retention ends here, so that the log from the fork on can be read afterwards.
-            let client = &self.ground.primary().client;
+            let client = &self.setup.primary().client;
             if let Some(new) = client.stream::<u64>(ORDERS).status().await?.replaced_by {
                 let orders = client.stream::<u64>(&new);
                 orders.configure(|config| config.retention(None).retention_bytes(None)).await?;
-                let policy = PolicyEntry::new(&new, None, ground::policy(Restart::Early));
+                let policy = PolicyEntry::new(&new, None, setup::policy(Restart::Early));
                 client.set_policies([policy]).await?;
             }
-            self.ground.mirror_once().await
+            self.setup.mirror_once().await
         })
         .await?;
         self.burst().await?;
@@ -202,23 +203,23 @@ impl<'a> Round<'a> {
     }
 
     fn lose_primary(&mut self) -> Result<()> {
-        block_in_place(|| self.ground.primary().server.crash())?;
+        block_in_place(|| self.setup.primary().server.crash())?;
         self.note_loss();
         self.count("failovers: unplanned");
         // They wake with a copy in hand, before the promotion or after it.
         self.cast.freeze_mirrors(Instant::now() + LEASE.mul_f64(self.rng.f64() * 3.0));
-        if self.ground.plot == Plot::Cutover {
+        if self.setup.plot == Plot::Cutover {
             self.cast.remove(Kind::Mover);
         }
-        self.ground.swap_roles();
+        self.setup.swap_roles();
         self.is_alone = true;
         Ok(())
     }
 
     fn go_back(&mut self, backup: Backup) -> Result<()> {
-        block_in_place(|| backup.lose_primary(self.ground.primary()))?;
+        block_in_place(|| backup.lose_primary(self.setup.primary()))?;
         self.note_loss();
-        block_in_place(|| backup.take_over(self.ground.primary()))?;
+        block_in_place(|| backup.take_over(self.setup.primary()))?;
         self.count(match backup {
             Backup::Replica => "failovers: to a lagging replica",
             Backup::Dump => "failovers: to a restored dump",
@@ -227,13 +228,13 @@ impl<'a> Round<'a> {
     }
 
     /// Ends the traffic and the moves, and clears up until every group has caught up.
-    pub(super) async fn settle(&mut self, folder: &Path) -> Result<()> {
+    pub(super) async fn wind_down(&mut self, folder: &Path) -> Result<()> {
         self.cast.remove(Kind::Producer);
         self.cast.remove(Kind::Mover);
         // A request that a trap holds back may still produce or move, and a frozen member act.
         self.pass(LEASE * 4).await?;
         let began = Instant::now();
-        for (stream, group) in ground::all_groups(self.ground.plot) {
+        for (stream, group) in setup::all_groups(self.setup.plot) {
             while let Some(obstacle) = self.tend(stream, group, folder).await {
                 if began.elapsed() > PATIENCE {
                     return Err(format!("group {group} never caught up: {obstacle}").into());
@@ -247,13 +248,13 @@ impl<'a> Round<'a> {
 
     /// Does what a group needs from an operator, and says why it is not finished, if it is not.
     async fn tend(&self, stream: &str, group: &str, folder: &Path) -> Option<String> {
-        let client = &self.ground.home_of(stream).client;
+        let client = &self.setup.home_of(stream).client;
         let status = match operator::status(client, stream, group).await {
             Ok(status) => status,
             Err(error) => return Some(error.to_string()),
         };
         if status.is_idle() {
-            if ground::style_of(group) != Style::OneWay || status.dead + status.held == 0 {
+            if setup::style_of(group) != Style::OneWay || status.dead + status.held == 0 {
                 return None;
             }
             if let Err(error) = operator::clear_up(client, &status, folder, &self.cast.ledger).await
@@ -266,7 +267,7 @@ impl<'a> Round<'a> {
 
     /// Keeps the databases and their logs, for whoever looks into a violation.
     pub(super) fn dump(&self, folder: &Path) -> Result<()> {
-        for (n, Site { server, .. }) in self.ground.sites.iter().enumerate() {
+        for (n, Site { server, .. }) in self.setup.sites.iter().enumerate() {
             std::fs::copy(server.log_file(), folder.join(format!("server-{n}.log")))?;
             let file = std::fs::File::create(folder.join(format!("database-{n}.sql")))?;
             server.command("pg_dump").stdout(file).status()?;
@@ -275,6 +276,11 @@ impl<'a> Round<'a> {
     }
 
     pub(super) async fn evidence(&self, folder: &Path) -> Result<Evidence> {
-        gather::evidence(&self.ground, folder, self.struck()).await
+        for site in &self.setup.sites {
+            if site.has_seen_ddl().await? {
+                return Err("something ran DDL after the migration".into());
+            }
+        }
+        gather::evidence(&self.setup, folder, self.struck()).await
     }
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::backup::Backup;
-use super::ground::{self, MAILER, ORDERS, PAGER, PRINTER, TEXTER};
+use super::setup::{self, MAILER, ORDERS, PAGER, PRINTER, TEXTER};
 
 /// The names that the orders' replacement can have. The second has its payloads converted.
 const REPLACEMENTS: [&str; 2] = ["orders.v2", "orders.cents"];
@@ -72,7 +72,7 @@ fn open(rng: &mut Rng) -> Act {
 
 /// The loss comes last because it may undo steps of a cut-over, which an operator has to redo.
 fn cutover(rng: &mut Rng) -> Vec<Act> {
-    let mut groups = ground::groups(Plot::Cutover, ORDERS).to_vec();
+    let mut groups = setup::groups(Plot::Cutover, ORDERS).to_vec();
     rng.shuffle(&mut groups);
 
     let mut acts = vec![open(rng)];

@@ -12,6 +12,13 @@ const EFFECTS: &str = "
         payload bigint NOT NULL, repeat boolean NOT NULL,
         at timestamptz NOT NULL DEFAULT clock_timestamp())";
 
+/// A sequence, so that a command counts even if it is rolled back.
+const COUNT_DDL: &str = "
+    CREATE SEQUENCE ddl_commands;
+    CREATE FUNCTION count_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+    AS $$ BEGIN PERFORM nextval('public.ddl_commands'); END $$;
+    CREATE EVENT TRIGGER count_ddl ON ddl_command_start EXECUTE FUNCTION count_ddl()";
+
 pub(super) struct Site {
     pub(super) server: Server,
     pub(super) proxy: Proxy,
@@ -38,7 +45,30 @@ impl Site {
         Ok(site)
     }
 
+    pub(super) async fn watch_for_ddl(&self) -> Result<()> {
+        self.execute(COUNT_DDL).await
+    }
+
+    pub(super) async fn has_seen_ddl(&self) -> Result<bool> {
+        let sql = sql::connect(&self.server.url()).await?;
+        Ok(sql.query_one("SELECT is_called FROM ddl_commands", &[]).await?.get(0))
+    }
+
     pub(super) async fn execute(&self, script: &str) -> Result<()> {
         Ok(sql::connect(&self.server.url()).await?.batch_execute(script).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn ddl_is_seen_even_if_it_is_rolled_back() {
+        let site = Site::start().await.unwrap();
+        site.watch_for_ddl().await.unwrap();
+        assert!(!site.has_seen_ddl().await.unwrap());
+        site.execute("BEGIN; CREATE TABLE segment (); ROLLBACK").await.unwrap();
+        assert!(site.has_seen_ddl().await.unwrap());
     }
 }

@@ -1,5 +1,7 @@
 //! respool: one client, with its producers and one member that takes a message a call.
 
+use std::time::Duration;
+
 use respool::{Group, Stream};
 
 use super::Contender;
@@ -16,6 +18,10 @@ impl Ours {
     pub(crate) async fn open(database: &Database<'_>) -> Result<Self> {
         let (stream, group) = database.register().await?;
         Ok(Self { stream, group })
+    }
+
+    pub(crate) async fn keep_for(&self, retention: Duration) -> Result<()> {
+        Ok(self.stream.configure(|config| config.retention(retention)).await.map(drop)?)
     }
 }
 

@@ -54,6 +54,17 @@ impl Pgq {
         Ok(self.ticker.batch_execute("SELECT pgq.ticker('orders')").await?)
     }
 
+    /// Empties the oldest of its three tables when that is due, as its daemon would.
+    pub(crate) async fn rotate(&self, retention: Duration) -> Result<()> {
+        let period = (retention / 2).as_millis();
+        let first = format!(
+            "SELECT pgq.set_queue_config('orders', 'rotation_period', '{period} ms');
+             SELECT pgq.maint_rotate_tables_step1('orders')"
+        );
+        self.ticker.batch_execute(&first).await?;
+        Ok(self.ticker.batch_execute("SELECT pgq.maint_rotate_tables_step2()").await?)
+    }
+
     async fn read_batches(&self, arrivals: &Arrivals) -> Result<()> {
         let next = self.consumer.prepare("SELECT pgq.next_batch('orders', 'indexer')").await?;
         let events =

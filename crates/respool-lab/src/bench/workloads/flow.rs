@@ -127,10 +127,15 @@ async fn flow(
     contender: impl Contender,
     orders: &Arc<[Order]>,
 ) -> Result<Cost> {
-    let (contender, arrivals) = (Arc::new(contender), Arc::new(Arrivals::expect(orders)));
-    let both =
-        async { tokio::try_join!(produce(&contender, orders), consume(&contender, &arrivals)) };
-    database.cost_of(async { both.await.map(drop) }).await
+    database.cost_of(produce_and_consume(&Arc::new(contender), orders)).await
+}
+
+pub(super) async fn produce_and_consume(
+    contender: &Arc<impl Contender>,
+    orders: &Arc<[Order]>,
+) -> Result<()> {
+    let arrivals = Arc::new(Arrivals::expect(orders));
+    tokio::try_join!(produce(contender, orders), consume(contender, &arrivals)).map(drop)
 }
 
 async fn produce(contender: &Arc<impl Contender>, orders: &Arc<[Order]>) -> Result<()> {

@@ -8,6 +8,7 @@ mod mirror;
 mod pinned;
 mod replay;
 mod singles;
+mod steady;
 
 use clap::ValueEnum;
 use tokio::task::JoinSet;
@@ -41,6 +42,8 @@ pub(super) enum Workload {
     Idle,
     /// Ten times the history and the lag, and a slow member's memory (long)
     Backlog,
+    /// Ten minutes of `flow` with a short retention, beside PgQ (long)
+    Steady,
     /// Ten minutes with the vacuum horizon pinned (long)
     Pinned,
 }
@@ -49,7 +52,10 @@ impl Workload {
     pub(super) async fn run(self, bench: &Bench, report: &mut Report) -> Result<()> {
         let name = self.to_possible_value().map(|value| value.get_name().to_owned());
         report.workload = name.unwrap_or_default();
-        let is_long = matches!(self, Self::SqlLatency | Self::Idle | Self::Backlog | Self::Pinned);
+        let is_long = matches!(
+            self,
+            Self::SqlLatency | Self::Idle | Self::Backlog | Self::Steady | Self::Pinned
+        );
         let runs = if is_long { 1 } else { usize::from(bench.runs) };
         for run in 0..runs {
             eprintln!("{}: run {} of {runs}", report.workload, run + 1);
@@ -67,6 +73,7 @@ impl Workload {
                 Self::Mirror => mirror::measure(bench, report).await,
                 Self::Idle => idle::measure(bench, report).await,
                 Self::Backlog => backlog::measure(bench, report).await,
+                Self::Steady => steady::measure(bench, report).await,
                 Self::Pinned => pinned::measure(bench, report).await,
             }?;
         }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Result;
 use crate::bench::Bench;
-use crate::bench::database::Database;
+use crate::bench::database::{Database, PIN_HORIZON};
 use crate::bench::orders::{self, Order, Shape};
 use crate::bench::report::{Report, Target, Unit};
 use crate::bench::timing::{Latencies, now_micros};
@@ -39,7 +39,7 @@ pub(super) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let ((stream, _), (_, group)) = (database.register().await?, database.register().await?);
     stream.configure(|config| config.retention(Duration::from_secs(30))).await?;
     let pin = database.connect().await?;
-    pin.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()").await?;
+    pin.batch_execute(PIN_HORIZON).await?;
     let traffic = Arc::new(Traffic {
         patterns: orders::generate(Shape::Small, 10_000),
         sent: 0.into(),

@@ -77,23 +77,23 @@ pub(super) fn policy(restart: Restart) -> Policy {
     Policy::new(restart, "the fault run").margin(LEASE)
 }
 
-pub(super) struct Ground {
+pub(super) struct Setup {
     pub(super) plot: Plot,
     /// One, or two if the plot needs a standby.
     pub(super) sites: Vec<Site>,
     primary: usize,
 }
 
-impl Ground {
+impl Setup {
     /// With everything registered, and copied once.
     pub(super) async fn prepare(plot: Plot) -> Result<Self> {
-        let mut ground = Self { plot, sites: vec![Site::start().await?], primary: 0 };
-        ground.register().await?;
+        let mut setup = Self { plot, sites: vec![Site::start().await?], primary: 0 };
+        setup.register().await?;
         if plot.has_standby() {
-            ground.sites.push(Site::start().await?);
-            ground.mirror_once().await?;
+            setup.sites.push(Site::start().await?);
+            setup.mirror_once().await?;
         }
-        Ok(ground)
+        Ok(setup)
     }
 
     /// The site on which the orders are, or are about to be.
@@ -147,7 +147,7 @@ impl Ground {
     fn config_of(&self, stream: &str) -> StreamConfig {
         let seconds = Duration::from_secs;
         let config = StreamConfig::default().shares(4);
-        // The size limit makes segments small, so that many are made and dropped.
+        // The size limit keeps expiry busy.
         let short = config.clone().retention_bytes(32 << 10);
         match stream {
             JOBS => config.kind(StreamKind::Queue),

@@ -11,6 +11,9 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
             format!("an undo for group {group}, at id {}, until {time:.0}", hold.id)
         }
         (Some(group), None) => format!("group {group}, which has not read id {}", hold.id),
+        (None, _) if hold.reason.is_some() => {
+            format!("{}, from id {}", or_dash(hold.reason.as_ref()), hold.id)
+        }
         (None, _) => format!(
             "the mirror to {}, which has not copied id {}",
             or_dash(hold.mirror.as_ref()),

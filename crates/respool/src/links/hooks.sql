@@ -186,7 +186,11 @@ CREATE OR REPLACE FUNCTION respool.refuse_uncopied_group(_stream_id integer, _gr
 RETURNS void LANGUAGE sql STABLE AS $$
     SELECT respool.fail_uncopied(_group) FROM respool.roles JOIN respool.standbys USING (stream_id)
     WHERE stream_id = _stream_id AND role = 'standby' AND (_for_member OR copied_at IS NULL)
-      AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _stream_id AND name = _group)
+      AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _stream_id AND name = _group);
+    -- The group's cut-over was lost with a primary.
+    SELECT respool.fail_group_moved(_group, home) FROM respool.home_elsewhere(_stream_id, _group) home
+    WHERE _for_member AND home IS NOT NULL
+      AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _stream_id AND name = _group);
 $$;
 
 -- Completes a new group that has no leases yet, or raises. Needs the stream lock.
@@ -229,12 +233,14 @@ CREATE OR REPLACE FUNCTION respool.lives_here(_group respool.groups) RETURNS boo
     SELECT _group.lives_in IS NULL
 $$;
 
+CREATE OR REPLACE FUNCTION respool.fail_group_moved(_group text, _home text) RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT respool.fail('group_moved',
+        format('group "%s" reads stream "%s", not this one', _group, _home), format('Use "%s" instead.', _home))
+$$;
+
 CREATE OR REPLACE FUNCTION respool.require_home(_group respool.groups)
 RETURNS void LANGUAGE sql STABLE AS $$
-    SELECT respool.fail('group_moved',
-        format('group "%s" reads stream "%s", not this one', _group.name, _group.lives_in),
-        format('Use "%s" instead.', _group.lives_in))
-    WHERE _group.lives_in IS NOT NULL
+    SELECT respool.fail_group_moved(_group.name, _group.lives_in) WHERE _group.lives_in IS NOT NULL
 $$;
 
 -- The group itself, or the one for which it stands in.
@@ -353,25 +359,30 @@ CREATE OR REPLACE FUNCTION respool.ignores_holds(_stream_id integer) RETURNS boo
     FROM respool.roles WHERE stream_id = _stream_id
 $$;
 
--- The id that the floor must not pass, whatever the settings allow; NULL if there is none.
-CREATE OR REPLACE FUNCTION respool.highest_floor(_stream_id integer) RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT least(
-        -- A former primary keeps all that a reconcile or a failback may need, and a backfill needs
-        -- both floors to stand still.
-        CASE WHEN (c.role IN ('sealed', 'former') AND NOT respool.is_spent(c)) OR w.backfilling THEN c.floor END,
+-- The ids that the floor must not pass, whatever the settings allow, each with its reason in words.
+CREATE OR REPLACE FUNCTION respool.firm_holds(_stream_id integer)
+RETURNS TABLE (id bigint, reason text) LANGUAGE sql STABLE AS $$
+    SELECT hold.* FROM respool.copy_by_id(_stream_id) c, respool.window_of(c.id) w, LATERAL (VALUES
+        (CASE WHEN c.role IN ('sealed', 'former') AND NOT respool.is_spent(c) THEN c.floor END,
+         'a recovery or a failback, as this was the primary'),
+        -- It needs both floors to stand still.
+        (CASE WHEN w.backfilling THEN c.floor END, 'a backfill'),
         -- A reopening needs what the old stream has missed.
-        CASE WHEN w.mode = 'paired' AND w.state = 'closed' AND w.new_id = c.id
-              AND statement_timestamp() < respool.quiet_until(w) THEN (respool.head_of(w.old_id)).next_id END,
+        (CASE WHEN w.mode = 'paired' AND w.state = 'closed' AND w.new_id = c.id
+               AND statement_timestamp() < respool.quiet_until(w) THEN (respool.head_of(w.old_id)).next_id END,
+         'the quiet period of a cut-over, in which it can be reopened'),
         -- A queue's failback copies from the fork on, and no mirror holds that until the old primary is back.
-        (SELECT min(cut_id) FROM respool.forks f
-         WHERE c.kind = 'queue' AND c.role = 'primary' AND NOT (c.stream).allow_drop_past_committed
-           AND f.stream_id = c.id AND f.kind <> 'replica' AND cut_id >= c.floor
-           AND at > statement_timestamp() - respool.millis((c.stream).undo_window_ms)
-           AND NOT EXISTS (SELECT FROM respool.mirrors WHERE stream_id = c.id)),
+        ((SELECT min(cut_id) FROM respool.forks f
+          WHERE c.kind = 'queue' AND c.role = 'primary' AND NOT (c.stream).allow_drop_past_committed
+            AND f.stream_id = c.id AND f.kind <> 'replica' AND cut_id >= c.floor
+            AND at > statement_timestamp() - respool.millis((c.stream).undo_window_ms)
+            AND NOT EXISTS (SELECT FROM respool.mirrors WHERE stream_id = c.id)),
+         'a failback, until the undo window ends'),
         -- A group can be rewound to whatever the primary retains, and must find that here too.
-        CASE WHEN c.role = 'standby' AND NOT c.own_retention
-             THEN coalesce((SELECT primary_floor FROM respool.standbys WHERE stream_id = c.id), c.floor) END)
-    FROM respool.copy_by_id(_stream_id) c, respool.window_of(c.id) w
+        (CASE WHEN c.role = 'standby' AND NOT c.own_retention
+              THEN coalesce((SELECT primary_floor FROM respool.standbys WHERE stream_id = c.id), c.floor) END,
+         'its primary')) AS hold (id, reason)
+    WHERE hold.id IS NOT NULL
 $$;
 
 -- Deletes a bounded amount of old bookkeeping, and never waits. Says whether there may be more.
@@ -380,5 +391,10 @@ CREATE OR REPLACE FUNCTION respool.prune_links() RETURNS boolean LANGUAGE sql AS
         SELECT u.ctid FROM respool.uses u WHERE at < (
             SELECT max(at) FROM respool.uses WHERE (stream_id, kind, who) = (u.stream_id, u.kind, u.who))
         LIMIT 10000 FOR UPDATE SKIP LOCKED));
-    SELECT respool.erase_stranded();
+    -- A conversion's error may quote the payload.
+    UPDATE respool.rejects SET error = '(erased)' WHERE ctid = ANY (ARRAY(
+        SELECT r.ctid FROM respool.windows w JOIN respool.streams s ON s.id IN (w.old_id, w.new_id), LATERAL (
+            SELECT ctid FROM respool.rejects WHERE stream_id = s.id AND id < s.floor AND error <> '(erased)'
+            FOR UPDATE SKIP LOCKED) r LIMIT 100000));
+    SELECT bool_or(has_more) FROM (VALUES (respool.erase_stranded()), (respool.erase_released_rows())) AS steps (has_more);
 $$;

@@ -60,10 +60,12 @@ pub struct StreamStatus {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RetentionHold {
-    /// The group that needs the messages, unless a mirror does.
+    /// The group that needs the messages, if one does.
     pub group: Option<String>,
-    /// The standby that needs them, unless a group does.
+    /// The standby that needs them, if one does.
     pub mirror: Option<String>,
+    /// Whatever else needs them, in words.
+    pub reason: Option<String>,
     /// The oldest id that it needs.
     pub id: MessageId,
     /// Set if it needs them only for the undo of a move, and so only until then.

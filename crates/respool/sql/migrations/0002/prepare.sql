@@ -21,8 +21,8 @@ BEGIN
         -- See `respool.checksum`.
         ADD checksum  bytea NOT NULL,
         ADD PRIMARY KEY (stream_id, first_id);
-    -- The share comes first, so that no plan takes this index for a search by stream alone.
-    CREATE INDEX ON respool.chunks (share, stream_id, last_id);
+    -- The condition keeps a plan from taking this index for a search by stream alone.
+    CREATE INDEX ON respool.chunks (share, stream_id, last_id) WHERE share IS NOT NULL;
     -- Expired space is reused after a vacuum, so that must keep up. Truncating would lock producers out.
     ALTER TABLE respool.chunks SET (
         autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_vacuum_scale_factor = 0.02,

@@ -16,7 +16,9 @@ CREATE TABLE respool.storage (
     -- No chunk that holds this id or a later one has been rewritten.
     rewritten_to bigint NOT NULL DEFAULT 0,
     -- When expiry last rewrote chunks that had expired in part.
-    trimmed_at   timestamptz
+    trimmed_at   timestamptz,
+    -- A missing row in `streams` would not show that, since a restore loads that table later.
+    is_deleted   boolean NOT NULL DEFAULT false
 ) WITH (fillfactor = 50);
 INSERT INTO respool.storage (stream_id, stored_from, counts, packed_to)
 SELECT s.id, coalesce(oldest.first_id, h.next_id), coalesce(oldest.counts, h.counts), coalesce(oldest.first_id, h.next_id)
@@ -36,12 +38,16 @@ ALTER TABLE respool.heads
 ALTER TABLE respool.stranded ADD checksum bytea;
 UPDATE respool.stranded SET checksum = respool.checksum(first_id, share, format, offsets, time, times, body);
 ALTER TABLE respool.stranded ALTER checksum SET NOT NULL;
--- When the last of its stranded messages was reported recovered. Their retention runs from then.
-ALTER TABLE respool.set_asides ADD recovered_at timestamptz;
-UPDATE respool.set_asides SET recovered_at = now();
+-- When it was set aside, or a reconcile last came. The stranded messages' retention runs from then.
+ALTER TABLE respool.set_asides ADD recovered_at timestamptz NOT NULL DEFAULT now();
 
 -- On a primary: the mirrored streams that it has deleted, so that their standbys can let go of them.
 CREATE TABLE respool.deletions (uid uuid PRIMARY KEY);
+-- When the standby learnt of that.
+ALTER TABLE respool.standbys ADD released_at timestamptz;
+-- On a former primary: it was replaced by a planned failover, so nothing is stranded on it.
+ALTER TABLE respool.roles ADD has_handed_over boolean NOT NULL DEFAULT false;
+CREATE INDEX rejects_with_errors ON respool.rejects (stream_id, id) WHERE error <> '(erased)';
 
 -- A turn that seems to begin in the future is from before the clock was put back.
 ALTER TABLE respool.upkeep_lease ADD taken_at timestamptz NOT NULL DEFAULT '-infinity';

@@ -38,7 +38,7 @@ BEGIN
     FOREACH _id IN ARRAY coalesce(NEW.succeeded_rows, '{}') LOOP
         UPDATE respool.deliveries SET
             state = 'succeeded', record = CASE WHEN held_at IS NOT NULL THEN record END,
-            effect_only = false, due_at = NULL, changed_at = clock_timestamp()
+            history = respool.without_errors(history), effect_only = false, due_at = NULL, changed_at = clock_timestamp()
         WHERE group_id = NEW.group_id AND id = _id AND (history <> '[]' OR held_at IS NOT NULL);
         IF NOT FOUND THEN
             -- A row that only waited has no history worth keeping.

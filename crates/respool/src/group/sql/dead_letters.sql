@@ -63,6 +63,7 @@ BEGIN
         UPDATE respool.deliveries SET
             state = CASE WHEN _redrive THEN 'retrying' ELSE 'discarded' END,
             attempts = CASE WHEN _redrive THEN 0 ELSE attempts END, record = CASE WHEN _redrive THEN record END,
+            history = CASE WHEN _redrive THEN history ELSE respool.without_errors(history) END,
             due_at = NULL, blocked_until = NULL, changed_at = clock_timestamp(), changed_by = respool.actor(_client)
         WHERE group_id = _found.id AND id = _id;
     END LOOP;

@@ -62,5 +62,6 @@ BEGIN
     DELETE FROM respool.idempotency_keys
     WHERE stream_id = _stream_id AND NOT EXISTS (SELECT FROM respool.streams WHERE key_space = _stream_id);
     DELETE FROM respool.streams WHERE id = _stream_id;
+    UPDATE respool.storage SET is_deleted = true WHERE stream_id = _stream_id;
 END
 $$;

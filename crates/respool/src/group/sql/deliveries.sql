@@ -10,6 +10,13 @@ CREATE OR REPLACE FUNCTION respool.is_pending_row(_state text, _closed_by bigint
     SELECT respool.is_open_row(_state, _closed_by) AND _state IN ('waiting', 'retrying')
 $$;
 
+-- For a row that gives up its copy of the message, since an error may quote the payload.
+CREATE OR REPLACE FUNCTION respool.without_errors(_history jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (SELECT coalesce(jsonb_agg(attempt || '{"error": "(erased)"}'), '[]') FROM jsonb_array_elements(_history) attempt);
+END
+$$;
+
 -- The ids, from `_from` on, of the delivery rows in `_states` that still stand in for the log.
 CREATE OR REPLACE FUNCTION respool.row_ids(
     _group_id integer, _share integer, _from bigint, VARIADIC _states text[])

@@ -238,7 +238,8 @@ impl Reconciliation {
     /// Stops waiting for the old primaries that were not at hand, and says for how many forks.
     ///
     /// What they stranded counts as lost, and what is held because of them is for a person to
-    /// release or dismiss. If one comes back after all, it can still be recovered.
+    /// release or dismiss. If one comes back after all, it can still be recovered, for one
+    /// retention after a failback.
     pub async fn accept_loss(self) -> Result<u64> {
         let mut count = 0;
         for comparison in self

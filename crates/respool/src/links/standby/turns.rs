@@ -15,10 +15,10 @@ use crate::db::Store;
 type Fingerprint = Option<i64>;
 
 #[derive(Default)]
-pub(super) struct Turns(Mutex<BTreeMap<String, Seat>>);
+pub(super) struct Turns(Mutex<BTreeMap<String, Progress>>);
 
 #[derive(Default)]
-struct Seat {
+struct Progress {
     /// Sent whenever it is the stream's turn.
     latest: watch::Sender<Fingerprint>,
     /// What the stream's last turn began with, once that is over.
@@ -51,14 +51,14 @@ impl Turns {
         let now: BTreeMap<_, _> =
             survey.streams.iter().map(|one| (one.stream.as_str(), one.fingerprint)).collect();
         let mut idle = Vec::new();
-        lock(&self.0).retain(|stream, seat| {
+        lock(&self.0).retain(|stream, progress| {
             match now.get_key_value(stream.as_str()) {
-                Some((&name, &now)) if now.is_some() && now == seat.done => {
-                    idle.extend(seat.is_copied.then_some(name));
+                Some((&name, &now)) if now.is_some() && now == progress.done => {
+                    idle.extend(progress.is_copied.then_some(name));
                 }
-                other => _ = seat.latest.send_replace(other.and_then(|(_, &now)| now)),
+                other => _ = progress.latest.send_replace(other.and_then(|(_, &now)| now)),
             }
-            !seat.latest.is_closed()
+            !progress.latest.is_closed()
         });
         if idle.is_empty() {
             return Ok(());
@@ -70,7 +70,7 @@ impl Turns {
         let whole: BTreeSet<_> = standby.call(confirm).await?;
         // A turn shows what has become of the others: a promotion, say.
         for stream in idle.into_iter().filter(|&stream| !whole.contains(stream)) {
-            lock(&self.0).get(stream).inspect(|seat| seat.latest.send_modify(|_| {}));
+            lock(&self.0).get(stream).inspect(|progress| progress.latest.send_modify(|_| {}));
         }
         let standby_id = &standby.call(DatabaseId {}).await?;
         primary.call(NoteConfirmed { streams: &whole, standby_id }).await
@@ -94,8 +94,8 @@ impl Turn<'_> {
     }
 
     fn note(&self, done: Fingerprint, is_copied: bool) {
-        if let Some(seat) = lock(&self.turns.0).get_mut(self.stream) {
-            (seat.done, seat.is_copied) = (done, is_copied);
+        if let Some(progress) = lock(&self.turns.0).get_mut(self.stream) {
+            (progress.done, progress.is_copied) = (done, is_copied);
         }
     }
 }

@@ -57,8 +57,7 @@ DECLARE
     _storage respool.storage;
     _to bigint;
 BEGIN
-    SELECT * INTO _storage FROM respool.storage t
-    WHERE NOT EXISTS (SELECT FROM respool.streams WHERE id = t.stream_id) LIMIT 1 FOR UPDATE SKIP LOCKED;
+    SELECT * INTO _storage FROM respool.storage WHERE is_deleted LIMIT 1 FOR UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN false;
     END IF;

@@ -20,7 +20,7 @@ BEGIN
         SELECT v.ctid FROM respool.verdicts v WHERE NOT EXISTS (SELECT FROM respool.batches WHERE id = v.batch)
         LIMIT 10000 FOR UPDATE SKIP LOCKED));
 
-    UPDATE respool.deliveries SET record = NULL WHERE ctid = ANY (ARRAY(
+    UPDATE respool.deliveries SET record = NULL, history = respool.without_errors(history) WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM respool.deliveries
         WHERE closed_by IS NOT NULL AND record IS NOT NULL AND held_at IS NULL AND kept_until <= now()
         LIMIT 10000 FOR UPDATE SKIP LOCKED));

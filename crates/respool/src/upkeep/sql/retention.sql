@@ -50,7 +50,8 @@ BEGIN
     IF _stream.kind = 'log' AND respool.retention_target(_stream, _stream.floor + 1) = _stream.floor THEN
         RETURN _stream.floor;
     END IF;
-    _highest := least(_head, respool.highest_floor(_stream.id), (SELECT min(id) FROM respool.retention_holds(_stream)));
+    _highest := least(_head, (SELECT min(id) FROM respool.firm_holds(_stream.id)),
+        (SELECT min(id) FROM respool.retention_holds(_stream)));
     IF _stream.kind = 'log' THEN
         RETURN respool.retention_target(_stream, _highest);
     END IF;

@@ -9,8 +9,11 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'disk_bytes', respool.disk_bytes(s.id),
         'groups', respool.group_names(s.name),
         'held_back_by', (
-            SELECT to_jsonb(hold) FROM respool.retention_holds(s) hold
-            WHERE hold.id < respool.retention_target(s, hold.id + 1) ORDER BY hold.id LIMIT 1))
+            SELECT cause FROM (
+                SELECT id, to_jsonb(firm), 1 FROM respool.firm_holds(s.id) firm
+                UNION ALL
+                SELECT id, to_jsonb(other), 2 FROM respool.retention_holds(s) other) AS hold (id, cause, precedence)
+            WHERE hold.id < respool.retention_target(s, hold.id + 1) ORDER BY hold.id, precedence LIMIT 1))
         || respool.describe_links(s.id, h.next_id)
     FROM respool.find_stream(_stream) s, respool.head_of(s.id) h
 $$;

@@ -7,7 +7,7 @@ use respool::{
     Restart, StreamConfig,
 };
 
-use crate::links::standby::fixture::{Pair, apply, policy};
+use crate::links::standby::fixture::{Pair, apply, decide, policy};
 use crate::support::tools::{AT_ONCE, blobs, noise, number, run, stored_messages, until_due};
 use crate::support::{
     Db, SERVER, consume_all, eventually, files, indexer, payloads, produce, soon,
@@ -16,14 +16,13 @@ use crate::support::{
 const CHUNK_BYTES: &str = "SELECT pg_total_relation_size('respool.chunks')";
 const SECRET: u64 = 4_242_424_242_424_242;
 
-/// Whether a dump of the database has that payload, after a pass of upkeep.
+/// Whether a dump of the database has that payload or quotes it, after a pass of upkeep.
 async fn keeps_secret(db: &Db) -> bool {
     until_due(db).await;
     let report = db.client.upkeep().await.unwrap();
     assert!(report.problems.is_empty(), "{report:?}");
-    String::from_utf8(files::dump(&SERVER, &db.url))
-        .unwrap()
-        .contains(&hex::encode(SECRET.to_string()))
+    let dump = String::from_utf8(files::dump(&SERVER, &db.url)).unwrap();
+    dump.contains(&SECRET.to_string()) || dump.contains(&hex::encode(SECRET.to_string()))
 }
 
 async fn until_all_is_read(group: &Group<u64>, member: Consume<'static>) {
@@ -56,8 +55,13 @@ async fn a_dead_letter_goes_once_it_is_discarded_and_a_skipped_retry_after_its_u
             db.orders(StreamConfig::default().retention(AT_ONCE).undo_window(Duration::ZERO)).await;
         let group = indexer(&orders, GroupConfig::default()).await;
         produce(&orders, [SECRET]).await;
-        let failure =
-            move || if is_dead { Failure::give_up("no") } else { Failure::delay(Duration::MAX) };
+        let failure = move || {
+            if is_dead {
+                Failure::give_up(SECRET.to_string())
+            } else {
+                Failure::delay(Duration::MAX)
+            }
+        };
         let member = group.consume(move |_: Delivery<u64>| async move { Err(failure()) });
         until_all_is_read(&group, member).await;
         assert!(keeps_secret(&db).await);
@@ -112,9 +116,94 @@ async fn a_stranded_message_stays_until_it_is_recovered_and_then_goes_from_both_
 }
 
 #[tokio::test]
+async fn stranded_messages_that_are_given_up_go_on_a_quiet_stream_too() {
+    let pair = Pair::with(StreamConfig::default().retention(AT_ONCE)).await;
+    decide(&pair.primary, None, policy(Restart::Early)).await;
+    pair.mirror().await;
+    produce(&pair.orders, [SECRET]).await;
+    apply(pair.unplanned()).await;
+    let blind = pair.standby.client.reconcile(None).await.unwrap();
+    assert_eq!(blind.accept_loss().await.unwrap(), 1);
+    let pair = pair.reversed();
+    pair.mirror().await;
+    assert!(!keeps_secret(&pair.standby).await);
+
+    let late = pair.reversed().reconcile().await;
+    assert_eq!((late.report().unrecovered, late.report().streams[0].expired), (Some(0), 1));
+}
+
+#[tokio::test]
+async fn the_old_primary_of_a_planned_failover_expires_and_can_still_take_a_failback() {
+    let pair =
+        Pair::with(StreamConfig::default().retention(AT_ONCE).undo_window(Duration::ZERO)).await;
+    pair.indexer().await;
+    produce(&pair.orders, [SECRET]).await;
+    pair.mirror().await;
+    apply(pair.planned()).await;
+    assert_eq!(pair.arrivals("indexer").await, [SECRET]);
+    assert!(!keeps_secret(&pair.primary).await);
+
+    let pair = pair.reversed();
+    produce(&pair.orders, [2]).await;
+    pair.mirror().await;
+    apply(pair.planned()).await;
+    assert_eq!(pair.arrivals("indexer").await, [2]);
+}
+
+#[tokio::test]
+async fn an_error_that_quotes_a_payload_goes_with_it() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default().retention(AT_ONCE)).await;
+    let group = indexer(&orders, GroupConfig::default().backoff(AT_ONCE)).await;
+    db.client.stream::<u64>("new").register(StreamConfig::default()).await.unwrap();
+    run(&db.sql().await, "CREATE FUNCTION narrow(text) RETURNS text RETURN $1::integer").await;
+    orders.cutover().open("new").convert("narrow").await.unwrap();
+    produce(&orders, [SECRET]).await;
+    let member = group.consume(async |n: Delivery<u64>| match n.attempt() {
+        1 => Err(n.payload().to_string().into()),
+        _ => Ok(()),
+    });
+    soon(member.until_idle()).await.unwrap();
+    assert!(
+        orders.cutover().status().await.unwrap().rejects[0].error.contains(&SECRET.to_string())
+    );
+    // A reject's error goes in the pass after its message.
+    keeps_secret(&db).await;
+    assert!(!keeps_secret(&db).await);
+    assert_eq!(orders.cutover().status().await.unwrap().rejected, 1);
+}
+
+#[tokio::test]
+async fn the_quiet_period_of_a_cut_over_is_named_as_a_hold() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default().retention(AT_ONCE)).await;
+    let new = db.client.stream::<u64>("new");
+    new.register(StreamConfig::default()).await.unwrap();
+    orders.cutover().open("new").await.unwrap();
+    soon(orders.cutover().close()).await.unwrap();
+    produce(&new, [SECRET]).await;
+    assert!(keeps_secret(&db).await);
+    let hold = serde_json::json!(new.status().await.unwrap().held_back_by);
+    assert!(hold["reason"].as_str().unwrap().contains("quiet period"), "{hold}");
+}
+
+/// A restore loads the tables one by one, and `streams` after the chunks.
+#[tokio::test]
+async fn chunks_whose_stream_has_not_been_restored_yet_are_not_taken_for_deleted() {
+    let db = Db::new().await;
+    let (orders, sql) = (db.orders(StreamConfig::default()).await, db.sql().await);
+    produce(&orders, 1..=3).await;
+    run(&sql, "SET session_replication_role = replica; DELETE FROM respool.streams").await;
+    soon(db.client.upkeep()).await.unwrap();
+    assert_eq!(stored_messages(&sql).await, 3);
+}
+
+#[tokio::test]
 async fn the_standby_of_a_deleted_stream_expires() {
     let pair = Pair::with(StreamConfig::default().retention(AT_ONCE)).await;
-    pair.group("indexer", GroupConfig::default(), None).await;
+    let group = pair.group("indexer", GroupConfig::default(), None).await;
+    produce(&pair.orders, [SECRET]).await;
+    until_all_is_read(&group, group.consume(async |_| Err(Failure::give_up("no")))).await;
     produce(&pair.orders, [SECRET]).await;
     pair.mirror().await;
     pair.orders.delete().await.unwrap();

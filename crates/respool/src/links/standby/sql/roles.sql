@@ -66,9 +66,9 @@ BEGIN
         WHERE id = _copy.twin_id AND _role = 'former' AND role IN ('primary', 'sealed')
           AND EXISTS (SELECT FROM respool.window_of(id) WHERE mode = 'paired' OR (mode = 'queue' AND old_id = id));
     END IF;
-    UPDATE respool.roles SET succeeded_at = (
-        SELECT at FROM jsonb_populate_recordset(NULL::respool.forks, _forks) WHERE term = _copy.term + 1)
-    WHERE stream_id = _copy.id AND uid = _uid AND role = 'former' AND succeeded_at IS NULL;
+    UPDATE respool.roles r SET succeeded_at = f.at, has_handed_over = f.kind = 'planned'
+    FROM jsonb_populate_recordset(NULL::respool.forks, _forks) f
+    WHERE f.term = _copy.term + 1 AND r.stream_id = _copy.id AND uid = _uid AND role = 'former' AND succeeded_at IS NULL;
 END
 $$;
 

@@ -225,7 +225,8 @@ BEGIN
     DELETE FROM respool.mirrors WHERE stream_id = _copy.id;
     DELETE FROM respool.standbys WHERE stream_id = _copy.id;
     UPDATE respool.forks SET recovered_as = NULL WHERE stream_id = _copy.id;
-    UPDATE respool.roles SET term = _term, source_revision = NULL, succeeded_at = NULL WHERE stream_id = _copy.id;
+    UPDATE respool.roles SET term = _term, source_revision = NULL, succeeded_at = NULL, has_handed_over = false
+    WHERE stream_id = _copy.id;
     UPDATE respool.replacements SET begun_at = NULL WHERE stream_id = _copy.id AND _cut_id <= 1;
     DELETE FROM respool.noticed_forks WHERE stream_id = _copy.id;
 END

@@ -278,6 +278,16 @@ async fn its_old_stream_is_neither_retired_nor_left_out_of_the_recovery() {
 }
 
 #[tokio::test]
+async fn a_member_whose_crossing_was_not_copied_is_told_where_its_group_is() {
+    let pair = scene().await;
+    pair.indexer().await;
+    lost_in_mid_window(&pair, async || cross(&pair.orders, "indexer").await).await;
+    let member = new_in(&pair.standby).group("indexer").consume(async |_| Ok(()));
+    let error = refused(member.until_idle().await, Code::GroupMoved);
+    assert!(error.cause().contains(r#"reads stream "orders""#), "{error}");
+}
+
+#[tokio::test]
 async fn what_a_group_did_after_a_crossing_that_was_not_copied_counts() {
     let pair = scene().await;
     handle(&pair.indexer().await, 100).await;

@@ -14,6 +14,8 @@ use crate::bench::orders::{self, Order, Shape};
 use crate::bench::report::{Report, Target, Unit};
 
 const RETENTION: Duration = Duration::from_secs(30);
+/// Each round has a new member, so short ones would measure joining.
+const ROUND: usize = 2_000_000;
 const MINUTES: usize = 10;
 const PINNED_MINUTES: usize = 3;
 /// Enough for several rotations of its tables.
@@ -29,7 +31,7 @@ struct Stretch {
 }
 
 pub(super) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
-    let orders = orders::generate(Shape::Small, bench.count(200_000));
+    let orders = orders::generate(Shape::Small, bench.count(ROUND));
     let database = Database::create(&bench.server).await?;
     let contender = Arc::new(Ours::open(&database).await?);
     contender.keep_for(bench.time(RETENTION)).await?;

@@ -126,7 +126,7 @@ pub struct Reader<T> {
 impl<T: Decode> Reader<T> {
     /// The next message, or `None` at the end. Cancel safe.
     ///
-    /// After [`Code::Undecodable`] it goes on with the next message; any other error is the end.
+    /// After [`Undecodable`](crate::Code::Undecodable) it goes on with the next message; any other error is the end.
     pub async fn next(&mut self) -> Result<Option<Message<T>>> {
         loop {
             if let Some(envelope) = self.buffered.next() {

@@ -1,40 +1,36 @@
 -- What a mirror asks of all its streams at once, so that those which are idle cost it next to nothing.
 
--- Changes whenever `export_places` would have news; NULL if that cannot be told so cheaply. A row's
--- `xmin` stands for all its columns.
-CREATE OR REPLACE FUNCTION respool.fingerprint(_stream respool.streams) RETURNS text LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    _head respool.heads := respool.head_of(_stream.id);
-BEGIN
-    IF respool.has_undrained(_stream, _head) OR EXISTS (SELECT FROM respool.windows WHERE _stream.id IN (old_id, new_id)) THEN
-        RETURN NULL;
-    END IF;
-    RETURN concat_ws('/', _head.seq, _head.next_id,
-        (SELECT xmin FROM respool.streams WHERE id = _stream.id),
-        (SELECT xmin FROM respool.roles WHERE stream_id = _stream.id),
-        (SELECT xmin FROM respool.lineages WHERE stream_id = _stream.id),
-        ARRAY(SELECT xmin::text FROM respool.forks WHERE stream_id = _stream.id),
-        ARRAY(SELECT xmin::text FROM respool.policies WHERE stream_id = _stream.id),
-        ARRAY(SELECT concat_ws(' ', g.xmin, EXISTS (SELECT FROM respool.members WHERE group_id = g.id), ARRAY(
-                  SELECT (SELECT ARRAY[epoch, seq]::text FROM respool.progress WHERE group_id = g.id AND share = n
-                          ORDER BY epoch DESC, seq DESC LIMIT 1)
-                  FROM generate_series(0, _stream.shares - 1) n))
-              FROM respool.groups g WHERE stream_id = _stream.id));
-END
-$$;
-
 -- Every stream with its fingerprint, and the uids of the deleted ones. Takes no lock.
-CREATE OR REPLACE FUNCTION respool.survey_streams() RETURNS jsonb LANGUAGE sql STABLE
+-- A fingerprint changes whenever `export_places` would have news, and is NULL if that cannot be told
+-- so cheaply. A row's `xmin` stands for all its columns. One statement serves all streams, since
+-- starting its subqueries costs more than running them.
+CREATE OR REPLACE FUNCTION respool.survey_streams() RETURNS jsonb LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
-    SELECT jsonb_build_object(
-        'at', statement_timestamp(), 'database_id', respool.database_id(), 'deleted', ARRAY(SELECT uid FROM respool.deletions),
-        'streams', ARRAY(
-            SELECT jsonb_build_object(
-                'stream', s.name, 'fingerprint', hashtextextended(respool.fingerprint(s), shared),
-                'twin', (SELECT t.name FROM respool.windows w JOIN respool.streams t ON t.id = w.old_id + w.new_id - s.id
-                         WHERE s.is_linked AND s.id IN (w.old_id, w.new_id)))
-            FROM respool.streams s ORDER BY s.name))
-    FROM hashtextextended(respool.server_identity() || respool.stream_names()::text, 0) shared
+DECLARE
+    _shared bigint := hashtextextended(respool.server_identity() || respool.stream_names()::text, 0);
+    _streams jsonb[];
+BEGIN
+    _streams := ARRAY(
+        SELECT jsonb_build_object(
+            'stream', s.name, 'twin', twin.name,
+            'fingerprint', CASE WHEN twin.name IS NULL AND NOT respool.has_undrained(s, head) THEN hashtextextended(concat_ws('/',
+                head.seq, head.next_id, s.xmin,
+                (SELECT xmin FROM respool.roles WHERE stream_id = s.id),
+                (SELECT xmin FROM respool.lineages WHERE stream_id = s.id),
+                ARRAY(SELECT xmin::text FROM respool.forks WHERE stream_id = s.id),
+                ARRAY(SELECT xmin::text FROM respool.policies WHERE stream_id = s.id),
+                ARRAY(SELECT concat_ws(' ', g.xmin, EXISTS (SELECT FROM respool.members WHERE group_id = g.id), ARRAY(
+                          SELECT (SELECT ARRAY[epoch, seq]::text FROM respool.progress WHERE group_id = g.id AND share = n
+                                  ORDER BY epoch DESC, seq DESC LIMIT 1)
+                          FROM generate_series(0, s.shares - 1) n))
+                      FROM respool.groups g WHERE stream_id = s.id)), _shared) END)
+        FROM respool.streams s CROSS JOIN respool.head_of(s.id) head
+        LEFT JOIN LATERAL (SELECT t.name FROM respool.windows w JOIN respool.streams t ON t.id = w.old_id + w.new_id - s.id
+                           WHERE s.is_linked AND s.id IN (w.old_id, w.new_id)) twin ON true
+        ORDER BY s.name);
+    RETURN jsonb_build_object('at', statement_timestamp(), 'database_id', respool.database_id(),
+                              'deleted', ARRAY(SELECT uid FROM respool.deletions), 'streams', _streams);
+END
 $$;
 
 -- On the standby: `_streams` were unchanged on their primary at `_at`, `_age_ms` ago. Returns those of

@@ -10,7 +10,7 @@ use respool::{
 use tokio_util::sync::CancellationToken;
 
 use crate::links::standby::fixture::{AT_ONCE, HOUR, Pair, apply, decide, exact};
-use crate::support::tools::run;
+use crate::support::tools::{number, run};
 use crate::support::{Db, eventually, produce, soon};
 
 /// Notes the rows that each call reads.
@@ -53,6 +53,14 @@ async fn analyze(pair: &Pair) {
     for db in [&pair.primary, &pair.standby] {
         run(&db.sql().await, "VACUUM ANALYZE").await;
     }
+}
+
+/// An older transaction in any database of the server keeps dead index entries from being marked.
+async fn until_all_ended(db: &Db) {
+    let sql = db.sql().await;
+    let now = number(&sql, "SELECT pg_current_xact_id()::text::bigint").await;
+    let oldest = "SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint";
+    eventually(async || number(&sql, oldest).await > now).await;
 }
 
 async fn handle(group: &Group<u64>, count: u64) {
@@ -116,6 +124,7 @@ async fn costs(
     for db in [&pair.primary, &pair.standby] {
         run(&db.sql().await, METER).await;
     }
+    until_all_ended(&pair.primary).await;
     // This copies everything, and passes once over the index entries that have died.
     steady_work(&pair, &group).await;
     let at_first = take_costs(&pair).await;
@@ -250,9 +259,14 @@ async fn with_moves() {
 async fn the_doctor_and_upkeep_work_at_five_thousand_streams() {
     let db = Db::new().await;
     db.orders(StreamConfig::default().retention(HOUR)).await;
-    let more = "SET enable_seqscan = off; SET jit = off;
-        SELECT respool.register_stream('other-' || n, to_jsonb(s)) FROM respool.streams s, generate_series(2, 5000) n";
-    run(&db.sql().await, more).await;
+    let sql = db.sql().await;
+    run(&sql, "SET enable_seqscan = off; SET jit = off").await;
+    // In short transactions, for which other tests wait.
+    let more = "DO $$ BEGIN FOR n IN 2..5000 LOOP
+        PERFORM respool.register_stream('other-' || n, to_jsonb(s)) FROM respool.streams s WHERE name = 'orders';
+        IF n % 100 = 0 THEN COMMIT; END IF;
+    END LOOP; END $$";
+    run(&sql, more).await;
     soon(db.client.upkeep()).await.unwrap();
     let checkup = soon(db.client.checkup()).await.unwrap();
     assert_eq!(checkup.streams.len(), 5000);

@@ -10,7 +10,7 @@ use respool::MoveKind;
 
 use super::log::Log;
 use super::place::{self, Commit};
-use super::{Findings, GroupRecord, Promise, Style};
+use super::{Findings, GroupRecord, Promise, Recorded, Style};
 use crate::ledger::{Call, Entry, Event};
 
 /// A call that succeeded, or that gave its message up.
@@ -138,8 +138,10 @@ impl<'a> Trial<'a> {
     /// A position also passes messages that await a retry, and a skip reaches back for those.
     fn check_within_bounds(&self, commits: &[Commit], findings: &mut Findings<'_>) {
         for commit in commits {
-            let has_run =
-                self.endings_of(commit.id).any(|ending| Some(ending.at) > commit.due_since);
+            // An undo restores the successes that lay ahead of the position, behind a slower message.
+            let restored = commit.due_since.and_then(|time| self.undone_at(time));
+            let has_run = (self.endings_of(commit.id).map(|ending| Some(ending.at)))
+                .any(|at| at > commit.due_since || at < restored);
             let is_excused = self.group.dead.contains(&commit.id)
                 || self.passes_over(commit.id).any(|time| time >= commit.by);
             if !has_run && !is_excused {
@@ -161,6 +163,14 @@ impl<'a> Trial<'a> {
             );
             findings.broken(Promise::TrueCounts, detail);
         }
+    }
+
+    /// If the move at `time` is an undo, the time of the move that it undoes.
+    fn undone_at(&self, time: Timestamp) -> Option<Timestamp> {
+        let undo = self.group.moves.iter().find(|it| it.record.time == time)?;
+        let is_undone =
+            |it: &&Recorded| it.stream == undo.stream && Some(it.record.id) == undo.record.undoes;
+        Some(self.group.moves.iter().find(is_undone)?.record.time)
     }
 
     /// The times of the moves that may have skipped `id`.

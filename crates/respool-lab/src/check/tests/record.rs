@@ -1,7 +1,7 @@
 //! The half that replays the record.
 
 use jiff::Timestamp;
-use respool::Move;
+use respool::{Move, MoveKind};
 use serde_json::json;
 
 use crate::check::Promise::*;
@@ -133,6 +133,29 @@ fn key_order_is_checked_in_the_log_in_first_deliveries_and_in_a_replay() {
 fn a_move_that_is_overwritten_or_forgotten_is_found() {
     assert_eq!(broken_by(|story| story.ledger.truncate(REWOUND + 1)), [MovesStand]);
     assert!(broken_by(|story| group(story).moves.clear()).contains(&MovesStand));
+}
+
+#[test]
+fn an_undo_need_not_repeat_what_had_succeeded_before_the_undone_move() {
+    // Message 2 succeeds at second 11, and is not repeated.
+    let with_a_skip_at = |time| {
+        broken_by(|story| {
+            story.ledger.drain(REWOUND + 1..REWOUND + 3);
+            let shares = json!([{ "share": 0, "from": 2, "to": 2, "skip": 0 }]);
+            let skip = json!({
+                "id": 7, "kind": "skip", "time": second(time), "actor": "", "repeated": 0,
+                "shares": shares,
+            });
+            let skip: Move = serde_json::from_value(skip).unwrap();
+            let group = group(story);
+            group.style = Style::Flaky;
+            group.moves[0].record.kind = MoveKind::Undo;
+            group.moves[0].record.undoes = Some(skip.id);
+            group.moves.insert(0, Recorded { stream: "s".into(), record: skip });
+        })
+    };
+    assert_eq!(with_a_skip_at(12), []);
+    assert_eq!(with_a_skip_at(10), [MovesStand]);
 }
 
 #[test]

@@ -131,8 +131,16 @@ async fn costs(
     if is_analyzed {
         analyze(&pair).await;
     }
-    steady_work(&pair, &group).await;
-    let mut steady = take_costs(&pair).await;
+    // Plans vary among the three indexes of pending rows, and each has its own dead entries to
+    // pass once. So one of three more rounds meets none, and the cheapest counts.
+    let mut steady = Costs::new();
+    for _ in 0..3 {
+        steady_work(&pair, &group).await;
+        for (function, rows) in take_costs(&pair).await {
+            let least = steady.entry(function).or_insert(rows);
+            *least = rows.min(*least);
+        }
+    }
     // A member in SQL does the upkeep when that is due.
     steady.retain(|function, _| !function.contains("upkeep"));
     an_operators_day(&pair, &group).await;

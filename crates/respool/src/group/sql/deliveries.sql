@@ -21,9 +21,11 @@ $$;
 CREATE OR REPLACE FUNCTION respool.row_ids(
     _group_id integer, _share integer, _from bigint, VARIADIC _states text[])
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM respool.deliveries
-    WHERE group_id = _group_id AND share = _share AND state = ANY (_states) AND id >= _from
-      AND respool.is_open_row(state, closed_by)
+    -- A state at a time: for `= ANY`, PostgreSQL 18 prefers to read all of the group's rows.
+    SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM unnest(_states) wanted, LATERAL (
+        SELECT id FROM respool.deliveries
+        WHERE group_id = _group_id AND share = _share AND state = wanted AND id >= _from
+          AND respool.is_open_row(state, closed_by) OFFSET 0) found
 $$;
 
 -- The dead letter at which a strict group's share stands still, if there is one.

@@ -10,8 +10,8 @@ use respool::{
 use tokio_util::sync::CancellationToken;
 
 use crate::links::standby::fixture::{AT_ONCE, HOUR, Pair, apply, decide, exact};
-use crate::support::tools::{number, run};
-use crate::support::{Db, eventually, produce, soon};
+use crate::support::tools::run;
+use crate::support::{Db, Shared, eventually, produce, soon};
 
 /// Notes the rows that each call reads.
 const METER: &str = "
@@ -53,14 +53,6 @@ async fn analyze(pair: &Pair) {
     for db in [&pair.primary, &pair.standby] {
         run(&db.sql().await, "VACUUM ANALYZE").await;
     }
-}
-
-/// An older transaction in any database of the server keeps dead index entries from being marked.
-async fn until_all_ended(db: &Db) {
-    let sql = db.sql().await;
-    let now = number(&sql, "SELECT pg_current_xact_id()::text::bigint").await;
-    let oldest = "SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint";
-    eventually(async || number(&sql, oldest).await > now).await;
 }
 
 async fn handle(group: &Group<u64>, count: u64) {
@@ -112,9 +104,11 @@ async fn costs(
     is_analyzed: bool,
     grow: impl AsyncFn(&Pair, &Group<u64>),
 ) -> [Costs; 2] {
-    let pair =
-        Pair::between(Db::new().await, Db::new().await, StreamConfig::default().shares(shares))
-            .await;
+    // Another test's transaction, in any database, would keep dead index entries from being marked.
+    let server = Shared::start();
+    let new_db = async || Db::at(server.installed().await).await;
+    let config = StreamConfig::default().shares(shares);
+    let pair = Pair::between(new_db().await, new_db().await, config).await;
     decide(&pair.primary, None, exact(Restart::Early)).await;
     let config = GroupConfig::default().backoff(AT_ONCE).outage_after(0);
     let group = pair.group("indexer", config, None).await;
@@ -124,7 +118,6 @@ async fn costs(
     for db in [&pair.primary, &pair.standby] {
         run(&db.sql().await, METER).await;
     }
-    until_all_ended(&pair.primary).await;
     // This copies everything, and passes once over the index entries that have died.
     steady_work(&pair, &group).await;
     let at_first = take_costs(&pair).await;

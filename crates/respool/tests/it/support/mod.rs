@@ -14,7 +14,7 @@ use respool::{
     Client, Delivery, Draft, Group, GroupConfig, MessageId, Position, Stream, StreamConfig,
 };
 
-pub(crate) use self::servers::{OTHER_SERVER, SERVER, connect};
+pub(crate) use self::servers::{OTHER_SERVER, SERVER, Shared, connect};
 
 /// Only a test that is about to fail waits this long.
 const DEADLINE: Duration = Duration::from_secs(60);

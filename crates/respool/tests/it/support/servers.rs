@@ -29,7 +29,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let builder = Server::builder().listen_tcp();
         let builder = SETTINGS.iter().fold(builder, |b, (name, value)| b.setting(name, value));
         let server = builder.start().unwrap();

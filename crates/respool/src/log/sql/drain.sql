@@ -125,6 +125,8 @@ $$;
 -- It would fail if another program had filled the queue, and readers poll anyway.
 CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    -- A read can write WAL too, and the commit would then hold that lock until a standby has it.
+    SET LOCAL synchronous_commit = off;
     PERFORM pg_notify('respool', unnest(respool.written_together(s))::text) FROM respool.streams s
     WHERE id = _stream_id AND pg_notification_queue_usage() < 0.5;
 END

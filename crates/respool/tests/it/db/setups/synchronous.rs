@@ -183,3 +183,16 @@ async fn statement_timeout_is_no_way_to_an_acknowledgement() {
     tokio::join!(produce_in_sql(&sql, 2), outlasted);
     assert_eq!(numbers(&ground.orders).await, [2]);
 }
+
+/// The notification's transaction writes WAL whenever its read prunes a page or sets a hint.
+#[tokio::test]
+async fn a_notification_does_not_wait_for_the_standby() {
+    let ground = Ground::new().await;
+    ground.lose_standby();
+    let announce = "SELECT pg_logical_emit_message(true, 'some', 'WAL'), respool.announce(id) FROM respool.streams";
+    let sql = ground.db.sql().await;
+    tokio::select! {
+        () = run(&sql, announce) => {}
+        () = ground.until_a_commit_waits() => panic!("it waits, with the lock of all notifications"),
+    }
+}

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use respool::MoveKind;
+use respool::{Move, MoveKind, ShareImpact};
 
 use super::log::Log;
 use super::place::{self, Commit};
@@ -68,7 +68,7 @@ impl<'a> Trial<'a> {
         self.log.stream.failover.as_ref().map_or(Timestamp::MAX, |failover| failover.at)
     }
 
-    fn check_on_record(&self, stream: &str, told: &respool::Move, findings: &mut Findings<'_>) {
+    fn check_on_record(&self, stream: &str, told: &Move, findings: &mut Findings<'_>) {
         let failover = self.log.stream.failover.as_ref();
         let is_recorded = self.group.moves.iter().any(|recorded| {
             let record = &recorded.record;
@@ -138,10 +138,7 @@ impl<'a> Trial<'a> {
     /// A position also passes messages that await a retry, and a skip reaches back for those.
     fn check_within_bounds(&self, commits: &[Commit], findings: &mut Findings<'_>) {
         for commit in commits {
-            // An undo restores the successes that lay ahead of the position, behind a slower message.
-            let restored = commit.due_since.and_then(|time| self.undone_at(time));
-            let has_run = (self.endings_of(commit.id).map(|ending| Some(ending.at)))
-                .any(|at| at > commit.due_since || at < restored);
+            let has_run = self.has_run(commit.id, commit.due_since, Timestamp::MAX);
             let is_excused = self.group.dead.contains(&commit.id)
                 || self.passes_over(commit.id).any(|time| time >= commit.by);
             if !has_run && !is_excused {
@@ -165,6 +162,19 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// An undo restores the successes that lay ahead of the position, behind a slower message. So
+    /// if one made `id` due, it is enough that it had run by the time of the undone move.
+    fn has_run(&self, id: u64, due_since: Option<Timestamp>, by: Timestamp) -> bool {
+        if self.endings_of(id).any(|ending| Some(ending.at) > due_since && ending.at < by) {
+            return true;
+        }
+        let Some(undone) = due_since.and_then(|time| self.undone_at(time)) else { return false };
+        let goes_back = self.on_share_of(id).filter(|(record, share)| {
+            record.time < undone && (share.to.get()..share.from.get()).contains(&id)
+        });
+        self.has_run(id, goes_back.map(|(record, _)| record.time).max(), undone)
+    }
+
     /// If the move at `time` is an undo, the time of the move that it undoes.
     fn undone_at(&self, time: Timestamp) -> Option<Timestamp> {
         let undo = self.group.moves.iter().find(|it| it.record.time == time)?;
@@ -173,11 +183,18 @@ impl<'a> Trial<'a> {
         Some(self.group.moves.iter().find(is_undone)?.record.time)
     }
 
-    /// The times of the moves that may have skipped `id`.
-    fn passes_over(&self, id: u64) -> impl Iterator<Item = Timestamp> {
+    /// Each move that lists the share of `id`, with what it did there.
+    fn on_share_of(&self, id: u64) -> impl Iterator<Item = (&Move, &ShareImpact)> {
         self.group.moves.iter().filter_map(move |recorded| {
             let (record, share) = (&recorded.record, self.log.share_of(id, &recorded.stream)?);
             let share = record.impact.shares.iter().find(|listed| listed.share.get() == share)?;
+            Some((record, share))
+        })
+    }
+
+    /// The times of the moves that may have skipped `id`.
+    fn passes_over(&self, id: u64) -> impl Iterator<Item = Timestamp> {
+        self.on_share_of(id).filter_map(move |(record, share)| {
             let goes_forward = share.to > share.from || record.kind == MoveKind::Skip;
             (goes_forward && id < share.to.get()).then_some(record.time)
         })

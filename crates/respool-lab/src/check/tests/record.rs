@@ -20,13 +20,19 @@ fn call(id: u64, repeat: bool) -> Call {
     Call { group: "g".into(), id, payload: 100 + id, repeat, effects: true, ..Call::default() }
 }
 
-fn rewind() -> Move {
-    let shares = json!([{ "share": 0, "from": 4, "to": 2, "skip": 0 }]);
+/// A move whose id is its second, and that counts nothing.
+fn moved(kind: &str, at: usize, from: u64, to: u64) -> Move {
+    let shares = json!([{ "share": 0, "from": from, "to": to, "skip": 0 }]);
     let record = json!({
-        "id": 1, "kind": "rewind", "time": second(REWOUND), "actor": "", "repeat": 2, "repeated": 2,
-        "shares": shares,
+        "id": at, "kind": kind, "time": second(at), "actor": "", "repeated": 0, "shares": shares,
     });
     serde_json::from_value(record).unwrap()
+}
+
+fn rewind() -> Move {
+    let mut rewind = moved("rewind", REWOUND, 4, 2);
+    (rewind.impact.repeat, rewind.repeated) = (2, 2);
+    rewind
 }
 
 /// Three messages of one key are handled, a fourth is rolled back, and two are rewound.
@@ -138,24 +144,21 @@ fn a_move_that_is_overwritten_or_forgotten_is_found() {
 #[test]
 fn an_undo_need_not_repeat_what_had_succeeded_before_the_undone_move() {
     // Message 2 succeeds at second 11, and is not repeated.
-    let with_a_skip_at = |time| {
+    let undoing_the_last_of = |earlier: &[Move]| {
         broken_by(|story| {
             story.ledger.drain(REWOUND + 1..REWOUND + 3);
-            let shares = json!([{ "share": 0, "from": 2, "to": 2, "skip": 0 }]);
-            let skip = json!({
-                "id": 7, "kind": "skip", "time": second(time), "actor": "", "repeated": 0,
-                "shares": shares,
-            });
-            let skip: Move = serde_json::from_value(skip).unwrap();
             let group = group(story);
             group.style = Style::Flaky;
             group.moves[0].record.kind = MoveKind::Undo;
-            group.moves[0].record.undoes = Some(skip.id);
-            group.moves.insert(0, Recorded { stream: "s".into(), record: skip });
+            group.moves[0].record.undoes = earlier.last().map(|record| record.id);
+            let recorded = |record: &Move| Recorded { stream: "s".into(), record: record.clone() };
+            group.moves.splice(0..0, earlier.iter().map(recorded));
         })
     };
-    assert_eq!(with_a_skip_at(12), []);
-    assert_eq!(with_a_skip_at(10), [MovesStand]);
+    assert_eq!(undoing_the_last_of(&[moved("skip", 12, 2, 2)]), []);
+    assert_eq!(undoing_the_last_of(&[moved("skip", 10, 2, 2)]), [MovesStand]);
+    let due_again_and_skipped = [moved("rewind", 12, 3, 2), moved("skip", 13, 2, 3)];
+    assert_eq!(undoing_the_last_of(&due_again_and_skipped), [MovesStand]);
 }
 
 #[test]

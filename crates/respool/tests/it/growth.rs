@@ -120,16 +120,18 @@ async fn costs(
     }
     // This copies everything, and passes once over the index entries that have died.
     steady_work(&pair, &group).await;
-    let at_first = take_costs(&pair).await;
+    let mut at_first = take_costs(&pair).await;
     if is_analyzed {
         analyze(&pair).await;
     }
     // Plans vary among the three indexes of pending rows, and each has its own dead entries to
-    // pass once. So one of three more rounds meets none, and the cheapest counts.
+    // pass once. So one of three more rounds meets none. The others count as first ones.
     let mut steady = Costs::new();
     for _ in 0..3 {
         steady_work(&pair, &group).await;
         for (function, rows) in take_costs(&pair).await {
+            let most = at_first.entry(function.clone()).or_default();
+            *most = rows.max(*most);
             let least = steady.entry(function).or_insert(rows);
             *least = rows.min(*least);
         }
@@ -260,14 +262,9 @@ async fn with_moves() {
 async fn the_doctor_and_upkeep_work_at_five_thousand_streams() {
     let db = Db::new().await;
     db.orders(StreamConfig::default().retention(HOUR)).await;
-    let sql = db.sql().await;
-    run(&sql, "SET enable_seqscan = off; SET jit = off").await;
-    // In short transactions, for which other tests wait.
-    let more = "DO $$ BEGIN FOR n IN 2..5000 LOOP
-        PERFORM respool.register_stream('other-' || n, to_jsonb(s)) FROM respool.streams s WHERE name = 'orders';
-        IF n % 100 = 0 THEN COMMIT; END IF;
-    END LOOP; END $$";
-    run(&sql, more).await;
+    let more = "SET enable_seqscan = off; SET jit = off;
+        SELECT respool.register_stream('other-' || n, to_jsonb(s)) FROM respool.streams s, generate_series(2, 5000) n";
+    run(&db.sql().await, more).await;
     soon(db.client.upkeep()).await.unwrap();
     let checkup = soon(db.client.checkup()).await.unwrap();
     assert_eq!(checkup.streams.len(), 5000);

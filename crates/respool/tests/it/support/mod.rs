@@ -30,6 +30,13 @@ impl Db {
         Self::at(SERVER.installed().await).await
     }
 
+    /// On a server of its own, since a transaction in any database can keep a vacuum from dead rows.
+    pub(crate) async fn alone() -> (Shared, Self) {
+        let server = Shared::start();
+        let db = Self::at(server.installed().await).await;
+        (server, db)
+    }
+
     /// Without the schema.
     pub(crate) async fn empty() -> Self {
         Self::at(SERVER.create_database().unwrap()).await

@@ -272,7 +272,7 @@ async fn a_reader_that_retention_overtakes_is_told_and_passes_nothing_in_silence
 #[tokio::test]
 async fn a_size_limit_and_the_status_are_near_what_the_disk_holds() {
     const LIMIT: u64 = 2 << 20;
-    let db = Db::new().await;
+    let (_server, db) = Db::alone().await;
     let sql = db.sql().await;
     let stream = blobs(&db, StreamConfig::default().retention_bytes(LIMIT)).await;
     for round in 0..60 {
@@ -290,9 +290,7 @@ async fn a_size_limit_and_the_status_are_near_what_the_disk_holds() {
 #[tokio::test]
 async fn under_steady_traffic_with_a_short_retention_the_table_levels_off() {
     const ROUND_BYTES: usize = 512 << 10;
-    // A server of its own, as other tests' transactions would keep the vacuum from the dead rows.
-    let server = respool_embedded::Server::temporary().unwrap();
-    let db = Db::at(server.url()).await;
+    let (_server, db) = Db::alone().await;
     let sql = db.sql().await;
     let stream = blobs(&db, StreamConfig::default().retention(AT_ONCE)).await;
     let group = stream.group("indexer");

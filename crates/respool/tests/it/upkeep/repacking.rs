@@ -41,7 +41,7 @@ async fn a_trickle_takes_little_more_room_than_the_same_messages_in_bulk() {
     let orders = Vec::from_iter((0..2000).map(order));
     let mut sizes = Vec::new();
     for batch_size in [1000, 1] {
-        let db = Db::new().await;
+        let (_server, db) = Db::alone().await;
         let (stream, sql) = (blobs(&db, StreamConfig::default()).await, db.sql().await);
         for (n, batch) in orders.chunks(batch_size).enumerate() {
             let drafts = (n..).zip(batch).map(|(n, raw)| Draft::new(raw).key((n % 50).to_string()));

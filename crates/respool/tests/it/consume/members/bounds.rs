@@ -74,8 +74,9 @@ async fn a_member_that_cannot_commit_stops_at_its_bound_in_flight() {
     blocker.batch_execute("BEGIN; LOCK respool.progress IN EXCLUSIVE MODE").await.unwrap();
     let script = async {
         seen.reaches(2048).await;
-        let waiting = "SELECT count(*) FROM pg_locks
-                       WHERE relation = 'respool.progress'::regclass AND NOT granted";
+        let waiting = "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+                       WHERE datname = current_database()
+                       AND relation = 'respool.progress'::regclass AND NOT granted";
         eventually(async || number(&sql, waiting).await > 0).await;
         assert_eq!(seen.all().len(), 2048);
         blocker.batch_execute("COMMIT").await.unwrap();

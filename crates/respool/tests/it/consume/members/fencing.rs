@@ -143,7 +143,8 @@ async fn a_claim_that_waits_longer_than_the_lease_keeps_its_member() {
     let (sql, blocker, seen) = (db.sql().await, db.sql().await, Seen::default());
     blocker.batch_execute("BEGIN; LOCK respool.leases IN EXCLUSIVE MODE").await.unwrap();
     let script = async {
-        let overdue = "SELECT count(*) FROM pg_locks WHERE waitstart < now() - interval '400 ms'
+        let overdue = "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+                       WHERE datname = current_database() AND waitstart < now() - interval '400 ms'
                        AND relation = 'respool.leases'::regclass";
         eventually(async || number(&sql, overdue).await > 0).await;
         blocker.batch_execute("COMMIT").await.unwrap();

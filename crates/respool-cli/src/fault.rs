@@ -52,6 +52,8 @@ own_codes! {
         "Check the name. If a new group is meant, say where it begins with `--start`.";
     LINE_BREAK = "line_break", Failed, "A payload that is not JSON has a line break, and so would look like two messages.",
         "Use `--json` with `read` or `consume`, or `consume --exec`.";
+    CANNOT_START = "cannot_start", Failed, "The command of `consume --exec` was not found, or may not be executed.",
+        "Check its path and its permissions. No message has used up an attempt.";
     NOT_RESUMED = "not_resumed", Failed, "A group did not go on from where a move put it.",
         "The move stands. Check with `respool group show` that the group has members and is not paused.";
     NEEDS_ATTENTION = "needs_attention", Failed, "The doctor has found a warning or worse.",

@@ -29,6 +29,13 @@ enum Command {
         #[arg(long, env = "RESPOOL_URL", hide_env_values = true)]
         url: String,
     },
+    /// One of the benchmark's worker processes.
+    #[command(hide = true)]
+    Worker {
+        queue: bench::Queue,
+        #[arg(long, env = "RESPOOL_URL", hide_env_values = true)]
+        url: String,
+    },
 }
 
 #[tokio::main]
@@ -38,6 +45,7 @@ async fn main() -> ExitCode {
         Command::Bench(options) => bench::run(options).await,
         Command::Faults(options) => faults::run(options).await,
         Command::SlowMember { url } => bench::run_slow_member(&url).await,
+        Command::Worker { queue, url } => bench::run_worker(&url, queue).await,
     };
     if let Err(error) = result {
         eprintln!("error: {error}");

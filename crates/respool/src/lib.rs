@@ -9,6 +9,48 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 //!
+//! # Finding your way
+//!
+//! Start with the method in the middle column. You will seldom write the names on the right: they
+//! are what it takes and returns. Those that are verbs, such as [`Consume`] and [`Apply`], are
+//! calls that have not begun. Set their options, and await them.
+//!
+//! ## Every day
+//!
+//! | To | Start with | It involves |
+//! |---|---|---|
+//! | Connect | [`Client::connect`], [`Client::builder`] | [`ClientBuilder`], [`Login`] |
+//! | Create a stream or a group | [`Stream::register`], [`Group::register`] | [`StreamConfig`], [`StreamKind`], [`GroupConfig`], [`Ordering`], [`Effects`], [`ExternalTable`], [`Registered`] |
+//! | Produce | [`Stream::produce`], [`Stream::produce_batch`] | [`Produce`], [`ProduceBatch`], [`Draft`], [`Receipt`] |
+//! | Handle messages in a group | [`Group::consume`], [`Group::consume_batches`] | [`Consume`], [`Delivery`], [`Batch`], [`Context`], [`Failure`], [`FailureKind`], [`Consumed`] |
+//! | Read without a group | [`Stream::read`], [`Stream::browse`] | [`Position`], [`Read`], [`Reader`], [`Message`], [`MessageId`], [`Share`], [`Browse`], [`Excerpt`] |
+//! | Join your own transaction | [`Produce::within`], [`Delivery::commit_within`] | [`Transaction`], [`DriverError`] |
+//! | Use another format than JSON | [`Encode`], [`Decode`] | [`Raw`], [`CodecError`] |
+//! | Test a handler | [`testing::TestMember`] | [`testing::TestMessage`] |
+//! | Tell errors apart | [`Error::kind`], [`Error::code`] | [`Error`], [`Result`], [`ErrorKind`], [`Code`] |
+//! | Show other people's text | [`Printable`], [`without_passwords`] | |
+//!
+//! ## Keeping watch
+//!
+//! | To | Start with | It involves |
+//! |---|---|---|
+//! | See how things stand | [`Stream::status`], [`Group::status`], [`Group::lag_curve`] | [`StreamStatus`], [`RetentionHold`], [`GroupStatus`], [`ShareStatus`], [`MemberStatus`], [`LagCurve`], [`LagPoint`] |
+//! | Find what needs attention | [`Client::checkup`] | [`Examine`], [`Checkup`], [`Finding`], [`FindingKind`], [`Severity`], [`StreamVitals`], [`GroupVitals`] |
+//! | Redrive or discard dead letters | [`Group::dead_letters`] | [`DeadFilter`], [`DeadLetters`], [`DeadLetter`], [`Attempt`], [`DeadPlan`], [`DeadCount`] |
+//! | Apply retention now | [`Client::upkeep`] | [`UpkeepReport`] |
+//!
+//! ## The bad day
+//!
+//! | To | Start with | It involves |
+//! |---|---|---|
+//! | Preview a move | [`Group::rewind`], [`Group::skip`], [`Group::undo`] | [`Propose`], [`DeliveryChoice`], [`Plan`], [`Preview`], [`Impact`], [`ShareImpact`], [`DeliveryImpact`], [`Uncertain`] |
+//! | Apply it, and see it through | [`Plan::apply`], [`Group::observe`], [`Group::history`] | [`Apply`], [`Step`], [`Applied`], [`Observation`], [`Verdict`], [`Move`], [`MoveId`], [`MoveKind`] |
+//! | Decide on uncertain effects | [`Group::held`] | [`HeldMessages`], [`HeldMessage`], [`HeldPlan`], [`HeldCount`], [`ApplyHeld`] |
+//! | Replace a stream | [`Stream::cutover`] | [`Cutover`], [`OpenWindow`], [`EndWindow`], [`Retire`], [`WindowStatus`], [`WindowMode`], [`WindowState`], [`WindowGroup`], [`Placement`], [`Reject`], [`StreamUser`] |
+//! | Keep a standby | [`Client::mirror`], [`Client::set_policies`] | [`Mirror`], [`Mirrored`], [`MirrorStatus`], [`StreamRole`], [`Policy`], [`PolicyEntry`], [`Restart`], [`FindBy`] |
+//! | Fail over | [`Client::failover`] | [`Failover`], [`FailoverKind`], [`FailoverPlan`], [`ApplyFailover`], [`FailoverReport`], [`StreamFailover`], [`GroupLanding`], [`Fork`] |
+//! | Recover what it left behind | [`Client::reconcile`] | [`Reconcile`], [`Reconciliation`], [`ReconcileReport`], [`StreamReconciled`], [`GroupReconciled`], [`ReconcileList`], [`ListedMessage`], [`Recover`], [`Recovered`] |
+//!
 //! # Cancellation
 //!
 //! Every future is `Send`, and any may be dropped. A call that changes something then has happened
@@ -60,9 +102,9 @@ pub use base::passwords::without_passwords;
 pub use base::text::Printable;
 pub use consume::browse::{Browse, Excerpt};
 pub use consume::read::{Read, Reader};
-pub use consume::{Batch, Consume, Consumed, Delivery, Failure};
+pub use consume::{Batch, Consume, Consumed, Context, Delivery, Failure, FailureKind, testing};
 pub use db::endpoint::password::Login;
-pub use db::transaction::Transaction;
+pub use db::transaction::{DriverError, Transaction};
 pub use group::curve::{LagCurve, LagPoint};
 pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
 pub use group::dead_letters::{DeadLetters, DeadPlan};
@@ -84,7 +126,7 @@ pub use links::standby::{
 };
 pub use log::draft::Draft;
 pub use log::message::Message;
-pub use log::payload::{Decode, Encode, Raw};
+pub use log::payload::{CodecError, Decode, Encode, Raw};
 pub use log::position::Position;
 pub use log::produce::{Produce, ProduceBatch, Receipt};
 pub use log::registered::Registered;
@@ -97,6 +139,8 @@ pub use moves::planner::DeliveryChoice;
 pub use moves::preview::Preview;
 pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use upkeep::UpkeepReport;
+pub use upkeep::checkup::examine::Examine;
+pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};
 pub use upkeep::status::{RetentionHold, StreamStatus};
 
 /// The current definition of every SQL function, with the folders in their order.
@@ -113,5 +157,3 @@ const FUNCTIONS: &[&str] = &[
     upkeep::SQL,
     handles::SQL,
 ];
-pub use upkeep::checkup::examine::Examine;
-pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};

@@ -48,6 +48,7 @@ pub(crate) fn summary(status: &GroupStatus) -> Fields {
         )
         .with("dead", status.dead)
         .with("held", status.held)
+        .with_each("lost batches", Some(status.lost_batches).filter(|&count| count > 0))
         .with_each("halted", halts)
         .with_each("gap", gap)
         .with_each("member", status.members.iter().map(member))
@@ -89,7 +90,11 @@ pub(crate) fn show(status: &GroupStatus) -> String {
 
 fn member(member: &MemberStatus) -> String {
     let version = member.version.as_deref().unwrap_or("not given");
-    format!("{}, since {:.0}, version {version}", member.name, member.started_at)
+    let jobs = match member.jobs {
+        0 => String::new(),
+        count => format!(", {count} in hand"),
+    };
+    format!("{}, since {:.0}, version {version}{jobs}", member.name, member.started_at)
 }
 
 pub(crate) fn state(status: &GroupStatus) -> &'static str {

@@ -4,7 +4,7 @@ use crate::doctor::sql;
 use crate::support::{Shell, ids, orders};
 
 /// That of the group `audit`, which must have spent no attempt.
-fn unread(shell: &Shell) -> u64 {
+pub(crate) fn unread(shell: &Shell) -> u64 {
     let status = shell.json("respool group show orders audit");
     assert_eq!(["retrying", "waiting", "dead"].map(|count| &status[count]), [0, 0, 0]);
     status["unread"].as_u64().unwrap()

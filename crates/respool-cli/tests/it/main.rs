@@ -10,6 +10,7 @@ mod doctor;
 mod effects;
 mod embedded;
 mod examples;
+mod exec;
 mod failures;
 mod limits;
 mod monitor;

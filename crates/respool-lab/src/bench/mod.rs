@@ -24,6 +24,7 @@ use self::contenders::Peers;
 use self::report::Report;
 use self::workloads::Workload;
 pub(crate) use self::workloads::backlog::run_slow_member;
+pub(crate) use self::workloads::workers::{Queue, run_worker};
 use crate::Result;
 
 /// Messages in one commit, for every contender.
@@ -31,7 +32,7 @@ const BATCH: usize = 1000;
 
 /// The same for every contender. Commits stay durable.
 const SETTINGS: [(&str, &str); 3] =
-    [("shared_buffers", "2GB"), ("max_wal_size", "8GB"), ("max_connections", "200")];
+    [("shared_buffers", "2GB"), ("max_wal_size", "8GB"), ("max_connections", "300")];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {

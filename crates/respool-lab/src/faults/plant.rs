@@ -30,7 +30,10 @@ impl Plant {
             Self::NoFence => {
                 "CREATE OR REPLACE FUNCTION respool.fence(
                      _group_id integer, _share integer, _epoch bigint, _token bigint)
-                 RETURNS void LANGUAGE sql AS ''"
+                 RETURNS void LANGUAGE sql AS '';
+                 CREATE OR REPLACE FUNCTION respool.fail_lease(_share integer)
+                 RETURNS void LANGUAGE sql AS '';
+                 CREATE OR REPLACE FUNCTION respool.fail_member() RETURNS void LANGUAGE sql AS ''"
             }
             Self::LossyInbox => {
                 "CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';

@@ -4,6 +4,7 @@ use super::cast::{Cast, Kind};
 use super::script::Plot;
 use super::setup::{
     self, ACCOUNTS, ARCHIVE, INDEXER, MAILER, ORDERS, PAGER, PRINTER, Setup, TEXTER, TICKER, TICKS,
+    WORKER,
 };
 
 pub(super) fn fill(cast: &mut Cast, setup: &Setup) {
@@ -34,6 +35,7 @@ pub(super) fn fill(cast: &mut Cast, setup: &Setup) {
 
 fn members(plot: Plot, group: &str) -> &'static [&'static str] {
     const TRANSACTIONAL: &str = "consume --batch 40 --transactional --work-ms 40";
+    const ERRATIC: &str = "consume --one-way --erratic --concurrency 8 --work-ms 5";
     match group {
         ARCHIVE => &["consume --batch 100 --work-ms 50"],
         INDEXER => &["consume --flaky --concurrency 4 --work-ms 2"; 2],
@@ -45,7 +47,14 @@ fn members(plot: Plot, group: &str) -> &'static [&'static str] {
         MAILER => &["consume --one-way --work-ms 1"; 2],
         TEXTER => &["consume-in-sql --one-way"; 2],
         PRINTER => &["consume-by-exec"],
-        _ => &["consume --one-way --erratic --concurrency 8 --work-ms 5"; 2],
+        // More than the queue has shares, and of every kind.
+        WORKER => &[
+            ERRATIC,
+            ERRATIC,
+            "consume --one-way --erratic --work-ms 5",
+            "consume-in-sql --one-way",
+        ],
+        _ => &[ERRATIC; 2],
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) const PAGER: &str = "pager";
 pub(super) const TEXTER: &str = "texter";
 /// One-way, by `consume --exec`.
 pub(super) const PRINTER: &str = "printer";
-/// One-way and like the pager, on the queue.
+/// One-way and like the pager, on the queue, with more members than shares.
 pub(super) const WORKER: &str = "worker";
 
 pub(super) const LEASE: Duration = Duration::from_secs(1);
@@ -150,7 +150,7 @@ impl Setup {
         // The size limit keeps expiry busy.
         let short = config.clone().retention_bytes(32 << 10);
         match stream {
-            JOBS => config.kind(StreamKind::Queue),
+            JOBS => config.kind(StreamKind::Queue).shares(2),
             TICKS => short.retention(seconds(1)).allow_drop_past_committed(true),
             _ if self.plot.has_one_history() => short.retention(seconds(5)).undo_window(seconds(3)),
             _ => config,

@@ -179,6 +179,8 @@ codes! {
         "Read it raw, mend the type, and redrive it if it is a dead letter.";
     ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.",
         "Redrive or discard it.";
+    NothingSucceeds = "nothing_succeeds", Failed, "A member that is to end when idle has only messages that fail.",
+        "Mend the handler or what it depends on. To let broken messages end dead, turn outage detection off.";
     StillWorking = "still_working", Failed, "A member of a paused group has not finished what is in hand.",
         "The group stays paused. Allow more time, or stop that member.";
     NotPaused = "not_paused", Failed, "A pause was awaited, but the group is not paused.",

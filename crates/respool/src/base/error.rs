@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
@@ -14,14 +15,23 @@ use super::text::Printable;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong: a stable code, the cause and the next step. It never holds a password.
-#[derive(Debug, Clone)]
+///
+/// Its [`source`](std::error::Error::source) is the error of the driver or the codec, if one caused
+/// it. That may quote a payload, so `Display` and `Debug` leave it out.
+#[derive(Clone)]
 pub struct Error(Arc<Details>);
 
-#[derive(Debug)]
+// It never changes once it is made, whatever its source could do.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
+
+#[derive(Clone)]
 struct Details {
     code: Code,
     cause: String,
     next_step: Cow<'static, str>,
+    sqlstate: Option<String>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -36,7 +46,20 @@ impl Error {
             // Fixed advice quotes nobody, and may show how a URL is written.
             advice => advice,
         };
-        Self(Arc::new(Details { code, cause, next_step }))
+        Self(Arc::new(Details { code, cause, next_step, sqlstate: None, source: None }))
+    }
+
+    pub(crate) fn with_sqlstate(mut self, sqlstate: Option<&str>) -> Self {
+        Arc::make_mut(&mut self.0).sqlstate = sqlstate.map(str::to_owned);
+        self
+    }
+
+    pub(crate) fn with_source(
+        mut self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(source.into().into());
+        self
     }
 
     pub(crate) fn invalid_setting(cause: impl Into<String>) -> Self {
@@ -68,6 +91,12 @@ impl Error {
         &self.0.next_step
     }
 
+    /// PostgreSQL's own code, if the server sent the error: `40001` for a serialization failure,
+    /// say, or `RS000` for a refusal by respool. A lost connection has none.
+    pub fn sqlstate(&self) -> Option<&str> {
+        self.0.sqlstate.as_deref()
+    }
+
     pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::TryAgain
     }
@@ -79,7 +108,23 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { code, cause, next_step, sqlstate, source: _ } = &*self.0;
+        f.debug_struct("Error")
+            .field("code", code)
+            .field("cause", cause)
+            .field("next_step", next_step)
+            .field("sqlstate", sqlstate)
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
 
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -85,6 +85,12 @@ pub(crate) struct Mark {
     pub(crate) mark_token: Option<i64>,
 }
 
+impl Mark {
+    pub(crate) fn or_later(self, other: Self) -> Self {
+        if other.mark_id > self.mark_id { other } else { self }
+    }
+}
+
 /// A number that no other process picks. Not `fastrand`: an application may have seeded that.
 pub(crate) fn unique_token() -> i64 {
     use std::hash::{BuildHasher, RandomState};

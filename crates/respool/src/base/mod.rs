@@ -2,6 +2,7 @@
 
 pub(crate) mod code;
 pub(crate) mod error;
+pub(crate) mod fields;
 pub(crate) mod id_set;
 pub(crate) mod ids;
 pub(crate) mod meters;

@@ -67,7 +67,8 @@ impl Browse {
         if !(1..=MAX_MESSAGES).contains(&limit) {
             return Err(Error::invalid_setting("an excerpt has 1 to 1,000 messages"));
         }
-        let ReadableBounds { stream: bounds, readable_from } = store.reader_bounds(&stream).await?;
+        let ReadableBounds { stream: bounds, readable_from, finished_ahead } =
+            store.reader_bounds(&stream).await?;
         let head = bounds.head;
         let from = locate(&store, &stream, &bounds, from).await?.min(head);
         let share = key.as_deref().map(|key| KeyHash::of(key).share(bounds.shares).index());
@@ -75,7 +76,9 @@ impl Browse {
             .map(|(n, &lowest)| share.is_none_or(|share| share == n).then_some(from.max(lowest)));
         let mut feed = Feed::start(store, stream, bounds.mark, cursors.collect(), None);
         let is_wanted = |message: &Envelope| {
-            message.id < head && (key.is_none() || message.record.key() == key.as_deref())
+            message.id < head
+                && !finished_ahead.contains(message)
+                && (key.is_none() || message.record.key() == key.as_deref())
         };
 
         let mut excerpt = Excerpt { messages: Vec::new(), from, until: from, head };

@@ -1,10 +1,15 @@
 //! What a member asks of the database: leases, and commits under them.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
+use super::job::Facts;
+use super::tally::{Tallies, Tally};
 use crate::base::error::Result;
+use crate::base::fields::known_fields;
 use crate::base::id_set::IdSet;
 use crate::base::ids::{Mark, MessageId, MoveId, Share};
 use crate::base::names::GroupName;
@@ -34,7 +39,16 @@ pub(crate) struct Claim {
     pub(crate) group_id: i32,
     pub(crate) generation: i64,
     pub(crate) latest_move: MoveId,
+    #[serde(deserialize_with = "known_fields")]
     pub(crate) config: GroupConfig,
+    /// New each time that the member joins.
+    pub(crate) member_token: i64,
+    pub(crate) member_count: u32,
+    pub(crate) is_queue: bool,
+    /// The group is paused, is being moved, or may not run here.
+    pub(crate) is_halted: bool,
+    /// It is to lease messages one by one, and has no shares.
+    pub(crate) takes_jobs: bool,
     pub(crate) share_count: u16,
     /// The shares that are this member's due. Others may still hold some of them.
     pub(crate) wanted: Vec<Share>,
@@ -62,6 +76,8 @@ pub(crate) struct Lease {
     /// Messages that the position has yet to pass, and that are not to run.
     pub(crate) not_to_run: IdSet,
     pub(crate) halted_at: Option<MessageId>,
+    /// Messages that are in a call from before this lease. Each has a pending row.
+    pub(crate) taken: Vec<TakenMessage>,
     pub(crate) has_pending_rows: bool,
     /// The claim leaves it empty: see [`LoadPendingRows`].
     #[serde(skip)]
@@ -71,6 +87,22 @@ pub(crate) struct Lease {
     /// The message that was running alone at the latest `deaths` of them.
     pub(crate) suspect: Option<MessageId>,
     pub(crate) deaths: u32,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct TakenMessage {
+    pub(crate) id: MessageId,
+    pub(crate) key: Option<String>,
+}
+
+/// What has become of a [`TakenMessage`].
+#[derive(Debug, Deserialize)]
+pub(crate) struct EndedJob {
+    pub(crate) id: MessageId,
+    /// Set if it is owed again.
+    pub(crate) row: Option<PendingRow>,
+    pub(crate) is_dead: bool,
+    pub(crate) is_uncertain: bool,
 }
 
 /// A share's oldest open rows.
@@ -89,6 +121,7 @@ pub(crate) struct PendingRow {
     pub(crate) attempts: u32,
     pub(crate) due_in_ms: u64,
     pub(crate) effect_only: bool,
+    pub(crate) last_error: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -122,37 +155,92 @@ fn without_large_record<S: Serializer>(envelope: &Envelope, out: S) -> Result<S:
 /// One share's part of a commit: a row of `respool.progress`.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Progress {
-    pub(crate) share: Share,
+    #[serde(flatten)]
+    pub(crate) tally: Tally,
     pub(crate) epoch: i64,
     pub(crate) token: i64,
     pub(crate) seq: i64,
     pub(crate) latest_move: MoveId,
     pub(crate) position: MessageId,
-    pub(crate) handled: IdSet,
-    pub(crate) without_effects: IdSet,
-    pub(crate) lowest: Option<MessageId>,
-    pub(crate) count: u64,
-    pub(crate) repeats: u64,
     pub(crate) succeeded_rows: Vec<MessageId>,
-    pub(crate) uncertain: Vec<MessageId>,
-    /// Not part of the row: ids whose calls were cut short, which the lease takes in.
-    #[serde(skip_serializing_if = "IdSet::is_empty")]
-    pub(crate) interrupted: IdSet,
-    /// Nor is this: the `seq` of the latest commit in a handler's own transaction. If the database
-    /// has lost that, it has lost the handler's rows too, and the position must not pass them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) follows: Option<i64>,
+    /// The new successes at or after `position`.
     pub(crate) ahead: IdSet,
     pub(crate) reach: IdSet,
 }
 
+/// The messages that a member has in hand as it lets go of their shares.
 #[derive(Debug, Serialize)]
-pub(crate) struct Commit {
-    pub(crate) group_id: i32,
-    pub(crate) mark: Mark,
-    /// In share order.
-    pub(crate) shares: Vec<Progress>,
+pub(crate) struct Carried {
+    pub(crate) member_id: i64,
+    pub(crate) token: i64,
+    pub(crate) messages: Vec<CarriedMessage>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct CarriedMessage {
+    pub(crate) id: MessageId,
+    pub(crate) share: Share,
+    pub(crate) key: Option<String>,
+}
+
+/// What has become of some messages that were leased one by one.
+#[derive(Debug, Serialize)]
+pub(crate) struct FinishedJobs {
+    pub(crate) jobs: Vec<FinishedJob>,
+    pub(crate) shares: Tallies,
     pub(crate) rows: Vec<DeliveryRow>,
+    pub(crate) receipts: Vec<i64>,
+    pub(crate) mark: Mark,
+    /// All have succeeded with no flag and no receipt, so that `jobs` says it all.
+    #[serde(skip)]
+    pub(crate) are_plain_successes: bool,
+}
+
+impl FinishedJobs {
+    pub(crate) fn only_plain_success(&self) -> Option<&FinishedJob> {
+        self.jobs.first().filter(|_| self.jobs.len() == 1 && self.are_plain_successes)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct FinishedJob {
+    pub(crate) id: MessageId,
+    pub(crate) token: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) batch_limit: Option<usize>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct TakenJobs {
+    pub(crate) jobs: Vec<TakenJob>,
+    pub(crate) mark: Option<Mark>,
+    /// When there may be more, even if nobody produces or finishes any.
+    pub(crate) ask_in_ms: Option<u64>,
+    /// The rate limit allows no more for this long.
+    pub(crate) paced_ms: Option<u64>,
+    /// The inbox holds more.
+    pub(crate) undrained: bool,
+    /// Only given if there were too few jobs.
+    pub(crate) member_count: u32,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct TakenJob {
+    #[serde(flatten)]
+    pub(crate) envelope: Envelope,
+    #[serde(flatten)]
+    pub(crate) facts: Facts,
+    /// How many members have died with it in hand.
+    pub(crate) deaths: u32,
+}
+
+/// A part of a group's rate limit.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Starts {
+    pub(crate) granted: usize,
+    /// How long it is until there is more.
+    pub(crate) wait_ms: u64,
 }
 
 /// The latest that a member has read and committed, by which it can tell that commits were lost.
@@ -170,6 +258,17 @@ pub(crate) struct ReadableBounds {
     pub(crate) stream: Bounds,
     /// The lowest id of each share that may be read.
     pub(crate) readable_from: Vec<MessageId>,
+    pub(crate) finished_ahead: FinishedAhead,
+}
+
+/// What is gone from each share of a queue although an earlier message is still unfinished.
+#[derive(Debug, Deserialize)]
+pub(crate) struct FinishedAhead(Vec<IdSet>);
+
+impl FinishedAhead {
+    pub(crate) fn contains(&self, message: &Envelope) -> bool {
+        self.0.get(usize::from(message.share.get())).is_some_and(|ids| ids.contains(message.id))
+    }
 }
 
 calls! {
@@ -182,6 +281,7 @@ calls! {
         version: Option<&'a str>,
         started_at: Timestamp,
         in_flight: usize,
+        is_quick: bool,
     ) -> Claim;
     /// At most `max_rows` of a lease's pending rows, which may pass `max_bytes` by one message.
     LoadPendingRows = pending_rows(
@@ -196,6 +296,8 @@ calls! {
     /// Extends the members' leases, and returns those that are still members.
     Renew<'a> = renew(member_ids: &'a [i64], backing_off: &'a [i64]) -> Vec<i64>;
     Leave = leave(group_id: i32, member_id: i64, cleanly: bool);
+    /// The member wants no more work, and has only its jobs left to finish.
+    BeginLeaving = begin_leaving(group_id: i32, member_id: i64);
     /// Sending the same commit again changes nothing.
     CommitProgress<'a> = commit_progress(
         group_id: i32,
@@ -203,10 +305,45 @@ calls! {
         shares: &'a [Progress],
         rows: &'a [DeliveryRow],
         mark: Mark,
+        receipts: &'a [i64],
+        carried: Option<&'a Carried>,
     );
-    /// Whether a commit in a handler's transaction has landed. If not it never will, as its leases
-    /// now have `token`.
-    ResolveCommit<'a> = resolve_commit(group_id: i32, shares: &'a [Progress], token: i64) -> bool;
+    /// Only for [`Store::commit_within`].
+    PledgeReceipt<'a> = pledge_receipt(
+        group_id: i32,
+        member_id: i64,
+        member_token: i64,
+        token: i64,
+        shares: &'a Tallies,
+        mark: Mark,
+    );
+    /// Whether a commit in a handler's transaction has landed. If not it never will.
+    ResolveReceipt = resolve_receipt(group_id: i32, token: i64) -> bool;
+    /// Hands in jobs, and takes up to `wanted` under `token`. Those that the member took under a
+    /// `void` token are given back.
+    ExchangeJobs<'a> = exchange_jobs(
+        group_id: i32,
+        member_id: i64,
+        member_token: i64,
+        generation: i64,
+        finished: Option<&'a FinishedJobs>,
+        void: &'a IdSet,
+        token: i64,
+        wanted: usize,
+        is_batch: bool,
+    ) -> TakenJobs;
+    /// A cheaper exchange of one success for one job. `None` if it cannot hand that one in.
+    SwapJob = swap_job(
+        group_id: i32,
+        member_id: i64,
+        member_token: i64,
+        generation: i64,
+        id: MessageId,
+        held_under: i64,
+        token: i64,
+    ) -> Option<TakenJobs>;
+    FindEndedJobs<'a> = ended_jobs(group_id: i32, ids: &'a [MessageId]) -> Vec<EndedJob>, reads;
+    AskForStarts = ask_for_starts(group_id: i32, wanted: usize) -> Starts;
     /// Says which message is about to run alone, or that the hunt for a fatal one is over.
     NoteRunning = note_running(
         group_id: i32,
@@ -235,10 +372,10 @@ impl Store {
     pub(crate) async fn commit_within(
         &self,
         transaction: &mut impl Transaction,
-        commit: &Commit,
+        pledge: PledgeReceipt<'_>,
     ) -> Result<()> {
         let sql = "SELECT respool.commit_within($1::integer, convert_from($2, 'UTF8')::jsonb)";
-        let (group_id, json) = (commit.group_id.to_string(), json!(commit).to_string());
+        let (group_id, json) = (pledge.group_id.to_string(), json!(pledge).to_string());
         self.run_within(transaction, sql, &group_id, json.as_bytes()).await
     }
 }

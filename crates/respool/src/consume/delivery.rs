@@ -1,50 +1,43 @@
 //! What a handler is given.
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::calls::Commit;
+use super::context::{Context, Handout};
+use super::failure::Failure;
+use super::job::Facts;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::base::mutex::lock;
-use crate::db::Store;
 use crate::db::transaction::Transaction;
 use crate::log::message::Message;
 
-/// What the group knows about one message.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Flags {
-    pub(super) attempt: u32,
-    pub(super) repeat: bool,
-    pub(super) effects: bool,
-    pub(super) uncertain: bool,
-    pub(super) effect_only: bool,
-}
-
 /// A message on its way to a handler. It dereferences to the [`Message`], and so to the payload.
+///
+/// To make one for a unit test, see [`testing`](crate::testing).
 #[derive(Debug, Clone)]
 pub struct Delivery<T> {
     pub(super) message: Message<T>,
-    pub(super) flags: Flags,
+    pub(super) facts: Facts,
+    pub(super) handout: Arc<Handout>,
 }
 
 impl<T> Delivery<T> {
     /// 1, and one more for each counted failure since the last redrive or reset.
     pub fn attempt(&self) -> u32 {
-        self.flags.attempt
+        self.facts.failures.saturating_add(1)
     }
 
     /// The group has handled and committed this message before, and was moved back over it.
     ///
     /// A message that was in hand at a crash is [uncertain](Self::is_uncertain) instead.
     pub fn is_repeat(&self) -> bool {
-        self.flags.repeat
+        self.facts.flags.repeat
     }
 
     /// False if this message's effects are done or uncertain, and the group has been placed since.
     /// A handler of a group with one-way effects must then leave them out.
     pub fn effects_allowed(&self) -> bool {
-        self.flags.effects
+        self.facts.flags.effects
     }
 
     /// A handler may have run on this message, and no commit shows it.
@@ -52,13 +45,45 @@ impl<T> Delivery<T> {
     /// After a crash its effects are still allowed, so ask their provider before you act. After a
     /// move or a failover they are not, and the message is then [held](crate::Group::held).
     pub fn is_uncertain(&self) -> bool {
-        self.flags.uncertain
+        self.facts.flags.uncertain
     }
 
     /// The group has handled this message with effects off, and it has been released since. All
     /// that the handler owes is the effect.
     pub fn is_effect_only(&self) -> bool {
-        self.flags.effect_only
+        self.facts.flags.effect_only
+    }
+
+    /// The error of the message's latest attempt, if that was a failure.
+    ///
+    /// It is written `Delivery::last_error(&order)`, so that it hides no method of the payload.
+    pub fn last_error(this: &Self) -> Option<&str> {
+        this.facts.last_error.as_deref()
+    }
+
+    /// The names of the stream and the group, and the signal to wind down.
+    ///
+    /// It is written `Delivery::context(&order)`, so that it hides no method of the payload.
+    pub fn context(this: &Self) -> &Context {
+        this.handout.context()
+    }
+
+    /// Commits this message with `transaction`, as [`Batch::commit_within`] does a batch. Calls
+    /// that run at once each use a transaction of their own.
+    ///
+    /// A delivery from a batch is refused: commit the batch.
+    pub fn commit_within<'a, X: Transaction>(
+        &'a self,
+        transaction: &'a mut X,
+    ) -> impl Future<Output = Result<()>> + Send + use<'a, T, X> {
+        let commit = (!self.handout.is_batch)
+            .then(|| self.handout.commit_within(std::slice::from_ref(self), transaction));
+        async move {
+            let cause = "this message is one of a batch, which commits as a whole";
+            commit
+                .ok_or_else(|| Error::new(Code::InvalidSetting, cause, "Commit the batch."))?
+                .await
+        }
     }
 
     /// The message, without the rest.
@@ -84,14 +109,33 @@ impl<T> Deref for Delivery<T> {
 #[derive(Debug)]
 pub struct Batch<T> {
     pub(super) deliveries: Vec<Delivery<T>>,
-    pub(super) batch_commit: Arc<BatchCommit>,
+    pub(super) handout: Arc<Handout>,
 }
 
 impl<T> Batch<T> {
+    /// The names of the stream and the group, and the signal to wind down.
+    pub fn context(&self) -> &Context {
+        self.handout.context()
+    }
+
+    /// Fails one of its messages. If the handler then returns `Ok(())`, the others are handled,
+    /// but for those that are [held back](Self::is_held_back).
+    ///
+    /// It has no effect after [`commit_within`](Self::commit_within).
+    pub fn fail(&self, delivery: &Delivery<T>, failure: impl Into<Failure>) {
+        self.handout.fail(delivery.message.envelope(), failure.into());
+    }
+
+    /// Whether `delivery` has to wait for an earlier message of this batch that has
+    /// [failed](Self::fail). Leave it out then: it comes again after that one, as uncertain.
+    pub fn is_held_back(&self, delivery: &Delivery<T>) -> bool {
+        self.handout.holds_back(delivery.message.envelope())
+    }
+
     /// Commits this batch with `transaction`, so that what the handler does there happens exactly
     /// once, through crashes and rebalances.
     ///
-    /// If the member has lost its shares, the transaction's COMMIT fails. Whatever the handler
+    /// If the member has lost its lease, the transaction's COMMIT fails. Whatever the handler
     /// then returns, the batch counts as handled if and only if the transaction committed.
     ///
     /// If this fails or is dropped, roll the transaction back.
@@ -120,11 +164,11 @@ impl<T> Batch<T> {
     /// assert_eq!(member.until_idle().await?.handled, 2);
     /// # Ok(()) }
     /// ```
-    pub fn commit_within<X: Transaction>(
-        &self,
-        transaction: &mut X,
-    ) -> impl Future<Output = Result<()>> + Send {
-        self.batch_commit.commit_within(transaction)
+    pub fn commit_within<'a, X: Transaction>(
+        &'a self,
+        transaction: &'a mut X,
+    ) -> impl Future<Output = Result<()>> + Send + use<'a, T, X> {
+        self.handout.commit_within(&self.deliveries, transaction)
     }
 }
 
@@ -151,33 +195,5 @@ impl<'a, T> IntoIterator for &'a Batch<T> {
 
     fn into_iter(self) -> Self::IntoIter {
         self.deliveries.iter()
-    }
-}
-
-/// The commit that a batch's success would make, for its handler to make instead.
-#[derive(Debug)]
-pub(crate) struct BatchCommit {
-    store: Store,
-    pub(super) commit: Commit,
-    /// Whether it has been used; `None` once the handler has returned.
-    used: Mutex<Option<bool>>,
-}
-
-impl BatchCommit {
-    pub(super) fn new(store: Store, commit: Commit) -> Arc<Self> {
-        Arc::new(Self { store, commit, used: Mutex::new(Some(false)) })
-    }
-
-    async fn commit_within(&self, transaction: &mut impl Transaction) -> Result<()> {
-        if lock(&self.used).as_mut().map(|used| *used = true).is_none() {
-            let cause = "the handler of this batch has already returned";
-            return Err(Error::new(Code::LeaseLost, cause, "Commit before the handler returns."));
-        }
-        self.store.commit_within(transaction, &self.commit).await
-    }
-
-    /// Refuses any later use, and says whether there was one.
-    pub(super) fn withdraw(&self) -> bool {
-        lock(&self.used).take().unwrap_or(false)
     }
 }

@@ -10,8 +10,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tracing::{Instrument, Span};
 
-use super::delivery::{Batch, BatchCommit, Delivery, Flags};
+use super::context::Handout;
+use super::delivery::{Batch, Delivery};
 use super::failure::Failure;
+use super::job::Facts;
 use crate::base::names::GroupName;
 use crate::log::message::Envelope;
 use crate::log::payload::Decode;
@@ -19,49 +21,52 @@ use crate::log::trace;
 
 pub(super) type Outcome = Result<(), Failure>;
 
-/// The arguments of one handler call, not yet decoded.
-pub(crate) enum Call {
-    One(Envelope, Flags),
-    Batch(Vec<(Envelope, Flags)>, Arc<BatchCommit>),
+/// The messages of one handler call, not yet decoded.
+pub(crate) enum Arguments {
+    One((Envelope, Facts)),
+    Batch(Vec<(Envelope, Facts)>),
 }
 
-impl Call {
+impl Arguments {
     fn span(&self, name: &GroupName) -> Span {
         match self {
-            Self::One(message, flags) => trace::of_message(name, message, flags.attempt),
-            Self::Batch(batch, _) => {
-                trace::of_batch(name, batch.iter().map(|(message, _)| message))
+            Self::One((message, facts)) => {
+                trace::of_message(name, message, facts.failures.saturating_add(1))
             }
+            Self::Batch(batch) => trace::of_batch(name, batch.iter().map(|(message, _)| message)),
         }
     }
 }
 
-pub(crate) type Handler<'a> = Arc<dyn Fn(Call) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
+pub(crate) type Handler<'a> =
+    Arc<dyn Fn(Arguments, Arc<Handout>) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
 
 pub(crate) fn for_each<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
     handler: impl Fn(Delivery<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
-    Arc::new(move |call| {
-        let Call::One(envelope, flags) = call else { unreachable!("a batch needs a batch size") };
-        started(deliver((envelope, flags)).map(&handler))
+    Arc::new(move |arguments, handout| {
+        let Arguments::One(message) = arguments else { unreachable!("a batch needs a batch size") };
+        started(deliver(message, handout).map(&handler))
     })
 }
 
 pub(crate) fn for_batches<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
     handler: impl Fn(Batch<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
-    Arc::new(move |call| {
-        let Call::Batch(messages, batch_commit) = call else {
-            unreachable!("there is a batch size")
-        };
-        let deliveries: Result<_, _> = messages.into_iter().map(deliver).collect();
-        started(deliveries.map(|deliveries| handler(Batch { deliveries, batch_commit })))
+    Arc::new(move |arguments, handout| {
+        let Arguments::Batch(messages) = arguments else { unreachable!("there is a batch size") };
+        let deliveries: Result<_, _> =
+            messages.into_iter().map(|message| deliver(message, Arc::clone(&handout))).collect();
+        started(deliveries.map(|deliveries| handler(Batch { deliveries, handout })))
     })
 }
 
-fn deliver<T: Decode>((envelope, flags): (Envelope, Flags)) -> Result<Delivery<T>, Failure> {
+fn deliver<T: Decode>(
+    (envelope, facts): (Envelope, Facts),
+    handout: Arc<Handout>,
+) -> Result<Delivery<T>, Failure> {
     let message = envelope.open().map_err(|error| Failure::undecodable(&error))?;
-    Ok(Delivery { message, flags })
+    Ok(Delivery { message, facts, handout })
 }
 
 fn started<'a>(
@@ -73,12 +78,13 @@ fn started<'a>(
 /// Makes the call in its span, with a panic or a timeout as a failure.
 pub(super) async fn guard(
     handler: &Handler<'_>,
-    name: &GroupName,
-    call: Call,
+    arguments: Arguments,
+    handout: Arc<Handout>,
     timeout: Duration,
 ) -> Outcome {
-    let span = call.span(name);
-    let call = AssertUnwindSafe(async { handler(call).await }).catch_unwind().instrument(span);
+    let span = arguments.span(&handout.context().name);
+    let call = async { handler(arguments, handout).await };
+    let call = AssertUnwindSafe(call).catch_unwind().instrument(span);
     let how = match tokio::time::timeout(timeout, call).await {
         Ok(Ok(outcome)) => return outcome,
         Ok(Err(panic)) => format!("panicked: {}", panic_text(&*panic)),

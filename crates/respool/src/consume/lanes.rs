@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tokio::time::Instant;
 
+use super::job::Job;
 use crate::base::ids::{MessageId, Share};
 use crate::group::settings::Ordering;
 use crate::log::message::Envelope;
@@ -20,32 +21,23 @@ pub(super) enum LaneId {
 
 impl LaneId {
     pub(super) fn of(envelope: &Envelope, is_asleep: bool, ordering: Ordering) -> Self {
-        match (ordering, envelope.record.key()) {
-            (Ordering::Strict, _) => Self::Share(envelope.share),
-            (Ordering::None, _) if is_asleep => Self::Alone(envelope.id),
-            (_, None) => Self::Alone(envelope.id),
+        match ordering {
+            Ordering::None if is_asleep => Self::Alone(envelope.id),
+            _ => Self::of_key(envelope.id, envelope.share, envelope.record.key(), ordering),
+        }
+    }
+
+    pub(super) fn of_key(id: MessageId, share: Share, key: Option<&str>, order: Ordering) -> Self {
+        match (order, key) {
+            (Ordering::Strict, _) => Self::Share(share),
+            (_, None) => Self::Alone(id),
             (_, Some(key)) => {
                 let mut hasher = DefaultHasher::new();
                 key.hash(&mut hasher);
-                Self::Key(envelope.share, hasher.finish())
+                Self::Key(share, hasher.finish())
             }
         }
     }
-}
-
-/// A message that is owed a handler call.
-#[derive(Debug)]
-pub(super) struct Job {
-    pub(super) envelope: Envelope,
-    pub(super) lane: LaneId,
-    /// Failures that count towards the group's limit.
-    pub(super) failures: u32,
-    pub(super) has_row: bool,
-    pub(super) effect_only: bool,
-    /// It must not run until it is woken, at or after this time.
-    pub(super) due: Option<Instant>,
-    /// Halves whenever a batch that it was in fails.
-    pub(super) batch_limit: usize,
 }
 
 #[derive(Debug, Default)]
@@ -54,6 +46,8 @@ struct Lane {
     /// How many of the jobs have a due time.
     delayed: usize,
     running: bool,
+    /// How many of its messages are in a call that began before this assignment.
+    taken: usize,
 }
 
 #[derive(Debug)]
@@ -83,7 +77,7 @@ impl Lanes {
         }
         let result = change(lane);
         match lane.jobs.front() {
-            _ if lane.running => {}
+            _ if lane.running || lane.taken > 0 => {}
             Some(Job { due: Some(due), envelope, .. }) => {
                 _ = self.asleep.insert((*due, envelope.id), id)
             }
@@ -110,6 +104,23 @@ impl Lanes {
             lane.delayed += usize::from(job.due.is_some());
             lane.jobs.push_front(job);
         });
+    }
+
+    pub(super) fn insert_in_order(&mut self, job: Job) {
+        self.change(job.lane, |lane| {
+            lane.delayed += usize::from(job.due.is_some());
+            let at = lane.jobs.partition_point(|other| other.envelope.id < job.envelope.id);
+            lane.jobs.insert(at, job);
+        });
+    }
+
+    /// Holds a lane back for a message that is running elsewhere.
+    pub(super) fn begin_taken(&mut self, id: LaneId) {
+        self.change(id, |lane| lane.taken += 1);
+    }
+
+    pub(super) fn end_taken(&mut self, id: LaneId) {
+        self.change(id, |lane| lane.taken = lane.taken.saturating_sub(1));
     }
 
     /// A short cut for a `push_back` and the `pop` after it, when no other job is ready.
@@ -160,11 +171,8 @@ impl Lanes {
         });
         // A job that slept alone rejoins its key, so that the two never run at once.
         if let Some(job) = woken {
-            let job = Job { lane: LaneId::of(&job.envelope, false, ordering), due: None, ..job };
-            self.change(job.lane, |lane| {
-                let at = lane.jobs.partition_point(|other| other.envelope.id < job.envelope.id);
-                lane.jobs.insert(at, job);
-            });
+            let lane = LaneId::of(&job.envelope, false, ordering);
+            self.insert_in_order(Job { lane, due: None, ..job });
         }
         true
     }
@@ -173,12 +181,17 @@ impl Lanes {
         self.lanes.get_mut(&id).into_iter().flat_map(|lane| &mut lane.jobs)
     }
 
+    pub(super) fn jobs_mut(&mut self) -> impl Iterator<Item = &mut Job> {
+        self.lanes.values_mut().flat_map(|lane| &mut lane.jobs)
+    }
+
     pub(super) fn clear(&mut self, id: LaneId) {
         self.change(id, |lane| *lane = Lane::default());
     }
 
     /// The jobs that wait for no due time, in no order.
     pub(super) fn awake(&self) -> impl Iterator<Item = &Job> {
-        self.lanes.values().flat_map(|lane| lane.jobs.iter().take_while(|job| job.due.is_none()))
+        let lanes = self.lanes.values().filter(|lane| lane.taken == 0);
+        lanes.flat_map(|lane| lane.jobs.iter().take_while(|job| job.due.is_none()))
     }
 }

@@ -1,6 +1,7 @@
-//! What a member keeps from one assignment to the next, and shares with its workers.
+//! What a member keeps from one assignment to the next, on one stream in one database.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,17 +9,19 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Consumed;
-use super::calls::{Commit, Identity, Memory};
+use super::Subscription;
+use super::calls::{Identity, Memory};
+use super::capacity::Capacity;
 use super::handler::Handler;
 use super::meters::MemberMeters;
 use super::poller::Poller;
 use super::share_state::MAX_IN_FLIGHT;
+use super::speed::Speed;
+use super::tally::Tally;
 use super::throttle::Outage;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::base::ids::unique_token;
-use crate::base::millis;
+use crate::base::ids::{Mark, unique_token};
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::base::retry::{FOREVER, retrying};
@@ -30,103 +33,68 @@ use crate::links::hooks::Database;
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(5);
 const MAX_LABEL_BYTES: usize = 256;
 
-#[derive(Debug, Clone)]
-pub(super) struct Options {
-    pub(super) batch_size: Option<usize>,
-    pub(super) concurrency: usize,
-    pub(super) timeout: Duration,
-    pub(super) name: Option<String>,
-    pub(super) version: Option<String>,
-    pub(super) until_idle: bool,
-    pub(super) max_messages: Option<u64>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            batch_size: None,
-            concurrency: 1,
-            timeout: Duration::from_secs(600),
-            name: None,
-            version: None,
-            until_idle: false,
-            max_messages: None,
-        }
-    }
-}
-
-impl Options {
-    /// How many of a share's messages may be taken and not committed.
-    pub(super) fn in_flight(&self) -> usize {
-        MAX_IN_FLIGHT.max(self.batch_size.unwrap_or(self.concurrency))
-    }
-}
-
-/// What outlasts an assignment, in one database.
 pub(super) struct Member<'h> {
     pub(super) store: Store,
     pub(super) poller: Poller,
     pub(super) name: GroupName,
     pub(super) identity: Identity,
     pub(super) handler: Handler<'h>,
-    pub(super) options: Options,
+    pub(super) batch_size: Option<usize>,
+    pub(super) capacity: Arc<Capacity>,
     pub(super) outage: Mutex<Outage>,
-    pub(super) consumed: Mutex<Consumed>,
+    pub(super) speed: Mutex<Speed>,
     pub(super) meters: MemberMeters,
     pub(super) memory: Mutex<Option<Memory>>,
     pub(super) shutdown: CancellationToken,
-    /// A worker has run out of work.
+    /// It has run out of work.
     pub(super) went_idle: Notify,
-    /// A worker has ended an outage, for whose next probe the others are waiting.
-    pub(super) recovered: Notify,
+    numbers: AtomicI64,
 }
 
 impl<'h> Member<'h> {
     pub(super) fn new(
         database: &Database,
-        name: GroupName,
-        handler: Handler<'h>,
-        options: Options,
-        consumed: Consumed,
+        Subscription { name, handler, batch_size, .. }: &Subscription<'h>,
+        capacity: Arc<Capacity>,
     ) -> Result<Self> {
-        if !(1..=10_000).contains(&options.concurrency) {
-            return Err(Error::invalid_setting("concurrency is between 1 and 10,000"));
-        }
-        if options.batch_size.is_some_and(|size| !(1..=100_000).contains(&size)) {
+        if batch_size.is_some_and(|size| !(1..=100_000).contains(&size)) {
             return Err(Error::invalid_setting("a batch has 1 to 100,000 messages"));
         }
-        millis::check("a handler's timeout", options.timeout, Duration::from_millis(1))?;
         let label = |text: &str| storable(text, MAX_LABEL_BYTES);
         let process = || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
         let identity = Identity {
             id: unique_token(),
-            name: options.name.as_deref().map_or_else(process, label),
-            version: options.version.as_deref().map(label),
+            name: capacity.options.name.as_deref().map_or_else(process, label),
+            version: capacity.options.version.as_deref().map(label),
             started_at: Timestamp::now(),
         };
-        let (outage, memory, shutdown, went_idle, recovered) = Default::default();
+        let (outage, speed, memory, went_idle) = Default::default();
         Ok(Self {
             store: database.store.clone(),
             poller: database.poller.clone(),
-            meters: MemberMeters::of(&name),
-            name,
+            meters: MemberMeters::of(name),
+            name: name.clone(),
             identity,
-            handler,
-            options,
+            handler: Arc::clone(handler),
+            batch_size: *batch_size,
+            shutdown: capacity.end.child_token(),
+            capacity,
             outage,
-            consumed: Mutex::new(consumed),
+            speed,
             memory,
-            shutdown,
             went_idle,
-            recovered,
+            numbers: AtomicI64::new(1),
         })
     }
 
-    /// How many more messages may succeed.
-    pub(super) fn quota(&self) -> u64 {
-        self.options
-            .max_messages
-            .map_or(u64::MAX, |max| max.saturating_sub(lock(&self.consumed).handled))
+    /// How many of a share's messages may be taken and not committed.
+    pub(super) fn in_flight(&self) -> usize {
+        MAX_IN_FLIGHT.max(self.batch_size.unwrap_or(self.capacity.options.concurrency))
+    }
+
+    /// A number that it has not used yet, for a call or as the token of some jobs.
+    pub(super) fn next_number(&self) -> i64 {
+        self.numbers.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Tries until the database answers, but not for long once the member is ending.
@@ -154,10 +122,15 @@ impl<'h> Member<'h> {
         lock(&self.memory).as_mut().map(add);
     }
 
-    /// Remembers and counts a commit that has landed.
-    pub(super) fn note_commit(&self, Commit { shares, .. }: &Commit) {
-        self.remember(|memory| memory.commit = shares.first().cloned());
-        self.meters.handled.increment(shares.iter().map(|share| share.count).sum());
-        self.meters.repeated.increment(shares.iter().map(|share| share.repeats).sum());
+    pub(super) fn remember_mark(&self, mark: Mark) {
+        self.remember(|memory| memory.mark = memory.mark.or_later(mark));
+    }
+
+    /// Counts what a commit has landed.
+    pub(super) fn note_committed<'t>(&self, tallies: impl Iterator<Item = &'t Tally>) {
+        for tally in tallies {
+            self.meters.handled.increment(tally.count);
+            self.meters.repeated.increment(tally.repeats);
+        }
     }
 }

@@ -2,47 +2,64 @@
 //!
 //! A member's life is a row of assignments. Each begins with a claim, which reads the group's whole
 //! place from the database, and ends with a commit of everything done. Any change to the group (a
-//! member joining, a setting, a move) ends the assignment, so nothing in memory outlives a change.
+//! member joining, a setting, a move) ends the assignment. All that outlives it are the calls in
+//! hand, whose messages are from then on leased one by one, as a queue's jobs are.
 //!
 //! A crash leaves the last commit; what was handled since then arrives again, as uncertain.
 
 mod assignments;
 pub(crate) mod browse;
 pub(crate) mod calls;
+mod capacity;
+mod context;
 mod delivery;
 mod failure;
 mod handler;
+mod job;
+mod job_runner;
 mod lanes;
 mod member;
 mod meters;
+mod outcomes;
 pub(crate) mod poll_connection;
 pub(crate) mod poller;
 mod progress;
 mod reach;
 pub(crate) mod read;
+mod running;
 mod scheduler;
 mod share_state;
+mod speed;
+mod tally;
+pub mod testing;
 mod throttle;
 mod worker;
 
 use std::fmt;
+use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
 
+use self::capacity::{Capacity, Options};
+pub use self::context::Context;
 pub use self::delivery::{Batch, Delivery};
-pub use self::failure::Failure;
+pub use self::failure::{Failure, FailureKind};
 pub(crate) use self::handler::{Handler, for_batches, for_each};
-use self::member::{Member, Options};
+use self::member::Member;
 use crate::base::code::Code;
 use crate::base::error::Result;
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::links::hooks::Router;
 
-pub(crate) const SQL: &str =
-    sql_files!["batches", "choose", "claim", "due", "poll", "read", "verdicts"];
+pub(crate) const SQL: &str = sql_files![
+    "batches", "choose", "claim", "due", "pace", "poll", "read", "staging", "swap", "take",
+    "verdicts"
+];
 
 /// What a member did before it ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -56,19 +73,54 @@ pub struct Consumed {
     pub dead: u64,
 }
 
+/// One group that a member serves.
+struct Subscription<'a> {
+    router: Router,
+    name: GroupName,
+    handler: Handler<'a>,
+    batch_size: Option<usize>,
+}
+
+impl Subscription<'_> {
+    /// Is a member wherever the stream lives, from one failover to the next.
+    async fn follow(&self, capacity: &Arc<Capacity>) -> Result<()> {
+        let Self { router, name, .. } = self;
+        loop {
+            let database = router.database_of(&name.stream);
+            let member = Member::new(database, self, Arc::clone(capacity))?;
+            let moved = || router.moved(&name.stream, database);
+            let mut has_moved = false;
+            let result = member
+                .run(async {
+                    moved().await;
+                    has_moved = true;
+                })
+                .await;
+            match result {
+                _ if has_moved => {}
+                Err(error) if error.code() == Code::StreamMoved && router.has_standby() => {
+                    capacity.end.run_until_cancelled(moved()).await;
+                }
+                result => return result,
+            }
+            if capacity.end.is_cancelled() {
+                return Ok(());
+            }
+        }
+    }
+}
+
 /// A member about to join its group. Await it to run it.
 ///
-/// It divides the shares with the other members, reconnects by itself, and runs until it is told
+/// It divides the work with the other members, reconnects by itself, and runs until it is told
 /// to end. Then it finishes what is in hand, commits and leaves. Dropping the future is like a
-/// crash: handlers are cancelled, and the shares pass on when the lease runs out.
+/// crash: handlers are cancelled, and their messages pass on when the lease runs out.
 ///
 /// Handlers run concurrently within the task that awaits this. Give work that blocks or computes
 /// for long to [`tokio::task::spawn_blocking`].
 #[must_use = "nothing is consumed until this is awaited"]
 pub struct Consume<'a> {
-    router: Router,
-    name: GroupName,
-    handler: Handler<'a>,
+    subscriptions: Vec<Subscription<'a>>,
     options: Options,
     until: BoxFuture<'a, ()>,
 }
@@ -80,48 +132,58 @@ impl<'a> Consume<'a> {
         handler: Handler<'a>,
         batch_size: Option<usize>,
     ) -> Self {
-        let options = Options { batch_size, ..Options::default() };
-        let until = Box::pin(std::future::pending());
-        Self { router, name, handler, options, until }
+        let subscriptions = vec![Subscription { router, name, handler, batch_size }];
+        Self { subscriptions, options: Options::default(), until: Box::pin(pending()) }
     }
 
-    /// Is a member wherever the stream lives, from one failover to the next.
     async fn run(self) -> Result<Consumed> {
-        let Self { router, name, handler, options, mut until } = self;
-        let mut consumed = Consumed::default();
-        loop {
-            let database = router.database_of(&name.stream);
-            let member =
-                Member::new(database, name.clone(), handler.clone(), options.clone(), consumed)?;
-            let (mut has_ended, mut has_moved) = (false, false);
-            let result = member
-                .run(async {
-                    tokio::select! {
-                        () = &mut until => has_ended = true,
-                        () = router.moved(&name.stream, database) => has_moved = true,
-                    }
-                })
-                .await;
-            consumed = lock(&member.consumed).clone();
-            match result {
-                _ if has_moved => {}
-                Err(error) if error.code() == Code::StreamMoved && router.has_standby() => {
-                    if has_ended {
-                        return Ok(consumed);
-                    }
-                    tokio::select! {
-                        () = &mut until => return Ok(consumed),
-                        () = router.moved(&name.stream, database) => {}
-                    }
-                }
-                result => return result.map(|()| consumed),
-            }
+        let Self { subscriptions, options, until } = self;
+        let capacity = &Arc::new(Capacity::new(options)?);
+        let follow = async |subscription: &Subscription<'a>| {
+            subscription.follow(capacity).await.inspect_err(|_| capacity.end.cancel())
+        };
+        let mut following = Vec::new();
+        for subscription in &subscriptions {
+            following.push(follow(subscription));
         }
+        let ending = async {
+            until.await;
+            capacity.end.cancel();
+            pending().await
+        };
+        let results = tokio::select! {
+            biased;
+            never = ending => never,
+            results = join_all(following) => results,
+        };
+        results.into_iter().collect::<Result<()>>()?;
+        Ok(lock(&capacity.consumed).clone())
+    }
+
+    /// Serves the group of `other` too, with that one's handler.
+    ///
+    /// The options are this member's and hold for all its groups together; those of `other` are not
+    /// used. So the groups take turns at the calls that [`concurrency`](Self::concurrency) allows,
+    /// and an error in one ends all. With [`until_idle`](Self::until_idle), it leaves each group
+    /// when that is idle.
+    ///
+    /// ```no_run
+    /// # async fn run(mails: respool::Group<String>, reports: respool::Group<u64>) -> respool::Result<()> {
+    /// mails
+    ///     .consume(async |mail| Ok(println!("to {}", mail.payload())))
+    ///     .and(reports.consume(async |month| Ok(println!("for {}", month.payload()))))
+    ///     .concurrency(8)
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn and(mut self, other: Self) -> Self {
+        self.subscriptions.extend(other.subscriptions);
+        self
     }
 
     /// How many handler calls run at once, up to 10,000. Default: 1, which gives id order.
     ///
-    /// Messages of one key never overlap. Batches that run at once are from different shares.
+    /// Messages of one key never overlap. Batches that run at once have no key in common.
     pub fn concurrency(mut self, calls: usize) -> Self {
         self.options.concurrency = calls;
         self
@@ -153,7 +215,8 @@ impl<'a> Consume<'a> {
     }
 
     /// Ends once the whole group has nothing unread and nothing awaiting a retry. Fails if all
-    /// that is left lies behind a dead letter of a strict group.
+    /// that is left lies behind a dead letter of a strict group, or if an outage has lasted for
+    /// about 13 seconds.
     pub fn until_idle(mut self) -> Self {
         self.options.until_idle = true;
         self
@@ -177,6 +240,23 @@ impl<'a> IntoFuture for Consume<'a> {
 
 impl fmt::Debug for Consume<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Consume").field(&self.name).field(&self.options).finish_non_exhaustive()
+        let groups: Vec<_> = self.subscriptions.iter().map(|one| &one.name).collect();
+        f.debug_tuple("Consume").field(&groups).field(&self.options).finish_non_exhaustive()
+    }
+}
+
+async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}
+
+/// Completes at `time`; never, if there is none.
+async fn alarm(time: Option<Instant>) {
+    match time {
+        // A timer would round a time that has come up to its next tick.
+        Some(time) if time <= Instant::now() => {}
+        time => or_never(time.map(sleep_until)).await,
     }
 }

@@ -49,6 +49,7 @@ pub(crate) struct PolledMember {
     pub(crate) free: Vec<Share>,
     /// Another member or a stop has expired, and somebody has to act on that.
     pub(crate) overdue: bool,
+    pub(crate) has_jobs: bool,
 }
 
 statements! {
@@ -89,7 +90,7 @@ impl PollConnection {
             tracing::debug!("behind a transaction pooler, so only polling");
             return Ok(());
         }
-        self.client.batch_execute("LISTEN respool").await.map_err(|error| errors::driver(&error))
+        self.client.batch_execute("LISTEN respool").await.map_err(errors::driver)
     }
 
     /// A pooler gives itself away by lending our session to another connection, or us another's.
@@ -97,7 +98,7 @@ impl PollConnection {
         const SESSION: &str = "SELECT pg_catalog.pg_backend_pid()";
         let ours = async || {
             let rows = self.client.query_typed(SESSION, &[]).await;
-            column::<i32>(rows.map_err(|error| errors::driver(&error))?.first(), 0)
+            column::<i32>(rows.map_err(errors::driver)?.first(), 0)
         };
         let before = ours().await?;
         let theirs = self.store.on_new_connection()?.query(SESSION, &[], Access::Reads).await?;
@@ -106,7 +107,7 @@ impl PollConnection {
 
     async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>> {
         let rows = self.client.query_typed(&self.store.schema.qualify(sql), parameters).await;
-        rows.map_err(|error| errors::driver(&error))
+        rows.map_err(errors::driver)
     }
 
     /// `None` if no transaction has ended since the snapshot `seen`.

@@ -19,6 +19,8 @@ use crate::base::mutex::lock;
 use crate::db::Store;
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
+/// For a member that gets a job whenever it asks, and so hears of changes in its exchanges.
+const BUSY_POLL_EVERY: Duration = Duration::from_secs(1);
 /// Leases expire without any transaction, so some polls must look even if none has ended.
 const FULL_POLL_EVERY: Duration = Duration::from_secs(1);
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
@@ -46,6 +48,8 @@ pub(crate) struct LeaseWatch {
     lease: Duration,
     state: watch::Sender<LeaseState>,
     backing_off: AtomicBool,
+    /// Its latest exchange has brought all the jobs that it asked for.
+    is_busy: AtomicBool,
 }
 
 /// What the poller last learnt about a member.
@@ -58,6 +62,8 @@ pub(crate) struct LeaseState {
     pub(crate) free: Vec<Share>,
     /// Another member or a stop has expired, and somebody has to act on that.
     pub(crate) overdue: bool,
+    /// A job can be taken.
+    pub(crate) has_jobs: bool,
 }
 
 impl LeaseState {
@@ -81,7 +87,7 @@ impl LeaseWatch {
 }
 
 impl Poller {
-    /// Does nothing until somebody subscribes or sits down.
+    /// Does nothing until somebody subscribes, or has leases watched.
     pub(crate) fn new(store: Store, listen: bool) -> Self {
         let (streams, watches, interest) = Default::default();
         let shared = Arc::new(Shared { store, listen, streams, watches, interest });
@@ -109,12 +115,24 @@ impl Poller {
             generation,
             free: Vec::new(),
             overdue: false,
+            has_jobs: false,
         });
-        let lease_watch =
-            Arc::new(LeaseWatch { member_id, lease, state, backing_off: false.into() });
+        let lease_watch = Arc::new(LeaseWatch {
+            member_id,
+            lease,
+            state,
+            backing_off: false.into(),
+            is_busy: false.into(),
+        });
         lock(&self.shared.watches).push(Arc::downgrade(&lease_watch));
         self.poll_soon();
         lease_watch
+    }
+
+    pub(crate) fn set_busy(&self, watch: &LeaseWatch, is_busy: bool) {
+        if watch.is_busy.swap(is_busy, Ordering::Relaxed) && !is_busy {
+            self.poll_soon();
+        }
     }
 
     fn poll_soon(&self) {
@@ -163,8 +181,8 @@ impl PollLoop<'_> {
                 self.poll(&connection, &streams, &watches).await?;
                 *failures = 0;
             }
+            let pause = if is_idle { Duration::MAX } else { self.shared.pause_for(&watches) };
             drop(watches);
-            let pause = if is_idle { Duration::MAX } else { POLL_EVERY };
             if timeout(pause, self.shared.interest.notified()).await.is_ok() {
                 self.seen = None;
             }
@@ -191,20 +209,21 @@ impl PollLoop<'_> {
             }
             self.heads.insert(stream.id, head);
         }
-        let mut members: HashMap<_, _> = polled.members.into_iter().map(|m| (m.id, m)).collect();
+        let members: HashMap<_, _> = polled.members.into_iter().map(|m| (m.id, m)).collect();
         for watch in watches {
-            let member = members.remove(&watch.member_id);
+            let member = members.get(&watch.member_id);
             watch.state.send_if_modified(|state| {
                 let before = state.clone();
                 match member {
                     Some(member) => {
                         state.generation = member.generation;
-                        state.free = member.free;
+                        state.free.clone_from(&member.free);
+                        state.has_jobs = member.has_jobs;
                         state.overdue = member.overdue;
                     }
                     None => state.evicted = true,
                 }
-                *state != before || state.overdue
+                *state != before || state.overdue || state.has_jobs
             });
         }
         Ok(())
@@ -239,6 +258,15 @@ impl Shared {
         if let Some(readers) = lock(&self.streams).get(&stream_id) {
             readers.send_replace(());
         }
+    }
+
+    /// Polls would otherwise cost as much as jobs of 100 ms do. Each busy member reads one stream.
+    fn pause_for(&self, watches: &[Arc<LeaseWatch>]) -> Duration {
+        let readers: usize = lock(&self.streams).values().map(watch::Sender::receiver_count).sum();
+        let are_all_busy = readers <= watches.len()
+            && watches.iter().all(|watch| watch.is_busy.load(Ordering::Relaxed));
+        let shortest_lease = watches.iter().map(|watch| watch.lease).min().filter(|_| are_all_busy);
+        shortest_lease.map_or(POLL_EVERY, |lease| (lease / 10).clamp(POLL_EVERY, BUSY_POLL_EVERY))
     }
 
     /// The streams and watches that somebody still cares about.

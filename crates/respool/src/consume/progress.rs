@@ -8,9 +8,13 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::calls::{Lease, Progress};
-use super::delivery::Flags;
+use super::job::Flags;
+use super::tally::Tally;
 use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, MoveId};
+
+/// The commits that others make for a share's jobs get the numbers between two of its holder's.
+const SEQ_STEP: i64 = 1 << 24;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Status {
@@ -28,7 +32,7 @@ pub(super) struct Success {
     pub(super) had_row: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(super) struct ProgressTracker {
     /// The next commit, as far as it has grown.
     next: Progress,
@@ -43,21 +47,13 @@ pub(super) struct ProgressTracker {
 impl ProgressTracker {
     pub(super) fn new(lease: &Lease, latest_move: MoveId) -> Self {
         let next = Progress {
-            share: lease.share,
+            tally: Tally::new(lease.share),
             epoch: lease.epoch,
             token: lease.token,
-            seq: 1,
+            seq: SEQ_STEP,
             latest_move,
             position: lease.position,
-            handled: IdSet::default(),
-            without_effects: IdSet::default(),
-            lowest: None,
-            count: 0,
-            repeats: 0,
             succeeded_rows: Vec::new(),
-            uncertain: Vec::new(),
-            interrupted: IdSet::default(),
-            follows: None,
             ahead: IdSet::default(),
             reach: IdSet::default(),
         };
@@ -79,6 +75,16 @@ impl ProgressTracker {
         self.has_news
     }
 
+    /// The message at which the position stands, if at least `count` have been taken from there on.
+    pub(super) fn stands_at(&self, count: usize) -> Option<MessageId> {
+        self.taken.front().filter(|_| self.taken.len() >= count).map(|&(id, _)| id)
+    }
+
+    /// Has the share be part of the next commit, and so of its fence.
+    pub(super) fn touch(&mut self) {
+        self.has_news = true;
+    }
+
     /// Has the next commit name `reach` as all that may run until the one after it.
     pub(super) fn set_reach(&mut self, reach: IdSet) {
         self.has_news |= reach != self.next.reach;
@@ -93,12 +99,12 @@ impl ProgressTracker {
 
     /// Notes that a handler has run on a message, for `as-of:`.
     pub(super) fn ran(&mut self, id: MessageId) {
-        self.next.lowest = Some(self.next.lowest.map_or(id, |lowest| lowest.min(id)));
+        self.next.tally.ran(id);
     }
 
     pub(super) fn interrupt(&mut self, id: MessageId) {
         self.has_news = true;
-        self.next.interrupted.insert(id..id.next());
+        self.next.tally.interrupt(id);
     }
 
     pub(super) fn decide(&mut self, id: MessageId, status: Status) {
@@ -123,27 +129,19 @@ impl ProgressTracker {
             match status {
                 Status::Succeeded(success) => self.count(from, id, success),
                 Status::Counted => {}
-                _ => self.next.handled.insert(from..id),
+                _ => self.next.tally.handled.insert(from..id),
             }
         }
     }
 
     fn count(&mut self, from: MessageId, id: MessageId, Success { flags, had_row }: Success) {
-        self.next.count += 1;
-        self.next.repeats += u64::from(flags.repeat && !flags.effect_only);
-        self.next.handled.insert(from..id.next());
-        if !flags.effects {
-            self.next.without_effects.insert(from..id.next());
-        }
+        self.next.tally.succeed(from, id, flags);
         if had_row {
             self.next.succeeded_rows.push(id);
         }
-        if flags.uncertain {
-            self.next.uncertain.push(id);
-        }
     }
 
-    /// Counts the successes that the position has not passed, and returns all their ids.
+    /// Counts the new successes that the position has not passed, and returns their ids.
     fn count_ahead(&mut self) -> IdSet {
         let (mut ahead, mut from) = (IdSet::default(), self.next.position);
         for n in 0..self.taken.len() {
@@ -151,8 +149,6 @@ impl ProgressTracker {
             if let Status::Succeeded(success) = status {
                 self.count(from, id, success);
                 self.taken[n].1 = Status::Counted;
-            }
-            if self.taken[n].1 == Status::Counted {
                 ahead.insert(from..id.next());
             }
             from = id.next();
@@ -168,36 +164,19 @@ impl ProgressTracker {
         self.committing += mem::take(&mut self.passed);
         let ahead = self.count_ahead();
         let next = &mut self.next;
+        let empty = Tally::new(next.tally.share);
         let commit = Progress {
-            handled: mem::take(&mut next.handled),
-            without_effects: mem::take(&mut next.without_effects),
-            lowest: next.lowest.take(),
-            count: mem::take(&mut next.count),
-            repeats: mem::take(&mut next.repeats),
+            tally: mem::replace(&mut next.tally, empty),
             succeeded_rows: mem::take(&mut next.succeeded_rows),
-            uncertain: mem::take(&mut next.uncertain),
-            interrupted: mem::take(&mut next.interrupted),
             ahead,
             reach: next.reach.clone(),
             ..*next
         };
-        next.seq += 1;
+        next.seq += SEQ_STEP;
         Some(commit)
     }
 
     pub(super) fn committed(&mut self) {
         self.committing = 0;
-    }
-
-    /// Notes that the commit which was cut last has landed in a handler's own transaction.
-    pub(super) fn committed_within(&mut self) {
-        self.next.follows = Some(self.next.seq - 1);
-    }
-
-    /// Goes on under a new token after a handler's commit did not land. That transaction may
-    /// still be open, and a row with its sequence number would wait for it.
-    pub(super) fn rekey(&mut self, token: i64) {
-        self.next.token = token;
-        self.next.seq += 1;
     }
 }

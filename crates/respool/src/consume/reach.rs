@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::lanes::Job;
+use super::job::Job;
 use crate::base::ids::{MessageId, Share};
 
 /// The reach covers as many messages as were started in this time.

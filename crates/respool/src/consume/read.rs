@@ -1,13 +1,17 @@
 //! Reading without a group: no lease, no stored position, and no hold on retention.
 
+use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
-use super::calls::{NoteRead, ReadableBounds};
+use super::calls::{FinishedAhead, NoteRead, ReadableBounds};
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
 use crate::base::retry::{FOREVER, retrying};
@@ -64,17 +68,25 @@ impl<T> Read<T> {
         };
         let until_id = until_id.into_iter().chain((!self.follow).then_some(bounds.head)).min();
 
-        Ok(Reader {
+        let pages = Pages {
             feed: Some(start_feed(&database, &self.stream, &readable, from, self.follow)),
-            buffered: Vec::new().into_iter(),
+            finished_ahead: readable.finished_ahead,
             until_id,
             until_time,
             horizon: from,
             noted: None,
             follows: self.follow,
             router: self.router,
-            stream: self.stream,
+            stream: Arc::clone(&self.stream),
             database,
+        };
+        let pages = stream::try_unfold(pages, async |mut pages| {
+            Ok(pages.next().await?.map(|page| (page, pages)))
+        });
+        Ok(Reader {
+            pages: Mutex::new(pages.fuse().boxed()),
+            buffered: Vec::new().into_iter(),
+            stream: self.stream,
             payload: PhantomData,
         })
     }
@@ -83,7 +95,7 @@ impl<T> Read<T> {
 fn start_feed(
     database: &Database,
     stream: &Arc<str>,
-    ReadableBounds { stream: bounds, readable_from }: &ReadableBounds,
+    ReadableBounds { stream: bounds, readable_from, .. }: &ReadableBounds,
     from: MessageId,
     follow: bool,
 ) -> Feed {
@@ -105,14 +117,61 @@ impl<T: 'static> IntoFuture for Read<T> {
 ///
 /// One that follows also follows a failover. If it had read past the fork, it goes on from there,
 /// so it sees those ids again, with other messages.
-#[derive(Debug)]
+///
+/// It is also a [`Stream`](futures_util::Stream) of what [`next`](Self::next) returns.
 pub struct Reader<T> {
-    /// `None` once the last page is buffered.
-    feed: Option<Feed>,
+    /// The lock is never taken. It only keeps the reader `Sync`.
+    pages: Mutex<BoxStream<'static, Result<Vec<Envelope>>>>,
     buffered: std::vec::IntoIter<Envelope>,
+    stream: Arc<str>,
+    payload: PhantomData<fn() -> T>,
+}
+
+impl<T: Decode> Reader<T> {
+    /// The next message, or `None` at the end. Cancel safe.
+    ///
+    /// After [`Undecodable`](crate::Code::Undecodable) it goes on with the next message; any other
+    /// error is the end.
+    pub async fn next(&mut self) -> Result<Option<Message<T>>> {
+        self.try_next().await
+    }
+
+    /// How many messages [`next`](Self::next) can return without waiting.
+    pub fn buffered(&self) -> usize {
+        self.buffered.len()
+    }
+}
+
+impl<T: Decode> futures_util::Stream for Reader<T> {
+    type Item = Result<Message<T>>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            if let Some(envelope) = self.buffered.next() {
+                return Poll::Ready(Some(envelope.open()));
+            }
+            let pages = self.pages.get_mut().unwrap_or_else(PoisonError::into_inner);
+            match ready!(pages.poll_next_unpin(context)?) {
+                Some(page) => self.buffered = page.into_iter(),
+                None => return Poll::Ready(None),
+            }
+        }
+    }
+}
+
+impl<T> fmt::Debug for Reader<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reader").field(&self.stream).finish_non_exhaustive()
+    }
+}
+
+struct Pages {
+    /// `None` after the last page.
+    feed: Option<Feed>,
+    finished_ahead: FinishedAhead,
     until_id: Option<MessageId>,
     until_time: Option<Timestamp>,
-    /// Every message below this id has been buffered.
+    /// Every message below this id has been on a page.
     horizon: MessageId,
     /// When it last told a cut-over that it reads.
     noted: Option<Instant>,
@@ -120,18 +179,11 @@ pub struct Reader<T> {
     router: Router,
     stream: Arc<str>,
     database: Database,
-    payload: PhantomData<fn() -> T>,
 }
 
-impl<T: Decode> Reader<T> {
-    /// The next message, or `None` at the end. Cancel safe.
-    ///
-    /// After [`Undecodable`](crate::Code::Undecodable) it goes on with the next message; any other error is the end.
-    pub async fn next(&mut self) -> Result<Option<Message<T>>> {
+impl Pages {
+    async fn next(&mut self) -> Result<Option<Vec<Envelope>>> {
         loop {
-            if let Some(envelope) = self.buffered.next() {
-                return envelope.open().map(Some);
-            }
             let Some(feed) = &mut self.feed else { return Ok(None) };
             let page = tokio::select! {
                 biased;
@@ -152,12 +204,13 @@ impl<T: Decode> Reader<T> {
                 self.feed = None;
             }
             page.messages.truncate(wanted);
-            self.buffered = page.messages.into_iter();
+            page.messages.retain(|message| !self.finished_ahead.contains(message));
             if is_linked && self.noted.is_none_or(|noted| noted.elapsed() >= NOTE_EVERY) {
                 // A role or a server that cannot write must still be able to read.
                 self.database.store.call(NoteRead { stream_id }).await.ok();
                 self.noted = Some(Instant::now());
             }
+            return Ok(Some(page.messages));
         }
     }
 
@@ -170,12 +223,8 @@ impl<T: Decode> Reader<T> {
             database.store.call(RefuseExpired { stream: &self.stream }).await?;
         }
         self.feed = Some(start_feed(database, &self.stream, &bounds, self.horizon, true));
+        self.finished_ahead = bounds.finished_ahead;
         self.database = database.clone();
         Ok(())
-    }
-
-    /// How many messages [`next`](Self::next) can return without waiting.
-    pub fn buffered(&self) -> usize {
-        self.buffered.len()
     }
 }

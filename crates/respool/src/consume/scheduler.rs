@@ -1,17 +1,17 @@
 //! A worker's decisions, with no I/O: what runs next, and what each outcome leaves behind.
 //!
 //! Messages are taken from the backlog only when a handler is free and nothing else is ready, so
-//! the work done is always close to a prefix of each share. With one call at a time it is exactly
-//! a prefix, delivery rows aside, and that is what lets a batch commit in its own transaction.
+//! the work done is always close to a prefix of each share.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::calls::{DeliveryRow, Lease, PendingRow, Progress, RowState};
-use super::delivery::Flags;
-use super::lanes::{Job, LaneId, Lanes};
+use super::calls::{DeliveryRow, EndedJob, Lease, Progress, RowState};
+use super::job::Job;
+use super::lanes::{LaneId, Lanes};
+use super::outcomes::{Setback, Unfinished};
 use super::reach::Ids;
 use super::share_state::{Limits, MAX_BYTES, Room, ShareState};
 use crate::base::id_set::IdSet;
@@ -49,6 +49,8 @@ pub(super) struct Scheduler {
     /// Read from the log, and not taken yet.
     pub(super) backlog: VecDeque<Envelope>,
     rows: Rows,
+    /// Messages of these shares that are in a call from before this assignment.
+    taken: BTreeMap<MessageId, (Share, LaneId)>,
     /// Messages that were made to wait behind a failure, since the worker last asked.
     pub(super) made_to_wait: u32,
     /// The set of shares to read has changed.
@@ -59,26 +61,28 @@ impl Scheduler {
     pub(super) fn new(
         leases: Vec<Lease>,
         latest_move: MoveId,
-        ordering: Ordering,
         limits: Limits,
         concurrent: bool,
     ) -> Self {
         let mut scheduler = Self {
-            ordering,
+            ordering: limits.ordering,
             shares: BTreeMap::new(),
             lanes: Lanes::new(concurrent),
             backlog: VecDeque::new(),
             rows: Rows::default(),
+            taken: BTreeMap::new(),
             made_to_wait: 0,
             needs_new_feed: true,
         };
         for lease in leases {
             let share = lease.share;
-            let (mut state, rows) = ShareState::new(lease, latest_move, limits);
-            for job in rows.into_iter().map(|row| job_for_row(row, ordering)) {
-                state.remember(&job);
-                scheduler.lanes.push_back(job);
+            for taken in &lease.taken {
+                let lane = LaneId::of_key(taken.id, share, taken.key.as_deref(), limits.ordering);
+                scheduler.lanes.begin_taken(lane);
+                scheduler.taken.insert(taken.id, (share, lane));
             }
+            let (mut state, rows) = ShareState::new(lease, latest_move, limits);
+            rows.into_iter().for_each(|row| scheduler.lanes.push_back(state.job_for_row(row)));
             scheduler.shares.insert(share, state);
         }
         scheduler
@@ -155,22 +159,7 @@ impl Scheduler {
         if state.pass_if_not_to_run(envelope.id) {
             return None;
         }
-        let mut job = match state.take(envelope.id) {
-            Some(row) => job_for_row(row, self.ordering),
-            None => {
-                let lane = LaneId::of(&envelope, false, self.ordering);
-                Job {
-                    envelope,
-                    lane,
-                    failures: 0,
-                    has_row: false,
-                    effect_only: false,
-                    due: None,
-                    batch_limit: usize::MAX,
-                }
-            }
-        };
-        state.remember(&job);
+        let mut job = state.take(envelope);
         if self.ordering == Ordering::Key && !job.has_row && self.lanes.is_delayed(job.lane) {
             self.rows.add(state.give_row(&mut job, RowState::Waiting));
             self.made_to_wait += 1;
@@ -178,40 +167,76 @@ impl Scheduler {
         self.lanes.pass_through(job)
     }
 
-    pub(super) fn flags(&self, job: &Job) -> Flags {
-        self.state(job).flags(job)
+    /// The slow message behind which the backlog waits for room, if there is one.
+    pub(super) fn held_up_by(&self) -> Option<MessageId> {
+        let next = self.backlog.front()?;
+        let state = self.shares.get(&next.share)?;
+        state.held_up_by().filter(|_| state.room_for(next.id) == Room::Soon)
     }
 
-    /// The commit that would follow if `jobs` succeeded. Everything earlier must be committed.
-    pub(super) fn commit_if_successful(&self, jobs: &[Job]) -> Vec<Progress> {
-        let mut trackers = BTreeMap::new();
-        for job in jobs {
-            let state = self.state(job);
-            let tracker =
-                trackers.entry(job.envelope.share).or_insert_with(|| state.tracker.clone());
-            tracker.ran(job.envelope.id);
-            tracker.decide(job.envelope.id, state.success(job));
-            tracker.set_reach(IdSet::default());
+    /// Lets the position pass that message: gives rows to what is `running` on its share, and to
+    /// what waits for those. In a strict group that is all, so the share is set aside instead.
+    pub(super) fn make_room<'j>(&mut self, running: impl Iterator<Item = &'j mut Job>) {
+        let Some(share) = self.backlog.front().map(|next| next.share) else { return };
+        let Some(state) = self.shares.get_mut(&share) else { return };
+        let mut give_row = |job: &mut Job| {
+            if job.envelope.share == share && !job.has_row {
+                self.rows.add(state.give_row(job, RowState::Waiting));
+            }
+        };
+        running.for_each(&mut give_row);
+        if self.ordering != Ordering::Strict {
+            self.lanes.jobs_mut().for_each(give_row);
         }
-        trackers.values_mut().filter_map(|tracker| tracker.cut_commit()).collect()
+    }
+
+    /// The messages that are in a call from before this assignment.
+    pub(super) fn taken_ids(&self) -> impl ExactSizeIterator<Item = MessageId> {
+        self.taken.keys().copied()
+    }
+
+    /// Lets the key of such a message go on, with the message itself if that is owed again.
+    pub(super) fn end_taken(&mut self, EndedJob { id, row, is_dead, is_uncertain }: EndedJob) {
+        let Some((share, lane)) = self.taken.remove(&id) else { return };
+        let Some(state) = self.shares.get_mut(&share) else { return };
+        let job = state.end_taken(row, is_uncertain);
+        if is_dead && self.ordering == Ordering::Strict {
+            state.halt_at(id);
+            self.lanes.clear(lane);
+        }
+        if let Some(job) = job {
+            if job.due.is_some() {
+                self.make_lane_wait(share, lane);
+            }
+            self.lanes.insert_in_order(job);
+        }
+        self.lanes.end_taken(lane);
+        self.read_again_if_room(share);
     }
 
     pub(super) fn succeed(&mut self, job: &Job) {
-        let state = state_mut(&mut self.shares, job);
-        state.tracker.ran(job.envelope.id);
-        state.tracker.decide(job.envelope.id, state.success(job));
+        state_mut(&mut self.shares, job).succeed(job);
         self.close(job);
     }
 
-    /// Notes that a job may have had its effect, though it has not succeeded.
-    pub(super) fn interrupt(&mut self, job: &Job) {
-        state_mut(&mut self.shares, job).interrupt(job.envelope.id);
+    /// Of several from one call, the last must come first.
+    pub(super) fn set_back(&mut self, Unfinished { job, setback, is_interrupted }: Unfinished) {
+        let tracker = &mut state_mut(&mut self.shares, &job).tracker;
+        tracker.ran(job.envelope.id);
+        if is_interrupted {
+            tracker.interrupt(job.envelope.id);
+        }
+        match setback {
+            Setback::Again => self.put_back(vec![job]),
+            Setback::Later { delay, error, was_probe } => {
+                self.postpone(job, error, was_probe, delay);
+            }
+            Setback::Dead(error) => self.make_dead(job, error),
+        }
     }
 
-    /// Makes a job a dead letter.
-    pub(super) fn make_dead(&mut self, mut job: Job, error: String) {
+    fn make_dead(&mut self, mut job: Job, error: String) {
         let state = state_mut(&mut self.shares, &job);
-        state.tracker.ran(job.envelope.id);
         self.rows
             .add(DeliveryRow { errors: vec![error], ..state.give_row(&mut job, RowState::Dead) });
         if self.ordering == Ordering::Strict {
@@ -223,24 +248,23 @@ impl Scheduler {
 
     fn close(&mut self, job: &Job) {
         self.lanes.release(job.lane);
-        let state = state_mut(&mut self.shares, job);
-        state.close(job);
-        if state.is_stalled && state.can_be_read_again() {
+        state_mut(&mut self.shares, job).close(job);
+        self.read_again_if_room(job.envelope.share);
+    }
+
+    fn read_again_if_room(&mut self, share: Share) {
+        if let Some(state) = self.shares.get_mut(&share)
+            && state.is_stalled
+            && state.can_be_read_again()
+        {
             state.is_stalled = false;
             self.needs_new_feed = true;
         }
     }
 
     /// Runs a job again after `delay`, and gives a row to what has to wait for it.
-    pub(super) fn postpone(
-        &mut self,
-        mut job: Job,
-        error: Option<String>,
-        was_probe: bool,
-        delay: Duration,
-    ) {
+    fn postpone(&mut self, mut job: Job, error: Option<String>, was_probe: bool, delay: Duration) {
         let state = state_mut(&mut self.shares, &job);
-        state.tracker.ran(job.envelope.id);
         let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
         self.rows.add(DeliveryRow {
             errors,
@@ -250,26 +274,35 @@ impl Scheduler {
         });
 
         let old_lane = job.lane;
-        if self.ordering == Ordering::Key {
-            for follower in self.lanes.jobs_of(old_lane).filter(|follower| !follower.has_row) {
-                self.rows.add(state.give_row(follower, RowState::Waiting));
-                self.made_to_wait += 1;
-            }
-        }
+        self.make_lane_wait(job.envelope.share, old_lane);
         job.lane = LaneId::of(&job.envelope, true, self.ordering);
         job.due = Some(Instant::now() + delay);
         self.lanes.push_front(job);
         self.lanes.release(old_lane);
     }
 
-    /// Returns jobs to their lanes with no attempt counted, to run in batches of `batch_limit`.
-    pub(super) fn put_back(&mut self, jobs: Vec<Job>, batch_limit: usize) {
+    /// Gives rows to the jobs of a key whose first message awaits a retry.
+    fn make_lane_wait(&mut self, share: Share, lane: LaneId) {
+        let state = self.shares.get_mut(&share).filter(|_| self.ordering == Ordering::Key);
+        let Some(state) = state else { return };
+        for follower in self.lanes.jobs_of(lane).filter(|follower| !follower.has_row) {
+            self.rows.add(state.give_row(follower, RowState::Waiting));
+            self.made_to_wait += 1;
+        }
+    }
+
+    /// Returns jobs to their lanes.
+    pub(super) fn put_back(&mut self, jobs: Vec<Job>) {
         for job in jobs.into_iter().rev() {
-            state_mut(&mut self.shares, &job).tracker.ran(job.envelope.id);
             let lane = job.lane;
-            self.lanes.push_front(Job { batch_limit: batch_limit.min(job.batch_limit), ..job });
+            self.lanes.push_front(job);
             self.lanes.release(lane);
         }
+    }
+
+    /// Has a job's share be part of the next commit.
+    pub(super) fn touch(&mut self, job: &Job) {
+        state_mut(&mut self.shares, job).tracker.touch();
     }
 
     /// The `count` messages with effects on that are likeliest to run next.
@@ -302,36 +335,10 @@ impl Scheduler {
     pub(super) fn committed(&mut self) {
         self.shares.values_mut().for_each(|state| state.tracker.committed());
     }
-
-    /// Takes in that the handler of `jobs`, which have succeeded, has committed them itself.
-    pub(super) fn committed_within(&mut self, jobs: &[Job]) {
-        self.set_reach(Ids::new());
-        self.cut_commit();
-        self.committed();
-        jobs.iter().for_each(|job| state_mut(&mut self.shares, job).tracker.committed_within());
-    }
-
-    pub(super) fn rekey(&mut self, shares: &[Progress], token: i64) {
-        for progress in shares {
-            self.shares.entry(progress.share).and_modify(|state| state.tracker.rekey(token));
-        }
-    }
 }
 
 fn state_mut<'a>(shares: &'a mut BTreeMap<Share, ShareState>, job: &Job) -> &'a mut ShareState {
     shares.get_mut(&job.envelope.share).expect("every job comes from a held share")
-}
-
-fn job_for_row(row: PendingRow, ordering: Ordering) -> Job {
-    Job {
-        lane: LaneId::of(&row.envelope, row.due_in_ms > 0, ordering),
-        envelope: row.envelope,
-        failures: row.attempts,
-        has_row: true,
-        effect_only: row.effect_only,
-        due: (row.due_in_ms > 0).then(|| Instant::now() + Duration::from_millis(row.due_in_ms)),
-        batch_limit: usize::MAX,
-    }
 }
 
 #[cfg(test)]

@@ -4,38 +4,65 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::calls::Starts;
+use super::job::Job;
 use super::lanes::LaneId;
 
-/// How far a worker that has fallen behind its rate may catch up at once.
-const BURST: Duration = Duration::from_millis(100);
+/// Starts that a worker has not used by then are lost, so that they cannot add up to a burst.
+const STARTS_LAST: Duration = Duration::from_secs(1);
+/// A worker that has used its starts within this time asks for twice as many.
+const ASK_EVERY: Duration = Duration::from_millis(100);
+/// The least pause after an answer that gave less than was wanted, and how much chance adds to it.
+const SHORT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Fewer keys than this may simply be broken by themselves.
 const OUTAGE_LANES: usize = 3;
 const FIRST_PROBE_AFTER: Duration = Duration::from_millis(100);
 const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(10);
+/// By then the probes have reached their longest wait, after about 13 seconds.
+const PROBES_OF_A_LASTING_OUTAGE: u32 = 7;
 
-/// One worker's part of a group's rate limit.
+/// The starts that the database has granted a worker, out of its group's rate limit.
 #[derive(Debug)]
 pub(super) struct Pace {
-    interval: Duration,
-    next: Instant,
+    starts: usize,
+    wanted: usize,
+    granted_at: Instant,
+    next_ask: Instant,
 }
 
 impl Pace {
-    pub(super) fn new(per_second: f64) -> Self {
-        let interval = Duration::from_secs_f64(per_second.recip()).max(Duration::from_nanos(1));
-        Self { interval, next: Instant::now() }
+    pub(super) fn new(now: Instant) -> Self {
+        Self { starts: 0, wanted: 0, granted_at: now, next_ask: now }
     }
 
-    /// How many messages may start now, or else when one may.
-    pub(super) fn allowance(&mut self, now: Instant) -> Result<usize, Instant> {
-        let behind = now.checked_duration_since(self.next).ok_or(self.next)?.min(BURST);
-        self.next = now - behind;
-        Ok(behind.div_duration_f64(self.interval) as usize + 1)
+    /// How many messages may start now.
+    pub(super) fn allowance(&self, now: Instant) -> usize {
+        if now < self.granted_at + STARTS_LAST { self.starts } else { 0 }
+    }
+
+    /// How many starts to ask for with `messages` waiting, or else when to ask.
+    pub(super) fn ask(&mut self, messages: usize, now: Instant) -> Result<usize, Instant> {
+        if now < self.next_ask {
+            return Err(self.next_ask);
+        }
+        let is_brisk = now < self.granted_at + ASK_EVERY;
+        self.wanted = if is_brisk { self.wanted * 2 } else { self.wanted / 2 };
+        self.wanted = self.wanted.min(1 << 20).max(messages);
+        Ok(self.wanted)
+    }
+
+    pub(super) fn grant(&mut self, Starts { granted, wait_ms }: Starts, now: Instant) {
+        if granted < self.wanted {
+            // By chance, so that the same member does not always come first.
+            let pause = Duration::from_millis(wait_ms).max(SHORT_PAUSE);
+            self.next_ask = now + pause + SHORT_PAUSE.mul_f64(fastrand::f64());
+        }
+        (self.starts, self.wanted, self.granted_at) = (granted, granted, now);
     }
 
     pub(super) fn spend(&mut self, messages: usize) {
-        self.next += self.interval.mul_f64(messages as f64);
+        self.starts -= messages;
     }
 }
 
@@ -47,6 +74,7 @@ pub(super) struct Outage {
     troubled: u32,
     lanes: Vec<LaneId>,
     probes: u32,
+    failed_probes: u32,
     next_probe: Option<Instant>,
 }
 
@@ -75,11 +103,27 @@ impl Outage {
         was_on
     }
 
-    /// Only for a message's first failure. One that fails again may be broken by itself, and
-    /// such messages would never end dead once they block every key.
-    pub(super) fn note_failure(&mut self, lane: LaneId) {
-        if self.lanes.len() < OUTAGE_LANES && !self.lanes.contains(&lane) {
-            self.lanes.push(lane);
+    pub(super) fn has_lasted(&self) -> bool {
+        self.failed_probes >= PROBES_OF_A_LASTING_OUTAGE
+    }
+
+    pub(super) fn note_failure(&mut self, job: &Job, was_probe: bool, threshold: u32) {
+        self.failed_probes += u32::from(was_probe && self.next_probe.is_some());
+        // One that fails again may be broken by itself, and such messages would never end dead
+        // once they block every key.
+        if job.facts.failures == 0 {
+            if self.lanes.len() < OUTAGE_LANES && !self.lanes.contains(&job.lane) {
+                self.lanes.push(job.lane);
+            }
+            self.note_troubled(1, threshold);
+        }
+    }
+
+    /// Takes back a probe that has shown nothing.
+    pub(super) fn void_probe(&mut self, was_probe: bool) {
+        if let Some(next_probe) = self.next_probe.as_mut().filter(|_| was_probe) {
+            *next_probe = Instant::now();
+            self.probes = self.probes.saturating_sub(1);
         }
     }
 

@@ -8,7 +8,7 @@ use crate::base::error::Error;
 use crate::base::text::chain;
 
 /// The SQLSTATE of `respool.fail`.
-const OURS: &str = "RS000";
+pub(super) const OURS: &str = "RS000";
 
 const REFUSED_LOGIN: (Code, &str) =
     (Code::LoginFailed, "Check the user, password and database in the URL.");
@@ -37,10 +37,18 @@ impl<'a> From<&'a DbError> for ServerError<'a> {
 }
 
 impl From<ServerError<'_>> for Error {
-    fn from(ServerError { is_fatal, state, message, detail, hint }: ServerError<'_>) -> Self {
+    fn from(sent: ServerError<'_>) -> Self {
+        let state = sent.state;
+        sent.translate().with_sqlstate(Some(state))
+    }
+}
+
+impl ServerError<'_> {
+    fn translate(self) -> Error {
+        let Self { is_fatal, state, message, detail, hint } = self;
         if state == OURS {
             let code = detail.and_then(Code::from_name).unwrap_or(Code::Database);
-            return Self::new(code, message, hint.unwrap_or_default().to_owned());
+            return Error::new(code, message, hint.unwrap_or_default().to_owned());
         }
         let (code, next_step) = match (state, state.get(..2).unwrap_or_default()) {
             ("3F000", _) => return not_installed(),
@@ -66,7 +74,7 @@ impl From<ServerError<'_>> for Error {
             }
             _ => (Code::Database, "See the server's log."),
         };
-        Self::new(code, format!("PostgreSQL said: {message} (SQLSTATE {state})"), next_step)
+        Error::new(code, format!("PostgreSQL said: {message} (SQLSTATE {state})"), next_step)
     }
 }
 
@@ -121,13 +129,14 @@ pub(crate) fn lost_connection(error: &(dyn std::error::Error + 'static)) -> Erro
     Error::new(Code::Unavailable, cause, "Try again.")
 }
 
-pub(crate) fn driver(error: &tokio_postgres::Error) -> Error {
-    let is_io = std::error::Error::source(error).is_some_and(|cause| cause.is::<std::io::Error>());
-    match error.as_db_error() {
+pub(crate) fn driver(error: tokio_postgres::Error) -> Error {
+    let is_io = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
+    let ours = match error.as_db_error() {
         Some(sent) => ServerError::from(sent).into(),
-        None if is_io || error.is_closed() => lost_connection(error),
-        None => Error::damaged(format!("a value cannot pass the driver: {}", chain(error))),
-    }
+        None if is_io || error.is_closed() => lost_connection(&error),
+        None => Error::damaged(format!("a value cannot pass the driver: {}", chain(&error))),
+    };
+    ours.with_source(error)
 }
 
 /// What a server said in place of beginning a session.
@@ -137,7 +146,7 @@ pub(crate) fn refusal(sent: &DbError) -> Error {
 
 pub(crate) fn connect(error: EndpointError, label: &str) -> Error {
     let cause = format!("cannot connect to {label}: {error}");
-    match &error {
+    match error {
         EndpointError::Invalid(_) => Error::new(
             Code::InvalidUrl,
             error.to_string(),
@@ -146,16 +155,17 @@ pub(crate) fn connect(error: EndpointError, label: &str) -> Error {
         EndpointError::Tls(_) => {
             Error::new(Code::LoginFailed, cause, "Check sslmode and sslrootcert.")
         }
-        EndpointError::Connect(inner) => match inner.as_db_error() {
-            Some(sent) => {
-                let refusal = refusal(sent);
-                Error::new(refusal.code(), cause, refusal.next_step().to_owned())
-            }
-            None => Error::new(
-                Code::Unavailable,
-                cause,
-                "Check that the server runs and the URL is right.",
-            ),
-        },
+        EndpointError::Connect(inner) => {
+            let ours = match inner.as_db_error().map(refusal) {
+                Some(refusal) => Error::new(refusal.code(), cause, refusal.next_step().to_owned())
+                    .with_sqlstate(refusal.sqlstate()),
+                None => Error::new(
+                    Code::Unavailable,
+                    cause,
+                    "Check that the server runs and the URL is right.",
+                ),
+            };
+            ours.with_source(inner)
+        }
     }
 }

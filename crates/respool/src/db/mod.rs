@@ -68,5 +68,5 @@ pub(crate) fn expect_row(row: Option<&Row>) -> Result<&Row> {
 }
 
 pub(crate) fn column<'a, T: FromSql<'a>>(row: Option<&'a Row>, n: usize) -> Result<T> {
-    expect_row(row)?.try_get(n).map_err(|error| errors::driver(&error))
+    expect_row(row)?.try_get(n).map_err(errors::driver)
 }

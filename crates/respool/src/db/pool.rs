@@ -127,7 +127,7 @@ impl Pool {
             SqlState::PROGRAM_LIMIT_EXCEEDED,
         ];
         let may_have_committed = state.is_none_or(|state| anywhere.contains(state));
-        Err(QueryError { error: errors::driver(&error), may_have_committed })
+        Err(QueryError { error: errors::driver(error), may_have_committed })
     }
 
     /// Runs several statements as one message.
@@ -135,7 +135,7 @@ impl Pool {
         let mut connection = self.get().await?;
         connection.reusable = false;
         let done = connection.session.client.batch_execute(script).await;
-        done.map_err(|error| errors::driver(&error))?;
+        done.map_err(errors::driver)?;
         connection.reusable = true;
         if connection.has_left_standby_behind() {
             return Err(errors::unreplicated());

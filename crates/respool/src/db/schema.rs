@@ -32,6 +32,7 @@ const MIGRATIONS: &[Migration] = &[
             include_str!("../../sql/migrations/0002/streams.sql"),
             include_str!("../../sql/migrations/0002/storage.sql"),
             include_str!("../../sql/migrations/0002/deliveries.sql"),
+            include_str!("../../sql/migrations/0002/jobs.sql"),
             include_str!("../../sql/migrations/0002/shapes.sql"),
             include_str!("../../sql/migrations/0002/functions.sql"),
         ),

@@ -112,7 +112,7 @@ macro_rules! columns {
             pub(crate) const NAMES: &'static [&'static str] = &[$(stringify!($column)),*];
 
             $(pub(crate) fn $column(self) -> $crate::base::error::Result<$type> {
-                self.0.try_get(stringify!($column)).map_err(|error| $crate::db::errors::driver(&error))
+                self.0.try_get(stringify!($column)).map_err($crate::db::errors::driver)
             })*
 
             #[cfg(test)]

@@ -10,6 +10,7 @@ use super::dead::{Attempt, DeadCount};
 use super::settings::GroupConfig;
 use super::status::GroupStatus;
 use crate::base::error::Result;
+use crate::base::fields::{Stored, known_fields};
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
 use crate::db::Store;
@@ -25,6 +26,7 @@ pub(crate) fn client_name() -> String {
 
 #[derive(Deserialize)]
 pub(crate) struct StoredGroup {
+    #[serde(deserialize_with = "known_fields")]
     settings: GroupConfig,
 }
 
@@ -64,7 +66,7 @@ calls! {
         #[serde(flatten)] name: &'a GroupName,
         changes: Value,
         paused: Option<bool>,
-    ) -> GroupConfig;
+    ) -> Stored<GroupConfig>;
     DeclareOneWay<'a> = declare_one_way(#[serde(flatten)] name: &'a GroupName);
     DeleteGroup<'a> = delete_group(#[serde(flatten)] name: &'a GroupName, accept_loss: bool);
     DeleteStream<'a> = delete_stream(stream: &'a str, accept_loss: bool);

@@ -8,7 +8,10 @@ pub(crate) mod settings;
 pub(crate) mod status;
 
 pub(crate) const SQL: &str = sql_files![
+    "batches",
     "commit",
+    "jobs",
+    "receipts",
     "configure",
     "dead_letters",
     "delete",
@@ -22,5 +25,6 @@ pub(crate) const SQL: &str = sql_files![
     "place",
     "poison",
     "register",
-    "status"
+    "status",
+    "successes"
 ];

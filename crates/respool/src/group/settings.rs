@@ -37,7 +37,7 @@ pub enum Effects {
 
 /// A group's settings. Each has a method of the same name that sets it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct GroupConfig {
     /// Where a new group begins; never used again. Default: the earliest message, but a group with
@@ -189,6 +189,7 @@ impl GroupConfig {
 
 /// A table in which an application that reads without a group keeps its positions.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 #[must_use]
 pub struct ExternalTable {

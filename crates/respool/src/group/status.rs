@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::settings::GroupConfig;
+use crate::base::fields::known_fields;
 use crate::base::ids::{MessageId, Share};
 use crate::links::hooks::StreamRole;
 
@@ -33,6 +34,8 @@ pub struct GroupStatus {
     pub held: u64,
     /// Messages that retention removed before the group had read them.
     pub lost: u64,
+    /// Batches of members in SQL whose lease ran out before they were committed.
+    pub lost_batches: u64,
     /// Messages a second over its latest five minutes of work.
     pub rate: Option<f64>,
     /// Somebody has paused it.
@@ -46,6 +49,7 @@ pub struct GroupStatus {
     /// In a cut-over: the other stream, if the group is live there. Its figures here are then old.
     pub lives_in: Option<String>,
     /// Its stored settings.
+    #[serde(deserialize_with = "known_fields")]
     pub config: GroupConfig,
     /// Its live members, oldest first.
     pub members: Vec<MemberStatus>,
@@ -108,4 +112,7 @@ pub struct MemberStatus {
     pub backing_off: bool,
     /// The shares that it holds.
     pub shares: Vec<Share>,
+    /// How many messages are leased to it one by one: a queue's jobs, or those of a call that it
+    /// began before it let go of their share.
+    pub jobs: u64,
 }

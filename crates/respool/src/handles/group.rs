@@ -18,7 +18,7 @@ use crate::group::curve::LagCurve;
 use crate::group::dead::DeadFilter;
 use crate::group::dead_letters::DeadLetters;
 use crate::group::settings::{Effects, GroupConfig};
-use crate::group::status::GroupStatus;
+use crate::group::status::{GroupStatus, MemberStatus};
 use crate::links::standby::router::Router;
 use crate::log::locate::locate;
 use crate::log::payload::Decode;
@@ -121,13 +121,8 @@ impl<T> Group<T> {
         match changes(&old, &new) {
             changes if changes.is_empty() => Ok(old),
             changes => {
-                self.store()
-                    .call(ConfigureGroup {
-                        name: &self.name,
-                        changes: changes.into(),
-                        paused: None,
-                    })
-                    .await
+                let (name, changes) = (&self.name, changes.into());
+                Ok(self.store().call(ConfigureGroup { name, changes, paused: None }).await?.0)
             }
         }
     }
@@ -139,7 +134,7 @@ impl<T> Group<T> {
         self.store().pause_group(&self.name, true).await
     }
 
-    /// Succeeds once it is paused and no member holds a share, and so none can commit. They are
+    /// Succeeds once it is paused and no member holds a share or a job, and so none can commit. They are
     /// given at most `wait`. It fails at once if the group is not paused.
     pub async fn wait_for_pause(&self, wait: Duration) -> Result<()> {
         let began = Instant::now();
@@ -149,7 +144,8 @@ impl<T> Group<T> {
                 let cause = format!("{} is not paused", self.name);
                 return Err(Error::new(Code::NotPaused, cause, "Pause it, or see who resumed it."));
             }
-            let Some(busy) = members.iter().find(|member| !member.shares.is_empty()) else {
+            let is_busy = |member: &&MemberStatus| !member.shares.is_empty() || member.jobs > 0;
+            let Some(busy) = members.iter().find(is_busy) else {
                 return Ok(());
             };
             if began.elapsed() >= wait {

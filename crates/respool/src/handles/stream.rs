@@ -111,9 +111,8 @@ impl<T> Stream<T> {
         let new = change(old.clone());
         new.check()?;
         self.check_shape(&old, &new)?;
-        self.store()
-            .call(ConfigureStream { stream: &self.name, changes: new.choices_since(&old).into() })
-            .await
+        let changes = new.choices_since(&old).into();
+        Ok(self.store().call(ConfigureStream { stream: &self.name, changes }).await?.0)
     }
 
     fn check_shape(&self, stored: &StreamConfig, wanted: &StreamConfig) -> Result<()> {

@@ -9,6 +9,7 @@ use super::registered::Registered;
 use super::settings::StreamConfig;
 use crate::base::code::Code;
 use crate::base::error::Result;
+use crate::base::fields::{Stored, known_fields};
 use crate::base::id_set::IdSet;
 use crate::base::ids::{Mark, MessageId, Share};
 use crate::db::Store;
@@ -18,7 +19,7 @@ use crate::db::call::calls;
 pub(crate) struct StoredStream {
     /// Changes with the settings.
     pub(crate) revision: String,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "known_fields")]
     pub(crate) config: StreamConfig,
 }
 
@@ -61,7 +62,7 @@ calls! {
         settings: Value,
     ) -> Registered<StreamConfig>;
     FindStream<'a> = find_stream(stream: &'a str) -> StoredStream, reads;
-    ConfigureStream<'a> = configure_stream(stream: &'a str, changes: Value) -> StreamConfig;
+    ConfigureStream<'a> = configure_stream(stream: &'a str, changes: Value) -> Stored<StreamConfig>;
     StreamRate<'a> = stream_rate(stream: &'a str) -> Option<f64>, reads;
     StreamBounds<'a> = stream_bounds(stream: &'a str) -> Bounds, reads;
     /// Checks that `id` is retained or is the head, or finds the first message from `time` on.

@@ -103,7 +103,7 @@ pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> R
 fn checksum(row: &Row) -> Result<[u8; 8]> {
     let mut hasher = Sha256::new();
     for name in ["first_id", "share", "format", "offsets", "first_time", "times"] {
-        let column = row.try_get::<_, Option<AsSent<'_>>>(name).map_err(|error| driver(&error))?;
+        let column = row.try_get::<_, Option<AsSent<'_>>>(name).map_err(driver)?;
         hasher.update(column.map_or(&[][..], |column| column.0));
     }
     hasher.update(Sha256::digest(ChunkColumns(row).body()?));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::payload::Encode;
+use super::payload::{CodecError, Encode};
 use super::record;
 use super::record::Layout;
 use crate::base::code::Code;
@@ -24,16 +24,38 @@ const MAX_RESERVED_MESSAGES: usize = 4096;
 #[derive(Debug)]
 #[must_use = "a draft is not produced until it is passed to `produce_batch`"]
 pub struct Draft<'a, T> {
-    payload: &'a T,
+    payload: Payload<'a, T>,
     key: Option<Cow<'a, str>>,
     idempotency_key: Option<Cow<'a, str>>,
     headers: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
 }
 
+#[derive(Debug)]
+enum Payload<'a, T> {
+    Borrowed(&'a T),
+    Owned(T),
+}
+
 impl<'a, T> Draft<'a, T> {
     /// A message with no key and no headers.
     pub fn new(payload: &'a T) -> Self {
+        Self::of(Payload::Borrowed(payload))
+    }
+
+    /// The same with a payload of its own, so that a function can build it and return it.
+    pub fn owned(payload: T) -> Self {
+        Self::of(Payload::Owned(payload))
+    }
+
+    fn of(payload: Payload<'a, T>) -> Self {
         Self { payload, key: None, idempotency_key: None, headers: BTreeMap::new() }
+    }
+
+    fn payload(&self) -> &T {
+        match &self.payload {
+            Payload::Borrowed(payload) => payload,
+            Payload::Owned(payload) => payload,
+        }
     }
 
     /// Messages with one key go to one share and arrive in order. At most 1,024 bytes.
@@ -88,7 +110,8 @@ impl<'a, T> Draft<'a, T> {
                 return Err(Error::new(Code::InvalidMessage, cause, next_step));
             }
         }
-        let json = serde_json::to_string(&self.headers).map_err(unencodable)?;
+        let json =
+            serde_json::to_string(&self.headers).map_err(|error| unencodable(error.into()))?;
         // As `jsonb` prints them, with two more spaces each, so that SQL draws the same line.
         let bytes = json.len() + 2 * self.headers.len() - 1;
         check_size("set of headers", bytes, MAX_HEADER_BYTES)?;
@@ -140,7 +163,9 @@ impl Packed {
                 [draft.key.as_deref(), draft.idempotency_key.as_deref(), headers.as_deref()];
             let start = packed.bytes.len();
             let payload = record::write(&mut packed.bytes, texts, |out| {
-                draft.payload.encode_for_respool(out)
+                let before = out.len();
+                draft.payload().encode_payload(out)?;
+                if out.len() < before { Err("its codec has removed bytes".into()) } else { Ok(()) }
             })
             .map_err(unencodable)?;
             check_size("batch", packed.bytes.len(), MAX_BATCH_BYTES)?;
@@ -188,7 +213,8 @@ fn check_text(what: &str, text: &str) -> Result<()> {
     ))
 }
 
-fn unencodable(error: serde_json::Error) -> Error {
-    let cause = format!("the message cannot be written as JSON: {error}");
-    Error::new(Code::InvalidMessage, cause, "Mend its `Serialize`, or produce it as `Raw`.")
+fn unencodable(error: CodecError) -> Error {
+    let cause = format!("the message cannot be encoded: {error}");
+    let next_step = "Mend its `Serialize` or its codec, or produce it as `Raw`.";
+    Error::new(Code::InvalidMessage, cause, next_step).with_source(error)
 }

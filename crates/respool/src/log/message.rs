@@ -54,13 +54,14 @@ impl Envelope {
                 "It has the payload as it was produced. The window's status lists all such messages.",
             ));
         }
-        match T::decode_for_respool(self.record.payload(), self.record.bytes()) {
+        match T::decode_shared_payload(self.record.payload(), self.record.bytes()) {
             Ok(payload) => Ok(Message { envelope: self, payload }),
             Err(error) => Err(Error::new(
                 Code::Undecodable,
                 format!("the payload of message {} does not decode: {error}", self.id),
                 "Mend the type, or read the stream as `Raw`.",
-            )),
+            )
+            .with_source(error)),
         }
     }
 }
@@ -77,6 +78,14 @@ pub struct Message<T> {
 }
 
 impl<T> Message<T> {
+    pub(crate) fn new(envelope: Envelope, payload: T) -> Self {
+        Self { envelope, payload }
+    }
+
+    pub(crate) fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
     /// Its number in the stream.
     pub fn id(&self) -> MessageId {
         self.envelope.id

@@ -1,4 +1,4 @@
-//! How payloads become bytes: JSON for serde types, and nothing at all for [`Raw`].
+//! How payloads become bytes: JSON for serde types, nothing at all for [`Raw`], or a user's codec.
 
 use std::ops::Deref;
 
@@ -25,50 +25,60 @@ impl Deref for Raw {
     }
 }
 
-/// A payload that can be produced: [`Raw`], or any [`Serialize`] type, as JSON.
-pub trait Encode: sealed::Encode {}
+/// Why a payload cannot be encoded or decoded.
+pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A payload that can be read: [`Raw`], or any [`DeserializeOwned`] type, from JSON.
-pub trait Decode: sealed::Decode {}
+/// A payload that can be produced: [`Raw`], any [`Serialize`] type as JSON, or a type with a codec
+/// of your own.
+///
+/// For a codec, implement this and [`Decode`] on a type that does not implement serde's traits:
+///
+/// ```
+#[doc = include_str!("../../examples/protobuf.rs")]
+/// ```
+pub trait Encode {
+    /// Appends its bytes to `out`, which may hold others already.
+    fn encode_payload(&self, out: &mut Vec<u8>) -> Result<(), CodecError>;
+}
 
-impl<T: sealed::Encode> Encode for T {}
-impl<T: sealed::Decode> Decode for T {}
+/// A payload that can be read: [`Raw`], any [`DeserializeOwned`] type from JSON, or a type with
+/// [a codec of your own](Encode).
+pub trait Decode: Sized {
+    /// After an error, a member makes the message a dead letter, and a reader goes on.
+    fn decode_payload(bytes: &[u8]) -> Result<Self, CodecError>;
 
-// The methods' long names keep them out of the way of a payload's own.
-mod sealed {
-    use super::{Bytes, DeserializeOwned, Raw, Serialize};
+    /// The same for `bytes` that lie within `owner`, so that they need no copy.
+    #[doc(hidden)]
+    fn decode_shared_payload(bytes: &[u8], _owner: &Bytes) -> Result<Self, CodecError> {
+        Self::decode_payload(bytes)
+    }
+}
 
-    pub trait Encode {
-        fn encode_for_respool(&self, out: &mut Vec<u8>) -> serde_json::Result<()>;
+impl<T: Serialize> Encode for T {
+    fn encode_payload(&self, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        Ok(serde_json::to_writer(out, self)?)
+    }
+}
+
+impl<T: DeserializeOwned> Decode for T {
+    fn decode_payload(bytes: &[u8]) -> Result<Self, CodecError> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+}
+
+impl Encode for Raw {
+    fn encode_payload(&self, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        out.extend_from_slice(self);
+        Ok(())
+    }
+}
+
+impl Decode for Raw {
+    fn decode_payload(bytes: &[u8]) -> Result<Self, CodecError> {
+        Ok(Self(Bytes::copy_from_slice(bytes)))
     }
 
-    pub trait Decode: Sized {
-        /// `payload` lies within `owner`.
-        fn decode_for_respool(payload: &[u8], owner: &Bytes) -> serde_json::Result<Self>;
-    }
-
-    impl<T: Serialize> Encode for T {
-        fn encode_for_respool(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
-            serde_json::to_writer(out, self)
-        }
-    }
-
-    impl<T: DeserializeOwned> Decode for T {
-        fn decode_for_respool(payload: &[u8], _: &Bytes) -> serde_json::Result<Self> {
-            serde_json::from_slice(payload)
-        }
-    }
-
-    impl Encode for Raw {
-        fn encode_for_respool(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
-            out.extend_from_slice(self);
-            Ok(())
-        }
-    }
-
-    impl Decode for Raw {
-        fn decode_for_respool(payload: &[u8], owner: &Bytes) -> serde_json::Result<Self> {
-            Ok(Self(owner.slice_ref(payload)))
-        }
+    fn decode_shared_payload(bytes: &[u8], owner: &Bytes) -> Result<Self, CodecError> {
+        Ok(Self(owner.slice_ref(bytes)))
     }
 }

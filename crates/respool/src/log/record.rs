@@ -86,6 +86,16 @@ impl<'a> Layout<'a> {
 pub(crate) struct Record(Bytes);
 
 impl Record {
+    /// `None` if a text is too long for its length's field.
+    pub(crate) fn without_payload(texts: Texts<'_>) -> Option<Self> {
+        if texts.into_iter().flatten().any(|text| text.len() >= usize::from(ABSENT)) {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        write(&mut bytes, texts, |_| Ok::<_, ()>(())).ok()?;
+        Some(Self(bytes.into()))
+    }
+
     /// Splits the first record off `body`; `None` if it is damaged.
     pub(crate) fn split_from(body: &mut Bytes) -> Option<Self> {
         let layout = Layout::of(body)?;

@@ -1,8 +1,10 @@
 //! The outcome of registering, and comparing settings so that a change names only what it changes.
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+
+use crate::base::fields::known_fields;
 
 /// The outcome of registering a stream or a group.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -11,6 +13,7 @@ pub struct Registered<Config> {
     /// If not, it existed already, and a group's start was not used.
     pub created: bool,
     /// The stored settings. They win over those that were given, except over one-way effects.
+    #[serde(deserialize_with = "known_fields", bound(deserialize = "Config: DeserializeOwned"))]
     pub config: Config,
     /// The settings whose stored value differs from the given one.
     #[serde(default)]

@@ -30,12 +30,12 @@ pub enum StreamKind {
 ///
 /// When a cut-over opens, the new stream inherits those that nobody has set, not even to the default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct StreamConfig {
     /// Fixed at creation. Default: a log.
     pub kind: StreamKind,
-    /// How many members can work at once, from 1 to 256. Fixed at creation. Default: 8.
+    /// How many members of a log's group can work at once, from 1 to 256. Fixed at creation. Default: 8.
     pub shares: u16,
     /// How long messages are kept. Default: forever.
     #[serde(rename = "retention_ms", with = "millis::optional")]

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::Serialize;
 
+use crate::base::fields::known_fields;
 use crate::base::ids::MessageId;
 use crate::links::standby::copies::{MirrorStatus, StreamRole};
 use crate::log::settings::StreamConfig;
@@ -15,6 +16,7 @@ pub struct StreamStatus {
     /// Its name.
     pub stream: String,
     /// Its stored settings.
+    #[serde(deserialize_with = "known_fields")]
     pub config: StreamConfig,
     /// How many messages can be read.
     pub messages: u64,

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use respool::{
     Batch, DeadFilter, Delivery, Failure, Group, GroupConfig, Placement, Position, Restart,
-    StreamConfig,
+    StreamConfig, StreamKind,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::links::standby::fixture::{AT_ONCE, HOUR, Pair, apply, decide, exact};
-use crate::support::tools::run;
-use crate::support::{Db, Shared, eventually, produce, soon};
+use crate::support::tools::{number, run};
+use crate::support::{Db, Shared, eventually, indexer, produce, soon};
 
 /// Notes the rows that each call reads.
 const METER: &str = "
@@ -256,6 +256,40 @@ async fn with_moves() {
         costs(8, is_analyzed, async |pair, group| grow(pair, group, 10 * times).await).await
     })
     .await;
+}
+
+/// Messages of one key come first and stay in hand or wait, so every exchange has to get past them.
+#[tokio::test]
+async fn with_jobs_that_wait_for_their_key() {
+    let cost_with = async |waiting: u64, is_analyzed: bool| {
+        let server = Shared::start();
+        let db = Db::at(server.installed().await).await;
+        let jobs = db.orders(StreamConfig::default().kind(StreamKind::Queue)).await;
+        let (group, sql) =
+            (indexer(&jobs, GroupConfig::default().lease(HOUR)).await, db.sql().await);
+        run(&sql, "VACUUM ANALYZE").await;
+        let numbers = Vec::from_iter(1..=waiting);
+        jobs.produce_batch(numbers.iter().map(|n| respool::Draft::new(n).key("slow")))
+            .await
+            .unwrap();
+        run(&sql, "CALL respool.lease_batch('orders', 'indexer', 'slow', 1)").await;
+        let work = async || {
+            produce(&jobs, 1..=20).await;
+            soon(group.consume(async |_| Ok(())).max_messages(20)).await.unwrap();
+        };
+        work().await;
+        if is_analyzed {
+            run(&sql, "VACUUM ANALYZE").await;
+        }
+        run(&sql, METER).await;
+        work().await;
+        number(&sql, "SELECT max(rows) FROM costs WHERE function IN ('exchange_jobs', 'swap_job')")
+            .await
+    };
+    for is_analyzed in [false, true] {
+        let (few, many) = (cost_with(500, is_analyzed).await, cost_with(5000, is_analyzed).await);
+        assert!(many < few + FEW_ROWS.unsigned_abs(), "analyzed {is_analyzed}: {few} to {many}");
+    }
 }
 
 #[tokio::test]

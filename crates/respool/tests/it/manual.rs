@@ -4,8 +4,10 @@ use std::error::Error;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use respool::testing::TestMember;
 use respool::{
-    Batch, Client, DeadFilter, Delivery, Effects, Failure, GroupConfig, Position, StreamConfig,
+    Batch, Client, DeadFilter, Delivery, Effects, Failure, FailureKind, GroupConfig, Position,
+    StreamConfig,
 };
 use respool_embedded::Server;
 use serde::{Deserialize, Serialize};
@@ -103,6 +105,63 @@ async fn mailing() -> Outcome {
     orders.produce(&Order { cents: 4200 }).await?;
     assert_eq!(soon(member.until_idle()).await?.dead, 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn failing_one_message_of_a_batch() -> Outcome {
+    let db = Db::new().await;
+    let orders = db.client.stream::<Order>("orders");
+    orders.register(StreamConfig::default()).await?;
+    orders.produce_batch(&[Order { cents: -1 }, Order { cents: 4200 }]).await?;
+    let indexer = orders.group("search-indexer");
+    indexer.register(GroupConfig::default().max_attempts(1)).await?;
+    let index = async |order: &Order| u64::try_from(order.cents);
+
+    let member = indexer.consume_batches(500, async |batch: Batch<Order>| {
+        for order in &batch {
+            if !batch.is_held_back(order)
+                && let Err(error) = index(order).await
+            {
+                batch.fail(order, error);
+            }
+        }
+        Ok(())
+    });
+    let consumed = soon(member.until_idle()).await?;
+    assert_eq!((consumed.handled, consumed.dead), (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn winding_down() {
+    let render = async |_: &str| std::future::pending::<std::io::Result<()>>().await;
+    let handler = async |video: Delivery<String>| {
+        tokio::select! {
+            done = render(&video) => Ok(done?),
+            () = Delivery::context(&video).winding_down() => Err(Failure::delay(Duration::ZERO)),
+        }
+    };
+    let member = TestMember::new("videos", "renderer");
+    member.wind_down();
+    let outcome = handler(member.message("launch.mp4".to_owned()).deliver()).await;
+    assert_eq!(outcome, Err(Failure::delay(Duration::ZERO)));
+}
+
+#[tokio::test]
+async fn testing_a_handler() {
+    let send_receipt = async |order: Delivery<Option<&str>>| match order.payload() {
+        Some(_) if order.effects_allowed() => Err("no mail server".into()),
+        Some(_) => Ok(()),
+        None => Err(Failure::give_up("no address")),
+    };
+    let (order, no_address) = (Some("orders@example.com"), None);
+
+    let member = TestMember::new("orders", "mailer");
+    let replayed = member.message(order).repeat(true).effects_allowed(false).deliver();
+    assert_eq!(send_receipt(replayed).await, Ok(()));
+
+    let failure = send_receipt(member.message(no_address).deliver()).await.unwrap_err();
+    assert_eq!(failure.kind(), FailureKind::GiveUp);
 }
 
 async fn add_to_balance(connection: &mut PgConnection, order: &Order) -> sqlx::Result<()> {

@@ -1,14 +1,17 @@
 //! What programs written against a release rely on, apart from behaviour.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use respool::{
-    Client, DeadFilter, Effects, GroupConfig, Plan, Position, Reader, Reconciliation, StreamConfig,
+    Client, Code, DeadFilter, Draft, Effects, GroupConfig, Message, Plan, Position, Reader,
+    Reconciliation, StreamConfig,
 };
 use serde_json::json;
 
-use crate::support::Db;
+use crate::support::{Db, consume_all, indexer};
 
 /// It only has to compile: a web framework's handlers can await nothing else.
 #[expect(dead_code)]
@@ -63,4 +66,70 @@ async fn the_database_marks_as_public_exactly_the_sql_that_the_manual_names() {
     let mentions = pages.iter().flat_map(|page| page.split("respool.").skip(1));
     let names = mentions.filter_map(|rest| rest.split(|c| !matches!(c, 'a'..='z' | '_')).next());
     assert_eq!(marked, names.filter(|name| !name.is_empty()).collect());
+}
+
+#[test]
+fn an_unknown_setting_is_an_error_that_names_it() {
+    let error = serde_json::from_value::<StreamConfig>(json!({ "retention": "30d" })).unwrap_err();
+    assert!(error.to_string().starts_with("unknown field `retention`"), "{error}");
+    let error = serde_json::from_value::<GroupConfig>(json!({ "effect": "one-way" })).unwrap_err();
+    assert!(error.to_string().starts_with("unknown field `effect`"), "{error}");
+}
+
+#[tokio::test]
+async fn a_setting_that_a_later_version_has_stored_is_left_out() {
+    let db = Db::new().await;
+    let group = indexer(&db.orders(StreamConfig::default()).await, GroupConfig::default()).await;
+    let later = r#"UPDATE respool.groups SET settings = settings || '{"later": 1}'"#;
+    db.sql().await.batch_execute(later).await.unwrap();
+    assert_eq!(
+        group.register(GroupConfig::default()).await.unwrap().config,
+        GroupConfig::default()
+    );
+    assert_eq!(group.configure(|config| config.max_attempts(3)).await.unwrap().max_attempts, 3);
+    assert_eq!(consume_all(&group).await.len(), 0);
+}
+
+#[tokio::test]
+async fn a_reader_is_a_stream_and_a_draft_can_own_its_payload() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default()).await;
+    orders.produce_batch((1..=3).map(|n| Draft::owned(n * 10).key(n.to_string()))).await.unwrap();
+    let reader = orders.read(Position::Earliest).await.unwrap();
+    let payloads: Vec<_> = reader.map_ok(Message::into_payload).try_collect().await.unwrap();
+    assert_eq!(payloads, [10, 20, 30]);
+}
+
+#[tokio::test]
+async fn an_error_has_the_drivers_as_its_source_and_a_sqlstate_unless_the_connection_is_lost() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default()).await;
+    let conflict = "CREATE FUNCTION conflict() RETURNS trigger LANGUAGE plpgsql
+                    AS 'BEGIN RAISE serialization_failure USING DETAIL = ''a payload''; END';
+                    CREATE TRIGGER conflict BEFORE INSERT ON respool.inbox EXECUTE FUNCTION conflict()";
+    let mut sql = db.sql().await;
+    sql.batch_execute(conflict).await.unwrap();
+    let mut transaction = sql.transaction().await.unwrap();
+    let error = orders.produce(&1).within(&mut transaction).await.unwrap_err();
+    assert_eq!(error.sqlstate(), Some("40001"));
+    assert!(error.source().unwrap().is::<tokio_postgres::Error>());
+    assert!(!format!("{error} {error:?}").contains("a payload"));
+
+    let mut sql = db.sql().await;
+    let mut transaction = sql.transaction().await.unwrap();
+    transaction.batch_execute("SELECT pg_terminate_backend(pg_backend_pid())").await.unwrap_err();
+    let error = orders.produce(&1).within(&mut transaction).await.unwrap_err();
+    assert_eq!((error.code(), error.sqlstate()), (Code::Unavailable, None));
+    assert!(error.source().is_some());
+}
+
+#[test]
+fn the_front_page_names_everything_that_is_exported() {
+    let (page, exports) = include_str!("../../src/lib.rs").split_once("pub use base::").unwrap();
+    let exports = exports.split_once("const FUNCTIONS").unwrap().0.lines();
+    let names = exports.filter(|line| !line.starts_with("///"));
+    let names = names.flat_map(|line| line.split(|c: char| !c.is_alphanumeric()));
+    for name in names.filter(|name| name.starts_with(char::is_uppercase)) {
+        assert!(page.contains(&format!("[`{name}`]")), "{name} is missing");
+    }
 }

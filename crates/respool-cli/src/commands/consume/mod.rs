@@ -3,6 +3,7 @@
 mod exec;
 mod outlet;
 mod print;
+mod process_groups;
 mod tally;
 
 use std::sync::Arc;
@@ -12,8 +13,11 @@ use respool::{
     Client, Code, Consume, Consumed, Effects, Group, GroupConfig, GroupStatus, Position, Printable,
     Raw,
 };
+use tokio_util::sync::CancellationToken;
 
+use self::exec::Exec;
 use self::print::Printer;
+use self::process_groups::ProcessGroups;
 use self::tally::Tally;
 use crate::context::{self, Context, GroupArgs};
 use crate::fault::{self, Fault, Result};
@@ -27,6 +31,7 @@ const PRINT_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 ///
 /// A message is committed only once it has left the pipe or reached the file, or the command has
 /// exited with 0. One whose effects are off is committed without being run, and only --json prints it.
+/// A command can exit with 65 to give its message up, or with 75 to get it again later.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  respool consume orders audit --until-idle\n  \
     respool consume orders mailer --exec ./send-mail --max-attempts 3")]
@@ -57,6 +62,9 @@ pub(crate) struct Args {
     /// Kill a command after this long, as a failure
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration, requires = "exec")]
     timeout: Duration,
+    /// How long a message waits after exit code 75 [default: the group's backoff]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, requires = "exec")]
+    retry_after: Option<Duration>,
     /// The name that operators see [default: host and process id]
     #[arg(long, value_name = "NAME")]
     member: Option<String>,
@@ -71,11 +79,23 @@ impl Args {
         let Some(command) = &self.exec else { return self.print(context, start).await };
         let tally = Tally::new(self.deliver_suppressed);
         let group = self.open(context, start).await?;
+        let exec = Exec {
+            command,
+            delay: self.retry_after.unwrap_or(group.config().await?.backoff),
+            tally: &tally,
+            signalled: CancellationToken::new(),
+            groups: ProcessGroups::default(),
+        };
+        let signal = interrupt::signalled()?;
         let member = group
-            .consume(|delivery| exec::run(command, &self.name, delivery, &tally))
+            .consume(|delivery| exec.handle(delivery))
             .concurrency(self.concurrency)
-            .timeout(self.timeout);
-        let ended = self.adjust(member).until(interrupt::signalled()?).await;
+            .timeout(self.timeout)
+            .until(async {
+                signal.await;
+                exec.signalled.cancel();
+            });
+        let ended = self.adjust(member).await;
         tally.report_suppressed("run");
         let Consumed { handled, failed, dead, .. } = ended?;
         output::note(format_args!(
@@ -97,10 +117,16 @@ impl Args {
         tally.result()
     }
 
-    fn adjust<'a>(&self, member: Consume<'a>) -> Consume<'a> {
-        let member = self.max.into_iter().fold(member, Consume::max_messages);
-        let member = self.member.iter().fold(member, Consume::name);
-        let member = self.version_label.iter().fold(member, Consume::version);
+    fn adjust<'a>(&self, mut member: Consume<'a>) -> Consume<'a> {
+        if let Some(count) = self.max {
+            member = member.max_messages(count);
+        }
+        if let Some(name) = &self.member {
+            member = member.name(name);
+        }
+        if let Some(label) = &self.version_label {
+            member = member.version(label);
+        }
         if self.until_idle { member.until_idle() } else { member }
     }
 

@@ -30,6 +30,14 @@ static BEFORE_MAIN: extern "C" fn() = {
     look
 };
 
+/// Whether standard output is a pipe or a terminal whose other end has gone.
+pub(super) fn has_lost_its_reader() -> bool {
+    let stdout = io::stdout();
+    let mut output = [PollFd::new(&stdout, PollFlags::empty())];
+    retry_on_intr(|| poll(&mut output, Some(&Timespec::default()))).is_ok()
+        && output[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
 #[derive(Debug)]
 pub(super) struct Outlet {
     file: File,

@@ -42,10 +42,14 @@ impl Tally {
 
     /// Ends the member for a fault that is not the message's, and keeps it for the exit code.
     pub(super) fn stop(&self, fault: impl Into<Fault>) -> Failure {
+        self.note_fault(fault);
+        Failure::stop()
+    }
+
+    pub(super) fn note_fault(&self, fault: impl Into<Fault>) {
         if let Ok(mut first) = self.fault.lock() {
             first.get_or_insert(fault.into());
         }
-        Failure::stop()
     }
 
     pub(super) fn result(&self) -> Result {

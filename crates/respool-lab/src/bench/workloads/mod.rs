@@ -9,6 +9,7 @@ mod pinned;
 mod replay;
 mod singles;
 mod steady;
+pub(super) mod workers;
 
 use clap::ValueEnum;
 use tokio::task::JoinSet;
@@ -38,6 +39,8 @@ pub(super) enum Workload {
     SqlLatency,
     /// A mirror to a second server, beside one producer
     Mirror,
+    /// 50 worker processes on a queue, and their rolling restart, beside pgmq
+    Workers,
     /// 200 idle streams, each with a live group (long)
     Idle,
     /// Ten times the history and the lag, and a slow member's memory (long)
@@ -71,6 +74,7 @@ impl Workload {
                 Self::Latency => latency::measure(bench, run, report).await,
                 Self::SqlLatency => latency::measure_sql(bench, report).await,
                 Self::Mirror => mirror::measure(bench, report).await,
+                Self::Workers => workers::measure(bench, run, report).await,
                 Self::Idle => idle::measure(bench, report).await,
                 Self::Backlog => backlog::measure(bench, report).await,
                 Self::Steady => steady::measure(bench, report).await,

@@ -13,7 +13,7 @@ ALTER TABLE respool.leases
     ADD doubted     int8multirange NOT NULL DEFAULT '{}';
 
 ALTER TABLE respool.progress
-    -- All of this holder's successes at or after `position`.
+    -- All successes at or after `position`, since the share was last placed.
     ADD ahead     int8multirange,
     -- In a one-way group: all that this holder is running, or may start before its next commit.
     ADD reach     int8multirange,

@@ -3,15 +3,17 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::*;
+use crate::consume::calls::{PendingRow, TakenMessage};
 use crate::log::record::{self, Record};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const LIMITS: Limits = Limits { in_flight: 4, bytes: 1 << 20, strict: false };
+const LIMITS: Limits = Limits { in_flight: 4, bytes: 1 << 20, ordering: Ordering::Key };
 
 fn lease() -> Lease {
     let lease = json!({
         "share": 0, "epoch": 1, "token": 1, "position": 1, "handled": "{}", "effects_off": "{}",
         "uncertain": "{}", "not_to_run": "{}", "has_pending_rows": false, "takeovers": 0, "deaths": 0,
+        "taken": [],
     });
     serde_json::from_value(lease).unwrap()
 }
@@ -25,8 +27,8 @@ fn envelope(id: u64, key: char) -> Envelope {
 
 /// Runs many calls at once, on one share that has a message for each letter of `keys`.
 fn scheduler_with(lease: Lease, ordering: Ordering, keys: &str) -> Scheduler {
-    let limits = Limits { strict: ordering == Ordering::Strict, ..LIMITS };
-    let mut scheduler = Scheduler::new(vec![lease], MoveId::new(0), ordering, limits, true);
+    let limits = Limits { ordering, ..LIMITS };
+    let mut scheduler = Scheduler::new(vec![lease], MoveId::new(0), limits, true);
     scheduler.cursors(1);
     scheduler.backlog.extend((1..).zip(keys.chars()).map(|(id, key)| envelope(id, key)));
     scheduler
@@ -130,6 +132,42 @@ fn what_is_not_to_run_is_passed_over() {
 fn a_batch_that_is_put_back_runs_again_in_smaller_ones() {
     let scheduler = &mut scheduler(Ordering::Key, "abcd");
     let batch = scheduler.next_call(4, 4);
-    scheduler.put_back(batch, 2);
+    scheduler.put_back(batch.into_iter().map(|job| Job { batch_limit: 2, ..job }).collect());
     assert_eq!([(); 3].map(|()| scheduler.next_call(4, 4).len()), [2, 2, 0]);
+}
+
+#[test]
+fn a_slow_message_gets_a_row_once_the_window_is_full_behind_it() {
+    let scheduler = &mut scheduler(Ordering::Key, "aabcde");
+    let [mut slow, second, third] = start(scheduler, [1, 3, 4]);
+    [second, third].iter().for_each(|job| scheduler.succeed(job));
+    commit(scheduler);
+    start(scheduler, []);
+    assert_eq!(scheduler.held_up_by(), Some(MessageId::new(1)));
+
+    scheduler.make_room([&mut slow].into_iter());
+    assert_eq!(commit(scheduler), (5, vec![(1, RowState::Waiting), (2, RowState::Waiting)]));
+    start(scheduler, [5, 6]);
+    scheduler.succeed(&slow);
+    start(scheduler, [2]);
+}
+
+#[test]
+fn a_key_waits_for_its_message_that_runs_elsewhere() {
+    let id = MessageId::new(1);
+    for is_owed_again in [false, true] {
+        let lease = Lease { taken: vec![TakenMessage { id, key: Some("a".into()) }], ..lease() };
+        let scheduler = &mut scheduler_with(lease, Ordering::Key, "aab");
+        start(scheduler, [3]);
+
+        let row = is_owed_again.then(|| PendingRow {
+            envelope: envelope(1, 'a'),
+            attempts: 1,
+            due_in_ms: 0,
+            effect_only: false,
+            last_error: None,
+        });
+        scheduler.end_taken(EndedJob { id, row, is_dead: false, is_uncertain: false });
+        start(scheduler, [if is_owed_again { 1 } else { 2 }]);
+    }
 }

@@ -1,11 +1,20 @@
 -- What goes into a batch, by the rules of scheduler.rs: the delivery rows that are due, and
 -- a prefix of each share. So the position never has to pass a message that is still owed.
 
--- Messages with one lane keep their order. Two keys with one hash only wait for each other.
+-- Messages with one lane keep their order.
 CREATE OR REPLACE FUNCTION respool.lane_of(_ordering text, _share integer, _record bytea)
 RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT CASE _ordering WHEN 'strict' THEN _share
-        WHEN 'key' THEN hashtextextended(encode(respool.key_of(_record), 'hex') COLLATE "C", _share) END
+    SELECT CASE _ordering WHEN 'strict' THEN _share WHEN 'key' THEN respool.lane_of_key(_share, respool.key_of(_record)) END
+$$;
+
+-- Set for a placeholder: the copy of a message that a window's conversion rejected.
+CREATE OR REPLACE FUNCTION respool.conversion_error(_record bytea) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF position('respool-unconverted'::bytea IN _record) = 0 THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT headers ->> 'respool-unconverted' FROM respool.unpack(_record));
+END
 $$;
 
 -- For each share of a claim: its position, the rows behind it that can run, and the id from which
@@ -20,7 +29,8 @@ BEGIN
             WHEN 'none' THEN due := ARRAY(SELECT id FROM respool.due_rows(_group.id, share, stands, _now, _limit));
             WHEN 'strict' THEN
                 SELECT array_agg(id) FILTER (WHERE id < stands),
-                       least(respool.halted_at(_group, share), min(id) FILTER (WHERE due_at > _now))
+                       least(respool.halted_at(_group, share), min(id) FILTER (WHERE due_at > _now),
+                             (SELECT min(0) FROM respool.taken_jobs(_group.id) j WHERE j.share = survey_shares.share))
                 INTO due, barrier
                 FROM unnest('{retrying, waiting}'::text[]) state,
                      respool.oldest_rows(_group.id, share, state, 9223372036854775807, _limit + 1);
@@ -46,7 +56,10 @@ DECLARE
     _starts bigint[];
     _ends bigint[];
     _has_unread boolean := false;
-    _has_rows boolean := EXISTS (
+    -- What others have in hand on its shares.
+    _taken bigint[] := ARRAY(SELECT jsonb_path_query(_claim, '$.leases[*].taken[*].id')::bigint);
+    _taken_lanes bigint[] := ARRAY(SELECT lane FROM respool.taken_jobs(_group.id) WHERE _taken <> '{}');
+    _has_rows boolean := _taken <> '{}' OR EXISTS (
         SELECT FROM generate_series(0, _log.shares - 1) share, respool.due_rows(_group.id, share, 9223372036854775807, 'infinity', 1));
     -- The sets of the claim, by share. As columns they would be copied for every message.
     _handled int8multirange[];
@@ -95,33 +108,36 @@ BEGIN
     ), decided AS (
         SELECT *, CASE
             WHEN is_behind THEN 'run'
-            WHEN is_asleep OR id <@ _not_to_run[share + 1] THEN 'pass'
+            WHEN is_asleep OR id <@ _not_to_run[share + 1] OR id = ANY (_taken) THEN 'pass'
+            WHEN _taken <> '{}' AND respool.lane_of_key(share, respool.key_of(record)) = ANY (_taken_lanes)
+            THEN CASE WHEN has_row THEN 'pass' ELSE 'wait' END
             WHEN NOT _has_rows OR _ordering <> 'key' THEN 'run'
             WHEN NOT EXISTS (SELECT FROM respool.rows_of_key(_group.id, share, respool.key_of(record), id, _now, 1)) THEN 'run'
             WHEN has_row THEN 'pass' ELSE 'wait' END AS step
         FROM candidates OFFSET 0
     ), measured AS (
         SELECT *, count(*) FILTER (WHERE step = 'run') OVER before AS runs_before,
-               coalesce(sum(length(record)) OVER before, 0) AS bytes_before
+               coalesce(sum(length(record)) OVER before, 0) AS bytes_before,
+               CASE WHEN is_behind THEN id ELSE greatest(
+                   _starts[array_position(_shares, share)], lag(id) OVER (PARTITION BY share ORDER BY id) + 1) END AS from_id
         FROM decided WINDOW before AS (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     )
     SELECT coalesce(array_agg(respool.new_item(
-               _id => id, _share => share, _step => step, _lane => respool.lane_of(_ordering, share, record),
+               _id => id, _from_id => from_id, _share => share, _step => step, _lane => respool.lane_of(_ordering, share, record),
                _has_row => has_row, _attempts => attempts, _repeat => id <@ _handled[share + 1],
                _effects => NOT id <@ _effects_off[share + 1], _uncertain => id <@ _uncertain[share + 1],
                _effect_only => effect_only) ORDER BY id), '{}'),
-           jsonb_object_agg(id, (SELECT headers ->> 'respool-unconverted' FROM respool.unpack(record)))
-               FILTER (WHERE step = 'run' AND position('respool-unconverted'::bytea IN record) > 0)
+           jsonb_object_agg(id, respool.conversion_error(record))
+               FILTER (WHERE step = 'run' AND respool.conversion_error(record) IS NOT NULL)
     INTO _items, _unconverted
     FROM measured WHERE runs_before < _limit AND bytes_before < 32 << 20;
-    _unconverted := jsonb_strip_nulls(_unconverted);
     _room := _room - cardinality(_items);
 END
 $$;
 
 CREATE OR REPLACE FUNCTION respool.new_item(
-    _id bigint, _share integer, _step text, _lane bigint, _has_row boolean, _attempts integer,
+    _id bigint, _from_id bigint, _share integer, _step text, _lane bigint, _has_row boolean, _attempts integer,
     _repeat boolean, _effects boolean, _uncertain boolean, _effect_only boolean)
 RETURNS respool.item LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(_id, _share, _step, _lane, _has_row, _attempts, _repeat, _effects, _uncertain, _effect_only)::respool.item
+    SELECT ROW(_id, _share, _step, _lane, _has_row, _attempts, _repeat, _effects, _uncertain, _effect_only, _from_id)::respool.item
 $$;

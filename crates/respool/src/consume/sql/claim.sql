@@ -1,3 +1,11 @@
+-- A pending delivery row as a member in Rust reads it.
+CREATE OR REPLACE FUNCTION respool.describe_row(_row respool.deliveries) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT jsonb_build_object(
+        'id', _row.id, 'share', _row.share, 'attempts', _row.attempts, 'time', _row.time, 'effect_only', _row.effect_only,
+        'record', encode(_row.record, 'hex'), 'last_error', _row.history -> -1 ->> 'error',
+        'due_in_ms', ceil(greatest(extract(epoch FROM _row.due_at - clock_timestamp()) * 1000, 0))::bigint)
+$$;
+
 -- A leased share's open delivery rows below `_before`, oldest first and within the bounds that a
 -- member keeps in memory. `more_from` is the first one left out. They are no part of the claim, as
 -- the large messages of many shares would not fit into one value.
@@ -9,14 +17,9 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     SELECT respool.fence(_group_id, _share, _epoch, _token);
     SELECT jsonb_build_object(
         'more_from', min(id) FILTER (WHERE NOT fits),
-        'rows', coalesce(jsonb_agg(jsonb_build_object(
-            'id', id, 'share', share, 'attempts', attempts, 'time', time, 'effect_only', effect_only,
-            'record', encode(record, 'hex'),
-            'due_in_ms', ceil(greatest(extract(epoch FROM due_at - clock_timestamp()) * 1000, 0))::bigint)
-            ORDER BY id) FILTER (WHERE fits), '[]'))
-    FROM (SELECT *, row_number() OVER by_id <= _max_rows
-                AND sum(length(record)) OVER by_id - length(record) < _max_bytes AS fits
-          FROM (SELECT * FROM respool.deliveries
+        'rows', coalesce(jsonb_agg(respool.describe_row(d) ORDER BY id) FILTER (WHERE fits), '[]'))
+    FROM (SELECT *, row_number() OVER by_id <= _max_rows AND sum(bytes) OVER by_id - bytes < _max_bytes AS fits
+          FROM (SELECT id, length(record) AS bytes, d FROM respool.deliveries d
                 WHERE group_id = _group_id AND share = _share AND respool.is_pending_row(state, closed_by) AND coalesce(id < _before, true)
                 ORDER BY id LIMIT _max_rows + 1) oldest
           WINDOW by_id AS (ORDER BY id)) measured
@@ -34,56 +37,72 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
             AND history -> -1 ? 'probe') latest
 $$;
 
--- Joins the group if need be, and leases the member its part of the shares, as far as they are
--- free: of N members, the Kth gets every Nth share. Locks the group, then leases.
+-- Makes the caller a member, or takes in its news. Its lease begins at the end of its claim, so that one
+-- that waits for locks does not evict itself. Needs the group's lock.
+CREATE OR REPLACE FUNCTION respool.join_group(
+    _group respool.groups, _member_id bigint, _member text, _version text, _started_at timestamptz, _is_quick boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _worked_by_jobs boolean := respool.works_by_jobs(_group);
+    _lease_ms bigint := _group.settings ->> 'lease_ms';
+BEGIN
+    UPDATE respool.members SET lease_ms = _lease_ms, expires_at = 'infinity', is_quick = _is_quick WHERE id = _member_id;
+    IF NOT FOUND THEN
+        INSERT INTO respool.members (id, group_id, token, name, version, lease_ms, started_at, expires_at, is_quick)
+        VALUES (_member_id, _group.id, respool.new_token(), _member, _version, _lease_ms, _started_at, 'infinity', _is_quick);
+    ELSIF _worked_by_jobs = respool.works_by_jobs(_group) THEN
+        RETURN;
+    END IF;
+    PERFORM respool.rebalance(_group.id, _worked_by_jobs);
+END
+$$;
+
+-- Joins the group if need be, and leases the member its part of the shares, as far as they are free: of
+-- N members, the Kth gets every Nth share. Where members take jobs, it gets none.
+-- Locks the group, its jobs, then leases.
 CREATE OR REPLACE FUNCTION respool.claim(
     _stream text, _group text, _member_id bigint, _member text, _version text,
-    _started_at timestamptz, _in_flight integer)
+    _started_at timestamptz, _in_flight integer, _is_quick boolean)
 RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.find_stream(_stream);
     _found respool.groups;
-    _lease_ms bigint;
+    _is_halted boolean;
+    _by_jobs boolean;
     _members bigint[];
     _wanted integer[];
+    _taken bigint[];
     _head respool.heads;
     _claim jsonb;
 BEGIN
     PERFORM respool.refuse_uncopied_group(_log.id, _group, _for_member => true) WHERE _log.is_linked;
     _found := respool.enter_group(_stream, _group);
-    _lease_ms := _found.settings ->> 'lease_ms';
     PERFORM respool.admit_member(_found);
     IF _found.external IS NOT NULL THEN
         PERFORM respool.fail('group_is_external',
             format('the application keeps the positions of group "%s" itself', _group),
             'Read without a group, or consume with another one.');
     END IF;
-    -- The lease begins at the end, so that a claim that waits for locks does not evict itself.
-    UPDATE respool.members SET lease_ms = _lease_ms, expires_at = 'infinity' WHERE id = _member_id;
-    IF NOT FOUND THEN
-        INSERT INTO respool.members (id, group_id, name, version, lease_ms, started_at, expires_at)
-        VALUES (_member_id, _found.id, _member, _version, _lease_ms, _started_at, 'infinity');
-        UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id;
-    END IF;
+    PERFORM respool.join_group(_found, _member_id, _member, _version, _started_at, _is_quick);
     PERFORM respool.hand_back(_found.id, _member_id);
     _found := respool.apply_waiting_policy(respool.refresh_group(_stream, _group));
+    _is_halted := _found.paused OR _found.stop_token IS NOT NULL OR NOT respool.may_run(_found);
+    _by_jobs := respool.works_by_jobs(_found);
+    PERFORM respool.unstage(_found.id) WHERE (respool.latest_staging(_found.id)).generation <> _found.generation;
 
-    _members := ARRAY(SELECT id FROM respool.members WHERE group_id = _found.id ORDER BY started_at, id);
+    _members := ARRAY(SELECT id FROM respool.members WHERE group_id = _found.id AND NOT is_leaving ORDER BY started_at, id);
     _wanted := ARRAY(
         SELECT share FROM respool.leases
-        WHERE group_id = _found.id AND NOT _found.paused AND _found.stop_token IS NULL
-          AND (SELECT respool.may_run(_found))
-          AND _members[share % cardinality(_members) + 1] = _member_id);
-    UPDATE respool.leases l SET
-        member_id = _member_id, epoch = epoch + 1, token = respool.new_token(),
-        -- A member of a one-way group runs only what it has committed as its reach.
-        in_flight = CASE WHEN _found.settings ->> 'effects' = 'one-way' THEN 0 ELSE _in_flight END,
-        -- Its commits will tell only of its own successes ahead, so the last holder's move here.
-        -- Those that the position has reached go, or they would pile up.
-        passed = CASE WHEN isempty(respool.passed_of(l)) THEN '{}' ELSE respool.passed_of(l)
-            - respool.handled_since(group_id, share, _found.latest_move) * respool.span(1, respool.position_of(group_id, share))
-            END
-    WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted);
+        WHERE group_id = _found.id AND NOT _is_halted AND NOT _by_jobs AND _members[share % cardinality(_members) + 1] = _member_id);
+    WITH leased AS (
+        UPDATE respool.leases SET
+            member_id = _member_id, epoch = epoch + 1, token = respool.new_token(),
+            -- A member of a one-way group runs only what it has committed as its reach.
+            in_flight = CASE WHEN _found.settings ->> 'effects' = 'one-way' THEN 0 ELSE _in_flight END
+        WHERE group_id = _found.id AND member_id IS NULL AND share = ANY (_wanted) RETURNING share)
+    SELECT ARRAY(SELECT id FROM respool.taken_jobs(_found.id) WHERE share IN (SELECT share FROM leased)) INTO _taken;
+    -- So that the holder's position can pass them.
+    PERFORM respool.give_rows(_found, _taken);
 
     _head := respool.head_of(_found.stream_id);
     _claim := jsonb_build_object(
@@ -93,6 +112,8 @@ BEGIN
         'share_count', cardinality(_head.counts), 'wanted', _wanted,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
         'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),
+        'member_token', (SELECT token FROM respool.members WHERE id = _member_id), 'member_count', cardinality(_members),
+        'is_queue', _log.kind = 'queue', 'is_halted', _is_halted, 'takes_jobs', _by_jobs AND NOT _is_halted,
         'leases', ARRAY(
             SELECT jsonb_build_object(
                     'share', p.share, 'epoch', p.epoch, 'token', p.token, 'handled', p.handled,
@@ -100,14 +121,17 @@ BEGIN
                     'position', stands, 'halted_at', respool.halted_at(_found, p.share),
                     'uncertain', p.interrupted + p.doubted,
                     'not_to_run', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
+                    'taken', ARRAY(
+                        SELECT jsonb_build_object('id', j.id, 'key', convert_from(respool.key_of(
+                            (SELECT record FROM respool.deliveries WHERE group_id = j.group_id AND id = j.id)), 'UTF8'))
+                        FROM respool.taken_jobs(p.group_id) j WHERE _taken <> '{}' AND j.share = p.share),
                     'has_pending_rows', EXISTS (
                         SELECT FROM respool.deliveries WHERE group_id = p.group_id AND share = p.share
                           AND respool.is_pending_row(state, closed_by)))
             FROM (SELECT l FROM respool.leases l WHERE group_id = _found.id AND member_id = _member_id OFFSET 0) own,
                  respool.place_of(own.l) p, respool.position_of(p.group_id, p.share) stands
             ORDER BY p.share));
-    UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(_lease_ms)
-    WHERE id = _member_id;
+    UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(lease_ms) WHERE id = _member_id;
     RETURN _claim;
 END
 $$;

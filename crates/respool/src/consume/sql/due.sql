@@ -6,15 +6,21 @@ RETURNS timestamptz LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(greatest(_due_at, _blocked_until), '-infinity')
 $$;
 
--- A share's rows below `_before` that have been due for longest.
+-- A share's rows below `_before` that have been due for longest, but for those whose key is in a job.
 CREATE OR REPLACE FUNCTION respool.due_rows(_group_id integer, _share integer, _before bigint, _now timestamptz, _limit integer)
 RETURNS TABLE (id bigint, key bytea) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    _taken bigint[];
+    _lanes bigint[];
 BEGIN
+    SELECT array_agg(j.id), array_agg(lane) FILTER (WHERE lane IS NOT NULL) INTO _taken, _lanes
+    FROM respool.taken_jobs(_group_id) j WHERE share = _share;
     RETURN QUERY
     SELECT d.id, respool.key_of(record) FROM respool.deliveries d
     WHERE group_id = _group_id AND share = _share AND respool.is_pending_row(state, closed_by)
       AND respool.runs_from(due_at, blocked_until) <= _now AND d.id < _before
+      AND (_taken IS NULL OR (d.id = ANY (_taken) OR respool.lane_of_key(share, respool.key_of(record)) = ANY (_lanes)) IS NOT TRUE)
     ORDER BY respool.runs_from(due_at, blocked_until), d.id LIMIT _limit;
 END
 $$;
@@ -45,6 +51,19 @@ BEGIN
     WHERE group_id = _group_id AND share = _share AND respool.is_open_row(state, closed_by)
       AND state >= _state AND (state, d.id) < (_state, _before)
     ORDER BY state, d.id LIMIT _limit;
+END
+$$;
+
+-- The ids of a share's rows in one state, from `_from` on.
+CREATE OR REPLACE FUNCTION respool.rows_from(_group_id integer, _share integer, _state text, _from bigint, _limit integer)
+RETURNS SETOF bigint LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT id FROM respool.deliveries
+    WHERE group_id = _group_id AND share = _share AND respool.is_open_row(state, closed_by)
+      AND state <= _state AND (state, id) >= (_state, _from)
+    ORDER BY state, id LIMIT _limit;
 END
 $$;
 

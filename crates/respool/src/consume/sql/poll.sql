@@ -23,10 +23,12 @@ BEGIN
                 'id', m.id, 'generation', g.generation,
                 'free', ARRAY(SELECT share FROM respool.leases
                               WHERE group_id = g.id AND member_id IS NULL),
-                'overdue', coalesce(respool.has_lapsed(g.stop_expires_at, 10000), false) OR EXISTS (
-                    SELECT FROM respool.members
-                    WHERE group_id = g.id AND respool.has_lapsed(expires_at, lease_ms)))
+                'has_jobs', s.seq IS NOT NULL AND (respool.count_ready(s, 1) > 0 OR (respool.next_due(s) <= statement_timestamp()) IS TRUE),
+                'overdue', coalesce(respool.has_lapsed(g.stop_expires_at, 10000), false) OR respool.has_open_receipts(g.id)
+                    OR (s.seq IS NOT NULL AND respool.has_lapsed(respool.oldest_success(g.id, s) + interval '500 ms', 500)) IS TRUE
+                    OR EXISTS (SELECT FROM respool.members WHERE group_id = g.id AND respool.has_lapsed(expires_at, lease_ms)))
             FROM respool.members m JOIN respool.groups g ON g.id = m.group_id
+            LEFT JOIN LATERAL (SELECT * FROM respool.stagings WHERE group_id = g.id ORDER BY seq DESC LIMIT 1) s ON true
             WHERE m.id = ANY (_member_ids)))::text;
 END
 $$;

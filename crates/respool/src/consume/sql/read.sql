@@ -67,6 +67,7 @@ LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     _stream respool.streams := respool.find_stream(stream);
     _readable bigint[];
+    _finished int8multirange[];
     _head bigint;
     _from bigint;
     _cursors bigint[];
@@ -78,6 +79,7 @@ BEGIN
         PERFORM respool.fail_grant('consumer');
     END IF;
     _readable := respool.readable_from(_stream);
+    _finished := respool.finished_ahead(_stream);
     _head := (respool.head_of(_stream.id)).next_id;
     _from := respool.parse_position(_stream, start);
     IF _stream.is_linked AND respool.may('consumer') THEN
@@ -107,7 +109,7 @@ BEGIN
                    respool.unpack_chunk(stream, CASE WHEN c._end IS NULL THEN respool.new_chunk(
                        _share => c.share, _first_id => c.first_id, _offsets => c.offsets, _time => c.first_time,
                        _times => c.times, _body => c.body, _format => c.format, _checksum => c.checksum) END) u) m
-        WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon
+        WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon AND NOT m.id <@ _finished[m.share + 1]
         ORDER BY m.id LIMIT max_messages;
         GET DIAGNOSTICS _returned = ROW_COUNT;
         max_messages := max_messages - _returned;
@@ -119,6 +121,7 @@ COMMENT ON FUNCTION respool.read IS 'Public. Reads a stream without a group.';
 
 CREATE OR REPLACE FUNCTION respool.reader_bounds(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT respool.stream_bounds(_stream)
-        || jsonb_build_object('readable_from', respool.readable_from(respool.find_stream(_stream)))
+        || jsonb_build_object('readable_from', respool.readable_from(s), 'finished_ahead', respool.finished_ahead(s))
+    FROM respool.find_stream(_stream) s
 $$;
 CALL respool.allow('reader_bounds', '{consumer}');

@@ -13,7 +13,7 @@ BEGIN
             'Wait a moment, and call lease_batch again.');
     END IF;
     SELECT * INTO _batch FROM respool.batches WHERE id = _id;
-    IF NOT respool.is_uncommitted(_batch) THEN
+    IF _batch.is_committed IS NOT FALSE THEN
         PERFORM respool.fail('lease_lost', format('batch %s is committed already, or has lost its lease', _id),
             'Roll back, and lease the next batch.');
     END IF;
@@ -57,24 +57,6 @@ BEGIN
                least((_config ->> 'backoff_ms')::float8 * 2 ^ least(o.attempts - 1, 64),
                      (_config ->> 'max_backoff_ms')::float8) * (0.5 + random() / 2))::bigint END
     FROM ordered o;
-END
-$$;
-
--- The stored form of some items of a batch. A delivery row stands in for the log.
-CREATE OR REPLACE FUNCTION respool.item_records(_batch respool.batches, _items respool.item[])
-RETURNS TABLE (id bigint, "time" timestamptz, record bytea) LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY
-    SELECT d.* FROM unnest(_items) i, LATERAL (
-        SELECT d.id, d.time, d.record FROM respool.deliveries d
-        WHERE d.group_id = _batch.group_id AND d.id = i.id OFFSET 0) d
-    WHERE i.has_row
-    UNION ALL
-    SELECT r.id, r.time, r.record
-    FROM (SELECT array_agg(i.id) AS ids, array_agg(i.share) AS shares FROM unnest(_items) i
-          WHERE NOT i.has_row HAVING count(*) > 0) wanted,
-         respool.groups g, respool.stream_by_id(g.stream_id) s, respool.records(s, ids, wanted.shares, NULL) r
-    WHERE g.id = _batch.group_id;
 END
 $$;
 
@@ -146,53 +128,61 @@ END
 $$;
 COMMENT ON FUNCTION respool.commit_batch IS 'Public. Commits a batch with the caller''s transaction.';
 
--- Turns a batch and its verdicts into an ordinary member's commit, as progress.rs would.
--- Locks leases, then deliveries. Definer rights, since a consumer may write neither.
-CREATE OR REPLACE FUNCTION respool.apply_verdicts() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-DECLARE
-    _batch respool.batches := respool.open_batch(NEW.batch);
-    _shares jsonb;
-    _rows jsonb;
+-- What a batch and its verdicts add up to, as progress.rs would put it: the successes on each share, and
+-- the delivery rows to write.
+CREATE OR REPLACE FUNCTION respool.sum_up(_batch respool.batches, OUT _shares jsonb, OUT _rows jsonb)
+LANGUAGE plpgsql STABLE SET jit = off AS $$
 BEGIN
-    PERFORM respool.require_closed_definers();
-    -- `commit_progress` takes a second commit for a resend. Here it has done the work twice.
-    PERFORM pg_advisory_xact_lock((_batch.shares -> 0 ->> 'token')::bigint);
-    PERFORM respool.open_batch(NEW.batch);
-
     WITH outcomes AS MATERIALIZED (
-        SELECT (f.item).*, f.item, f.outcome, f.attempts AS failures, f.error, f.due_in_ms
-        FROM respool.outcomes(_batch) f WHERE f.outcome <> 'left'
-    ), spans AS (
-        -- The ids before a message are other shares'. Taking them in keeps the ranges few.
-        SELECT f.*, outcome = 'run' AS is_done, int8range(
-            least(id, greatest(p.position, lag(id) OVER (PARTITION BY share ORDER BY id) + 1)),
-            id + (outcome = 'run')::integer) AS ids
-        FROM outcomes f JOIN jsonb_populate_recordset(NULL::respool.progress, _batch.shares) p USING (share)
+        SELECT (f.item).*, f.item, f.outcome, f.attempts AS failures, f.error, f.due_in_ms, f.outcome = 'run' AS is_done,
+               -- The ids before a message are other shares'. Taking them in keeps the ranges few.
+               int8range(coalesce((f.item).from_id, (f.item).id), (f.item).id + (f.outcome = 'run')::integer) AS ids
+        FROM respool.outcomes(_batch) f
     ), totals AS (
-        SELECT share, max(id) + 1 AS gets_to, range_agg(ids) AS handled,
+        SELECT share, range_agg(ids) AS handled,
                coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS without_effects,
-               min(id) FILTER (WHERE step = 'run') AS lowest, count(*) FILTER (WHERE is_done) AS count,
+               min(id) FILTER (WHERE step = 'run' AND outcome <> 'left') AS lowest, count(*) FILTER (WHERE is_done) AS count,
                count(*) FILTER (WHERE is_done AND repeat AND effect_only IS NOT TRUE) AS repeats,
-               array_agg(id) FILTER (WHERE is_done AND has_row) AS succeeded_rows,
                array_agg(id) FILTER (WHERE is_done AND uncertain) AS uncertain
-        FROM spans GROUP BY share
+        FROM outcomes GROUP BY share
     ), unfinished AS (
         SELECT * FROM outcomes WHERE outcome IN ('wait', 'retrying', 'dead')
     )
-    SELECT (SELECT jsonb_agg(before || to_jsonb(t) || jsonb_build_object(
-                'position', greatest((before ->> 'position')::bigint, gets_to)) ORDER BY share)
-            FROM jsonb_array_elements(_batch.shares) before JOIN totals t ON share = (before ->> 'share')::integer),
+    SELECT (SELECT jsonb_agg(to_jsonb(totals) ORDER BY share) FROM totals),
            (SELECT coalesce(jsonb_agg(jsonb_build_object(
                 'id', id, 'share', share, 'state', CASE outcome WHEN 'wait' THEN 'waiting' ELSE outcome END,
                 'attempts', failures, 'errors', array_remove(ARRAY[error], NULL), 'due_in_ms', due_in_ms,
                 'time', time, 'record', encode(record, 'hex'))), '[]')
             FROM unfinished LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unfinished)) USING (id))
     INTO _shares, _rows;
+END
+$$;
 
-    -- No mark: a database that has lost the messages has lost the batch too.
-    PERFORM respool.commit_progress(_batch.group_id, name, _shares, _rows, '{}', _within => true)
-    FROM coalesce((SELECT name FROM respool.members WHERE id = _batch.member_id), '') name;
+-- Commits a batch. A transaction whose snapshot may be old leaves a receipt, for whoever next locks the
+-- group. No mark is checked: a database that has lost the messages has lost the batch too.
+-- Definer rights, since a consumer may write none of this.
+CREATE OR REPLACE FUNCTION respool.apply_verdicts() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    _batch respool.batches := respool.open_batch(NEW.batch);
+    _member respool.members;
+    _sum record;
+    _ids bigint[] := ARRAY(SELECT id FROM unnest(_batch.items) WHERE step = 'run');
+BEGIN
+    PERFORM respool.require_closed_definers();
+    _member := respool.fence_member(_batch.member_id, NULL);
+    PERFORM respool.refuse_unnoticed_fork(stream_id) FROM respool.groups WHERE id = _batch.group_id;
+    UPDATE respool.batches SET is_committed = true WHERE id = _batch.id AND NOT is_committed;
+    PERFORM respool.open_batch(NEW.batch) WHERE NOT FOUND;
+    PERFORM respool.lock_jobs(_batch.group_id, _is_shared => true);
+    _sum := respool.sum_up(_batch);
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        INSERT INTO respool.receipts (token, group_id, member_id, shares, rows, ids)
+        VALUES (respool.new_token(), _batch.group_id, _member.id, _sum._shares, _sum._rows, _ids);
+    ELSE
+        PERFORM respool.finish_work(g, _member, _sum._shares, _sum._rows, _ids, _within => true)
+        FROM respool.groups g WHERE id = _batch.group_id;
+    END IF;
     PERFORM respool.forget_verdicts(NEW.batch);
     RETURN NULL;
 END

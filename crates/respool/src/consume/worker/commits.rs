@@ -7,39 +7,33 @@ use tokio::time::Instant;
 
 use super::{CallMode, TIMED_CALLS, Worker};
 use crate::base::error::{Error, Result};
-use crate::base::ids::unique_token;
-use crate::consume::calls::{
-    Commit, CommitProgress, DeliveryRow, NoteRunning, Progress, ResolveCommit,
-};
-use crate::consume::lanes::Job;
+use crate::consume::calls::{Carried, CarriedMessage, CommitProgress, NoteRunning};
+use crate::consume::job::Job;
 use crate::consume::reach::Reach;
+use crate::consume::running::Running;
 use crate::consume::share_state::ShareState;
 
 /// The least time between commits, unless a share is running out of room or the member is done.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
 
-impl Worker<'_, '_> {
+impl<'m> Worker<'m, '_, '_> {
     pub(super) fn has_news(&self) -> bool {
         !self.is_fenced && self.scheduler.shares().any(|state| state.tracker.has_news())
-    }
-
-    pub(super) fn commit_of(&self, shares: Vec<Progress>, rows: Vec<DeliveryRow>) -> Commit {
-        Commit { group_id: self.assignment.claim.group_id, mark: self.mark, shares, rows }
     }
 
     /// Whether `jobs` may start as far as the reach goes. Those with effects off need none.
     pub(super) fn is_within_reach(&self, jobs: &[Job]) -> bool {
         self.reach.as_ref().is_none_or(|reach| {
-            jobs.iter().all(|job| !self.scheduler.flags(job).effects || reach.permits(job))
+            jobs.iter().all(|job| !job.facts.flags.effects || reach.permits(job))
         })
     }
 
     /// How many messages the reach should name besides those that run or are about to.
     fn lead(&mut self, now: Instant) -> usize {
         match (self.mode, &mut self.reach) {
-            (CallMode::Messages(calls), Some(reach)) if !self.is_ending => {
+            (CallMode::Messages(calls), Some(reach)) if self.ending_since.is_none() => {
                 let free = calls.saturating_sub(self.running.len());
-                reach.pace(now).max(free).min(self.member.options.in_flight())
+                reach.pace(now).max(free).min(self.member.in_flight())
             }
             // The others commit before every call anyway.
             _ => 0,
@@ -51,7 +45,7 @@ impl Worker<'_, '_> {
         let lead = self.lead(Instant::now());
         if let Some(reach) = &mut self.reach {
             let mut next = self.scheduler.upcoming(lead);
-            let awaiting = self.awaiting_reach.iter().flat_map(|(jobs, _)| jobs);
+            let awaiting = self.next_call.iter().flat_map(|call| &call.jobs);
             next.extend(awaiting.map(|job| (job.envelope.id, job.envelope.share)));
             self.scheduler.set_reach(reach.promise(next));
         }
@@ -65,12 +59,12 @@ impl Worker<'_, '_> {
         let now = Instant::now();
         let unused = self.reach.as_ref().map_or(0, Reach::unused);
         let is_waited_for =
-            self.awaiting_reach.as_ref().is_some_and(|(jobs, _)| !self.is_within_reach(jobs));
+            self.next_call.as_ref().is_some_and(|call| !self.is_within_reach(&call.jobs));
         // Behind a handler that hangs, the messages that were to follow it must not stay named.
         if !is_waited_for && !self.has_news() && unused <= self.lead(now) {
             return (unused > 0).then(|| now + COMMIT_EVERY);
         }
-        let is_done = self.member.options.until_idle && self.is_idle();
+        let is_done = self.member.capacity.options.until_idle && self.is_idle();
         if now < self.next_commit
             && !is_waited_for
             && !is_done
@@ -98,23 +92,24 @@ impl Worker<'_, '_> {
 
     fn send_commit(&mut self) {
         let (shares, rows) = self.scheduler.cut_commit();
-        let (member, commit) = (self.member, self.commit_of(shares, rows));
+        let (receipts, carried) = (std::mem::take(&mut self.receipts), self.carried.take());
+        let (member, group_id, mark) = (self.member, self.assignment.claim().group_id, self.mark);
         let sent = Instant::now();
         (self.next_commit, self.timed_left) = (sent + COMMIT_EVERY, TIMED_CALLS);
         self.commit = Some(Box::pin(async move {
-            member
-                .retry(|| {
-                    member.store.call(CommitProgress {
-                        group_id: commit.group_id,
-                        member: &member.identity.name,
-                        shares: &commit.shares,
-                        rows: &commit.rows,
-                        mark: commit.mark,
-                    })
-                })
-                .await?;
+            let commit = || CommitProgress {
+                group_id,
+                member: &member.identity.name,
+                shares: &shares,
+                rows: &rows,
+                mark,
+                receipts: &receipts,
+                carried: carried.as_ref(),
+            };
+            member.retry(|| member.store.call(commit())).await?;
             member.meters.commit_duration.record(sent.elapsed());
-            member.note_commit(&commit);
+            member.note_committed(shares.iter().map(|share| &share.tally));
+            member.remember(|memory| memory.commit = shares.into_iter().next());
             Ok(())
         }));
     }
@@ -142,29 +137,28 @@ impl Worker<'_, '_> {
         }
     }
 
-    /// If the handler of the batch that has just returned tried to commit it: whether it did.
-    pub(super) async fn resolve_batch_commit(&mut self) -> Option<bool> {
-        let batch_commit =
-            self.batch_commit.take().filter(|batch_commit| batch_commit.withdraw())?;
-        let (member, token) = (self.member, unique_token());
-        match member
-            .retry(|| {
-                member.store.call(ResolveCommit {
-                    group_id: batch_commit.commit.group_id,
-                    shares: &batch_commit.commit.shares,
-                    token,
-                })
-            })
-            .await
-        {
-            Ok(true) => {
-                member.note_commit(&batch_commit.commit);
-                return Some(true);
+    /// Has the running calls' messages leased to the member as jobs, so that their shares can pass on.
+    pub(super) async fn carry(&mut self, carry_on: impl Fn(Running<'m>)) {
+        let mut running = std::mem::take(&mut self.running);
+        let (token, mut messages) = (self.member.next_number(), Vec::new());
+        for call in running.calls_mut() {
+            call.token = token;
+            if let Some(reach) = &mut self.reach {
+                reach.finish(&call.jobs);
             }
-            Ok(false) => self.scheduler.rekey(&batch_commit.commit.shares, token),
-            Err(error) => self.fence(error),
+            for job in &call.jobs {
+                self.scheduler.touch(job);
+                let (id, share) = (job.envelope.id, job.envelope.share);
+                let key = job.envelope.record.key().map(str::to_owned);
+                messages.push(CarriedMessage { id, share, key });
+            }
         }
-        Some(false)
+        self.carried = Some(Carried { member_id: self.member.identity.id, token, messages });
+        tokio::select! {
+            () = self.flush() => {}
+            never = running.keep_going() => match never {},
+        }
+        if self.is_fenced { self.running = running } else { carry_on(running) }
     }
 
     /// Puts on record which job is about to run alone, or that the hunt is over.
@@ -173,7 +167,7 @@ impl Worker<'_, '_> {
             return;
         }
         let (share, id) = job.map(|job| (job.envelope.share, job.envelope.id)).unzip();
-        let (member, group_id) = (self.member, self.assignment.claim.group_id);
+        let (member, group_id) = (self.member, self.assignment.claim().group_id);
         let note = || NoteRunning {
             group_id,
             member_id: member.identity.id,
@@ -186,7 +180,8 @@ impl Worker<'_, '_> {
         }
     }
 
-    fn fence(&mut self, error: Error) {
+    pub(super) fn fence(&mut self, error: Error) {
+        self.assignment.origin.context.wind_down.cancel();
         self.is_fenced = true;
         self.fault = Some(error);
         self.assignment.end.cancel();

@@ -21,7 +21,7 @@ CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql 
         leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
         policies, forks, set_asides, stranded, windows, rejects, uses, retired,
         departures, heartbeats, left_jobs, left_places, recovered_pages, roles, replacements, lineages,
-        noticed_forks, deletions}'::text[]) name
+        noticed_forks, deletions, jobs, stagings, suspects, paces, receipts}'::text[]) name
 $$;
 
 -- Makes the rights of `_role` in this schema exactly those of `_kinds`.

@@ -23,6 +23,8 @@ DECLARE
     _stream respool.streams := respool.stream_by_id(_group.stream_id);
 BEGIN
     PERFORM FROM respool.groups WHERE id = _group.id FOR UPDATE;
+    PERFORM respool.evict(_group, array_agg(id), _cleanly => false) FROM respool.members
+    WHERE group_id = _group.id HAVING count(*) > 0;
     PERFORM FROM respool.leases WHERE group_id = _group.id ORDER BY share FOR UPDATE;
     IF _stream.kind = 'queue' AND respool.keeps_own_place(_group) THEN
         IF _group.external IS NULL THEN

@@ -28,6 +28,14 @@ DECLARE
     _latest respool.moves;
 BEGIN
     SELECT * INTO _stream FROM respool.streams WHERE id = _group.stream_id;
+    IF NOT EXISTS (SELECT FROM respool.leases WHERE group_id = _group.id AND member_id IS NULL
+                     AND respool.position_of(group_id, share) <= _stream.expired_ids[share + 1])
+    THEN
+        RETURN;
+    END IF;
+    -- A job in hand is not lost.
+    PERFORM respool.lock_jobs(_group.id);
+    PERFORM respool.give_rows(_group, ARRAY(SELECT id FROM respool.taken_jobs(_group.id) WHERE id < _stream.floor));
     FOR _share IN
         SELECT p.share, stands, respool.complete(_group, p), respool.span(stands, _stream.floor) - p.passed
                    - respool.row_ids(p.group_id, p.share, stands, 'waiting', 'retrying', 'dead', 'discarded') AS lost

@@ -56,10 +56,20 @@ RETURNS bigint[] LANGUAGE sql STABLE AS $$
     FROM generate_series(0, _stream.shares - 1) AS shares (share)
 $$;
 
+-- What is gone from each share of a queue although an earlier message is still unfinished.
+CREATE OR REPLACE FUNCTION respool.finished_ahead(_stream respool.streams)
+RETURNS int8multirange[] LANGUAGE sql STABLE AS $$
+    SELECT array_agg(CASE _stream.kind WHEN 'log' THEN '{}' ELSE coalesce((
+        SELECT respool.passed_of(l) FROM respool.groups g JOIN respool.leases l ON l.group_id = g.id
+        WHERE g.stream_id = _stream.id AND l.share = shares.share), (
+        SELECT passed FROM respool.left_places p WHERE p.stream_id = _stream.id AND p.share = shares.share), '{}') END ORDER BY share)
+    FROM generate_series(0, _stream.shares - 1) AS shares (share)
+$$;
+
 -- How many messages can be read.
 CREATE OR REPLACE FUNCTION respool.readable_count(_stream respool.streams) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT CASE _stream.kind WHEN 'log' THEN greatest(next_id - _stream.floor, 0) ELSE (
-        SELECT sum(respool.count_messages(_stream.id, n::integer - 1, respool.span(lowest, next_id)))::bigint
-        FROM unnest(respool.readable_from(_stream)) WITH ORDINALITY AS shares (lowest, n)) END
+        SELECT sum(respool.count_messages(_stream.id, n::integer - 1, respool.span(lowest, next_id) - finished))::bigint
+        FROM unnest(respool.readable_from(_stream), respool.finished_ahead(_stream)) WITH ORDINALITY AS shares (lowest, finished, n)) END
     FROM respool.head_of(_stream.id)
 $$;

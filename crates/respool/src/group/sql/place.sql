@@ -9,6 +9,13 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION respool.latest_progress(_group_id integer, _share integer)
+RETURNS respool.progress LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
+BEGIN
+    RETURN (SELECT p FROM respool.progress p WHERE group_id = _group_id AND share = _share ORDER BY epoch DESC, seq DESC LIMIT 1);
+END
+$$;
+
 -- `unnest` is in the select list, as in FROM it would fill a store of its own for every row.
 CREATE OR REPLACE FUNCTION respool.handled_since(_group_id integer, _share integer, _latest_move bigint)
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
@@ -60,6 +67,7 @@ $$;
 -- Stores a position that no member committed, in an epoch of its own. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.place_share(_group respool.groups, _share integer, _position bigint)
 RETURNS void LANGUAGE sql AS $$
+    SELECT respool.unstage(_group.id);
     WITH fenced AS (
         UPDATE respool.leases l
         SET epoch = epoch + 1, token = respool.new_token(), member_id = NULL, passed = respool.passed_of(l)

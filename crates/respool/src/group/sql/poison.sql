@@ -1,9 +1,14 @@
 -- Finding a message that kills its process. After two deaths with no progress on a share, its
 -- holder runs one message at a time and says which beforehand.
 
--- Counts the deaths of `_members` against their shares. Needs the group's lock.
+-- Counts the deaths of `_members` against their shares, and against the jobs that they took from a queue.
+-- Needs the locks of the group and its jobs.
 CREATE OR REPLACE FUNCTION respool.note_deaths(_group respool.groups, _members bigint[])
 RETURNS void LANGUAGE sql AS $$
+    WITH counted AS (
+        UPDATE respool.jobs SET deaths = deaths + 1
+        WHERE group_id = _group.id AND member_id = ANY (_members) AND bytes > 0 RETURNING group_id, id, share, deaths)
+    INSERT INTO respool.suspects SELECT * FROM counted ON CONFLICT (group_id, id) DO UPDATE SET deaths = excluded.deaths;
     UPDATE respool.leases l SET
         takeovers = CASE
             WHEN oldest.id IS NULL THEN 0

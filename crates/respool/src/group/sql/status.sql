@@ -74,12 +74,13 @@ RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
         'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
         'paused', _group.paused, 'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
-        'held', respool.held_count(_group.id),
+        'held', respool.held_count(_group.id), 'lost_batches', _group.lost_batches,
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),
         'members', ARRAY(
             SELECT jsonb_build_object(
                 'name', m.name, 'version', m.version, 'started_at', m.started_at,
                 'backing_off', m.backing_off,
+                'jobs', (SELECT count(*) FROM respool.jobs WHERE group_id = m.group_id AND member_id = m.id),
                 'shares', ARRAY(SELECT share FROM respool.leases
                                 WHERE group_id = m.group_id AND member_id = m.id ORDER BY share))
             FROM respool.members m WHERE m.group_id = _group.id ORDER BY m.started_at))

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::base::fields::known_fields;
 use crate::base::ids::MessageId;
 use crate::log::settings::StreamConfig;
 
@@ -57,8 +58,10 @@ pub struct WindowStatus {
     /// Its replacement.
     pub new: String,
     /// The old stream's settings.
+    #[serde(deserialize_with = "known_fields")]
     pub old_config: StreamConfig,
     /// The new one's, with what it has inherited.
+    #[serde(deserialize_with = "known_fields")]
     pub new_config: StreamConfig,
     /// How messages get into the two.
     pub mode: WindowMode,

@@ -16,7 +16,7 @@ BEGIN
     _log := respool.find_stream(_stream);
     PERFORM respool.require_stop(_found, _token), respool.require_home(_found);
     _move.term := respool.admit_move(_found, _kind);
-    PERFORM respool.verify_mark(_mark);
+    PERFORM respool.verify_mark(_mark), respool.lock_jobs(_found.id);
     PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
     IF _found.external IS NOT NULL THEN
         PERFORM respool.sample_external(_found, _lock => true);
@@ -55,6 +55,7 @@ DECLARE
     _emptied bigint[];
 BEGIN
     PERFORM respool.unblock_rows(_group.id);
+    DELETE FROM respool.suspects WHERE group_id = _group.id;
     -- The commits since the last move become part of the stored sets.
     UPDATE respool.leases l SET (handled, done, interrupted, doubted, passed) = (
         SELECT p.handled, p.done, p.interrupted, p.doubted, p.passed FROM respool.place_of(l) p)

@@ -26,7 +26,7 @@ BEGIN
 END
 $$;
 
--- Extends the stop, and names the members that still hold a share. With `_fence`, cuts them off.
+-- Extends the stop, and names the members that still hold a share or a job. With `_fence`, cuts them off.
 CREATE OR REPLACE FUNCTION respool.extend_stop(
     _stream text, _group text, _token bigint, _for_ms bigint, _fence boolean)
 RETURNS text[] LANGUAGE plpgsql SET lock_timeout = '2s' AS $$

@@ -49,6 +49,7 @@ kinds! {
     BackingOff = "backing_off", "So many messages fail that members take a dependency to be down.";
     DeadLetters = "dead_letters", "Messages have used up their attempts. In a strict group, their shares stand still.";
     HeldMessages = "held_messages", "Nobody knows whether some messages have had their effects, so those wait for a decision.";
+    LostBatches = "lost_batches", "Members in SQL have lately taken longer than their lease, so their batches ran again.";
     Paused = "paused", "A group is paused.";
     Gap = "gap", "Retention has lately removed messages that a group had not read, and may again.";
     RetentionHeldBack = "retention_held_back", "A group or a mirror keeps messages that are due to go.";

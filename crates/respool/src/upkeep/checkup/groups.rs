@@ -13,6 +13,7 @@ pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock)
         standing(group, &names, clock),
         dead_letters(group, &names),
         held(group, &names),
+        lost_batches(group, &names, clock),
         gap(stream, group, clock),
     ];
     found.into_iter().flatten().map(|finding| finding.of_group(&group.group)).collect()
@@ -93,6 +94,19 @@ fn held(group: &GroupVitals, names: &str) -> Option<Finding> {
          then release or dismiss them.",
     );
     (group.held > 0).then(|| finding.run(format!("respool effects list {names}")))
+}
+
+fn lost_batches(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
+    let latest = group.batch_lost_at.filter(|&at| !clock.is_forgotten(at))?;
+    let (count, age) = (group.lost_batches, clock.age(latest));
+    let finding = Finding::new(
+        FindingKind::LostBatches,
+        Severity::Warning,
+        format!("Its members in SQL have lost {count} of their batches, the latest {age} ago."),
+        "Each outlasted its lease, and its messages ran again. Unless those members crashed, have \
+         them call respool.renew_batch as they work, or take smaller batches. This shows the lease.",
+    );
+    Some(finding.run(format!("respool group show {names}")))
 }
 
 fn gap(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Option<Finding> {

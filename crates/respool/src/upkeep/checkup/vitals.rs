@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::base::fields::known_fields;
 use crate::base::ids::{MessageId, Share};
 use crate::group::settings::Effects;
 use crate::links::cutover::window::WindowStatus;
@@ -41,6 +42,7 @@ pub struct StreamVitals {
     /// Its name.
     pub stream: String,
     /// Its stored settings.
+    #[serde(deserialize_with = "known_fields")]
     pub config: StreamConfig,
     /// What this copy of it is for.
     pub role: StreamRole,
@@ -119,6 +121,8 @@ pub struct GroupVitals {
     pub halted: u64,
     /// Messages that retention removed before the group had read them.
     pub lost: u64,
+    /// Batches of members in SQL whose lease ran out before they were committed.
+    pub lost_batches: u64,
     /// How many live members it has.
     pub member_count: u64,
     /// How many of them take a dependency to be down.
@@ -127,6 +131,8 @@ pub struct GroupVitals {
     pub paused_since: Option<Timestamp>,
     #[serde(skip_serializing)]
     pub(super) standstill: Option<Standstill>,
+    #[serde(skip_serializing)]
+    pub(super) batch_lost_at: Option<Timestamp>,
     /// When retention last overtook it, or may have.
     #[serde(skip_serializing)]
     pub(super) gap_at: Option<Timestamp>,

@@ -36,10 +36,11 @@ $$;
 CREATE OR REPLACE FUNCTION respool.upkeep_steps(_sweep_inbox boolean) RETURNS respool.upkeep_step[]
 LANGUAGE sql STABLE SET jit = off AS $$
     SELECT ARRAY(SELECT ROW('drain', name, NULL)::respool.upkeep_step FROM unnest(undrained) name)
-        -- Before retention, which an external group holds at its latest sample.
-        || ARRAY(SELECT ROW('sample', s.name, g.name)::respool.upkeep_step
+        -- Before retention, which a group holds at its latest sample, or as if it had left no receipt.
+        || ARRAY(SELECT ROW('refresh', s.name, g.name)::respool.upkeep_step
                  FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
-                 WHERE g.external IS NOT NULL AND NOT respool.is_delegated())
+                 WHERE (g.external IS NOT NULL AND NOT respool.is_delegated())
+                    OR g.id IN (SELECT group_id FROM respool.receipts WHERE ids IS NOT NULL))
         -- Before retention too, which may go by the size.
         || ARRAY(SELECT ROW('repack', name, NULL)::respool.upkeep_step
                  FROM respool.streams s JOIN respool.storage t ON t.stream_id = s.id
@@ -63,7 +64,7 @@ BEGIN
     SELECT false, 0, 0, 0, 0 INTO has_more, expired, erased, chunks_repacked, history_merged;
     CASE _task
         WHEN 'drain' THEN has_more := NOT (respool.drain_step(_stream))._complete;
-        WHEN 'sample' THEN PERFORM respool.refresh_group(_stream, _group);
+        WHEN 'refresh' THEN PERFORM respool.refresh_group(_stream, _group);
         WHEN 'expire' THEN expired := respool.expire(_stream);
         WHEN 'erase' THEN
             erased := respool.erase(_stream);

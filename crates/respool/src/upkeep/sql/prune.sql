@@ -15,6 +15,7 @@ BEGIN
                 (SELECT max(seq) FROM respool.heads WHERE stream_id = s.id))
             FOR UPDATE SKIP LOCKED) old));
     DELETE FROM respool.voided_requests WHERE at < now() - interval '1 day';
+    DELETE FROM respool.receipts WHERE shares IS NULL AND at < now() - interval '2 days';
 
     DELETE FROM respool.verdicts WHERE ctid = ANY (ARRAY(
         SELECT v.ctid FROM respool.verdicts v WHERE NOT EXISTS (SELECT FROM respool.batches WHERE id = v.batch)

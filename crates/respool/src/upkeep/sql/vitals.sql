@@ -38,6 +38,7 @@ BEGIN
                             THEN m.at ELSE statement_timestamp() END
                 FROM respool.moves m WHERE m.group_id = _group.id AND m.kind = 'gap'
                 ORDER BY m.id DESC LIMIT 1),
+            'lost_batches', _group.lost_batches, 'batch_lost_at', _group.batch_lost_at,
             'is_external', _group.external IS NOT NULL,
             'effects', _group.settings -> 'effects')
             || respool.group_link_vitals(_group)

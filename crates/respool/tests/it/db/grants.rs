@@ -149,8 +149,9 @@ async fn a_consumer_cannot_produce_move_delete_or_edit_the_record() {
     // Commits that go back under the right lease, and forward under none.
     for (position, token) in [(1, "token"), (9, "NULL"), (9, "0")] {
         let commit = format!(
-            "SELECT respool.invoke('save_progress', jsonb_build_object(
-                 'group_id', group_id, 'mark', '{{}}', 'shares', ARRAY[jsonb_build_object(
+            "SELECT respool.invoke('commit_progress', jsonb_build_object(
+                 'group_id', group_id, 'mark', '{{}}', 'rows', '[]'::jsonb, 'receipts', '[]'::jsonb,
+                 'member', 'm', 'carried', NULL, 'shares', ARRAY[jsonb_build_object(
                      'share', 0, 'epoch', epoch, 'seq', 1, 'token', {token}, 'latest_move', 0, 'count', 0,
                      'position', {position}, 'handled', '{{}}', 'without_effects', '{{}}', 'repeats', 0)]))
              FROM respool.leases"

@@ -26,10 +26,10 @@ async fn a_second_group_is_refused_with_the_name_of_the_first() {
 }
 
 #[tokio::test]
-async fn members_divide_even_one_batch_between_them() {
+async fn members_that_hold_shares_divide_even_one_batch_between_them() {
     let db = Db::new().await;
     let jobs = db.orders(queue()).await;
-    let group = indexer(&jobs, GroupConfig::default()).await;
+    let group = indexer(&jobs, GroupConfig::default().ordering(respool::Ordering::Strict)).await;
     let stop = CancellationToken::new();
     let member = async || {
         let done = Mutex::new(Vec::new());

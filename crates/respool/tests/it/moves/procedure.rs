@@ -46,9 +46,10 @@ async fn no_share_passes_to_a_survivor_while_the_group_stops() {
     tokio::select! { () = members[0].has_seen(1) => {}, () = members[1].has_seen(1) => {} }
 
     let moving = tokio::spawn(scene.group.skip(id(2)).await.unwrap().apply().into_future());
-    eventually(async || holdings().await == [0, 4]).await;
+    eventually(async || holdings().await == [0, 0]).await;
     let _newcomer = Live::start(&scene.group, "c");
-    eventually(async || holdings().await == [0, 0, 4]).await;
+    eventually(async || holdings().await == [0, 0, 0]).await;
+    assert!(!moving.is_finished());
     members.iter().for_each(Live::release);
     assert_eq!(soon(moving).await.unwrap().unwrap().record().impact.skip, 0);
     eventually(async || holdings().await == [2, 3, 3]).await;

@@ -31,7 +31,7 @@ DECLARE
     _copy respool.copies := respool.copy_by_id(_group.stream_id);
 BEGIN
     IF _copy.role <> 'primary' OR _group.awaits_failover OR (respool.window_of(_copy.id)).backfilling
-        OR EXISTS (SELECT FROM respool.leases WHERE group_id = _group.id AND member_id IS NOT NULL)
+        OR respool.holder_ids(_group.id) <> '{}'
     THEN
         RETURN;
     END IF;

@@ -125,6 +125,9 @@ BEGIN
         ORDER BY id FOR NO KEY UPDATE
     LOOP
         PERFORM respool.doubt_place(_group.id, _fork);
+        -- What they remember, of their jobs above all, may be ahead of what is stored.
+        PERFORM respool.evict(_group, array_agg(id), _cleanly => false) FROM respool.members
+        WHERE group_id = _group.id HAVING count(*) > 0;
         UPDATE respool.groups
         SET awaits_failover = awaits_failover OR settings ->> 'effects' = 'one-way', generation = generation + 1
         WHERE id = _group.id;

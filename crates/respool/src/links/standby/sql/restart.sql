@@ -100,7 +100,7 @@ DECLARE
     _impact jsonb;
 BEGIN
     IF _policy IS NULL OR _group.stop_token IS NOT NULL
-        OR EXISTS (SELECT FROM respool.leases WHERE group_id = _group.id AND member_id IS NOT NULL)
+        OR respool.holder_ids(_group.id) <> '{}'
     THEN
         RETURN;
     END IF;

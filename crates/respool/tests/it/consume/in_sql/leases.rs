@@ -20,7 +20,7 @@ async fn a_batch_commits_with_its_transaction_and_only_once() {
     run(&member.sql, &format!("SELECT respool.commit_batch('{batch}'); ROLLBACK")).await;
     assert_eq!(scene.counts().await, [9, 0, 0, 0]);
 
-    for (level, code) in [("READ COMMITTED", "lease_lost"), ("REPEATABLE READ", "23505")] {
+    for (level, code) in [("READ COMMITTED", "lease_lost"), ("REPEATABLE READ", "40001")] {
         let batch = member.lease(3).await.unwrap();
         let work = format!("BEGIN ISOLATION LEVEL {level}; SELECT respool.commit_batch('{batch}')");
         run(&member.sql, &work).await;
@@ -44,14 +44,16 @@ async fn a_frozen_transaction_holds_up_no_producer_takeover_or_move_and_then_can
     };
     freeze(&frozen, "READ COMMITTED").await;
     soon(produce(&scene.orders, [10])).await;
-    assert_eq!(other.lease(9).await, None);
+    let early = numbers(&other.rest().await);
+    assert!(early.iter().all(|&n| n > 5));
     scene.expire_leases().await;
     assert_eq!(numbers(&other.handle(3).await), [1, 2, 3]);
     frozen.refused("COMMIT", "lease_lost").await;
 
     freeze(&other, "SERIALIZABLE").await;
     let plan = scene.group.rewind(Position::Earliest).await.unwrap();
-    assert_eq!(soon(plan.apply().wait(AT_ONCE).fence()).await.unwrap().record().impact.repeat, 3);
+    let repeats = soon(plan.apply().wait(AT_ONCE).fence()).await.unwrap().record().impact.repeat;
+    assert_eq!(repeats, early.len() as u64 + 3);
     other.refused("COMMIT", "40001").await;
     assert_eq!(numbers(&frozen.rest().await), all(1..=10));
 }

@@ -1,6 +1,7 @@
 //! Consuming from SQL: the same promises as for a member of the library.
 
 mod failures;
+mod jobs;
 mod leases;
 mod places;
 mod random;

@@ -1,9 +1,10 @@
-//! The rules that exist both in Rust and in SQL: one table of scenarios, and a member of each kind.
+//! The rules that exist both in Rust and in SQL: one table of scenarios, and a member of each kind,
+//! with shares and with jobs.
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};
 
-use respool::{Delivery, Draft, Failure, Ordering, StreamConfig};
+use respool::{Delivery, Draft, Failure, Ordering, StreamConfig, StreamKind};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -116,6 +117,11 @@ const HUNT_IN_SQL: Scenario = Scenario {
     ..HUNT_IN_RUST
 };
 
+/// It never calls, and only makes a queue's other member take jobs.
+const SECOND_MEMBER: &str = "
+    INSERT INTO respool.members (id, group_id, name, lease_ms, started_at, expires_at)
+    SELECT respool.new_token(), id, 'second', 1000, now(), 'infinity' FROM respool.groups";
+
 /// A delivery as its handler saw it: id, attempt, key, idempotency key, headers and payload.
 type Seen = Value;
 
@@ -125,9 +131,9 @@ impl Scenario {
     }
 
     /// Rust and SQL take turns to write the records, so that each reads those of the other.
-    async fn scene(&self) -> Scene {
+    async fn scene(&self, kind: StreamKind) -> Scene {
         let config = patient().max_backoff(3 * HOUR).max_attempts(5).ordering(self.ordering);
-        let scene = Scene::with(StreamConfig::default().shares(1), 0, config).await;
+        let scene = Scene::with(StreamConfig::default().kind(kind).shares(1), 0, config).await;
         let sql = scene.db.sql().await;
         for id in 1..=self.keys.len() as u64 {
             let (key, once) = (self.key(id), format!("é{id}"));
@@ -147,13 +153,25 @@ impl Scenario {
     }
 
     async fn holds_for(&self, member: impl AsyncFn(&Scene, &'static Round) -> Vec<Seen>) {
-        let scene = self.scene().await;
+        self.holds_on(StreamKind::Log, &member).await;
+        self.holds_on(StreamKind::Queue, &member).await;
+    }
+
+    async fn holds_on(
+        &self,
+        kind: StreamKind,
+        member: &impl AsyncFn(&Scene, &'static Round) -> Vec<Seen>,
+    ) {
+        let scene = self.scene(kind).await;
         let sql = scene.db.sql().await;
         for (n, round) in self.rounds.iter().enumerate() {
+            if kind == StreamKind::Queue && self.ordering != Ordering::Strict {
+                run(&sql, SECOND_MEMBER).await;
+            }
             let expected = round.calls.iter().map(|&(id, attempt, _)| {
                 json!([id, attempt, self.key(id), format!("é{id}"), {"h": "ü"}, id])
             });
-            let place = format!("{}: round {n}", self.rule);
+            let place = format!("{}: round {n} on a {kind:?}", self.rule);
             assert_eq!(member(&scene, round).await, Vec::from_iter(expected), "{place}");
             assert_eq!(scene.counts().await, round.counts, "{place}");
 

@@ -102,14 +102,14 @@ async fn an_open_transaction_blocks_no_takeover_and_then_cannot_commit() {
 const PASS_THE_FENCE: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 
 #[tokio::test]
-async fn a_takeover_waits_for_a_commit_that_has_passed_the_fence() {
+async fn a_takeover_repeats_nothing_of_a_commit_that_has_passed_the_fence() {
     let (db, _, group) = backlog(20, quick().lease(HOUR)).await;
     let (sql, first, seen) = (db.sql().await, Hesitant::default(), Seen::default());
     let script = async {
         first.has_written.opened().await;
         expire_members(&sql).await;
         let successor = Running::start(seen.member(&group));
-        eventually(async || somebody_waits_for_a_lock(&sql).await || !seen.all().is_empty()).await;
+        status_when(&group, |status| status.members.len() == 2).await;
         first.may_commit.open();
         status_when(&group, |status| status.is_idle() && status.members.len() == 2).await;
         successor.stop().await
@@ -182,8 +182,9 @@ async fn a_commit_that_overtakes_its_own_first_sending_lands_once() {
         "count": 3, "repeats": 0,
     }]);
     let group_id: i32 = lease.get(0);
-    let commit =
-        format!("SELECT respool.commit_progress({group_id}, 'm', '{shares}', '[]', '{{}}')");
+    let commit = format!(
+        "SELECT respool.commit_progress({group_id}, 'm', '{shares}', '[]', '{{}}', '[]', NULL)"
+    );
 
     first.batch_execute(&format!("BEGIN; {commit}")).await.unwrap();
     let finish_first = async {

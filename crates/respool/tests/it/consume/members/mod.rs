@@ -4,6 +4,8 @@ mod batches;
 mod bounds;
 mod dead_letters;
 mod fencing;
+mod handlers;
+mod jobs;
 mod large;
 mod meters;
 mod orderings;
@@ -13,6 +15,7 @@ mod random;
 mod reading;
 mod rebalancing;
 mod settings;
+mod slow_calls;
 mod traces;
 mod transactions;
 
@@ -81,6 +84,14 @@ async fn status_when<T>(group: &Group<T>, holds: impl Fn(&GroupStatus) -> bool) 
     })
     .await;
     found.unwrap()
+}
+
+/// Waits until the members, oldest first, hold so many shares each.
+async fn divided(group: &Group<u64>, expected: &[usize]) {
+    status_when(group, |status| {
+        status.members.iter().map(|member| member.shares.len()).eq(expected.iter().copied())
+    })
+    .await;
 }
 
 async fn dead_letters<T>(group: &Group<T>) -> Vec<DeadLetter> {

@@ -92,3 +92,23 @@ async fn batches_back_off_and_recover_too() {
     };
     assert_eq!(beside(member.concurrency(4), script).await.0.handled, 2000);
 }
+
+#[tokio::test]
+async fn what_does_not_decode_is_no_outage() {
+    let (db, orders, group) = backlog(0, config()).await;
+    let others = Vec::from_iter((0..200).map(|n| format!("of another type: {n}")));
+    db.client.stream::<String>("orders").produce_batch(&others).await.unwrap();
+    produce(&orders, [1]).await;
+    let consumed = soon(Seen::default().member(&group).until_idle()).await.unwrap();
+    assert_eq!((consumed.handled, consumed.dead), (1, 200));
+}
+
+#[tokio::test]
+async fn a_member_that_is_to_end_when_idle_fails_once_only_broken_messages_are_left() {
+    let (_db, _, group) = backlog(60, quick().max_attempts(1)).await;
+    let (up, calls) = (Gate::default(), Seen::default());
+    let error = soon(dependent(&group, &up, &calls).until_idle()).await.unwrap_err();
+    assert_eq!(error.code(), respool::Code::NothingSucceeds);
+    let status = group.status().await.unwrap();
+    assert_eq!((status.dead, status.unread + status.retrying + status.waiting), (50, 10));
+}

@@ -5,13 +5,6 @@ use tokio::task::spawn_blocking;
 
 use super::*;
 
-async fn divided(group: &Group<u64>, expected: &[usize]) {
-    status_when(group, |status| {
-        status.members.iter().map(|member| member.shares.len()).eq(expected.iter().copied())
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn members_divide_the_shares_and_hand_them_over_with_no_repeat() {
     let (_db, orders, group) = backlog(0, quick().lease(HOUR)).await;

@@ -139,11 +139,10 @@ async fn a_batch_commits_only_once_and_only_while_its_handler_runs() {
     let kept = std::sync::Mutex::new(None);
     let member = group.consume_batches(10, async |batch| {
         let mut connection = db.sql().await;
-        for _ in 0..2 {
+        for is_first in [true, false] {
             let mut tx = connection.transaction().await?;
-            if write(&batch, &mut tx).await.is_ok() {
-                tx.commit().await?;
-            }
+            write(&batch, &mut tx).await?;
+            assert_eq!(tx.commit().await.is_ok(), is_first);
         }
         *kept.lock().unwrap() = Some(batch);
         Ok(())
@@ -182,7 +181,7 @@ async fn failing_messages_in_between_take_effect_once_or_end_dead() {
     }
 }
 
-/// As after the promotion of a replica that lags, or a crash under `synchronous_commit = off`.
+/// As after a restore that nothing else gives away.
 #[tokio::test]
 async fn a_member_does_not_pass_a_commit_that_the_database_has_lost() {
     let db = Db::new().await;
@@ -191,18 +190,36 @@ async fn a_member_does_not_pass_a_commit_that_the_database_has_lost() {
     let (group, calls) = (indexer(&orders, quick()).await, Seen::default());
     db.sql().await.batch_execute("CREATE TABLE effects (at serial, n bigint)").await.unwrap();
 
+    // The member's own commits wait for this, until the transaction of message 2 is lost.
+    let blocker = db.sql().await;
     let member = group.consume_batches(1, async |batch| {
         let mut sql = db.sql().await;
         calls.note(**batch[0]);
-        if calls.all() == [1, 2, 3] {
-            let lose =
-                "DELETE FROM effects WHERE n = 2; DELETE FROM respool.progress WHERE position = 3";
-            sql.batch_execute(lose).await.unwrap();
+        if calls.all() == [1] {
+            blocker.batch_execute("BEGIN; SELECT FROM respool.leases FOR UPDATE").await?;
+        } else if calls.all() == [1, 2, 3] {
+            let lose = "DELETE FROM effects WHERE n = 2;
+                DELETE FROM respool.receipts WHERE shares -> 0 -> 'lowest' = '2'; COMMIT";
+            blocker.batch_execute(lose).await?;
         }
         let mut tx = sql.transaction().await?;
         write(&batch, &mut tx).await?;
         Ok(tx.commit().await?)
     });
     soon(member.until_idle()).await.unwrap();
-    assert_eq!(effects(&db).await, [1, 2, 3, 4]);
+    assert_eq!(sorted(effects(&db).await), [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn a_transaction_that_commits_messages_survives_a_crash() {
+    let (db, group) = with_table(1, quick().max_attempts(1)).await;
+    let member = group.consume_batches(1, async |batch| {
+        let mut sql = db.sql().await;
+        sql.batch_execute("SET synchronous_commit = off").await?;
+        let mut tx = sql.transaction().await?;
+        write(&batch, &mut tx).await?;
+        assert_eq!(tx.query_one("SHOW synchronous_commit", &[]).await?.get::<_, &str>(0), "local");
+        Ok(tx.commit().await?)
+    });
+    assert_eq!(soon(member.until_idle()).await.unwrap().handled, 1);
 }

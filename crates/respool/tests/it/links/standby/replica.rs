@@ -2,13 +2,16 @@
 
 use respool::{
     Code, Delivery, FailoverKind, GroupConfig, Placement, Position, Restart, StreamConfig,
+    StreamKind,
 };
 use respool_embedded::Server;
+use tokio::sync::mpsc;
 use tokio::task::block_in_place;
+use tokio_util::sync::CancellationToken;
 
 use super::fixture::{
-    Member, Pair, apply, decide, exact, landing, numbers, one_way, policy, refused, stored, those,
-    until_idle,
+    HOUR, Member, Pair, apply, decide, exact, landing, numbers, one_way, policy, refused, stored,
+    those, until_idle,
 };
 use crate::support::files::{make_replica, promote_replica};
 use crate::support::{consume_all, eventually, payloads, produce, soon};
@@ -106,5 +109,37 @@ async fn groups_that_commit_with_their_tables_are_not_moved_back_on_a_replica() 
         cutover.move_group(group, Placement::Exact).await.unwrap().apply().await.unwrap();
         let rewind = next.group(group).rewind(Position::Earliest).await.unwrap();
         assert_eq!(rewind.to_string().contains("its own transactions"), is_warned, "{rewind}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_job_whose_end_the_replica_has_lost_does_not_stay_with_its_member() {
+    let server = Server::temporary().unwrap();
+    let pair = Pair::on(&server, StreamConfig::default().kind(StreamKind::Queue)).await;
+    let group = pair.indexer().await;
+    let second_member = "CALL respool.lease_batch('orders', 'indexer', 'psql')";
+    group.configure(|config| config.lease(HOUR)).await.unwrap();
+    pair.primary.sql().await.batch_execute(second_member).await.unwrap();
+    produce(&pair.orders, [1]).await;
+
+    let (is_uncertain, mut calls) = mpsc::unbounded_channel();
+    let go_on = CancellationToken::new();
+    let member = group.consume(async |job| {
+        is_uncertain.send(job.is_uncertain())?;
+        go_on.cancelled().await;
+        Ok(())
+    });
+    let script = async {
+        assert_eq!(calls.recv().await, Some(false));
+        block_in_place(|| make_replica(&server));
+        go_on.cancel();
+        until_idle(&group).await;
+        block_in_place(|| promote_replica(&server));
+        produce(&pair.orders, [2]).await;
+        assert_eq!(calls.recv().await, Some(true));
+    };
+    tokio::select! {
+        ended = member.into_future() => panic!("{ended:?}"),
+        () = soon(script) => {}
     }
 }

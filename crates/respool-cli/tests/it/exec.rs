@@ -51,7 +51,7 @@ fn a_signal_to_the_member_and_its_command_costs_no_attempt_and_leaves_a_flag() {
 fn a_command_and_its_descendants_end_with_the_member() {
     let shell = Shell::with_orders(1);
     let twice = "kill -INT $PPID; while kill -INT $PPID; do sleep 0.1; done";
-    for (group, end) in [("a", "kill -KILL $PPID"), ("b", "kill -HUP $PPID"), ("c", twice)] {
+    for (group, end) in [("a", "kill -KILL $PPID"), ("b", "kill -USR1 $PPID"), ("c", twice)] {
         let command = format!("(sleep 20; echo outlived) & {end}; wait");
         let out = shell.ok(&format!("respool consume orders {group} --exec '{command}' | cat"));
         assert_eq!(out, "", "after {end}");

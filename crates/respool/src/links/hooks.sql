@@ -113,13 +113,18 @@ $$;
 
 -- Forks: has the database gone back in time?
 
+-- A row, if the server has started since the stream was last looked at. It is inlined into its query.
+CREATE OR REPLACE FUNCTION respool.unnoticed_start(_stream_id integer) RETURNS SETOF boolean LANGUAGE sql STABLE AS $$
+    SELECT true FROM respool.lineages WHERE stream_id = _stream_id AND server IS DISTINCT FROM respool.server_identity()
+$$;
+
 -- What every append, claim and commit does first. Once after each start of the server it takes the
 -- stream lock, so it comes before any other lock.
 CREATE OR REPLACE FUNCTION respool.notice_fork(_stream_id integer) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _copy respool.copies;
 BEGIN
-    PERFORM FROM respool.lineages WHERE stream_id = _stream_id AND server IS DISTINCT FROM respool.server_identity();
+    PERFORM FROM respool.unnoticed_start(_stream_id);
     IF FOUND AND (SELECT role FROM respool.roles WHERE stream_id = _stream_id) = 'primary' THEN
         _copy := respool.lock_copy((respool.stream_by_id(_stream_id)).name);
         PERFORM respool.note_fork(c, respool.lineage_change(c.id))

@@ -15,7 +15,7 @@ BEGIN
     FROM respool.groups g, (SELECT * FROM respool.stagings WHERE group_id = _group_id ORDER BY seq DESC LIMIT 1) s
     WHERE j.group_id = _group_id AND j.id = _id AND (j.member_id = _member_id AND j.token = _held_under) IS TRUE
       AND j.deaths = 0 AND j.bytes > 0 AND g.id = _group_id AND g.generation = _generation AND s.generation = _generation
-      AND NOT EXISTS (SELECT FROM respool.lineages WHERE stream_id = g.stream_id AND server IS DISTINCT FROM respool.server_identity())
+      AND NOT EXISTS (SELECT FROM respool.unnoticed_start(g.stream_id))
       AND (j.lane IS NULL OR NOT EXISTS (SELECT FROM respool.jobs_of_lane(_group_id, j.lane, s.lowest_id, false, 2) WHERE id <> _id))
     RETURNING g.stream_id, s.lowest_id,
         g.settings ->> 'rate_limit' IS NULL AND NOT EXISTS (

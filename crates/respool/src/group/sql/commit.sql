@@ -110,7 +110,8 @@ DECLARE
 BEGIN
     -- The position must not pass what a fork has put in doubt before that is on record.
     PERFORM respool.notice_fork((_mark ->> 'stream_id')::integer);
-    PERFORM respool.lock_jobs(_group_id) WHERE _carried IS NOT NULL;
+    -- An eviction takes the receipts before the leases.
+    PERFORM respool.lock_jobs(_group_id, _is_shared => _carried IS NULL) WHERE _carried IS NOT NULL OR _receipts <> '[]';
     PERFORM pg_advisory_xact_lock(_commit.token);
     PERFORM respool.fence(_group_id, share, epoch, token)
     FROM jsonb_populate_recordset(NULL::respool.progress, _shares);

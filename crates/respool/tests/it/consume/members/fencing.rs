@@ -18,10 +18,11 @@ pub(super) async fn expire_members(sql: &tokio_postgres::Client) {
         .unwrap();
 }
 
+const LOCK_WAITS: &str = "SELECT count(*) FROM pg_stat_activity
+                          WHERE datname = current_database() AND wait_event_type = 'Lock'";
+
 async fn somebody_waits_for_a_lock(sql: &tokio_postgres::Client) -> bool {
-    let waiting = "SELECT count(*) FROM pg_stat_activity
-                   WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    number(sql, waiting).await > 0
+    number(sql, LOCK_WAITS).await > 0
 }
 
 /// A handler that commits its batch in a transaction, and waits just before the COMMIT.
@@ -193,4 +194,37 @@ async fn a_commit_that_overtakes_its_own_first_sending_lands_once() {
     };
     tokio::try_join!(second.batch_execute(&commit), finish_first).unwrap();
     assert_eq!(number(&sql, COMMITTED).await, 3);
+}
+
+#[tokio::test]
+async fn a_commit_and_an_eviction_that_both_want_a_receipt_do_not_deadlock() {
+    let (db, _, group) = backlog(20, quick().lease(HOUR)).await;
+    let (sql, blocker, evictor) = (db.sql().await, db.sql().await, db.sql().await);
+    let (has_committed, may_return) = (Gate::default(), Gate::default());
+    let member = group.consume_batches(100, async |batch| {
+        let mut connection = db.sql().await;
+        let mut tx = connection.transaction().await?;
+        batch.commit_within(&mut tx).await?;
+        tx.commit().await?;
+        has_committed.open();
+        may_return.opened().await;
+        Ok(())
+    });
+    let script = async {
+        has_committed.opened().await;
+        blocker.batch_execute("BEGIN; SELECT FROM respool.receipts FOR UPDATE").await.unwrap();
+        let evict = "SELECT respool.evict(g, ARRAY(SELECT id FROM respool.members), false)
+                     FROM respool.groups g";
+        let let_both_wait = async {
+            eventually(async || number(&sql, LOCK_WAITS).await == 1).await;
+            may_return.open();
+            eventually(async || number(&sql, LOCK_WAITS).await >= 2).await;
+            // The eviction will need these, so the commit must not wait with them in hand.
+            let take_leases = "SELECT FROM respool.leases FOR UPDATE NOWAIT; ROLLBACK";
+            blocker.batch_execute(take_leases).await.unwrap();
+        };
+        tokio::join!(evictor.batch_execute(evict), let_both_wait).0.unwrap();
+    };
+    beside(member, script).await;
+    assert_eq!(number(&sql, COMMITTED).await, 20);
 }

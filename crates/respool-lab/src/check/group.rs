@@ -10,7 +10,7 @@ use respool::{Move, MoveKind, ShareImpact};
 
 use super::log::Log;
 use super::place::{self, Commit};
-use super::{Findings, GroupRecord, Promise, Recorded, Style};
+use super::{Evidence, Findings, GroupRecord, Promise, Recorded, Style};
 use crate::ledger::{Call, Entry, Event};
 
 /// A call that succeeded, or that gave its message up.
@@ -29,13 +29,13 @@ struct Trial<'a> {
 }
 
 pub(super) fn check(
-    ledger: &[Entry],
+    evidence: &Evidence,
     log: &Log<'_>,
     group: &GroupRecord,
     findings: &mut Findings<'_>,
 ) -> Vec<Commit> {
     let mut trial = Trial { log, group, endings: HashMap::new() };
-    for (line, Entry { at, event, .. }) in ledger.iter().enumerate() {
+    for (line, Entry { at, event, .. }) in evidence.ledger.iter().enumerate() {
         match event {
             Event::Succeeded(call) | Event::GaveUp(call) if call.group == group.name => {
                 trial.endings.entry(call.payload).or_default().push(Ending { line, at: *at, call });
@@ -47,7 +47,7 @@ pub(super) fn check(
         }
     }
 
-    let commits = place::replay(log, group, findings);
+    let commits = place::replay(log, group, &evidence.effects, findings);
     if group.style == Style::Flaky {
         trial.check_within_bounds(&commits, findings);
     } else {

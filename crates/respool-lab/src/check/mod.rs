@@ -94,6 +94,7 @@ pub(crate) struct Failover {
 pub(crate) struct Effect {
     pub(crate) payload: u64,
     pub(crate) repeat: bool,
+    pub(crate) at: Timestamp,
     /// It was committed on the promoted side of the unplanned failover.
     pub(crate) after_failover: bool,
 }
@@ -215,7 +216,7 @@ fn check_the_record(evidence: &Evidence, stream: &StreamRecord, findings: &mut F
     let log = Log::rebuild(&evidence.ledger, stream, findings);
     log.check(findings);
     for group in stream.groups.iter().filter(|group| group.is_replayed) {
-        let commits = group::check(&evidence.ledger, &log, group, findings);
+        let commits = group::check(evidence, &log, group, findings);
         if group.style == Style::Transactional {
             effects::check(&evidence.effects, &log, group, &commits, findings);
         }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use respool::{MoveKind, ShareImpact};
+use respool::{MoveId, MoveKind, ShareImpact};
 
 use super::log::Log;
-use super::{Findings, GroupRecord, Promise, Recorded, Style};
+use super::{Effect, Findings, GroupRecord, Promise, Recorded, Style};
 
 /// A message that the group's position has passed by handling it, as the record implies.
 #[derive(Debug, Clone, Copy)]
@@ -24,6 +24,10 @@ struct Place<'a> {
     due: BTreeMap<u64, Option<Timestamp>>,
     handled: BTreeSet<u64>,
     commits: Vec<Commit>,
+    /// When each payload got its rows, if the group is the one that writes them.
+    rows: BTreeMap<u64, Vec<Timestamp>>,
+    /// For each move, by its stream and id, what was handled ahead of the positions at its start.
+    ahead: BTreeMap<(&'a str, MoveId), Vec<u64>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -37,10 +41,15 @@ struct Counts {
 pub(super) fn replay(
     log: &Log<'_>,
     group: &GroupRecord,
+    effects: &[Effect],
     findings: &mut Findings<'_>,
 ) -> Vec<Commit> {
     let due = log.payloads.keys().map(|&id| (id, None)).collect();
-    let mut place = Place { log, group, due, handled: BTreeSet::new(), commits: Vec::new() };
+    let (handled, commits, rows, ahead) = Default::default();
+    let mut place = Place { log, group, due, handled, commits, rows, ahead };
+    for effect in effects.iter().filter(|_| group.style == Style::Transactional) {
+        place.rows.entry(effect.payload).or_default().push(effect.at);
+    }
     let mut lives_on = &log.stream.name;
     // The latest move that members have to follow, and how many commits came before it.
     let mut era: Option<(&Recorded, usize)> = None;
@@ -59,6 +68,7 @@ pub(super) fn replay(
             continue;
         }
         place.go_on_to(recorded);
+        place.commit_ahead(recorded);
         if recorded.record.kind != MoveKind::Gap
             && let Some((earlier, start)) = era.replace((recorded, place.commits.len()))
         {
@@ -77,7 +87,7 @@ pub(super) fn replay(
     place.commits
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
     fn commit(&mut self, id: u64, due_since: Option<Timestamp>, by: Timestamp) {
         let is_repeat = !self.handled.insert(id);
         self.commits.push(Commit { id, due_since, by, is_repeat });
@@ -110,6 +120,49 @@ impl Place<'_> {
         }
     }
 
+    /// A call that has outlasted its member's lease of a share is committed ahead of the position,
+    /// or lets others be. No record lists those, but their rows show them.
+    fn commit_ahead(&mut self, recorded: &'a Recorded) {
+        if self.rows.is_empty() || self.follows_lost_primary(recorded) {
+            return;
+        }
+        let time = recorded.record.time;
+        let has_row = |&(id, due_since): &(u64, Option<Timestamp>)| {
+            let rows = self.rows.get(&self.log.payloads[&id]);
+            rows.is_some_and(|rows| rows.iter().any(|&at| Some(at) > due_since && at < time))
+        };
+        let due = self.due.iter().map(|(&id, &due_since)| (id, due_since));
+        for (id, due_since) in Vec::from_iter(due.filter(has_row)) {
+            self.due.remove(&id);
+            self.commit(id, due_since, time);
+        }
+        let lowest = recorded.record.impact.shares.iter().map(|share| share.from.get()).min();
+        let through = self.handled.range(lowest.unwrap_or(0)..).copied();
+        let through = self.on_shares(through.filter(|id| !self.due.contains_key(id)), recorded);
+        let ahead = through.into_iter().filter(|(id, share)| *id >= share.from.get());
+        self.ahead
+            .insert((&recorded.stream, recorded.record.id), ahead.map(|(id, _)| id).collect());
+    }
+
+    /// What lay ahead comes again on the shares that the move has placed anew, and only their counts
+    /// show which those are. An undo restores what lay ahead of the move that it undoes.
+    fn place_ahead(&mut self, recorded: &Recorded) {
+        let ahead_of = |id| self.ahead.get(&(&*recorded.stream, id)).cloned().unwrap_or_default();
+        let mut ahead = ahead_of(recorded.record.id);
+        let restored = recorded.record.undoes.map(ahead_of).unwrap_or_default();
+        ahead.retain(|id| !restored.contains(id));
+        self.due.retain(|id, _| !restored.contains(id));
+
+        let repeats = self.due.keys().copied().filter(|id| self.handled.contains(id));
+        let repeats = self.on_shares(repeats, recorded);
+        for (id, share) in self.on_shares(ahead.into_iter(), recorded) {
+            let others = repeats.iter().filter(|(_, on)| on.share == share.share).count() as u64;
+            if id >= share.to.get() && share.repeat > others {
+                self.due.insert(id, Some(recorded.record.time));
+            }
+        }
+    }
+
     fn apply(&mut self, recorded: &Recorded) -> Counts {
         let shares = &recorded.record.impact.shares;
         let ends = shares.iter().flat_map(|share| [share.from.get(), share.to.get()]);
@@ -132,6 +185,7 @@ impl Place<'_> {
                 counts.skip += is_new;
             }
         }
+        self.place_ahead(recorded);
         counts.repeat = self.handled.iter().filter(|id| self.due.contains_key(id)).count() as u64;
         counts
     }

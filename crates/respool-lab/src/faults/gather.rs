@@ -48,6 +48,7 @@ pub(super) async fn evidence(setup: &Setup, folder: &Path, faults: u64) -> Resul
             effects.push(Effect {
                 payload: row.get::<_, i64>("payload").unsigned_abs(),
                 repeat: row.get("repeat"),
+                at,
                 after_failover: is_promoted && forked_at.is_some_and(|fork| at > fork),
             });
         }

@@ -1,7 +1,7 @@
 //! The half that replays the record.
 
 use jiff::Timestamp;
-use respool::{Move, MoveKind};
+use respool::{MessageId, Move, MoveKind};
 use serde_json::json;
 
 use crate::check::Promise::*;
@@ -56,7 +56,10 @@ fn story() -> Evidence {
         moves: vec![Recorded { stream: "s".into(), record: rewind() }],
         dead: BTreeSet::new(),
     };
-    let effect = |(payload, repeat)| Effect { payload, repeat, after_failover: false };
+    let effect = |(payload, repeat)| {
+        let at = second(if repeat { REWOUND + 1 } else { REWOUND - 1 });
+        Effect { payload, repeat, at, after_failover: false }
+    };
     Evidence {
         ledger: events.into_iter().enumerate().map(entry).collect(),
         streams: vec![StreamRecord {
@@ -92,6 +95,23 @@ fn swap_events(evidence: &mut Evidence, a: usize, b: usize) {
 fn the_true_story_breaks_nothing() {
     assert_eq!(broken_by(|_| {}), []);
     assert_eq!(broken_by(|story| group(story).style = Style::Flaky), []);
+}
+
+#[test]
+fn a_commit_ahead_of_the_position_counts_if_its_row_shows_it() {
+    let with_3_ahead = |story: &mut Evidence| {
+        let mut rewind = rewind();
+        (rewind.impact.shares[0].from, rewind.impact.shares[0].repeat) = (MessageId::new(3), 2);
+        group(story).moves[0].record = rewind.clone();
+        story.ledger[REWOUND].event =
+            Event::Moved { stream: "s".into(), group: "g".into(), record: rewind.into() };
+    };
+    assert_eq!(broken_by(with_3_ahead), []);
+    let with_no_row = |story: &mut Evidence| {
+        with_3_ahead(story);
+        story.effects.remove(2);
+    };
+    assert!(broken_by(with_no_row).contains(&TrueCounts));
 }
 
 #[test]

@@ -163,6 +163,7 @@ fn other_groups_handle_each_message_and_have_one_row_for_it() {
         let mut story = story(events.to_vec());
         story.streams[0].groups[0].style = style;
         story.effects.resize_with(rows, || Effect {
+            at: Timestamp::MIN,
             payload: 1,
             repeat: false,
             after_failover: false,

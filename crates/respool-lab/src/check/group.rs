@@ -3,7 +3,7 @@
 //! A ledger also shows calls that were never committed, from members that died or were fenced. So
 //! the test is that the implied commits can be found among the calls, in each key's order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use respool::{Move, MoveKind, ShareImpact};
@@ -26,6 +26,8 @@ struct Trial<'a> {
     group: &'a GroupRecord,
     /// By payload, in order.
     endings: HashMap<u64, Vec<Ending<'a>>>,
+    /// The payloads that had their effect, even if that call never ended.
+    acted: HashSet<u64>,
 }
 
 pub(super) fn check(
@@ -34,12 +36,13 @@ pub(super) fn check(
     group: &GroupRecord,
     findings: &mut Findings<'_>,
 ) -> Vec<Commit> {
-    let mut trial = Trial { log, group, endings: HashMap::new() };
+    let mut trial = Trial { log, group, endings: HashMap::new(), acted: HashSet::new() };
     for (line, Entry { at, event, .. }) in evidence.ledger.iter().enumerate() {
         match event {
             Event::Succeeded(call) | Event::GaveUp(call) if call.group == group.name => {
                 trial.endings.entry(call.payload).or_default().push(Ending { line, at: *at, call });
             }
+            Event::Acted(call) if call.group == group.name => _ = trial.acted.insert(call.payload),
             Event::Moved { stream, group: name, record } if *name == group.name => {
                 trial.check_on_record(stream, record, findings);
             }
@@ -47,7 +50,8 @@ pub(super) fn check(
         }
     }
 
-    let commits = place::replay(log, group, &evidence.effects, findings);
+    let ended = trial.endings.values().flatten().map(|ending| ending.call.id).collect();
+    let commits = place::replay(log, group, &evidence.effects, ended, findings);
     if group.style == Style::Flaky {
         trial.check_within_bounds(&commits, findings);
     } else {
@@ -230,7 +234,7 @@ impl<'a> Trial<'a> {
                 let detail = format!("{name} got {payload} as a repeat, the first time");
                 findings.broken(Promise::TrueCounts, detail);
             }
-            if endings.iter().all(|ending| !ending.call.effects) {
+            if endings.iter().all(|ending| !ending.call.effects) && !self.acted.contains(payload) {
                 findings.broken(Promise::NothingLost, format!("{name} never acted on {payload}"));
             }
         }

@@ -24,6 +24,8 @@ struct Place<'a> {
     due: BTreeMap<u64, Option<Timestamp>>,
     handled: BTreeSet<u64>,
     commits: Vec<Commit>,
+    /// The ids on which a call has ended, committed or not.
+    ended: BTreeSet<u64>,
     /// When each payload got its rows, if the group is the one that writes them.
     rows: BTreeMap<u64, Vec<Timestamp>>,
     /// For each move, by its stream and id, what was handled ahead of the positions at its start.
@@ -42,11 +44,12 @@ pub(super) fn replay(
     log: &Log<'_>,
     group: &GroupRecord,
     effects: &[Effect],
+    ended: BTreeSet<u64>,
     findings: &mut Findings<'_>,
 ) -> Vec<Commit> {
     let due = log.payloads.keys().map(|&id| (id, None)).collect();
     let (handled, commits, rows, ahead) = Default::default();
-    let mut place = Place { log, group, due, handled, commits, rows, ahead };
+    let mut place = Place { log, group, due, handled, commits, ended, rows, ahead };
     for effect in effects.iter().filter(|_| group.style == Style::Transactional) {
         place.rows.entry(effect.payload).or_default().push(effect.at);
     }
@@ -210,7 +213,12 @@ impl<'a> Place<'a> {
                 let span =
                     |id| impact.shares.iter().any(|s| (s.from.get()..s.to.get()).contains(&id));
                 let unseen = self.log.unseen().filter(|&id| span(id)).count() as u64;
-                (really.skip..=really.skip + unseen).contains(&said.skip)
+                // What a member had in hand is not lost, if it was carried.
+                let ended = self.ended.iter().copied().filter(|&id| span(id));
+                let in_hand = (self.on_shares(ended, recorded).into_iter())
+                    .filter(|(id, share)| (share.from.get()..share.to.get()).contains(id))
+                    .count() as u64;
+                (really.skip.saturating_sub(in_hand)..=really.skip + unseen).contains(&said.skip)
             }
             // A move that changes nothing counts nothing.
             _ => said == *really || (stands_still && said == Counts::default()),

@@ -115,6 +115,18 @@ fn a_commit_ahead_of_the_position_counts_if_its_row_shows_it() {
 }
 
 #[test]
+fn an_effect_counts_even_if_its_call_never_ended() {
+    let never_acted = |start: fn(Call) -> Event| {
+        broken_by(|story| {
+            story.ledger[8].event = start(call(1, false));
+            story.ledger[9].event = Event::Succeeded(Call { effects: false, ..call(1, false) });
+        })
+        .contains(&NothingLost)
+    };
+    assert!(never_acted(Event::Started) && !never_acted(Event::Acted));
+}
+
+#[test]
 fn an_acknowledged_message_that_is_not_in_the_log_is_lost() {
     let lie = |story: &mut Evidence| {
         story.ledger[7].event = Event::Acknowledged { payload: 104, id: None };

@@ -147,23 +147,41 @@ impl<'a> Place<'a> {
             .insert((&recorded.stream, recorded.record.id), ahead.map(|(id, _)| id).collect());
     }
 
-    /// What lay ahead comes again on the shares that the move has placed anew, and only their counts
-    /// show which those are. An undo restores what lay ahead of the move that it undoes.
+    /// Of what lay ahead, all from some id on comes again, and only a share's count shows which id that is.
+    /// The rows then show whether it was true. An undo restores what lay ahead of the move that it undoes.
     fn place_ahead(&mut self, recorded: &Recorded) {
         let ahead_of = |id| self.ahead.get(&(&*recorded.stream, id)).cloned().unwrap_or_default();
         let mut ahead = ahead_of(recorded.record.id);
         let restored = recorded.record.undoes.map(ahead_of).unwrap_or_default();
         ahead.retain(|id| !restored.contains(id));
         self.due.retain(|id, _| !restored.contains(id));
-
-        let repeats = self.due.keys().copied().filter(|id| self.handled.contains(id));
-        let repeats = self.on_shares(repeats, recorded);
-        for (id, share) in self.on_shares(ahead.into_iter(), recorded) {
-            let others = repeats.iter().filter(|(_, on)| on.share == share.share).count() as u64;
-            if id >= share.to.get() && share.repeat > others {
+        for (id, share) in self.on_shares(ahead.into_iter().rev(), recorded) {
+            if id >= share.to.get() && self.has_fewer_repeats(share, recorded) {
                 self.due.insert(id, Some(recorded.record.time));
             }
         }
+    }
+
+    /// Of the rows that a lost primary wrote ahead of the copied positions, only the count shows how
+    /// many had been copied as handled.
+    fn repeat_copied_ahead(&mut self, recorded: &Recorded) {
+        let time = recorded.record.time;
+        let has_row = |id: &u64| {
+            let rows = self.rows.get(&self.log.payloads[id]);
+            !self.handled.contains(id) && rows.is_some_and(|rows| rows.iter().any(|&at| at < time))
+        };
+        for (id, share) in self.on_shares(self.due.keys().copied().filter(has_row), recorded) {
+            if self.has_fewer_repeats(share, recorded) {
+                let due_since = self.due.insert(id, Some(time)).flatten();
+                self.commit(id, due_since, time);
+            }
+        }
+    }
+
+    fn has_fewer_repeats(&self, share: &ShareImpact, recorded: &Recorded) -> bool {
+        let is_own = |id| self.log.share_of(id, &recorded.stream) == Some(share.share.get());
+        let repeats = self.due.keys().filter(|&&id| self.handled.contains(&id) && is_own(id));
+        (repeats.count() as u64) < share.repeat
     }
 
     fn apply(&mut self, recorded: &Recorded) -> Counts {
@@ -178,6 +196,7 @@ impl<'a> Place<'a> {
                     self.due.entry(id).or_insert(Some(recorded.record.time));
                 }
             }
+            self.repeat_copied_ahead(recorded);
         }
         for (id, share) in self.on_shares(span, recorded) {
             let is_new = u64::from(!self.handled.contains(&id));

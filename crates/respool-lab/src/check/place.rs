@@ -189,14 +189,15 @@ impl<'a> Place<'a> {
         let ends = shares.iter().flat_map(|share| [share.from.get(), share.to.get()]);
         let span = ends.clone().min().unwrap_or(0)..ends.max().unwrap_or(0);
         let mut counts = Counts::default();
+        let restarts_early =
+            recorded.record.kind == MoveKind::Failover && self.follows_lost_primary(recorded);
         // An early restart also repeats what a cut-over had brought along as handled.
-        if recorded.record.kind == MoveKind::Failover && self.follows_lost_primary(recorded) {
+        if restarts_early {
             for (id, share) in self.on_shares(self.handled.range(span.start..).copied(), recorded) {
                 if id >= share.from.get() {
                     self.due.entry(id).or_insert(Some(recorded.record.time));
                 }
             }
-            self.repeat_copied_ahead(recorded);
         }
         for (id, share) in self.on_shares(span, recorded) {
             let is_new = u64::from(!self.handled.contains(&id));
@@ -206,6 +207,10 @@ impl<'a> Place<'a> {
             } else if id < share.to.get() && self.due.remove(&id).is_some() {
                 counts.skip += is_new;
             }
+        }
+        // Last, since these go by the repeats that are still unaccounted for.
+        if restarts_early {
+            self.repeat_copied_ahead(recorded);
         }
         self.place_ahead(recorded);
         counts.repeat = self.handled.iter().filter(|id| self.due.contains_key(id)).count() as u64;

@@ -2,10 +2,36 @@
 
 use std::time::Duration;
 
-use respool::{Apply, DeliveryChoice, Examine, Plan, Propose, Share};
+use respool::{Apply, DeliveryChoice, Draft, Examine, Plan, Propose, Share};
 
 use crate::fault::Result;
 use crate::values::{self, choice};
+
+/// What a command gives every message that it produces.
+#[derive(Debug, Clone, clap::Args)]
+pub(crate) struct Stamps {
+    /// The key, which keeps messages in order
+    #[arg(long, value_name = "KEY")]
+    pub(crate) key: Option<String>,
+    /// What it is about, as in order.paid
+    #[arg(long, value_name = "SUBJECT")]
+    subject: Option<String>,
+    /// The version of the payload, from 1
+    #[arg(long, value_name = "N")]
+    payload_version: Option<u32>,
+    /// A header; repeat it for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::header)]
+    header: Vec<(String, String)>,
+}
+
+impl Stamps {
+    pub(crate) fn onto<'a, T>(&'a self, draft: Draft<'a, T>) -> Draft<'a, T> {
+        let draft = self.key.iter().fold(draft, Draft::key);
+        let draft = self.subject.iter().fold(draft, Draft::subject);
+        let draft = self.payload_version.into_iter().fold(draft, Draft::version);
+        self.header.iter().fold(draft, |draft, (name, value)| draft.header(name, value))
+    }
+}
 
 /// The choices that shape a plan.
 #[derive(Debug, clap::Args)]

@@ -14,6 +14,8 @@ pub(crate) fn for_code(code: Code) -> Option<&'static str> {
         Code::UnknownStream => "See `respool stream list` and `respool stream create`.",
         Code::UnknownGroup => "See `respool group list` and `respool group create`.",
         Code::UnknownMove => "See `respool history`.",
+        Code::UnknownSchedule => "See `respool schedule list`.",
+        Code::ScheduleExists => "`respool schedule show` shows it, and `--replace` changes it.",
         Code::NoFailover => {
             "`respool reconcile` takes the new primary as `--url`, and the old one as `--primary`."
         }
@@ -62,6 +64,9 @@ pub(crate) fn for_code(code: Code) -> Option<&'static str> {
             "`respool doctor` says which of `respool failover --promoted` and `--restored` is due."
         }
         Code::Undecodable => "`respool read` shows it.",
+        Code::VersionUnknown => {
+            "See `respool stream show` and `respool consume --payload-version`."
+        }
         Code::ShareHalted => "See `respool dead list`.",
         Code::StillWorking => "`respool group pause --wait` allows more time.",
         Code::NotVerified => {

@@ -74,6 +74,21 @@ pub(crate) fn time(text: &str) -> Result<Position, String> {
     }
 }
 
+/// An instant that is not relative.
+pub(crate) fn instant(text: &str) -> Result<jiff::Timestamp, String> {
+    match text.parse() {
+        Ok(Position::AtTime(time)) => Ok(time),
+        _ => Err("write a time with its zone, as in 2026-03-03T09:14:00Z or \"2026-03-03 09:14 Europe/Paris\"".to_owned()),
+    }
+}
+
+pub(crate) fn header(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("write a name and a value, as in tenant=acme".to_owned()),
+    }
+}
+
 /// What a bare `--primary` stands for. The variable alone must choose nothing: with a primary, a
 /// failover is of another kind, and a reconcile fences it.
 pub(crate) const PRIMARY_VARIABLE: &str = "$RESPOOL_PRIMARY_URL";

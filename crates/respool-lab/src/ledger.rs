@@ -42,6 +42,22 @@ pub(crate) enum Event {
     NotStored {
         payload: u64,
     },
+    /// It must not arrive before this time.
+    Delayed {
+        payload: u64,
+        until: Timestamp,
+    },
+    /// Noted before the first attempt to erase a key, which is never used again.
+    Erasing {
+        key: String,
+    },
+    Erased {
+        key: String,
+    },
+    /// This member knows payloads up to this version.
+    Knows {
+        version: u32,
+    },
     Started(Call),
     /// The effect of a one-way group: the mail is out, whatever happens next.
     Acted(Call),

@@ -6,6 +6,7 @@ mod cents;
 mod check;
 mod faults;
 mod ledger;
+mod profiles;
 mod sql;
 
 use std::process::ExitCode;

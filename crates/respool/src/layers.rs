@@ -10,11 +10,11 @@ use tokio_postgres::types::Type;
 use crate::db::pool::Access;
 use crate::db::signature::{Answer, Shape, Signature};
 use crate::links::{cutover, standby};
-use crate::{Client, FUNCTIONS, consume, db, group, log, moves, upkeep};
+use crate::{Client, FUNCTIONS, consume, db, erasure, group, log, moves, upkeep};
 
 /// A folder uses only itself, those before it, and the hooks.
-const ORDER: [&str; 9] =
-    ["base", "db", "log", "group", "consume", "moves", "links", "upkeep", "handles"];
+const ORDER: [&str; 10] =
+    ["base", "db", "log", "group", "consume", "moves", "erasure", "links", "upkeep", "handles"];
 const HOOKS: &str = "links/hooks";
 
 /// The tables and columns that only `links` may name.
@@ -74,11 +74,14 @@ fn signatures() -> Vec<Signature> {
         db::names::declared_calls(),
         log::calls::declared_calls(),
         log::statements::declared_statements(),
+        log::delayed::declared_calls(),
+        log::schedule::declared_calls(),
         group::calls::declared_calls(),
         consume::calls::declared_calls(),
         consume::poll_connection::declared_statements(),
         moves::calls::declared_calls(),
         moves::held::calls::declared_calls(),
+        erasure::calls::declared_calls(),
         cutover::calls::declared_calls(),
         standby::calls::failover::declared_calls(),
         standby::calls::mirror::declared_calls(),

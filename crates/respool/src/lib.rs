@@ -24,6 +24,11 @@
 //! | Produce | [`Stream::produce`], [`Stream::produce_batch`] | [`Produce`], [`ProduceBatch`], [`Draft`], [`Receipt`] |
 //! | Handle messages in a group | [`Group::consume`], [`Group::consume_batches`] | [`Consume`], [`Delivery`], [`Batch`], [`Context`], [`Failure`], [`FailureKind`], [`Consumed`] |
 //! | Read without a group | [`Stream::read`], [`Stream::browse`] | [`Position`], [`Read`], [`Reader`], [`Message`], [`MessageId`], [`Share`], [`Browse`], [`Excerpt`] |
+//! | Get only some subjects | [`GroupConfig::subjects`], [`Group::change_subjects`] | [`SubjectsPlan`], [`ApplySubjects`] |
+//! | Change a payload's shape | [`Stream::version`], [`Stream::upcast`], [`Stream::versions`] | [`VersionStatus`] |
+//! | Produce for later | [`Produce::delay`], [`Stream::delayed`] | [`DelayedMessages`], [`DelayedMessage`], [`DelayedCount`], [`Content`] |
+//! | Produce on a schedule | [`Stream::schedule`], [`Client::schedule`] | [`CreateSchedule`], [`CatchUp`], [`Schedule`], [`ScheduleStatus`], [`Missed`] |
+//! | Get a key's current value | [`Stream::latest`], [`Stream::table`] | [`LoadTable`], [`Table`] |
 //! | Join your own transaction | [`Produce::within`], [`Delivery::commit_within`] | [`Transaction`], [`DriverError`] |
 //! | Use another format than JSON | [`Encode`], [`Decode`] | [`Raw`], [`CodecError`] |
 //! | Test a handler | [`testing::TestMember`] | [`testing::TestMessage`] |
@@ -37,6 +42,7 @@
 //! | See how things stand | [`Stream::status`], [`Group::status`], [`Group::lag_curve`] | [`StreamStatus`], [`RetentionHold`], [`GroupStatus`], [`ShareStatus`], [`MemberStatus`], [`LagCurve`], [`LagPoint`] |
 //! | Find what needs attention | [`Client::checkup`] | [`Examine`], [`Checkup`], [`Finding`], [`FindingKind`], [`Severity`], [`StreamVitals`], [`GroupVitals`] |
 //! | Redrive or discard dead letters | [`Group::dead_letters`] | [`DeadFilter`], [`DeadLetters`], [`DeadLetter`], [`Attempt`], [`DeadPlan`], [`DeadCount`] |
+//! | Erase a key | [`Stream::erase`], [`Stream::erasures`] | [`ErasurePlan`], [`Erased`], [`GroupErased`], [`ApplyErasure`], [`Erasure`] |
 //! | Apply retention now | [`Client::upkeep`] | [`UpkeepReport`] |
 //!
 //! ## The bad day
@@ -81,6 +87,7 @@ macro_rules! sql_files {
 mod base;
 mod consume;
 mod db;
+mod erasure;
 mod group;
 mod handles;
 #[cfg(test)]
@@ -102,9 +109,12 @@ pub use base::passwords::without_passwords;
 pub use base::text::Printable;
 pub use consume::browse::{Browse, Excerpt};
 pub use consume::read::{Read, Reader};
+pub use consume::table::{LoadTable, Table};
 pub use consume::{Batch, Consume, Consumed, Context, Delivery, Failure, FailureKind, testing};
 pub use db::endpoint::password::Login;
 pub use db::transaction::{DriverError, Transaction};
+pub use erasure::report::{Erased, Erasure, GroupErased};
+pub use erasure::{ApplyErasure, ErasurePlan};
 pub use group::curve::{LagCurve, LagPoint};
 pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
 pub use group::dead_letters::{DeadLetters, DeadPlan};
@@ -112,6 +122,7 @@ pub use group::settings::{Effects, ExternalTable, GroupConfig, Ordering};
 pub use group::status::{GroupStatus, MemberStatus, ShareStatus};
 pub use handles::client::{Client, ClientBuilder};
 pub use handles::group::Group;
+pub use handles::schedule::Schedule;
 pub use handles::stream::Stream;
 pub use links::cutover::window::{
     Placement, Reject, StreamUser, WindowGroup, WindowMode, WindowState, WindowStatus,
@@ -124,19 +135,23 @@ pub use links::standby::{
     ListedMessage, Mirror, Mirrored, Reconcile, ReconcileList, ReconcileReport, Reconciliation,
     Recover, Recovered, StreamFailover, StreamReconciled,
 };
+pub use log::delayed::{DelayedCount, DelayedMessage, DelayedMessages};
 pub use log::draft::Draft;
-pub use log::message::Message;
+pub use log::message::{Content, Message};
 pub use log::payload::{CodecError, Decode, Encode, Raw};
 pub use log::position::Position;
 pub use log::produce::{Produce, ProduceBatch, Receipt};
 pub use log::registered::Registered;
+pub use log::schedule::{CatchUp, CreateSchedule, Missed, ScheduleStatus};
 pub use log::settings::{StreamConfig, StreamKind};
+pub use log::versions::VersionStatus;
 pub use moves::held::selection::{HeldCount, HeldMessage};
 pub use moves::held::{ApplyHeld, HeldMessages, HeldPlan};
 pub use moves::impact::Uncertain;
 pub use moves::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
 pub use moves::planner::DeliveryChoice;
 pub use moves::preview::Preview;
+pub use moves::subjects::{ApplySubjects, SubjectsPlan};
 pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
 pub use upkeep::UpkeepReport;
 pub use upkeep::checkup::examine::Examine;
@@ -151,6 +166,7 @@ const FUNCTIONS: &[&str] = &[
     group::SQL,
     consume::SQL,
     moves::SQL,
+    erasure::SQL,
     links::SQL,
     links::cutover::SQL,
     links::standby::SQL,

@@ -37,6 +37,12 @@ pub(crate) enum Command {
         /// The one for the way back
         #[arg(long, value_name = "FUNCTION", requires = "convert")]
         convert_back: Option<String>,
+        /// The payload version of what --convert makes
+        #[arg(long, value_name = "N", requires = "convert")]
+        convert_version: Option<u32>,
+        /// The payload version of what --convert-back makes
+        #[arg(long, value_name = "N", requires = "convert_back")]
+        convert_back_version: Option<u32>,
     },
     /// Move a group to the new stream
     #[command(after_help = "Example:\n  respool cutover move orders billing")]
@@ -120,9 +126,21 @@ impl Command {
         let of = |old: &str| client.stream::<respool::Raw>(old).cutover();
         let database_of = |old: &str| client.stream::<respool::Raw>(old).database();
         match self {
-            Self::Open { old, new, backfill, unpaired, convert, convert_back } => {
+            Self::Open {
+                old,
+                new,
+                backfill,
+                unpaired,
+                convert,
+                convert_back,
+                convert_version,
+                convert_back_version,
+            } => {
                 let open = convert.into_iter().fold(of(&old).open(&new), OpenWindow::convert);
                 let open = convert_back.into_iter().fold(open, OpenWindow::convert_back);
+                let open = convert_version.into_iter().fold(open, OpenWindow::convert_version);
+                let open =
+                    convert_back_version.into_iter().fold(open, OpenWindow::convert_back_version);
                 let open = if backfill { open.backfill() } else { open };
                 let open = if unpaired { open.unpaired() } else { open };
                 let spinner = ProgressBar::new_spinner();

@@ -4,14 +4,17 @@ mod console;
 mod consume;
 mod cutover;
 mod dead;
+mod delayed;
 mod demo;
 mod doctor;
 mod effects;
 mod embedded;
+mod erase;
 pub(crate) mod explain;
 mod failover;
 mod group;
 mod history;
+mod latest;
 mod migrate;
 mod mirror;
 mod moves;
@@ -19,6 +22,7 @@ mod policy;
 mod produce;
 mod read;
 mod reconcile;
+mod schedule;
 mod stream;
 mod upkeep;
 mod watch;
@@ -39,6 +43,14 @@ pub(crate) enum Command {
     Produce(produce::Args),
     Read(read::Args),
     Consume(consume::Args),
+    Latest(latest::Args),
+    /// List or cancel the messages that wait for their time
+    #[command(subcommand, after_help = "Example:\n  respool delayed list reminders")]
+    Delayed(delayed::Command),
+    /// Create, list, pause, resume, run or delete schedules
+    #[command(subcommand, after_help = "Example:\n  respool schedule list")]
+    Schedule(schedule::Command),
+    Erase(erase::Args),
     /// Create, list, show, change, pause, export, verify or delete groups
     #[command(subcommand, after_help = "Example:\n  respool group show orders mailer")]
     Group(group::Command),
@@ -103,6 +115,10 @@ impl Command {
             Self::Produce(args) => args.run(context).await,
             Self::Read(args) => args.run(context).await,
             Self::Consume(args) => args.run(context).await,
+            Self::Latest(args) => args.run(context).await,
+            Self::Delayed(command) => command.run(context).await,
+            Self::Schedule(command) => command.run(context).await,
+            Self::Erase(args) => args.run(context).await,
             Self::Group(command) => command.run(context).await,
             Self::Dead(command) => command.run(context).await,
             Self::Effects(command) => command.run(context).await,

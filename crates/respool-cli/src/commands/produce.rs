@@ -5,16 +5,19 @@ use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use respool::{Draft, Raw, Stream};
+use jiff::Timestamp;
+use respool::{Draft, Raw, Receipt, Stream};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use crate::choices::Stamps;
 use crate::context::Context;
 use crate::fault::{self, Fault, Result};
 use crate::input::{self, FieldPath, Options, read_messages};
 use crate::progress::progress_bar;
-use crate::{interrupt, output};
+use crate::{interrupt, output, values};
 
 const BATCH_MESSAGES: usize = 2000;
 /// What may be read and not yet durable, unless one message alone is more.
@@ -26,28 +29,81 @@ const READ_AHEAD_BYTES: u32 = 16 << 20;
 /// arrives, and an error says how many messages went in.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  respool produce orders orders.ndjson --key-field customer.id")]
+#[command(group = clap::ArgGroup::new("keyed").args(["key", "key_field"]))]
 pub(crate) struct Args {
     /// The stream's name
     stream: String,
     /// The file to read [default: standard input]
     file: Option<PathBuf>,
     /// The field whose value keeps messages in order
-    #[arg(long, value_name = "a.b")]
+    #[arg(long, value_name = "a.b", conflicts_with = "key")]
     key_field: Option<FieldPath>,
     /// The field by whose value a repeat is dropped
     #[arg(long, value_name = "a.b")]
     idempotency_field: Option<FieldPath>,
+    /// The field whose value is the subject
+    #[arg(long, value_name = "a.b", conflicts_with = "subject")]
+    subject_field: Option<FieldPath>,
     /// Take each line as it is, JSON or not
     #[arg(long)]
     raw: bool,
+    #[command(flatten)]
+    template: Template,
+}
+
+/// What all the messages have in common.
+#[derive(Debug, Clone, clap::Args)]
+struct Template {
+    #[command(flatten)]
+    stamps: Stamps,
+    /// Keep them out of the stream for this long, up to 10 years
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, group = "due")]
+    delay: Option<Duration>,
+    /// Keep them out of the stream until this time
+    #[arg(long, value_name = "TIME", value_parser = values::instant, group = "due")]
+    at: Option<Timestamp>,
+    /// Have each cancel the delayed messages with its idempotency key, or else its key
+    #[arg(long, requires = "due")]
+    replace: bool,
+    /// Delete the value of --key, and read no input; or that of each line's --key-field
+    #[arg(long, requires = "keyed")]
+    tombstone: bool,
+}
+
+impl Template {
+    fn onto<'a>(&'a self, draft: Draft<'a, Raw>) -> Draft<'a, Raw> {
+        let draft = self.delay.into_iter().fold(self.stamps.onto(draft), Draft::delay);
+        let draft = self.at.into_iter().fold(draft, Draft::deliver_at);
+        if self.replace { draft.replace() } else { draft }
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
 struct Totals {
     produced: u64,
+    /// How many of those wait for their time.
+    #[serde(skip_serializing_if = "is_zero")]
+    delayed: u64,
     duplicates: u64,
     /// The line on which the last of them begins.
     last_line: Option<u64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Totals {
+    fn add(&mut self, receipt: &Receipt) {
+        self.produced += receipt.produced;
+        self.delayed += receipt.delayed;
+        self.duplicates += receipt.duplicates;
+    }
+
+    fn in_words(&self) -> String {
+        let when = if self.delayed > 0 { " for later" } else { "" };
+        format!("Produced {}{when}; dropped {} duplicates.", self.produced, self.duplicates)
+    }
 }
 
 struct Message {
@@ -55,30 +111,64 @@ struct Message {
     payload: Raw,
     key: Option<String>,
     idempotency_key: Option<String>,
+    subject: Option<String>,
 }
 
 impl Message {
-    fn checked(read: Result<input::Message, input::InputError>) -> Result<Self> {
-        let input::Message { line, payload, key, idempotency_key } = read?;
-        let message = Self { line, payload: Raw::new(payload), key, idempotency_key };
-        message.draft().check().map_err(|error| {
-            Fault::new(
-                fault::BAD_INPUT,
-                format!("line {line}: {}", error.cause()),
-                error.next_step(),
-            )
-        })?;
+    fn checked(
+        read: Result<input::Message, input::InputError>,
+        template: &Template,
+    ) -> Result<Self> {
+        let input::Message { line, payload, key, idempotency_key, subject } = read?;
+        let bad_line = |cause: &str, next_step: &str| {
+            Fault::new(fault::BAD_INPUT, format!("line {line}: {cause}"), next_step)
+        };
+        if template.tombstone && key.is_none() {
+            return Err(bad_line("a tombstone has no key", "Give every line the key to delete."));
+        }
+        let message = Self { line, payload: Raw::new(payload), key, idempotency_key, subject };
+        let checked = message.draft(template).check();
+        checked.map_err(|error| bad_line(error.cause(), error.next_step()))?;
         Ok(message)
     }
 
-    fn draft(&self) -> Draft<'_, Raw> {
-        let draft = self.key.iter().fold(Draft::new(&self.payload), Draft::key);
-        self.idempotency_key.iter().fold(draft, Draft::idempotency_key)
+    fn draft<'a>(&'a self, template: &'a Template) -> Draft<'a, Raw> {
+        let draft = match &self.key {
+            Some(key) if template.tombstone => Draft::tombstone(key),
+            key => key.iter().fold(Draft::new(&self.payload), Draft::key),
+        };
+        let draft = self.idempotency_key.iter().fold(draft, Draft::idempotency_key);
+        template.onto(self.subject.iter().fold(draft, Draft::subject))
     }
 }
 
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
+        // So that a slip in a flag is not blamed on the first line.
+        self.template.onto(Draft::tombstone("")).check()?;
+        match &self.template.stamps.key {
+            Some(key) if self.template.tombstone => self.delete(context, key).await,
+            _ => self.produce_input(context).await,
+        }
+    }
+
+    async fn delete(&self, context: &Context, key: &str) -> Result {
+        if self.file.is_some() || self.idempotency_field.is_some() || self.subject_field.is_some() {
+            let cause = "a tombstone for --key reads no input";
+            return Err(Fault::new(
+                fault::BAD_USAGE,
+                cause,
+                "To delete each line's key, use --key-field.",
+            ));
+        }
+        let stream = context.stream(&self.stream).await?;
+        let mut totals = Totals::default();
+        totals.add(&stream.produce_batch([self.template.onto(Draft::tombstone(key))]).await?);
+        context.print(&totals, Totals::in_words)
+    }
+
+    async fn produce_input(self, context: &Context) -> Result {
+        let template = &self.template;
         let mut file = match self.file.filter(|path| path.as_os_str() != "-") {
             Some(path) if path.is_dir() => {
                 return Err(Fault::bad_path(&path, &io::ErrorKind::IsADirectory.into()));
@@ -92,23 +182,27 @@ impl Args {
             raw: self.raw,
             key_field: self.key_field,
             idempotency_field: self.idempotency_field,
+            subject_field: self.subject_field,
         };
         if file.is_terminal() {
             output::note("Type one message a line, and end with Ctrl-D.");
         }
 
-        let length =
-            if file.metadata()?.is_file() { Some(check(&mut file, &options)?) } else { None };
+        let length = if file.metadata()?.is_file() {
+            Some(check(&mut file, &options, template)?)
+        } else {
+            None
+        };
         let bar = progress_bar("producing", length.unwrap_or_default());
         // A file that grows meanwhile is read only as far as it was checked.
-        let messages = read_ahead(bar.wrap_read(file.take(length.unwrap_or(u64::MAX))), options);
+        let input = bar.wrap_read(file.take(length.unwrap_or(u64::MAX)));
+        let messages = read_ahead(input, options, template.clone());
         let mut totals = Totals::default();
-        let result = produce(&stream, messages, &mut totals).await;
+        let result = produce(&stream, messages, template, &mut totals).await;
         bar.finish_and_clear();
 
-        let Totals { produced, duplicates, last_line } = totals;
-        let printed = context
-            .print(&totals, |_| format!("Produced {produced}; dropped {duplicates} duplicates."));
+        let Totals { produced, last_line, .. } = totals;
+        let printed = context.print(&totals, Totals::in_words);
         let done = match last_line {
             Some(line) => format!("{produced} messages went in, up to the one at line {line}."),
             None => "0 messages went in.".to_owned(),
@@ -118,11 +212,11 @@ impl Args {
 }
 
 /// Reads the rest of a file without producing, goes back, and says how many bytes that was.
-fn check(file: &mut File, options: &Options) -> Result<u64> {
+fn check(file: &mut File, options: &Options, template: &Template) -> Result<u64> {
     let start = file.stream_position()?;
     let bar = progress_bar("checking", file.metadata()?.len().saturating_sub(start));
     let checked = read_messages(bar.wrap_read(&*file), options.clone())
-        .try_for_each(|read| Message::checked(read).map(drop));
+        .try_for_each(|read| Message::checked(read, template).map(drop));
     bar.finish_and_clear();
     checked.map_err(|fault| fault.after("Nothing was produced."))?;
     let length = file.stream_position()? - start;
@@ -133,13 +227,13 @@ fn check(file: &mut File, options: &Options) -> Result<u64> {
 /// Each message holds its part of the allowance until it is dropped.
 type Queue = mpsc::Receiver<Result<(Message, OwnedSemaphorePermit)>>;
 
-fn read_ahead(input: impl Read + Send + 'static, options: Options) -> Queue {
+fn read_ahead(input: impl Read + Send + 'static, options: Options, template: Template) -> Queue {
     let (sender, queue) = mpsc::channel(2 * BATCH_MESSAGES);
     let allowance = Arc::new(Semaphore::new(READ_AHEAD_BYTES as usize));
     let runtime = tokio::runtime::Handle::current();
     tokio::task::spawn_blocking(move || {
         for read in read_messages(input, options) {
-            let admitted = Message::checked(read).and_then(|message| {
+            let admitted = Message::checked(read, &template).and_then(|message| {
                 let bytes = message.payload.len().min(READ_AHEAD_BYTES as usize) as u32;
                 let permit = runtime.block_on(Arc::clone(&allowance).acquire_many_owned(bytes));
                 Ok((message, permit.map_err(io::Error::other)?))
@@ -153,7 +247,12 @@ fn read_ahead(input: impl Read + Send + 'static, options: Options) -> Queue {
     queue
 }
 
-async fn produce(stream: &Stream<Raw>, mut queue: Queue, totals: &mut Totals) -> Result {
+async fn produce(
+    stream: &Stream<Raw>,
+    mut queue: Queue,
+    template: &Template,
+    totals: &mut Totals,
+) -> Result {
     let mut signalled = std::pin::pin!(interrupt::signalled()?);
     loop {
         let mut arrived = Vec::new();
@@ -168,9 +267,8 @@ async fn produce(stream: &Stream<Raw>, mut queue: Queue, totals: &mut Totals) ->
         }
         let bad_line = arrived.pop_if(|last| last.is_err());
         let batch = arrived.iter().flatten().map(|(message, _)| message);
-        let receipt = stream.produce_batch(batch.clone().map(Message::draft)).await?;
-        totals.produced += receipt.produced;
-        totals.duplicates += receipt.duplicates;
+        let drafts = batch.clone().map(|message| message.draft(template));
+        totals.add(&stream.produce_batch(drafts).await?);
         totals.last_line = batch.map(|message| message.line).max().or(totals.last_line);
         bad_line.transpose()?;
     }

@@ -158,7 +158,8 @@ async fn recover(
         let count = keys.len();
         write!(
             plan,
-            "\nNote on {stream}: {count} keys have newer messages already: {}{more}",
+            "\nNote on {stream}: {count} keys have newer messages already: {}{more}. Their stranded \
+             messages come after those, or are dropped if the stream is compacted.",
             Printable(&shown)
         )
         .ok();
@@ -176,8 +177,16 @@ async fn recover(
     };
     let result = json!({ "applied": true, "overtaken_keys": overtaken, "recovery": recovered });
     context.print(&merged(after.report(), &result), |_| {
+        let delayed = match recovered.delayed {
+            0 => String::new(),
+            count => format!(" {count} delayed messages or schedules wait here now."),
+        };
+        let superseded = match recovered.superseded {
+            0 => String::new(),
+            count => format!(" and {count} superseded values"),
+        };
         format!(
-            "\nAppended {}, dropped {} duplicates, and delivered {} with effects on.\n\n{}",
+            "\nAppended {}, dropped {} duplicates{superseded}, and delivered {} with effects on.{delayed}\n\n{}",
             recovered.appended,
             recovered.duplicates,
             recovered.redelivered,

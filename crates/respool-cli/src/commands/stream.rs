@@ -9,7 +9,7 @@ use crate::context::{Context, DryRun};
 use crate::fault::{self, Fault, Result};
 use crate::output::{self, bytes, label, merged, table};
 use crate::values::{self, Limit};
-use crate::views::stream::{fields, retention};
+use crate::views::stream::{fields, retention, versions};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -30,7 +30,7 @@ pub(crate) enum Command {
     /// List all streams
     #[command(after_help = "Example:\n  respool stream list")]
     List,
-    /// Show a stream, and what holds its retention back
+    /// Show a stream, its payload versions, and what holds its retention back
     #[command(after_help = "Example:\n  respool stream show orders")]
     Show {
         /// The stream's name
@@ -82,6 +82,9 @@ pub(crate) struct Settings {
     /// Let retention remove what a group has not read, leaving a recorded gap
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_drop_past_committed: Option<bool>,
+    /// Drop a message once a later one has its key, and every group has passed it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    compact: Option<bool>,
     /// How long an idempotency key is remembered [default: 24h]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     idempotency_window: Option<Duration>,
@@ -103,6 +106,9 @@ impl Settings {
         }
         if let Some(allow) = self.allow_drop_past_committed {
             config = config.allow_drop_past_committed(allow);
+        }
+        if let Some(compact) = self.compact {
+            config = config.compact(compact);
         }
         if let Some(window) = self.idempotency_window {
             config = config.idempotency_window(window);
@@ -155,7 +161,13 @@ impl Command {
                 context.print(&streams, |streams| list(streams))
             }
             Self::Show { stream } => {
-                context.print(&client.stream::<Raw>(&stream).status().await?, show)
+                let stream = client.stream::<Raw>(&stream);
+                let (status, in_use) = (stream.status().await?, stream.versions().await?);
+                context.print(&merged(&status, &json!({ "versions": in_use })), |_| {
+                    versions(fields(&status), &in_use)
+                        .with_each("group", &status.groups)
+                        .to_string()
+                })
             }
             Self::Set { stream, settings, forget_mirror } => {
                 let stream = client.stream::<Raw>(&stream);

@@ -43,6 +43,7 @@ impl Args {
             Fields::default()
                 .with("messages expired", report.expired)
                 .with("messages erased", report.erased)
+                .with("messages compacted", report.compacted)
                 .with("chunks repacked", report.chunks_repacked)
                 .with("history rows merged", report.history_merged)
                 .with_each("problem", &report.problems)

@@ -38,3 +38,15 @@ pub(super) fn with(link: &str, query: impl Serialize) -> String {
 pub(super) fn held(stream: &str, name: &str) -> String {
     group(stream, name) + "/held"
 }
+
+pub(super) fn subjects(stream: &str, name: &str) -> String {
+    group(stream, name) + "/subjects"
+}
+
+pub(super) fn later(name: &str) -> String {
+    stream(name) + "/later"
+}
+
+pub(super) fn keys(name: &str) -> String {
+    stream(name) + "/keys"
+}

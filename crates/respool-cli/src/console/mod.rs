@@ -137,6 +137,14 @@ impl Console {
         self.tolerance.over(self.client.checkup())
     }
 
+    /// Carries a change through even if its request is dropped.
+    async fn outlive_tab<T: Send + 'static>(
+        &self,
+        change: impl IntoFuture<Output = respool::Result<T>, IntoFuture: Send + 'static>,
+    ) -> Result<T> {
+        Ok(self.moves.spawn(change.into_future()).await.map_err(std::io::Error::from)??)
+    }
+
     /// Sends the browser to one of the [`links`].
     fn redirect(&self, link: &str) -> Redirect {
         Redirect::to(&format!("{}{link}", self.guard.base()))

@@ -10,12 +10,16 @@ use super::exposition::{Exposition, Labels};
 /// A metric's name, its help, and how to read it off a `T`.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 
-const OF_STREAMS: [Metric<StreamVitals>; 4] = [
+const OF_STREAMS: [Metric<StreamVitals>; 6] = [
     ("respool_stream_messages_total", "Ids that the stream has given.", |s| s.head.get() - 1),
     ("respool_stream_primary", "1 if this copy takes producers.", |s| {
         (s.role == StreamRole::Primary).into()
     }),
     ("respool_stream_inbox_messages", "Committed messages that have no id yet.", |s| s.inbox),
+    ("respool_stream_delayed_messages", "Messages that wait for their time.", |s| s.delayed),
+    ("respool_stream_superseded_messages", "Messages that compaction has yet to drop.", |s| {
+        s.superseded
+    }),
     (
         "respool_stream_held_back_messages",
         "Messages past retention that a group or a mirror keeps.",
@@ -23,13 +27,18 @@ const OF_STREAMS: [Metric<StreamVitals>; 4] = [
     ),
 ];
 
-const OF_GROUPS: [Metric<GroupVitals>; 9] = [
+const OF_GROUPS: [Metric<GroupVitals>; 10] = [
     ("respool_group_lag_messages", "Messages that the group has not reached.", |g| g.unread),
     ("respool_group_retrying_messages", "Messages that await another attempt.", |g| g.retrying),
     (
         "respool_group_waiting_messages",
         "Messages set aside behind an earlier one of their key.",
         |g| g.waiting,
+    ),
+    (
+        "respool_group_awaited_version",
+        "The payload version for which messages await newer code, or 0.",
+        |g| g.awaits_version.unwrap_or(0).into(),
     ),
     ("respool_group_dead_letters", "Dead letters that nobody has resolved.", |g| g.dead),
     ("respool_group_held_messages", "Messages whose effects may or may not have happened.", |g| {
@@ -72,6 +81,11 @@ fn streams(out: &mut Exposition, checkup: &Checkup) {
         "respool_stream_inbox_age_seconds",
         "The age of the oldest message that has no id yet.",
         all().map(|(labels, stream)| (labels, age(checkup, stream.inbox_since))),
+    );
+    out.family(
+        "respool_stream_overdue_seconds",
+        "How long a delayed message or a schedule has been due.",
+        all().map(|(labels, stream)| (labels, age(checkup, stream.next_due))),
     );
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use respool::{Delivery, Message, MessageId, Printable, Raw, Share};
+use respool::{Content, Delivery, Message, MessageId, Printable, Raw, Share};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -20,6 +20,9 @@ pub(crate) fn message_fields(message: &Message<Raw>) -> Fields {
         .with("share", message.share())
         .with_each("key", message.key())
         .with_each("idempotency key", message.idempotency_key())
+        .with_each("subject", Message::subject(message))
+        .with_each("version", Message::version(message))
+        .with_each("tombstone", Message::is_tombstone(message).then_some("it deletes its key"))
         .with("time", message.time())
         .with_each(
             "header",
@@ -40,10 +43,34 @@ pub(crate) struct MessageJson<'a> {
     idempotency_key: Option<&'a str>,
     #[serde(flatten)]
     delivery: Option<DeliveryJson>,
+    #[serde(flatten)]
+    body: BodyJson<'a>,
+}
+
+/// A message that has no id yet, in `--json` output.
+#[derive(Debug, Serialize)]
+pub(crate) struct ContentJson<'a> {
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    headers: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
+    #[serde(flatten)]
+    body: BodyJson<'a>,
+}
+
+#[derive(Debug, Serialize)]
+struct BodyJson<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    tombstone: bool,
     /// Set when the payload is not JSON, and so is given as a string.
     #[serde(skip_serializing_if = "Option::is_none")]
     encoding: Option<&'static str>,
-    payload: Payload<'a>,
+    payload: Option<Payload<'a>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -63,15 +90,28 @@ enum Payload<'a> {
     Text(Cow<'a, str>),
 }
 
+impl<'a> BodyJson<'a> {
+    fn new(
+        subject: Option<&'a str>,
+        version: Option<u32>,
+        tombstone: bool,
+        bytes: &'a [u8],
+    ) -> Self {
+        let (encoding, payload) = match str::from_utf8(bytes) {
+            _ if tombstone => (None, None),
+            Ok(text) => match json_on_one_line(text) {
+                Some(json) => (None, Some(Payload::Json(json))),
+                None => (Some("text"), Some(Payload::Text(text.into()))),
+            },
+            Err(_) => (Some("base64"), Some(Payload::Text(BASE64_STANDARD.encode(bytes).into()))),
+        };
+        Self { subject, version, tombstone, encoding, payload }
+    }
+}
+
 impl<'a> MessageJson<'a> {
     pub(crate) fn new(message: &'a Message<Raw>) -> Self {
-        let (encoding, payload) = match str::from_utf8(message.payload()) {
-            Ok(text) => match json_on_one_line(text) {
-                Some(json) => (None, Payload::Json(json)),
-                None => (Some("text"), Payload::Text(text.into())),
-            },
-            Err(_) => (Some("base64"), Payload::Text(BASE64_STANDARD.encode(&message[..]).into())),
-        };
+        let (subject, version) = (Message::subject(message), Message::version(message));
         Self {
             id: message.id(),
             share: message.share(),
@@ -80,8 +120,21 @@ impl<'a> MessageJson<'a> {
             headers: message.headers(),
             idempotency_key: message.idempotency_key(),
             delivery: None,
-            encoding,
-            payload,
+            body: BodyJson::new(subject, version, Message::is_tombstone(message), message),
+        }
+    }
+}
+
+impl<'a> ContentJson<'a> {
+    pub(crate) fn new(content: &'a Content) -> Self {
+        let Content {
+            key, idempotency_key, subject, version, is_tombstone, headers, payload, ..
+        } = content;
+        Self {
+            key: key.as_deref(),
+            headers,
+            idempotency_key: idempotency_key.as_deref(),
+            body: BodyJson::new(subject.as_deref(), *version, *is_tombstone, payload),
         }
     }
 }

@@ -11,7 +11,9 @@ use std::io::{self, Write};
 use respool::{Printable, Step};
 use serde::Serialize;
 
-pub(crate) use self::messages::{Lines, MessageJson, message_fields, payload_on_one_line};
+pub(crate) use self::messages::{
+    ContentJson, Lines, MessageJson, message_fields, payload_on_one_line,
+};
 pub(crate) use self::text::{Fields, bounds, bytes, duration, label, or_dash, table};
 
 pub(crate) fn line(text: impl Display) -> io::Result<()> {

@@ -46,6 +46,10 @@ pub(crate) fn summary(status: &GroupStatus) -> Fields {
             "retrying",
             format_args!("{}, with {} waiting behind them", status.retrying, status.waiting),
         )
+        .with_each(
+            "waits for",
+            status.awaits_version.map(|n| format!("code that knows payload version {n}")),
+        )
         .with("dead", status.dead)
         .with("held", status.held)
         .with_each("lost batches", Some(status.lost_batches).filter(|&count| count > 0))
@@ -58,6 +62,7 @@ pub(crate) fn summary(status: &GroupStatus) -> Fields {
 pub(crate) fn settings(fields: Fields, config: &GroupConfig) -> Fields {
     let (first, longest) = (duration(config.backoff), duration(config.max_backoff));
     fields
+        .with_each("subject", &config.subjects)
         .with_each("rate limit", config.rate_limit.map(|rate| format!("{rate}/s")))
         .with("ordering", label(config.ordering))
         .with("effects", label(config.effects))
@@ -94,7 +99,9 @@ fn member(member: &MemberStatus) -> String {
         0 => String::new(),
         count => format!(", {count} in hand"),
     };
-    format!("{}, since {:.0}, version {version}{jobs}", member.name, member.started_at)
+    let knows =
+        member.payload_version.map(|n| format!(", knows payload version {n}")).unwrap_or_default();
+    format!("{}, since {:.0}, version {version}{knows}{jobs}", member.name, member.started_at)
 }
 
 pub(crate) fn state(status: &GroupStatus) -> &'static str {
@@ -106,6 +113,7 @@ pub(crate) fn state(status: &GroupStatus) -> &'static str {
         _ if status.paused => "paused",
         _ if status.shares.iter().any(|share| share.halted_at.is_some()) => "halted",
         _ if status.members.iter().any(|member| member.backing_off) => "backing off",
+        _ if status.awaits_version.is_some() => "awaits newer code",
         _ if status.config.external.is_some() => "external",
         _ if status.members.is_empty() => "no members",
         _ => RUNNING,

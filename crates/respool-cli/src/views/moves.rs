@@ -26,6 +26,9 @@ pub(crate) fn verdict(seen: &Observation) -> Result<String> {
                 "The group resumed from move {id}: {repeated} of {repeat} repeats so far."
             ));
         }
+        Verdict::NeverMoved => {
+            return Ok(format!("Move {id} ({}) has changed no position.", record.kind));
+        }
         Verdict::NotResumed => (
             format!("nothing has been committed on shares {shares} since move {id}"),
             match status {

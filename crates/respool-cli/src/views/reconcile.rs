@@ -10,7 +10,7 @@ pub(crate) fn render(report: &ReconcileReport) -> String {
     let streams = ["STREAM", "TERM", "FORK", "LAST COPY", "STRANDED", "UNRECOVERED"];
     let groups =
         ["STREAM", "TERM", "GROUP", "REPEATED", "MISSED", "UNCERTAIN", "SUPPRESSED", "HELD"];
-    let notes: String = report.streams.iter().filter_map(note_on_expired).collect();
+    let notes: String = report.streams.iter().flat_map(notes).collect();
     format!(
         "Reconciling {}\n\n{}\n\n{}{notes}",
         report.database,
@@ -19,12 +19,13 @@ pub(crate) fn render(report: &ReconcileReport) -> String {
     )
 }
 
-fn note_on_expired(StreamReconciled { stream, expired, .. }: &StreamReconciled) -> Option<String> {
-    (*expired > 0).then(|| {
-        format!(
-            "\nNote on {stream}: {expired} more messages were stranded, and have expired there."
-        )
-    })
+fn notes(StreamReconciled { stream, expired, delayed, .. }: &StreamReconciled) -> Vec<String> {
+    let counts = [
+        (*expired, "more messages were stranded, and have expired there"),
+        (*delayed, "delayed messages were stranded too"),
+    ];
+    let counts = counts.into_iter().filter(|&(count, _)| count > 0);
+    counts.map(|(count, what)| format!("\nNote on {stream}: {count} {what}.")).collect()
 }
 
 fn stream_row(stream: &StreamReconciled) -> [String; 6] {

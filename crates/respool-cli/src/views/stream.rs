@@ -1,6 +1,6 @@
 //! Streams as text.
 
-use respool::{MirrorStatus, StreamConfig, StreamKind, StreamStatus};
+use respool::{MirrorStatus, StreamConfig, StreamKind, StreamStatus, VersionStatus};
 
 use crate::output::{Fields, bytes, duration, label, or_dash};
 
@@ -37,10 +37,12 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
         .with("shares", config.shares)
         .with("messages", status.messages)
         .with_each("left jobs", Some(status.left_jobs).filter(|&count| count > 0))
+        .with_each("delayed", Some(status.delayed).filter(|&count| count > 0))
         .with("earliest", format_args!("id:{}  {}", status.earliest, or_dash(status.first_time)))
         .with("head", format_args!("id:{}  {}", status.head, or_dash(status.last_time)))
         .with("on disk", bytes(status.disk_bytes))
         .with("retention", retention(config))
+        .with_each("compaction", config.compact.then_some("keeps each key's latest"))
         .with_each("held back by", hold)
         .with(
             "duplicates",
@@ -48,6 +50,19 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
         )
         .with("undo window", duration(config.undo_window))
         .with("message limit", bytes(config.max_message_bytes as u64))
+}
+
+/// `fields`, and then who has yet to handle each payload version, unless all is version 1.
+pub(crate) fn versions(fields: Fields, versions: &[VersionStatus]) -> Fields {
+    let line = |status: &VersionStatus| {
+        let VersionStatus { version, messages, delayed, unhandled, .. } = status;
+        let owed: Vec<_> =
+            unhandled.iter().map(|(group, count)| format!("{group} {count}")).collect();
+        let owed = if owed.is_empty() { "none".to_owned() } else { owed.join(", ") };
+        format!("{version}: {messages} retained, {delayed} delayed; yet to handle: {owed}")
+    };
+    let is_versioned = versions.iter().any(|status| status.version > 1);
+    fields.with_each("version", versions.iter().filter(|_| is_versioned).map(line))
 }
 
 pub(crate) fn retention(config: &StreamConfig) -> String {

@@ -32,6 +32,37 @@ fn the_readme_commands_work() {
     assert!(outputs.last().unwrap().contains("\"repeat\":true"));
 }
 
+/// What each of a page's commands prints.
+fn outputs(shell: &Shell, page: &str) -> Vec<String> {
+    lines_of_blocks(page).into_iter().map(|command| shell.ok(command)).collect()
+}
+
+#[test]
+fn the_page_on_subjects_works() {
+    let printed = outputs(&Shell::new(), include_str!("../../../../docs/subjects.md"));
+    assert_eq!(printed[4..6], ["{\"n\": 1, \"type\": \"order.eu.paid\"}\n", "{\"n\": 2}\n"]);
+}
+
+#[test]
+fn the_page_on_delays_works() {
+    let printed = outputs(&Shell::new(), include_str!("../../../../docs/delays.md"));
+    assert!(printed[2].contains("c-17") && printed[3].ends_with("Cancelled 1.\n"), "{printed:?}");
+}
+
+#[test]
+fn the_page_on_latest_values_works() {
+    let printed = outputs(&Shell::new(), include_str!("../../../../docs/latest.md"));
+    assert_eq!([&printed[4], &printed[6]], ["450\n"; 2]);
+}
+
+#[test]
+fn the_page_on_erasing_works() {
+    let shell = Shell::with_orders(50);
+    let printed = outputs(&shell, include_str!("../../../../docs/erasure.md"));
+    assert!(printed[2].contains("request 4711"), "{printed:?}");
+    assert_eq!(shell.ok("respool read orders").lines().count(), 48);
+}
+
 #[test]
 fn the_bad_deploy_runbook_works() {
     let shell = Shell::with_orders(50);

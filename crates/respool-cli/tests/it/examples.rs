@@ -117,7 +117,8 @@ fn the_page_on_sql_works() {
     let shell = shop(0);
     let (page, _) = include_str!("../../../../docs/sql.md").split_once("## Errors").unwrap();
     let printed = run_blocks(&shell, page);
-    assert!(printed.contains("\n2|2|c-4|") && printed.ends_with("\n5190\n6\n"), "{printed}");
+    assert!(printed.contains("\n2|2|c-4|") && printed.contains("\n5190\n"), "{printed}");
+    assert!(printed.ends_with("\nc-4|{\"remind\": 2}\n\n6\n"), "{printed}");
 }
 
 #[test]

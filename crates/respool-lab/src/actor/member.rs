@@ -38,6 +38,9 @@ pub(super) struct Options {
     /// At random, fail or give up before an effect, or take very long after it.
     #[arg(long, requires = "one_way")]
     erratic: bool,
+    /// The newest payload version that it knows.
+    #[arg(long, value_name = "VERSION")]
+    knows: Option<u32>,
     /// How long each call takes.
     #[arg(long, value_name = "MS", default_value_t = 0)]
     work_ms: u64,
@@ -64,6 +67,7 @@ struct Member<'a> {
 
 pub(super) async fn run(actor: &Actor, options: &Options) {
     let member = Member { actor, options, was_cut_off: false.into() };
+    actor.ledger.note(options.knows.map(|version| Event::Knows { version }));
     while !actor.end.is_cancelled() {
         match member.serve().await {
             Ok(()) if member.was_cut_off.swap(false, Ordering::Relaxed) => {}
@@ -77,6 +81,10 @@ impl Member<'_> {
     async fn serve(&self) -> respool::Result<()> {
         let Options { stream, group, batch, concurrency, until_idle, .. } = self.options;
         let (stream, group) = self.actor.find_group(stream, group).await?;
+        let group = match self.options.knows {
+            Some(version) => self.actor.client.stream(&stream).version(version).group(group.name()),
+            None => group,
+        };
         let member = match *batch {
             Some(size) => group.consume_batches(size, async |batch| {
                 self.handle(&stream, &batch, Some(&batch)).await

@@ -7,6 +7,7 @@ mod exec_member;
 mod member;
 mod mover;
 mod producer;
+mod profiles;
 mod sql_member;
 mod step;
 
@@ -55,6 +56,8 @@ pub(crate) struct Options {
 enum Role {
     /// Produces numbers at a steady pace.
     Produce(producer::Options),
+    /// Updates the keys of a compacted stream, and erases some.
+    UpdateProfiles(profiles::Options),
     /// Is a member of a group, on whichever stream of a cut-over that lives.
     Consume(member::Options),
     /// Is such a member in plain SQL.
@@ -104,6 +107,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let rng = fastrand::Rng::with_seed(seed);
     match role {
         Role::Produce(options) => producer::run(&actor, &options, rng).await,
+        Role::UpdateProfiles(options) => profiles::run(&actor, &options, rng).await,
         Role::Consume(options) => member::run(&actor, &options).await,
         Role::ConsumeInSql(options) => sql_member::run(&actor, &options).await,
         Role::ConsumeByExec(options) => exec_member::run(&actor, &options, &ledger).await?,

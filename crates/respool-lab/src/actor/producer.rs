@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
+use jiff::Timestamp;
 use respool::{Code, Draft, ErrorKind, Receipt, Stream};
 use tokio::time::sleep;
 use tokio_postgres::error::Severity;
@@ -18,6 +19,7 @@ const KEYS: u64 = 24;
 const LOOK_EVERY: u32 = 20;
 /// How many messages a burst has.
 const BURST: Range<u64> = 100..400;
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
@@ -36,6 +38,8 @@ enum Way {
     Batches,
     /// In its own transactions, through the library or in SQL, of which some roll back.
     Transactions,
+    /// As batches, for a little later.
+    Delays,
 }
 
 struct Producer<'a> {
@@ -61,7 +65,16 @@ pub(super) async fn run(actor: &Actor, options: &Options, rng: Rng) {
         }));
         match options.way {
             Way::Singles => producer.send_singles(payloads).await,
-            Way::Batches => producer.send_batch(payloads).await,
+            Way::Batches => producer.send_batch(payloads, None).await,
+            Way::Delays => {
+                let until = Timestamp::now() + LONGEST_DELAY.mul_f64(producer.rng.f64());
+                actor
+                    .ledger
+                    .note(payloads.clone().map(|payload| Event::Delayed { payload, until }));
+                producer.send_batch(payloads, Some(until)).await;
+                // Each costs a one-way group more at a failover than other messages do.
+                sleep(BREATH * 3).await;
+            }
             Way::Transactions => producer.send_transaction(payloads).await,
         }
         if producer.rng.u32(..LOOK_EVERY) == 0 {
@@ -72,10 +85,13 @@ pub(super) async fn run(actor: &Actor, options: &Options, rng: Rng) {
 }
 
 impl Way {
-    /// Neighbours share a key, except among singles, which are concurrent and so have no order.
+    /// Neighbours share a key, except among singles and delays, which have no order.
     fn key_of(self, payload: u64) -> String {
-        let neighbours = if matches!(self, Self::Singles) { 1 } else { 2 };
-        format!("key-{}", payload / neighbours % KEYS)
+        match self {
+            Self::Singles => format!("key-{}", payload % KEYS),
+            Self::Batches | Self::Transactions => format!("key-{}", payload / 2 % KEYS),
+            Self::Delays => format!("delayed-{payload}"),
+        }
     }
 }
 
@@ -103,7 +119,7 @@ impl Producer<'_> {
     }
 
     fn acknowledge(&self, payloads: Range<u64>, receipt: Option<Receipt>) {
-        let first_id = receipt.filter(|receipt| receipt.duplicates == 0).and_then(|r| r.first_id);
+        let first_id = receipt.filter(|r| r.duplicates + r.delayed == 0).and_then(|r| r.first_id);
         self.actor.ledger.note(payloads.zip(0..).map(|(payload, n)| Event::Acknowledged {
             payload,
             id: first_id.map(|id| id.get() + n),
@@ -134,11 +150,15 @@ impl Producer<'_> {
         }
     }
 
-    async fn send_batch(&mut self, payloads: Range<u64>) {
+    async fn send_batch(&mut self, payloads: Range<u64>, until: Option<Timestamp>) {
         while !self.actor.end.is_cancelled() {
             let stored = Vec::from_iter(payloads.clone().map(|payload| self.stored(payload)));
             let drafts = stored.iter().zip(payloads.clone()).map(|(stored, n)| {
-                Draft::new(stored).key(Way::Batches.key_of(n)).idempotency_key(n.to_string())
+                let draft = Draft::new(stored).idempotency_key(n.to_string());
+                match until {
+                    None => draft.key(Way::Batches.key_of(n)),
+                    Some(until) => draft.key(Way::Delays.key_of(n)).deliver_at(until),
+                }
             });
             match self.stream.produce_batch(drafts).await {
                 Ok(receipt) => return self.acknowledge(payloads, Some(receipt)),

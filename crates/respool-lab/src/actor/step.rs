@@ -82,7 +82,9 @@ impl Step {
                 let (lost, promoted) = (actor.client_of(0).await?, actor.client_of(1).await?);
                 let recovered = promoted.reconcile(Some(&lost)).await?.recover().await?;
                 let count = Event::counted("messages stranded and recovered", recovered.appended);
-                actor.ledger.note([count]);
+                actor
+                    .ledger
+                    .note([count, Event::counted("stranded values dropped", recovered.superseded)]);
             }
             Self::Resume => match actor.client.replica_failover().await {
                 // An earlier attempt got through.

@@ -10,6 +10,7 @@ mod log;
 mod one_way;
 mod owed;
 mod place;
+mod profiles;
 #[cfg(test)]
 mod tests;
 
@@ -23,12 +24,14 @@ use sha2::{Digest, Sha256};
 
 use self::log::Log;
 use self::owed::Owed;
+pub(crate) use self::profiles::{Kept, ProfileRecord};
 use crate::ledger::{Entry, Event};
 
 #[derive(Debug, Default)]
 pub(crate) struct Evidence {
     pub(crate) ledger: Vec<Entry>,
     pub(crate) streams: Vec<StreamRecord>,
+    pub(crate) profiles: Option<ProfileRecord>,
     /// The rows that the transactional group has committed, in either database.
     pub(crate) effects: Vec<Effect>,
     /// How many faults have struck.
@@ -119,6 +122,14 @@ pub(crate) enum Promise {
     NoSecondEffect,
     /// The flag is no blanket excuse.
     FewUncertain,
+    /// A delayed message is not early, and each occurrence of a schedule is there once.
+    OnTime,
+    /// A member gets no subject that its group does not want, and no version that it does not know.
+    OnlyWhatFits,
+    /// Each key has its last value.
+    LatestStands,
+    /// An erased key is gone from both databases.
+    StaysErased,
     /// Work goes on after every fault, with no error that a fault does not explain.
     Recovery,
 }
@@ -180,8 +191,30 @@ pub(crate) fn all(evidence: &Evidence, tally: &mut Tally) -> Vec<Violation> {
             check_the_record(evidence, stream, &mut findings);
         }
     }
+    check_delays(&evidence.ledger, &mut findings);
+    if let Some(record) = &evidence.profiles {
+        profiles::check(&evidence.ledger, record, &mut findings);
+    }
     findings.violations.sort_by_key(|violation| violation.promise);
     findings.violations
+}
+
+fn check_delays(ledger: &[Entry], findings: &mut Findings<'_>) {
+    let mut due = BTreeMap::new();
+    for Entry { at, event, .. } in ledger {
+        match event {
+            Event::Delayed { payload, until } => _ = due.insert(payload, until),
+            // A shell handler notes no time.
+            Event::Started(call) if *at != Timestamp::default() => {
+                if let Some(until) = due.get(&call.payload).filter(|&&until| at < until) {
+                    let detail = format!("{} was due at {until}, and came at {at}", call.payload);
+                    findings.broken(Promise::OnTime, detail);
+                }
+            }
+            _ => {}
+        }
+    }
+    findings.count("messages delayed", due.len() as u64);
 }
 
 fn count_moves(stream: &StreamRecord, findings: &mut Findings<'_>) {

@@ -10,8 +10,10 @@ use tokio::time::sleep;
 
 use super::cast::ledger_in;
 use super::script::Plot;
-use super::setup::{self, MAILER, ORDERS, Setup};
-use crate::check::{Effect, Evidence, Failover, GroupRecord, Recorded, StreamRecord, Style};
+use super::setup::{self, MAILER, ORDERS, PROFILES, Setup};
+use crate::check::{
+    Effect, Evidence, Failover, GroupRecord, Kept, ProfileRecord, Recorded, StreamRecord, Style,
+};
 use crate::{Result, cents, ledger, sql};
 
 /// Tries a few times, since pooled connections may date from before a crash.
@@ -28,7 +30,12 @@ pub(super) async fn insist<T>(attempt: impl AsyncFn() -> respool::Result<T>) -> 
 
 pub(super) async fn evidence(setup: &Setup, folder: &Path, faults: u64) -> Result<Evidence> {
     let mut streams = Vec::new();
-    for name in setup::streams(setup.plot) {
+    let mut profiles = None;
+    for &name in setup::streams(setup.plot) {
+        if name == PROFILES {
+            profiles = Some(insist(async || profile_record(setup).await).await?);
+            continue;
+        }
         let client = &setup.home_of(name).client;
         let mut record = insist(async || stream_record(client, name, setup.plot).await).await?;
         if name == ORDERS && setup.plot == Plot::Cutover {
@@ -53,7 +60,7 @@ pub(super) async fn evidence(setup: &Setup, folder: &Path, faults: u64) -> Resul
             });
         }
     }
-    Ok(Evidence { ledger: ledger::read(&ledger_in(folder))?, streams, effects, faults })
+    Ok(Evidence { ledger: ledger::read(&ledger_in(folder))?, streams, profiles, effects, faults })
 }
 
 async fn stream_record(client: &Client, name: &str, plot: Plot) -> respool::Result<StreamRecord> {
@@ -80,6 +87,33 @@ async fn stream_record(client: &Client, name: &str, plot: Plot) -> respool::Resu
         record.groups.push(group_record(&copies, group, plot).await?);
     }
     Ok(record)
+}
+
+async fn profile_record(setup: &Setup) -> respool::Result<ProfileRecord> {
+    let client = &setup.primary().client;
+    client.upkeep().await?;
+    let stream = client.stream::<u64>(PROFILES).version(2);
+    let mut record = ProfileRecord { kept: kept_in(&stream).await?, ..ProfileRecord::default() };
+    for message in stream.table().await?.messages() {
+        let message = message?;
+        let key = message.key().unwrap_or_default().to_owned();
+        let found = stream.latest(&key).await?.map(|latest| *latest.payload());
+        record.latest.insert(key, [Some(*message.payload()), found]);
+    }
+    if setup.plot.has_standby() {
+        setup.mirror_once().await?;
+        record.on_standby = kept_in(&setup.standby().client.stream(PROFILES).version(2)).await?;
+    }
+    Ok(record)
+}
+
+async fn kept_in(stream: &Stream<u64>) -> respool::Result<Vec<Kept>> {
+    let (mut reader, mut kept) = (stream.read(Position::Earliest).await?, Vec::new());
+    while let Some(message) = reader.next().await? {
+        let occurrence = message.header("respool-occurrence").and_then(|time| time.parse().ok());
+        kept.push(occurrence.map_or(Kept::Update(*message.payload()), Kept::Occurrence));
+    }
+    Ok(kept)
 }
 
 async fn group_record(

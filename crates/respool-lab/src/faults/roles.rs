@@ -3,20 +3,27 @@
 use super::cast::{Cast, Kind};
 use super::script::Plot;
 use super::setup::{
-    self, ACCOUNTS, ARCHIVE, INDEXER, MAILER, ORDERS, PAGER, PRINTER, Setup, TEXTER, TICKER, TICKS,
-    WORKER,
+    self, ACCOUNTS, ARCHIVE, EUROPE, INDEXER, MAILER, ORDERS, PAGER, PRINTER, PROFILES, Setup,
+    TEXTER, TICKER, TICKS, WORKER,
 };
+
+/// A member that has to go before its group can catch up.
+pub(super) const OLD_CODE: &str = "consume --knows 1";
 
 pub(super) fn fill(cast: &mut Cast, setup: &Setup) {
     let plot = setup.plot;
     let urls = Vec::from_iter(setup.sites.iter().map(|site| site.url.as_str()));
     let urls_of = |stream| if stream == TICKS { &urls[..1] } else { &urls[..] };
 
-    for way in ["singles", "transactions"] {
+    for way in ["singles", "transactions", "delays"] {
         cast.add(Kind::Producer, format!("produce {ORDERS} {way}"), &urls);
     }
-    for stream in setup::streams(plot) {
-        cast.add(Kind::Producer, format!("produce {stream} batches"), urls_of(stream));
+    for &stream in setup::streams(plot) {
+        let role = match stream {
+            PROFILES => "update-profiles".to_owned(),
+            _ => format!("produce {stream} batches"),
+        };
+        cast.add(Kind::Producer, role, urls_of(stream));
     }
     for (stream, group) in setup::all_groups(plot) {
         for member in members(plot, group) {
@@ -46,6 +53,7 @@ fn members(plot: Plot, group: &str) -> &'static [&'static str] {
         TICKER => &["consume --work-ms 30"],
         MAILER => &["consume --one-way --work-ms 1"; 2],
         TEXTER => &["consume-in-sql --one-way"; 2],
+        EUROPE => &[OLD_CODE, "consume --knows 2"],
         PRINTER => &["consume-by-exec"],
         // More than the queue has shares, and of every kind.
         WORKER => &[

@@ -231,7 +231,9 @@ impl<'a> Round<'a> {
     pub(super) async fn wind_down(&mut self, folder: &Path) -> Result<()> {
         self.cast.remove(Kind::Producer);
         self.cast.remove(Kind::Mover);
-        // A request that a trap holds back may still produce or move, and a frozen member act.
+        self.cast.parts.retain(|part| !part.role.starts_with(roles::OLD_CODE));
+        // A request that a trap holds back may still produce or move, a frozen member act, and a
+        // delay end.
         self.pass(LEASE * 4).await?;
         let began = Instant::now();
         for (stream, group) in setup::all_groups(self.setup.plot) {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use respool::{
-    Effects, GroupConfig, Policy, PolicyEntry, Position, Restart, StreamConfig, StreamKind,
+    CatchUp, Draft, Effects, GroupConfig, Policy, PolicyEntry, Position, Restart, StreamConfig,
+    StreamKind,
 };
 
 use super::script::Plot;
 use super::site::Site;
-use crate::Result;
 use crate::check::Style;
+use crate::{Result, profiles};
 
 /// Mirrored, cut over and failed over. Its retention, if it has one, waits for its groups.
 pub(super) const ORDERS: &str = "orders";
@@ -17,6 +18,8 @@ pub(super) const ORDERS: &str = "orders";
 pub(super) const TICKS: &str = "ticks";
 /// A queue, which goes where the orders go.
 pub(super) const JOBS: &str = "jobs";
+/// Compacted, with subjects, versions, a schedule and erasures. It goes where the orders go.
+pub(super) const PROFILES: &str = profiles::STREAM;
 
 /// Never moved but by a cut-over or a failover, so its ledger shows the whole log.
 pub(super) const ARCHIVE: &str = "archive";
@@ -25,6 +28,8 @@ pub(super) const INDEXER: &str = "indexer";
 /// Commits in its handlers' transactions.
 pub(super) const ACCOUNTS: &str = "accounts";
 pub(super) const TICKER: &str = "ticker";
+/// Sees some of the profiles. One of its members has old code.
+pub(super) const EUROPE: &str = "europe";
 
 /// One-way, a message at a time. The only one-way group that operators skip.
 pub(super) const MAILER: &str = "mailer";
@@ -39,19 +44,20 @@ pub(super) const WORKER: &str = "worker";
 
 pub(super) const LEASE: Duration = Duration::from_secs(1);
 
-pub(super) fn streams(plot: Plot) -> [&'static str; 2] {
-    [ORDERS, if plot.has_one_history() { TICKS } else { JOBS }]
+pub(super) fn streams(plot: Plot) -> &'static [&'static str] {
+    if plot.has_one_history() { &[ORDERS, TICKS] } else { &[ORDERS, JOBS, PROFILES] }
 }
 
 /// The streams that have a standby, if there is one.
 pub(super) fn mirrored(plot: Plot) -> Vec<&'static str> {
-    streams(plot).into_iter().filter(|&stream| stream != TICKS).collect()
+    streams(plot).iter().copied().filter(|&stream| stream != TICKS).collect()
 }
 
 pub(super) fn groups(plot: Plot, stream: &str) -> &'static [&'static str] {
     match (stream, plot) {
         (TICKS, _) => &[TICKER],
         (JOBS, _) => &[WORKER],
+        (PROFILES, _) => &[EUROPE],
         (_, Plot::Failovers) => &[ARCHIVE, MAILER, PAGER, TEXTER, PRINTER],
         (_, Plot::Restores) => &[ARCHIVE, ACCOUNTS, MAILER, PAGER, TEXTER, PRINTER],
         _ => &[ARCHIVE, INDEXER, ACCOUNTS, MAILER, PAGER, TEXTER, PRINTER],
@@ -61,12 +67,12 @@ pub(super) fn groups(plot: Plot, stream: &str) -> &'static [&'static str] {
 /// Each group of a round, after its stream.
 pub(super) fn all_groups(plot: Plot) -> impl Iterator<Item = (&'static str, &'static str)> {
     let of = move |stream| groups(plot, stream).iter().map(move |&group| (stream, group));
-    streams(plot).into_iter().flat_map(of)
+    streams(plot).iter().copied().flat_map(of)
 }
 
 pub(super) fn style_of(group: &str) -> Style {
     match group {
-        ARCHIVE | TICKER => Style::Plain,
+        ARCHIVE | TICKER | EUROPE => Style::Plain,
         INDEXER => Style::Flaky,
         ACCOUNTS => Style::Transactional,
         _ => Style::OneWay,
@@ -121,17 +127,29 @@ impl Setup {
 
     async fn register(&self) -> Result<()> {
         let client = &self.primary().client;
-        for stream in streams(self.plot) {
-            client.stream::<u64>(stream).register(self.config_of(stream)).await?;
+        let mut policies = vec![PolicyEntry::new(ORDERS, None, policy(Restart::Early))];
+        for &name in streams(self.plot) {
+            let stream = client.stream::<u64>(name);
+            stream.register(self.config_of(name)).await?;
+            if name == PROFILES {
+                let tick = Draft::owned(0).subject(profiles::CLOCK);
+                stream
+                    .schedule(profiles::CLOCK, "* * * * * *", tick)
+                    .catch_up(CatchUp::All)
+                    .await?;
+                policies.push(PolicyEntry::new(name, None, policy(Restart::Early)));
+            }
         }
 
         let config = GroupConfig::default().start(Position::Earliest).lease(LEASE);
         let config = config.backoff(Duration::from_millis(50)).outage_after(0);
-        let mut policies = vec![PolicyEntry::new(ORDERS, None, policy(Restart::Early))];
         for (stream, group) in all_groups(self.plot) {
             let is_one_way = style_of(group) == Style::OneWay;
             let effects = if is_one_way { Effects::OneWay } else { Effects::default() };
-            let config = config.clone().effects(effects);
+            let config = config
+                .clone()
+                .effects(effects)
+                .subjects((group == EUROPE).then_some(profiles::PATTERN));
             client.stream::<u64>(stream).group(group).register(config).await?;
             // Neither policy may repeat an effect. A group with none waits for the operator.
             let restart = match group {
@@ -151,6 +169,7 @@ impl Setup {
         let short = config.clone().retention_bytes(32 << 10);
         match stream {
             JOBS => config.kind(StreamKind::Queue).shares(2),
+            PROFILES => config.compact(true).undo_window(seconds(1)),
             TICKS => short.retention(seconds(1)).allow_drop_past_committed(true),
             _ if self.plot.has_one_history() => short.retention(seconds(5)).undo_window(seconds(3)),
             _ => config,

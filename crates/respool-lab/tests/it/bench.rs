@@ -28,7 +28,7 @@ fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
     }
     judged.dedup();
     let workloads = "flow flow-large replay tasks connections latency sql-latency workers \
-                     idle backlog steady pinned";
+                     subjects delays lookup idle backlog steady pinned";
     assert_eq!(judged.join(" "), workloads);
 }
 

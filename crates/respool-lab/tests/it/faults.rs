@@ -49,7 +49,15 @@ fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
         "--plot cutover --faults 20",
         &["transactional effects", "moves: cutover", "windows that convert"],
     );
-    passes_with("--plot failovers --faults 10", &["messages stranded and recovered"]);
+    passes_with(
+        "--plot failovers --faults 10",
+        &[
+            "messages stranded and recovered",
+            "messages delayed",
+            "messages compacted",
+            "keys erased",
+        ],
+    );
     passes_with("--plot restores --faults 10", &["held messages dismissed"]);
 
     let freezes = "--faults 12 --only freeze-before-commit";

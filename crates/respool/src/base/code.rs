@@ -75,6 +75,8 @@ codes! {
         "Send less at once, keep large data elsewhere, or raise the stream's limit.";
     StreamMismatch = "stream_mismatch", Invalid, "The stream exists with another share count or kind.",
         "Register it as it is. Changing either takes a cut-over.";
+    ScheduleExists = "schedule_exists", Invalid, "A schedule of that name has other times, another message or another stream.",
+        "Replace it, or choose another name.";
     StartRequired = "start_required", Invalid, "A new group with one-way effects must state its start.",
         "Start it at `head` for new messages only, or at `earliest` to act on all history.";
     ExternalUnreadable = "external_unreadable", Invalid, "The table of an external group does not hold its positions.",
@@ -89,6 +91,8 @@ codes! {
     UnknownMove = "unknown_move", NotFound, "The group has no such move.",
         "Take its number from the group's history.";
 
+    UnknownSchedule = "unknown_schedule", NotFound, "No schedule has that name.",
+        "Check its name, or create it.";
     NoFailover = "no_failover", NotFound, "No failover has promoted this database.",
         "Reconcile on the new primary, and name the old one.";
     UnknownMirror = "unknown_mirror", NotFound, "The stream has no mirror to that database.",
@@ -121,7 +125,7 @@ codes! {
         "Set a policy, which works on the standby too, or leave the stream out.";
     GapNotAccepted = "gap_not_accepted", Refused, "The standby lacks messages that a group has not read.",
         "Wait for the primary, or accept the gap.";
-    LossNotAccepted = "loss_not_accepted", Refused, "Deleting it would lose stranded or held messages.",
+    LossNotAccepted = "loss_not_accepted", Refused, "It would lose stranded or held messages.",
         "Recover stranded ones, and release or dismiss held ones. Or accept their loss.";
     ProducersHoldOn = "producers_hold_on", Refused, "A transaction that has produced to the stream did not end in time.",
         "End the transactions that the error names, or allow more time, and try again.";
@@ -177,6 +181,8 @@ codes! {
         "If a newer respool wrote it, upgrade; otherwise restore it from a backup.";
     Undecodable = "undecodable", Failed, "A payload is not of the stream's type.",
         "Read it raw, mend the type, and redrive it if it is a dead letter.";
+    VersionUnknown = "version_unknown", Failed, "A payload's version is newer than this code knows.",
+        "Run code that knows it. In a group, the message and its key wait until then.";
     ShareHalted = "share_halted", Failed, "A strict group stands still at a dead letter.",
         "Redrive or discard it.";
     NothingSucceeds = "nothing_succeeds", Failed, "A member that is to end when idle has only messages that fail.",

@@ -41,3 +41,8 @@ impl<'de> Deserializer<'de> for KnownFields {
         unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
     }
 }
+
+/// For counts that are printed only where they apply.
+pub(crate) fn is_zero(count: &u64) -> bool {
+    *count == 0
+}

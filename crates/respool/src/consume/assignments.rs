@@ -85,6 +85,7 @@ impl Member<'_> {
     }
 
     async fn group_is_idle(&self) -> Result<()> {
+        let mut standing = None;
         loop {
             timeout(IDLE_CHECK_EVERY, self.went_idle.notified()).await.ok();
             let status = retrying(FOREVER, || self.store.group_status(&self.name)).await?;
@@ -96,6 +97,22 @@ impl Member<'_> {
                     Code::ShareHalted,
                     format!("{} is strict, and all its work lies behind dead letters", self.name),
                     "Redrive or discard them.",
+                ));
+            }
+            let left = (status.unread, status.waiting);
+            let is_working = status.retrying > 0 || self.capacity.running() > 0;
+            let since = match standing {
+                Some((before, since)) if before == left && !is_working => since,
+                _ => Instant::now(),
+            };
+            standing = Some((left, since));
+            if let Some(version) = status.unknown_version()
+                && since.elapsed() >= IDLE_CHECK_EVERY
+            {
+                return Err(Error::new(
+                    Code::VersionUnknown,
+                    format!("what is left for {} waits for payload version {version}", self.name),
+                    "Run a member that knows it.",
                 ));
             }
             if lock(&self.outage).has_lasted() {
@@ -225,6 +242,7 @@ impl Member<'_> {
                 started_at: identity.started_at,
                 in_flight: self.in_flight(),
                 is_quick,
+                max_version: self.max_version,
             })
             .await?;
         self.meters.claims.increment(1);

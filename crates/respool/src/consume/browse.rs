@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::calls::ReadableBounds;
+use super::wanted::Wanted;
 use crate::base::error::{Error, Result};
-use crate::base::ids::{KeyHash, MessageId};
+use crate::base::ids::MessageId;
 use crate::db::Store;
 use crate::log::feed::Feed;
 use crate::log::locate::locate;
 use crate::log::message::{Envelope, Message};
 use crate::log::payload::Raw;
 use crate::log::position::Position;
+use crate::log::subject;
 
 const MAX_MESSAGES: usize = 1000;
 const MAX_KEPT_BYTES: usize = 16 << 20;
@@ -29,7 +30,7 @@ pub struct Browse {
     store: Store,
     stream: Arc<str>,
     from: Position,
-    key: Option<String>,
+    wanted: Wanted,
     limit: usize,
 }
 
@@ -49,12 +50,20 @@ pub struct Excerpt {
 
 impl Browse {
     pub(crate) fn new(store: Store, stream: Arc<str>, from: Position) -> Self {
-        Self { store, stream, from, key: None, limit: 100 }
+        Self { store, stream, from, wanted: Wanted::default(), limit: 100 }
     }
 
-    /// Finds only the messages with this key. Keys have no index, so that searches the key's share.
-    pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+    /// Finds only the messages with this key. That searches the key's share.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.wanted.key = Some(key.into());
+        self
+    }
+
+    /// Finds only the messages whose subjects match one of these
+    /// [patterns](crate::GroupConfig::subjects).
+    pub fn subjects(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.wanted.subjects = subject::owned(patterns);
+        self
     }
 
     /// The most messages to find, from 1 to 1,000. Default: 100.
@@ -63,22 +72,20 @@ impl Browse {
     }
 
     async fn look(self) -> Result<Excerpt> {
-        let Self { store, stream, from, key, limit } = self;
+        let Self { store, stream, from, wanted, limit } = self;
         if !(1..=MAX_MESSAGES).contains(&limit) {
             return Err(Error::invalid_setting("an excerpt has 1 to 1,000 messages"));
         }
-        let ReadableBounds { stream: bounds, readable_from, finished_ahead } =
-            store.reader_bounds(&stream).await?;
-        let head = bounds.head;
-        let from = locate(&store, &stream, &bounds, from).await?.min(head);
-        let share = key.as_deref().map(|key| KeyHash::of(key).share(bounds.shares).index());
-        let cursors = (readable_from.iter().enumerate())
-            .map(|(n, &lowest)| share.is_none_or(|share| share == n).then_some(from.max(lowest)));
-        let mut feed = Feed::start(store, stream, bounds.mark, cursors.collect(), None);
+        subject::check_patterns(&wanted.subjects)?;
+        let readable = store.reader_bounds(&stream).await?;
+        let (head, mark) = (readable.stream.head, readable.stream.mark);
+        let from = locate(&store, &stream, &readable.stream, from).await?.min(head);
+        let cursors = wanted.cursors(&readable, from);
+        let mut feed = Feed::start(store, stream, mark, cursors, &wanted.subjects, None);
         let is_wanted = |message: &Envelope| {
             message.id < head
-                && !finished_ahead.contains(message)
-                && (key.is_none() || message.record.key() == key.as_deref())
+                && !readable.finished_ahead.contains(message)
+                && wanted.has_key_of(message)
         };
 
         let mut excerpt = Excerpt { messages: Vec::new(), from, until: from, head };

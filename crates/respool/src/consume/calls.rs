@@ -144,6 +144,7 @@ pub(crate) struct DeliveryRow {
     /// Its latest error was a probe's, and did not count.
     pub(crate) was_probe: bool,
     pub(crate) due_in_ms: Option<u64>,
+    pub(crate) awaits_version: Option<u32>,
 }
 
 fn without_large_record<S: Serializer>(envelope: &Envelope, out: S) -> Result<S::Ok, S::Error> {
@@ -261,6 +262,14 @@ pub(crate) struct ReadableBounds {
     pub(crate) finished_ahead: FinishedAhead,
 }
 
+/// What a table in memory has to know besides the new messages.
+#[derive(Debug, Deserialize)]
+pub(crate) struct TableFacts {
+    pub(crate) floor: MessageId,
+    /// How many have been finished.
+    pub(crate) erasures: u64,
+}
+
 /// What is gone from each share of a queue although an earlier message is still unfinished.
 #[derive(Debug, Deserialize)]
 pub(crate) struct FinishedAhead(Vec<IdSet>);
@@ -282,6 +291,7 @@ calls! {
         started_at: Timestamp,
         in_flight: usize,
         is_quick: bool,
+        max_version: Option<u32>,
     ) -> Claim;
     /// At most `max_rows` of a lease's pending rows, which may pass `max_bytes` by one message.
     LoadPendingRows = pending_rows(
@@ -360,6 +370,7 @@ calls! {
         commit: Option<&'a Progress>,
     ) -> bool;
     ReaderBounds<'a> = reader_bounds(stream: &'a str) -> ReadableBounds, reads;
+    ReadTableFacts<'a> = table_facts(stream: &'a str) -> TableFacts, reads;
     NoteRead = note_read(stream_id: i32);
 }
 

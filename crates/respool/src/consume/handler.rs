@@ -18,6 +18,7 @@ use crate::base::names::GroupName;
 use crate::log::message::Envelope;
 use crate::log::payload::Decode;
 use crate::log::trace;
+use crate::log::versions::Decoder;
 
 pub(super) type Outcome = Result<(), Failure>;
 
@@ -41,31 +42,36 @@ impl Arguments {
 pub(crate) type Handler<'a> =
     Arc<dyn Fn(Arguments, Arc<Handout>) -> BoxFuture<'a, Outcome> + Send + Sync + 'a>;
 
-pub(crate) fn for_each<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
+pub(crate) fn for_each<'a, T: Decode + 'a, F: Future<Output = Outcome> + Send + 'a>(
+    decoder: Decoder<T>,
     handler: impl Fn(Delivery<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
     Arc::new(move |arguments, handout| {
         let Arguments::One(message) = arguments else { unreachable!("a batch needs a batch size") };
-        started(deliver(message, handout).map(&handler))
+        started(deliver(&decoder, message, handout).map(&handler))
     })
 }
 
-pub(crate) fn for_batches<'a, T: Decode, F: Future<Output = Outcome> + Send + 'a>(
+pub(crate) fn for_batches<'a, T: Decode + 'a, F: Future<Output = Outcome> + Send + 'a>(
+    decoder: Decoder<T>,
     handler: impl Fn(Batch<T>) -> F + Send + Sync + 'a,
 ) -> Handler<'a> {
     Arc::new(move |arguments, handout| {
         let Arguments::Batch(messages) = arguments else { unreachable!("there is a batch size") };
-        let deliveries: Result<_, _> =
-            messages.into_iter().map(|message| deliver(message, Arc::clone(&handout))).collect();
+        let deliveries: Result<_, _> = messages
+            .into_iter()
+            .map(|message| deliver(&decoder, message, Arc::clone(&handout)))
+            .collect();
         started(deliveries.map(|deliveries| handler(Batch { deliveries, handout })))
     })
 }
 
 fn deliver<T: Decode>(
+    decoder: &Decoder<T>,
     (envelope, facts): (Envelope, Facts),
     handout: Arc<Handout>,
 ) -> Result<Delivery<T>, Failure> {
-    let message = envelope.open().map_err(|error| Failure::undecodable(&error))?;
+    let message = decoder.open(envelope).map_err(|error| Failure::undecodable(&error))?;
     Ok(Delivery { message, facts, handout })
 }
 

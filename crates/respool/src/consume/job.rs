@@ -67,6 +67,7 @@ impl Job {
             errors: Vec::new(),
             was_probe: false,
             due_in_ms: None,
+            awaits_version: None,
         }
     }
 }

@@ -40,6 +40,7 @@ pub(super) struct Member<'h> {
     pub(super) identity: Identity,
     pub(super) handler: Handler<'h>,
     pub(super) batch_size: Option<usize>,
+    pub(super) max_version: Option<u32>,
     pub(super) capacity: Arc<Capacity>,
     pub(super) outage: Mutex<Outage>,
     pub(super) speed: Mutex<Speed>,
@@ -54,7 +55,7 @@ pub(super) struct Member<'h> {
 impl<'h> Member<'h> {
     pub(super) fn new(
         database: &Database,
-        Subscription { name, handler, batch_size, .. }: &Subscription<'h>,
+        Subscription { name, handler, batch_size, max_version, .. }: &Subscription<'h>,
         capacity: Arc<Capacity>,
     ) -> Result<Self> {
         if batch_size.is_some_and(|size| !(1..=100_000).contains(&size)) {
@@ -77,6 +78,7 @@ impl<'h> Member<'h> {
             identity,
             handler: Arc::clone(handler),
             batch_size: *batch_size,
+            max_version: max_version.clone()?,
             shutdown: capacity.end.child_token(),
             capacity,
             outage,

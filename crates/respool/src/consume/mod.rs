@@ -30,9 +30,11 @@ mod running;
 mod scheduler;
 mod share_state;
 mod speed;
+pub(crate) mod table;
 mod tally;
 pub mod testing;
 mod throttle;
+mod wanted;
 mod worker;
 
 use std::fmt;
@@ -79,6 +81,8 @@ struct Subscription<'a> {
     name: GroupName,
     handler: Handler<'a>,
     batch_size: Option<usize>,
+    /// The newest payload version that the handler knows; `None` for any.
+    max_version: Result<Option<u32>>,
 }
 
 impl Subscription<'_> {
@@ -131,8 +135,9 @@ impl<'a> Consume<'a> {
         name: GroupName,
         handler: Handler<'a>,
         batch_size: Option<usize>,
+        max_version: Result<Option<u32>>,
     ) -> Self {
-        let subscriptions = vec![Subscription { router, name, handler, batch_size }];
+        let subscriptions = vec![Subscription { router, name, handler, batch_size, max_version }];
         Self { subscriptions, options: Options::default(), until: Box::pin(pending()) }
     }
 
@@ -215,8 +220,8 @@ impl<'a> Consume<'a> {
     }
 
     /// Ends once the whole group has nothing unread and nothing awaiting a retry. Fails if all
-    /// that is left lies behind a dead letter of a strict group, or if an outage has lasted for
-    /// about 13 seconds.
+    /// that is left lies behind a dead letter of a strict group or waits for newer code, or if an
+    /// outage has lasted for about 13 seconds.
     pub fn until_idle(mut self) -> Self {
         self.options.until_idle = true;
         self

@@ -2,25 +2,44 @@
 
 use std::time::Duration;
 
+use super::calls::DeliveryRow;
 use super::failure::{Failure, FailureKind};
 use super::job::Job;
 use super::member::Member;
 use super::running::{Call, Returned};
 use crate::base::error::Error;
+use crate::base::millis;
 use crate::base::mutex::lock;
 use crate::group::settings::GroupConfig;
+
+/// A member that knows the version wakes such a message as it joins. This is only the backstop.
+const UNKNOWN_VERSION_DELAY: Duration = Duration::from_mins(10);
 
 /// What is to become of a message that has not succeeded.
 #[derive(Debug)]
 pub(super) enum Setback {
     /// It runs again at once, with no attempt counted.
     Again,
-    Later {
-        delay: Duration,
-        error: Option<String>,
-        was_probe: bool,
-    },
+    Later(Postponement),
     Dead(String),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Postponement {
+    pub(super) delay: Duration,
+    pub(super) error: Option<String>,
+    pub(super) was_probe: bool,
+    /// The member does not know this version of its payload.
+    pub(super) awaits_version: Option<u32>,
+}
+
+impl Postponement {
+    /// `row`, with this on it.
+    pub(super) fn onto(self, row: DeliveryRow) -> DeliveryRow {
+        let Self { delay, error, was_probe, awaits_version } = self;
+        let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
+        DeliveryRow { errors, was_probe, due_in_ms, awaits_version, ..row }
+    }
 }
 
 #[derive(Debug)]
@@ -45,7 +64,7 @@ pub(super) struct Judged {
 impl Member<'_> {
     /// Also counts the call, for the member's figures and for telling an outage.
     pub(super) fn judge(&self, call: &mut Call, returned: Returned) -> Judged {
-        let Returned { outcome, mut notes, has_committed } = returned;
+        let Returned { outcome, mut notes, has_committed, is_too_new } = returned;
         let (jobs, config) = (std::mem::take(&mut call.jobs), &call.origin.claim.config);
         let messages = jobs.len();
         let mut judged = Judged::default();
@@ -62,6 +81,7 @@ impl Member<'_> {
         };
 
         match outcome {
+            _ if is_too_new => judged.unfinished = self.await_newer_code(jobs, call.is_probe),
             Ok(()) if notes.failures.is_empty() => judged.succeeded = jobs,
             Ok(()) => {
                 for mut job in jobs {
@@ -107,7 +127,9 @@ impl Member<'_> {
                 self.capacity.end.cancel();
                 Setback::Again
             }
-            FailureKind::Delay(delay) => Setback::Later { delay, error: None, was_probe: false },
+            FailureKind::Delay(delay) => {
+                Setback::Later(Postponement { delay, ..Postponement::default() })
+            }
             // It says nothing about a dependency, so the next probe need not wait.
             FailureKind::Undecodable => {
                 lock(&self.outage).void_probe(was_probe);
@@ -142,7 +164,30 @@ impl Member<'_> {
         lock(&self.capacity.consumed).failed += 1;
         self.meters.failures.increment(1);
         let delay = config.retry_delay(job.facts.failures);
-        Setback::Later { delay, error: Some(error), was_probe }
+        Setback::Later(Postponement { delay, error: Some(error), was_probe, awaits_version: None })
+    }
+
+    pub(super) fn unknown_version_of(&self, job: &Job) -> Option<u32> {
+        job.envelope.version_beyond(self.max_version)
+    }
+
+    /// For a call that was not made. Among others, such a message is first made to run alone, so
+    /// that those before it in its key's order are not held up.
+    fn await_newer_code(&self, jobs: Vec<Job>, was_probe: bool) -> Vec<Unfinished> {
+        lock(&self.outage).void_probe(was_probe);
+        let are_all_too_new = jobs.iter().all(|job| self.unknown_version_of(job).is_some());
+        let set_back = |mut job: Job| {
+            let awaits_version = self.unknown_version_of(&job);
+            let setback = if are_all_too_new {
+                let delay = UNKNOWN_VERSION_DELAY;
+                Setback::Later(Postponement { delay, awaits_version, ..Postponement::default() })
+            } else {
+                job.batch_limit = awaits_version.map_or(job.batch_limit, |_| 1);
+                Setback::Again
+            };
+            Unfinished { job, setback, is_interrupted: false }
+        };
+        jobs.into_iter().map(set_back).collect()
     }
 
     fn give_up(&self, job: &mut Job, error: String) -> Setback {

@@ -40,6 +40,8 @@ pub(crate) struct PolledStream {
     pub(crate) head: Option<MessageId>,
     pub(crate) token: Option<i64>,
     pub(crate) undrained: bool,
+    /// How long it is until a delayed message or a schedule is due.
+    pub(crate) due_in_ms: Option<i64>,
 }
 
 #[derive(Deserialize)]

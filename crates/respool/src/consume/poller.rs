@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::poll_connection::PollConnection;
 use crate::base::error::Result;
 use crate::base::ids::{MessageId, Share};
+use crate::base::millis;
 use crate::base::mutex::lock;
 use crate::db::Store;
 
@@ -23,6 +24,8 @@ const POLL_EVERY: Duration = Duration::from_millis(100);
 const BUSY_POLL_EVERY: Duration = Duration::from_secs(1);
 /// Leases expire without any transaction, so some polls must look even if none has ended.
 const FULL_POLL_EVERY: Duration = Duration::from_secs(1);
+/// Delayed messages that are due closer together than this fire together.
+const FIRE_EVERY: Duration = Duration::from_millis(10);
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone)]
@@ -143,7 +146,8 @@ impl Poller {
 }
 
 async fn run(shared: Arc<Shared>) {
-    let mut poller = PollLoop { shared: &shared, heads: HashMap::new(), seen: None };
+    let mut poller =
+        PollLoop { shared: &shared, heads: HashMap::new(), due: HashMap::new(), seen: None };
     let mut failures = 0_u64;
     loop {
         let Err(error) = poller.serve_one_connection(&mut failures).await;
@@ -159,6 +163,8 @@ struct PollLoop<'a> {
     shared: &'a Arc<Shared>,
     /// Each stream's head and token at the last poll.
     heads: HashMap<i32, (Option<MessageId>, Option<i64>)>,
+    /// When each stream next has something to fire. No transaction marks that moment.
+    due: HashMap<i32, Instant>,
     /// The snapshot of the last poll that looked, and when that was.
     seen: Option<(String, Instant)>,
 }
@@ -182,11 +188,19 @@ impl PollLoop<'_> {
                 *failures = 0;
             }
             let pause = if is_idle { Duration::MAX } else { self.shared.pause_for(&watches) };
+            let pause = pause.min(self.wake_due());
             drop(watches);
             if timeout(pause, self.shared.interest.notified()).await.is_ok() {
                 self.seen = None;
             }
         }
+    }
+
+    /// Wakes the readers of the streams that have something to fire, and says when the next has.
+    fn wake_due(&mut self) -> Duration {
+        let now = Instant::now();
+        self.due.extract_if(|_, due| *due <= now).for_each(|(id, _)| self.shared.wake(id));
+        self.due.values().min().map_or(Duration::MAX, |&due| (due - now).max(FIRE_EVERY))
     }
 
     async fn poll(
@@ -202,7 +216,12 @@ impl PollLoop<'_> {
         self.seen = Some((polled.snapshot, Instant::now()));
 
         let before = std::mem::take(&mut self.heads);
+        self.due.clear();
         for stream in polled.streams {
+            if let Some(ms) = stream.due_in_ms {
+                let wait = Duration::from_millis(ms.try_into().unwrap_or(0)).min(millis::LONGEST);
+                self.due.insert(stream.id, Instant::now() + wait);
+            }
             let head = (stream.head, stream.token);
             if stream.undrained || before.get(&stream.id) != Some(&head) {
                 self.shared.wake(stream.id);

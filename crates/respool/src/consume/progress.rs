@@ -24,6 +24,8 @@ pub(super) enum Status {
     Succeeded(Success),
     /// A success that a commit has told of, before the position passed it.
     Counted,
+    /// It is the last of some ids of which none is a message for the group.
+    Hidden,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -97,6 +99,14 @@ impl ProgressTracker {
         self.advance();
     }
 
+    /// Notes that the log has nothing more for the group below `end`.
+    pub(super) fn pass_hidden(&mut self, end: MessageId) {
+        if end > self.cursor() {
+            self.taken.pop_back_if(|(_, status)| *status == Status::Hidden);
+            self.take(MessageId::new(end.get() - 1), Status::Hidden);
+        }
+    }
+
     /// Notes that a handler has run on a message, for `as-of:`.
     pub(super) fn ran(&mut self, id: MessageId) {
         self.next.tally.ran(id);
@@ -129,6 +139,7 @@ impl ProgressTracker {
             match status {
                 Status::Succeeded(success) => self.count(from, id, success),
                 Status::Counted => {}
+                Status::Hidden => self.next.tally.handled.insert(from..id.next()),
                 _ => self.next.tally.handled.insert(from..id),
             }
         }

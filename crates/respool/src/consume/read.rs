@@ -1,7 +1,6 @@
 //! Reading without a group: no lease, no stored position, and no hold on retention.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -12,6 +11,8 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::calls::{FinishedAhead, NoteRead, ReadableBounds};
+use super::wanted::Wanted;
+use crate::base::code::Code;
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
 use crate::base::retry::{FOREVER, retrying};
@@ -22,6 +23,8 @@ use crate::log::locate::locate;
 use crate::log::message::{Envelope, Message};
 use crate::log::payload::Decode;
 use crate::log::position::Position;
+use crate::log::subject;
+use crate::log::versions::Decoder;
 
 const NOTE_EVERY: Duration = Duration::from_secs(1);
 
@@ -34,12 +37,39 @@ pub struct Read<T> {
     from: Position,
     until: Option<Position>,
     follow: bool,
-    payload: PhantomData<fn() -> T>,
+    wanted: Wanted,
+    decoder: Decoder<T>,
 }
 
 impl<T> Read<T> {
-    pub(crate) fn new(router: Router, stream: Arc<str>, from: Position) -> Self {
-        Self { router, stream, from, until: None, follow: false, payload: PhantomData }
+    pub(crate) fn new(
+        router: Router,
+        stream: Arc<str>,
+        from: Position,
+        decoder: Decoder<T>,
+    ) -> Self {
+        Self {
+            router,
+            stream,
+            from,
+            until: None,
+            follow: false,
+            wanted: Wanted::default(),
+            decoder,
+        }
+    }
+
+    /// Reads only the messages whose subjects match one of these
+    /// [patterns](crate::GroupConfig::subjects).
+    pub fn subjects(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.wanted.subjects = subject::owned(patterns);
+        self
+    }
+
+    /// Reads only the messages with this key. That searches the key's share.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.wanted.key = Some(key.into());
+        self
     }
 
     /// Ends just before the message that `position` names.
@@ -53,6 +83,8 @@ impl<T> Read<T> {
     }
 
     async fn open(self) -> Result<Reader<T>> {
+        self.decoder.check()?;
+        subject::check_patterns(&self.wanted.subjects)?;
         let database = self.router.database_of(&self.stream).clone();
         let readable = database.store.reader_bounds(&self.stream).await?;
         let bounds = &readable.stream;
@@ -69,7 +101,15 @@ impl<T> Read<T> {
         let until_id = until_id.into_iter().chain((!self.follow).then_some(bounds.head)).min();
 
         let pages = Pages {
-            feed: Some(start_feed(&database, &self.stream, &readable, from, self.follow)),
+            feed: Some(start_feed(
+                &database,
+                &self.stream,
+                &readable,
+                &self.wanted,
+                from,
+                self.follow,
+            )),
+            wanted: self.wanted,
             finished_ahead: readable.finished_ahead,
             until_id,
             until_time,
@@ -87,7 +127,7 @@ impl<T> Read<T> {
             pages: Mutex::new(pages.fuse().boxed()),
             buffered: Vec::new().into_iter(),
             stream: self.stream,
-            payload: PhantomData,
+            decoder: self.decoder,
         })
     }
 }
@@ -95,13 +135,21 @@ impl<T> Read<T> {
 fn start_feed(
     database: &Database,
     stream: &Arc<str>,
-    ReadableBounds { stream: bounds, readable_from, .. }: &ReadableBounds,
+    bounds: &ReadableBounds,
+    wanted: &Wanted,
     from: MessageId,
     follow: bool,
 ) -> Feed {
-    let cursors = readable_from.iter().map(|&lowest| Some(from.max(lowest))).collect();
-    let wake_ups = follow.then(|| database.poller.subscribe(bounds.mark.stream_id));
-    Feed::start(database.store.clone(), Arc::clone(stream), bounds.mark, cursors, wake_ups)
+    let (mark, cursors) = (bounds.stream.mark, wanted.cursors(bounds, from));
+    let wake_ups = follow.then(|| database.poller.subscribe(mark.stream_id));
+    Feed::start(
+        database.store.clone(),
+        Arc::clone(stream),
+        mark,
+        cursors,
+        &wanted.subjects,
+        wake_ups,
+    )
 }
 
 impl<T: 'static> IntoFuture for Read<T> {
@@ -124,14 +172,14 @@ pub struct Reader<T> {
     pages: Mutex<BoxStream<'static, Result<Vec<Envelope>>>>,
     buffered: std::vec::IntoIter<Envelope>,
     stream: Arc<str>,
-    payload: PhantomData<fn() -> T>,
+    decoder: Decoder<T>,
 }
 
 impl<T: Decode> Reader<T> {
     /// The next message, or `None` at the end. Cancel safe.
     ///
-    /// After [`Undecodable`](crate::Code::Undecodable) it goes on with the next message; any other
-    /// error is the end.
+    /// After [`Undecodable`](crate::Code::Undecodable) it goes on with the next message. Any other
+    /// error is the end, so a [version that is too new](Code::VersionUnknown) is never passed over.
     pub async fn next(&mut self) -> Result<Option<Message<T>>> {
         self.try_next().await
     }
@@ -148,7 +196,12 @@ impl<T: Decode> futures_util::Stream for Reader<T> {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             if let Some(envelope) = self.buffered.next() {
-                return Poll::Ready(Some(envelope.open()));
+                let message = self.decoder.open(envelope);
+                if message.as_ref().is_err_and(|error| error.code() == Code::VersionUnknown) {
+                    self.buffered = Vec::new().into_iter();
+                    self.pages = Mutex::new(stream::empty().boxed());
+                }
+                return Poll::Ready(Some(message));
             }
             let pages = self.pages.get_mut().unwrap_or_else(PoisonError::into_inner);
             match ready!(pages.poll_next_unpin(context)?) {
@@ -168,6 +221,7 @@ impl<T> fmt::Debug for Reader<T> {
 struct Pages {
     /// `None` after the last page.
     feed: Option<Feed>,
+    wanted: Wanted,
     finished_ahead: FinishedAhead,
     until_id: Option<MessageId>,
     until_time: Option<Timestamp>,
@@ -204,7 +258,9 @@ impl Pages {
                 self.feed = None;
             }
             page.messages.truncate(wanted);
-            page.messages.retain(|message| !self.finished_ahead.contains(message));
+            page.messages.retain(|message| {
+                self.wanted.has_key_of(message) && !self.finished_ahead.contains(message)
+            });
             if is_linked && self.noted.is_none_or(|noted| noted.elapsed() >= NOTE_EVERY) {
                 // A role or a server that cannot write must still be able to read.
                 self.database.store.call(NoteRead { stream_id }).await.ok();
@@ -222,7 +278,8 @@ impl Pages {
         if self.horizon < bounds.stream.floor {
             database.store.call(RefuseExpired { stream: &self.stream }).await?;
         }
-        self.feed = Some(start_feed(database, &self.stream, &bounds, self.horizon, true));
+        self.feed =
+            Some(start_feed(database, &self.stream, &bounds, &self.wanted, self.horizon, true));
         self.finished_ahead = bounds.finished_ahead;
         self.database = database.clone();
         Ok(())

@@ -35,11 +35,13 @@ pub(super) struct Returned {
     pub(super) notes: Notes,
     /// Whether the handler has committed in its own transaction.
     pub(super) has_committed: Result<bool>,
+    /// The handler was not called, as it does not know the version of a payload.
+    pub(super) is_too_new: bool,
 }
 
 impl From<Outcome> for Returned {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, notes: Notes::default(), has_committed: Ok(false) }
+        Self { outcome, notes: Notes::default(), has_committed: Ok(false), is_too_new: false }
     }
 }
 
@@ -76,6 +78,10 @@ impl<'m> Running<'m> {
         slots: Slots<'m>,
         is_timed: bool,
     ) {
+        member.capacity.note_start(call.jobs.len());
+        if call.jobs.iter().any(|job| member.unknown_version_of(job).is_some()) {
+            return self.returned.push_back((call, Returned { is_too_new: true, ..Ok(()).into() }));
+        }
         let argument = |job: &Job| (job.envelope.clone(), job.facts.clone());
         let arguments = match member.batch_size {
             Some(_) => Arguments::Batch(call.jobs.iter().map(argument).collect()),
@@ -85,7 +91,6 @@ impl<'m> Running<'m> {
         let handout = Handout::new(caller, member.batch_size.is_some());
         let (number, group_id) = (member.next_number(), call.origin.claim.group_id);
         let (messages, options) = (call.jobs.len(), &member.capacity.options);
-        member.capacity.note_start(messages);
 
         let mut future = Box::pin(async move {
             let began = is_timed.then(Instant::now);
@@ -106,7 +111,7 @@ impl<'m> Running<'m> {
                 }
             };
             drop(slots);
-            (number, Returned { outcome, notes, has_committed })
+            (number, Returned { outcome, notes, has_committed, is_too_new: false })
         });
         match poll_immediate(&mut future).await {
             Some((_, returned)) => self.returned.push_back((call, returned)),

@@ -4,19 +4,17 @@
 //! the work done is always close to a prefix of each share.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::calls::{DeliveryRow, EndedJob, Lease, Progress, RowState};
 use super::job::Job;
 use super::lanes::{LaneId, Lanes};
-use super::outcomes::{Setback, Unfinished};
+use super::outcomes::{Postponement, Setback, Unfinished};
 use super::reach::Ids;
 use super::share_state::{Limits, MAX_BYTES, Room, ShareState};
 use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, MoveId, Share};
-use crate::base::millis;
 use crate::group::settings::Ordering;
 use crate::log::message::Envelope;
 
@@ -48,6 +46,8 @@ pub(super) struct Scheduler {
     lanes: Lanes,
     /// Read from the log, and not taken yet.
     pub(super) backlog: VecDeque<Envelope>,
+    /// The backlog has all messages below this id that are not hidden from the group.
+    pub(super) hidden_to: Option<MessageId>,
     rows: Rows,
     /// Messages of these shares that are in a call from before this assignment.
     taken: BTreeMap<MessageId, (Share, LaneId)>,
@@ -69,6 +69,7 @@ impl Scheduler {
             shares: BTreeMap::new(),
             lanes: Lanes::new(concurrent),
             backlog: VecDeque::new(),
+            hidden_to: None,
             rows: Rows::default(),
             taken: BTreeMap::new(),
             made_to_wait: 0,
@@ -100,9 +101,19 @@ impl Scheduler {
     pub(super) fn cursors(&mut self, share_count: u16) -> Vec<Option<MessageId>> {
         self.needs_new_feed = false;
         self.backlog.clear();
+        self.hidden_to = None;
         let cursor =
             |share| self.shares.get(&share).filter(|h| !h.is_stalled).map(|h| h.tracker.cursor());
         (0..share_count).map(Share::new).map(cursor).collect()
+    }
+
+    /// Lets the positions pass what the feed has left out, once all that it has brought is taken.
+    pub(super) fn pass_hidden(&mut self) {
+        let is_taken = self.backlog.is_empty() && !self.needs_new_feed;
+        if let Some(end) = self.hidden_to.take_if(|_| is_taken) {
+            let read = self.shares.values_mut().filter(|state| !state.is_stalled);
+            read.for_each(|state| state.tracker.pass_hidden(end));
+        }
     }
 
     pub(super) fn has_ready(&self) -> bool {
@@ -228,9 +239,7 @@ impl Scheduler {
         }
         match setback {
             Setback::Again => self.put_back(vec![job]),
-            Setback::Later { delay, error, was_probe } => {
-                self.postpone(job, error, was_probe, delay);
-            }
+            Setback::Later(later) => self.postpone(job, later),
             Setback::Dead(error) => self.make_dead(job, error),
         }
     }
@@ -262,16 +271,10 @@ impl Scheduler {
         }
     }
 
-    /// Runs a job again after `delay`, and gives a row to what has to wait for it.
-    fn postpone(&mut self, mut job: Job, error: Option<String>, was_probe: bool, delay: Duration) {
-        let state = state_mut(&mut self.shares, &job);
-        let (errors, due_in_ms) = (Vec::from_iter(error), Some(millis::of(delay)));
-        self.rows.add(DeliveryRow {
-            errors,
-            was_probe,
-            due_in_ms,
-            ..state.give_row(&mut job, RowState::Retrying)
-        });
+    /// Runs a job again later, and gives a row to what has to wait for it.
+    fn postpone(&mut self, mut job: Job, later: Postponement) {
+        let (state, delay) = (state_mut(&mut self.shares, &job), later.delay);
+        self.rows.add(later.onto(state.give_row(&mut job, RowState::Retrying)));
 
         let old_lane = job.lane;
         self.make_lane_wait(job.envelope.share, old_lane);

@@ -35,6 +35,7 @@ use crate::base::ids::{MessageId, Share};
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::group::settings::Ordering;
+use crate::log::labels::{Kind, Label};
 use crate::log::message::{Envelope, Message};
 use crate::log::record::Record;
 
@@ -75,6 +76,9 @@ impl TestMember {
             key: None,
             idempotency_key: None,
             headers: BTreeMap::new(),
+            subject: None,
+            version: None,
+            kind: Kind::Value,
             facts: Facts { flags, failures: 0, last_error: None, from_id: id },
         }
     }
@@ -122,6 +126,9 @@ pub struct TestMessage<'m, T> {
     key: Option<String>,
     idempotency_key: Option<String>,
     headers: BTreeMap<String, String>,
+    subject: Option<String>,
+    version: Option<u32>,
+    kind: Kind,
     facts: Facts,
 }
 
@@ -155,6 +162,21 @@ impl<T> TestMessage<'_, T> {
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.insert(name.into(), value.into());
         self
+    }
+
+    /// Sets [`subject`](Message::subject).
+    pub fn subject(self, subject: impl Into<String>) -> Self {
+        Self { subject: Some(subject.into()), ..self }
+    }
+
+    /// Sets [`version`](Message::version).
+    pub fn version(self, version: u32) -> Self {
+        Self { version: Some(version), ..self }
+    }
+
+    /// Sets [`is_tombstone`](Message::is_tombstone).
+    pub fn tombstone(self, is_tombstone: bool) -> Self {
+        Self { kind: if is_tombstone { Kind::Tombstone } else { Kind::Value }, ..self }
     }
 
     /// Sets [`attempt`](Delivery::attempt), which is at least 1.
@@ -197,7 +219,8 @@ impl<T> TestMessage<'_, T> {
     ///
     /// # Panics
     ///
-    /// If a key or the headers have 64 KiB or more, as no real message has.
+    /// If a key or the headers have 64 KiB or more, or no real message could have the subject or
+    /// the version.
     pub fn deliver(self) -> Delivery<T> {
         let handout = self.member.begin_call(false);
         self.into_delivery(&handout)
@@ -207,7 +230,9 @@ impl<T> TestMessage<'_, T> {
         let Self { payload, id, share, time, key, idempotency_key, headers, facts, .. } = self;
         let headers = (!headers.is_empty()).then(|| serde_json::json!(headers).to_string());
         let texts = [key.as_deref(), idempotency_key.as_deref(), headers.as_deref()];
-        let record = Record::without_payload(texts).expect("a key or the headers are too long");
+        let label =
+            Label { kind: self.kind, version: self.version, subject: self.subject.as_deref() };
+        let record = Record::without_payload(texts, label).expect("no real message is like this");
         let message = Message::new(Envelope { id, share, time, record }, payload);
         Delivery { message, facts, handout: Arc::clone(handout) }
     }

@@ -15,7 +15,7 @@ use super::assignments::Assignment;
 use super::calls::{Carried, Claim, EndedJob, FindEndedJobs, Lease, Starts};
 use super::capacity::SlotLine;
 use super::member::Member;
-use super::outcomes::{Judged, Setback};
+use super::outcomes::{Judged, Postponement, Setback};
 use super::poller::LeaseState;
 use super::reach::Reach;
 use super::running::{Call, Running};
@@ -198,7 +198,7 @@ impl<'m, 'h, 'a> Worker<'m, 'h, 'a> {
         self.has_receipt_for_all = receipt.is_some() && unfinished.is_empty();
         succeeded.iter().for_each(|job| self.scheduler.succeed(job));
         for one in unfinished.into_iter().rev() {
-            let is_delay = matches!(one.setback, Setback::Later { error: None, .. });
+            let is_delay = matches!(one.setback, Setback::Later(Postponement { error: None, .. }));
             self.scheduler.set_back(one);
             // A delay is no failure, so what waits behind it is no sign of an outage.
             if is_delay {
@@ -228,9 +228,11 @@ impl<'m, 'h, 'a> Worker<'m, 'h, 'a> {
             self.at_head = cursors.iter().all(Option::is_none);
             self.feed = (!self.at_head).then(|| {
                 let wake_ups = Some(poller.subscribe(self.mark.stream_id));
-                Feed::start(store.clone(), Arc::clone(&name.stream), self.mark, cursors, wake_ups)
+                let (stream, config) = (Arc::clone(&name.stream), &self.assignment.claim().config);
+                Feed::start(store.clone(), stream, self.mark, cursors, &config.subjects, wake_ups)
             });
         }
+        self.scheduler.pass_hidden();
         if self.asked_after_taken.is_none()
             && self.ending_since.is_none()
             && self.scheduler.taken_ids().len() > 0
@@ -278,6 +280,7 @@ impl<'m, 'h, 'a> Worker<'m, 'h, 'a> {
         match page {
             Some(Ok(page)) => {
                 self.scheduler.backlog = page.messages.into();
+                self.scheduler.hidden_to = Some(page.hidden_to);
                 (self.at_head, self.mark) = (page.at_head, page.mark);
                 self.member.remember_mark(page.mark);
             }

@@ -17,6 +17,7 @@ use crate::db::Store;
 use crate::db::call::calls;
 use crate::log::message::Envelope;
 use crate::log::registered::Registered;
+use crate::log::versions::VersionStatus;
 
 /// The user and the host behind this process, for the record.
 pub(crate) fn client_name() -> String {
@@ -78,6 +79,7 @@ calls! {
     ) -> LagCurve, reads;
     /// Evicts expired members, lifts a lapsed stop, records gaps and samples external positions.
     RefreshGroup<'a> = refresh_group(#[serde(flatten)] name: &'a GroupName);
+    StreamVersions<'a> = stream_versions(stream: &'a str) -> Vec<VersionStatus>, reads;
     ListDead<'a> = list_dead(
         #[serde(flatten)] name: &'a GroupName,
         filter: &'a DeadConditions,

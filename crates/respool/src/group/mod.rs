@@ -18,6 +18,7 @@ pub(crate) const SQL: &str = sql_files![
     "deliveries",
     "external",
     "gaps",
+    "hidden",
     "lag_curve",
     "leases",
     "left_jobs",
@@ -26,5 +27,6 @@ pub(crate) const SQL: &str = sql_files![
     "poison",
     "register",
     "status",
-    "successes"
+    "successes",
+    "versions"
 ];

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::millis;
 use crate::log::position::Position;
+use crate::log::subject;
 
 /// What waits behind a message that has failed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,11 @@ pub struct GroupConfig {
     /// The table in which the application keeps the positions itself. Fixed at creation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external: Option<ExternalTable>,
+    /// Patterns for the [subjects](crate::Draft::subject) of the messages that it gets: at most 64.
+    /// `*` is one word, and a last `>` is one or more. Default: none, for all messages.
+    ///
+    /// Those of an existing group change by [`change_subjects`](crate::Group::change_subjects).
+    pub subjects: Vec<String>,
     /// What waits behind a failing message. Default: its key.
     pub ordering: Ordering,
     /// Whether a repeat does harm. Default: it does not.
@@ -78,6 +84,7 @@ impl Default for GroupConfig {
         Self {
             start: None,
             external: None,
+            subjects: Vec::new(),
             ordering: Ordering::Key,
             effects: Effects::Repeatable,
             provider_window: None,
@@ -102,6 +109,12 @@ impl GroupConfig {
     #[must_use]
     pub fn external(self, table: ExternalTable) -> Self {
         Self { external: Some(table), ..self }
+    }
+
+    /// Sets [`subjects`](#structfield.subjects).
+    #[must_use]
+    pub fn subjects(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { subjects: subject::owned(patterns), ..self }
     }
 
     /// Sets [`ordering`](#structfield.ordering).
@@ -168,6 +181,7 @@ impl GroupConfig {
         if self.external.is_some() && self.start.is_some() {
             return Err(Error::invalid_setting("an external group starts where its table says"));
         }
+        subject::check_patterns(&self.subjects)?;
         let millisecond = Duration::from_millis(1);
         millis::check("the backoff", self.backoff, millisecond)?;
         millis::check("the longest backoff", self.max_backoff, millisecond)?;

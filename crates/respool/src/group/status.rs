@@ -26,8 +26,10 @@ pub struct GroupStatus {
     pub oldest_unread_time: Option<Timestamp>,
     /// Messages that await another attempt.
     pub retrying: u64,
-    /// Messages that wait until an earlier one of their key is through.
+    /// Messages that wait until an earlier one of their key is through, or for newer code.
     pub waiting: u64,
+    /// The newest payload version that messages wait with, as their member does not know it.
+    pub awaits_version: Option<u32>,
     /// Dead letters.
     pub dead: u64,
     /// Messages whose effects may or may not have happened: see [`Group::held`](crate::Group::held).
@@ -61,6 +63,16 @@ impl GroupStatus {
     /// Nothing is unread and nothing awaits a retry. There may be dead letters.
     pub fn is_idle(&self) -> bool {
         self.lives_in.is_none() && self.shares.iter().all(ShareStatus::is_idle)
+    }
+
+    /// The version that messages wait with, if no member knows it.
+    pub(crate) fn unknown_version(&self) -> Option<u32> {
+        let is_known = |version| {
+            self.members
+                .iter()
+                .any(|member| member.payload_version.is_none_or(|own| own >= version))
+        };
+        self.awaits_version.filter(|&version| !is_known(version))
     }
 
     /// All the work that is left lies behind dead letters that halt their shares.
@@ -106,6 +118,8 @@ pub struct MemberStatus {
     pub name: String,
     /// The label that it gave for the code that it runs.
     pub version: Option<String>,
+    /// The newest payload version that it knows, unless it takes any.
+    pub payload_version: Option<u32>,
     /// When it began, by its own clock.
     pub started_at: Timestamp,
     /// It takes a dependency to be down, and only probes.

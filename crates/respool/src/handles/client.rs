@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::schedule::Schedule;
 use super::stream::Stream;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -20,6 +21,7 @@ use crate::links::standby::policy::PolicyEntry;
 use crate::links::standby::router::Router;
 use crate::links::standby::{Failover, Mirror, Reconcile};
 use crate::log::produce::Producers;
+use crate::log::schedule::{ListSchedules, ScheduleStatus};
 use crate::moves::Plan;
 use crate::upkeep;
 use crate::upkeep::UpkeepReport;
@@ -68,6 +70,25 @@ impl Client {
             }
         };
         self.list(ask, String::as_str).await
+    }
+
+    /// The handle on the schedule `name`.
+    pub fn schedule(&self, name: &str) -> Schedule {
+        Schedule::new(self.clone(), name)
+    }
+
+    /// All schedules, in the order of their streams and then of their names.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleStatus>> {
+        self.find_schedules(None).await
+    }
+
+    pub(super) async fn find_schedules(&self, name: Option<&str>) -> Result<Vec<ScheduleStatus>> {
+        let ask = |store: Store| async move { store.call(ListSchedules { name }).await };
+        self.list(ask, |schedule| &schedule.stream).await
+    }
+
+    pub(super) fn store_of(&self, stream: &str) -> &Store {
+        &self.router.database_of(stream).store
     }
 
     /// Reads a plan that [`Plan::save`] wrote, and previews it again as things stand now.

@@ -1,7 +1,6 @@
 //! The handle on a group.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -24,8 +23,11 @@ use crate::log::locate::locate;
 use crate::log::payload::Decode;
 use crate::log::position::Position;
 use crate::log::registered::{Registered, changes, note_differences};
+use crate::log::subject;
+use crate::log::versions::Decoder;
 use crate::moves::held::HeldMessages;
 use crate::moves::impact::{Move, MoveKind};
+use crate::moves::subjects::SubjectsPlan;
 use crate::moves::{Observation, Propose, Target};
 use crate::{consume, moves};
 
@@ -36,12 +38,12 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 pub struct Group<T> {
     router: Router,
     name: GroupName,
-    payload: PhantomData<fn() -> T>,
+    decoder: Decoder<T>,
 }
 
 impl<T> Group<T> {
-    pub(crate) fn new(router: Router, name: GroupName) -> Self {
-        Self { router, name, payload: PhantomData }
+    pub(crate) fn new(router: Router, name: GroupName, decoder: Decoder<T>) -> Self {
+        Self { router, name, decoder }
     }
 
     fn store(&self) -> &Store {
@@ -125,6 +127,14 @@ impl<T> Group<T> {
                 Ok(self.store().call(ConfigureGroup { name, changes, paused: None }).await?.0)
             }
         }
+    }
+
+    /// Plans to give it other [subjects](GroupConfig::subjects), or with none, all messages.
+    pub async fn change_subjects(
+        &self,
+        patterns: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<SubjectsPlan> {
+        SubjectsPlan::new(self.store().clone(), self.name.clone(), subject::owned(patterns)).await
     }
 
     /// Tells its members to finish what is in hand and then wait. They keep running.
@@ -306,10 +316,11 @@ impl<T: Decode> Group<T> {
     /// ```
     pub fn consume<'a, H, F>(&self, handler: H) -> Consume<'a>
     where
+        T: 'a,
         H: Fn(Delivery<T>) -> F + Send + Sync + 'a,
         F: Future<Output = Result<(), Failure>> + Send + 'a,
     {
-        self.member(consume::for_each(handler), None)
+        self.member(consume::for_each(self.decoder.clone(), handler), None)
     }
 
     /// Makes this process a member that gives `handler` up to `size` messages at a time, in id
@@ -319,20 +330,22 @@ impl<T: Decode> Group<T> {
     /// an attempt. So the other messages are handed out again.
     pub fn consume_batches<'a, H, F>(&self, size: usize, handler: H) -> Consume<'a>
     where
+        T: 'a,
         H: Fn(Batch<T>) -> F + Send + Sync + 'a,
         F: Future<Output = Result<(), Failure>> + Send + 'a,
     {
-        self.member(consume::for_batches(handler), Some(size))
+        self.member(consume::for_batches(self.decoder.clone(), handler), Some(size))
     }
 
     fn member<'a>(&self, handler: consume::Handler<'a>, batch_size: Option<usize>) -> Consume<'a> {
-        Consume::new(self.router.clone(), self.name.clone(), handler, batch_size)
+        let max_version = self.decoder.check().map(|()| self.decoder.newest());
+        Consume::new(self.router.clone(), self.name.clone(), handler, batch_size, max_version)
     }
 }
 
 impl<T> Clone for Group<T> {
     fn clone(&self) -> Self {
-        Self::new(self.router.clone(), self.name.clone())
+        Self::new(self.router.clone(), self.name.clone(), self.decoder.clone())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The handle on a stream.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::group::Group;
@@ -10,20 +10,28 @@ use crate::base::error::{Error, Result};
 use crate::base::names::{GroupName, check_name};
 use crate::consume::browse::Browse;
 use crate::consume::read::Read;
+use crate::consume::table::LoadTable;
 use crate::db::Store;
 use crate::db::names::GroupNames;
-use crate::group::calls::DeleteStream;
+use crate::erasure::ErasurePlan;
+use crate::erasure::calls::ListErasures;
+use crate::erasure::report::Erasure;
+use crate::group::calls::{DeleteStream, StreamVersions};
 use crate::links::cutover::Cutover;
 use crate::links::standby::calls::failover::ForgetDeparture;
 use crate::links::standby::calls::mirror::ForgetMirror;
 use crate::links::standby::router::Router;
 use crate::log::calls::{ConfigureStream, FindStream, StreamRate};
-use crate::log::draft::Draft;
-use crate::log::payload::Encode;
+use crate::log::delayed::DelayedMessages;
+use crate::log::draft::{Draft, check_key};
+use crate::log::message::Message;
+use crate::log::payload::{Decode, Encode};
 use crate::log::position::Position;
 use crate::log::produce::{Produce, ProduceBatch, Producers};
 use crate::log::registered::{Registered, note_differences};
+use crate::log::schedule::CreateSchedule;
 use crate::log::settings::StreamConfig;
+use crate::log::versions::{Decoder, VersionStatus};
 use crate::upkeep::status::StreamStatus;
 
 /// A named, ordered log of messages with payloads of type `T`. Making or cloning the handle
@@ -49,12 +57,12 @@ pub struct Stream<T> {
     router: Router,
     producers: Arc<Producers>,
     name: Arc<str>,
-    payload: PhantomData<fn(T) -> T>,
+    decoder: Decoder<T>,
 }
 
 impl<T> Stream<T> {
     pub(crate) fn new(router: Router, producers: Arc<Producers>, name: &str) -> Self {
-        Self { router, producers, name: name.into(), payload: PhantomData }
+        Self { router, producers, name: name.into(), decoder: Decoder::default() }
     }
 
     fn store(&self) -> &Store {
@@ -64,6 +72,44 @@ impl<T> Stream<T> {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// States that `T` is this version of the payload, from 1. What the handle produces says so,
+    /// and its readers and groups take no later version: in a group, such a message and its key wait
+    /// for newer code.
+    ///
+    /// Without this, it produces no version and knows version 1, or any if `T` is
+    /// [`Raw`](crate::Raw). A message that states no version counts as version 1.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = respool_embedded::Server::temporary()?;
+    /// # let client = respool::Client::connect(&server.url()).await?;
+    /// let in_euros = client.stream::<f64>("prices");
+    /// in_euros.register(Default::default()).await?;
+    /// in_euros.produce(&9.9).key("tea").await?;
+    ///
+    /// let in_cents =
+    ///     client.stream::<u64>("prices").version(2).upcast(1, |euros: f64| (euros * 100.0).round() as u64);
+    /// assert_eq!(in_cents.latest("tea").await?.map(|price| price.into_payload()), Some(990));
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn version(mut self, version: u32) -> Self {
+        self.decoder.version = Some(version);
+        self
+    }
+
+    /// Reads the payloads of an older `version` as `Old`, and turns them into `T`. An older version
+    /// with no upcaster is read as `T` directly.
+    #[must_use]
+    pub fn upcast<Old: Decode>(
+        mut self,
+        version: u32,
+        upcast: impl Fn(Old) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.decoder.add_upcaster(version, upcast);
+        self
     }
 
     /// Whether the client has followed it to the database at
@@ -134,6 +180,31 @@ impl<T> Stream<T> {
         self.store().stream_status(&self.name).await
     }
 
+    /// The payload versions that it holds, and who has yet to handle each. It reads no payload, but
+    /// its cost grows with the stream.
+    pub async fn versions(&self) -> Result<Vec<VersionStatus>> {
+        self.store().drain(Some(&self.name)).await?;
+        self.store().call(StreamVersions { stream: &self.name }).await
+    }
+
+    /// Its messages that wait for their time.
+    pub fn delayed(&self) -> DelayedMessages {
+        DelayedMessages::new(self.store().clone(), Arc::clone(&self.name))
+    }
+
+    /// Plans to remove every message with `key`, the key included, from wherever respool keeps it:
+    /// the log, delayed messages, dead letters, a cut-over's other stream and standbys. Ids and
+    /// positions stay valid.
+    pub async fn erase(&self, key: &str) -> Result<ErasurePlan> {
+        ErasurePlan::new(self.store().clone(), Arc::clone(&self.name), key).await
+    }
+
+    /// The records of its latest `limit` erasures, newest first.
+    pub async fn erasures(&self, limit: u32) -> Result<Vec<Erasure>> {
+        let limit = i32::try_from(limit).unwrap_or(i32::MAX);
+        self.store().call(ListErasures { stream: &self.name, uid: None, limit }).await
+    }
+
     /// The stream that a cut-over sends its producers to, once it refuses them.
     pub async fn replaced_by(&self) -> Result<Option<String>> {
         Ok(self.store().copy_of(&self.name).await?.replaced_by)
@@ -195,7 +266,12 @@ impl<T> Stream<T> {
 
     /// Reads from `position` without a group.
     pub fn read(&self, position: Position) -> Read<T> {
-        Read::new(self.router.clone(), Arc::clone(&self.name), position)
+        Read::new(self.router.clone(), Arc::clone(&self.name), position, self.decoder.clone())
+    }
+
+    /// Loads the latest message of every key into memory.
+    pub fn table(&self) -> LoadTable<T> {
+        LoadTable::new(self.router.clone(), Arc::clone(&self.name), self.decoder.clone())
     }
 
     /// Looks at a bounded number of messages from `position` on, or searches them for a key.
@@ -208,6 +284,7 @@ impl<T> Stream<T> {
         Group::new(
             self.router.clone(),
             GroupName { stream: Arc::clone(&self.name), group: name.into() },
+            self.decoder.clone(),
         )
     }
 
@@ -219,10 +296,46 @@ impl<T> Stream<T> {
     }
 }
 
+impl<T: Decode> Stream<T> {
+    /// The latest retained message with `key`, unless that is a tombstone.
+    ///
+    /// The first lookups on a long stream search the key's share. Then upkeep builds an index, and
+    /// keeps it for as long as lookups go on.
+    pub async fn latest(&self, key: &str) -> Result<Option<Message<T>>> {
+        check_key(key)?;
+        self.decoder.check()?;
+        let found = self.store().look_up(&self.name, key).await?;
+        found.map(|envelope| self.decoder.open(envelope)).transpose()
+    }
+}
+
 impl<T: Encode> Stream<T> {
     /// Produces one message. Once the await returns `Ok`, it is durable.
     pub fn produce<'a>(&'a self, payload: &'a T) -> Produce<'a, T> {
-        Produce::new(&self.producers, &self.name, payload)
+        Produce::new(&self.producers, &self.name, Draft::new(payload), self.decoder.version)
+    }
+
+    /// Produces a [tombstone](Draft::tombstone), which deletes `key` from the latest values.
+    pub fn produce_tombstone<'a>(&'a self, key: impl Into<Cow<'a, str>>) -> Produce<'a, T> {
+        Produce::new(&self.producers, &self.name, Draft::tombstone(key), None)
+    }
+
+    /// Creates the schedule `name`, which produces a payload (`&T`) or a [`Draft`] of up to 64 KiB
+    /// once for each occurrence of `cron`. Call it at every start.
+    ///
+    /// `cron` has five fields, or six with the seconds first. Each message has the time of its
+    /// occurrence in the header `respool-occurrence`.
+    pub fn schedule<'d>(
+        &self,
+        name: &str,
+        cron: &str,
+        message: impl Into<Draft<'d, T>>,
+    ) -> CreateSchedule
+    where
+        T: 'd,
+    {
+        let (store, stream) = (self.store().clone(), Arc::clone(&self.name));
+        CreateSchedule::new(store, stream, name, cron, &message.into(), self.decoder.version)
     }
 
     /// Produces payloads (`&T`) or [`Draft`]s in one commit, in order: at most 128 MiB.
@@ -233,14 +346,15 @@ impl<T: Encode> Stream<T> {
     where
         T: 'd,
     {
-        ProduceBatch::new(&self.producers, &self.name, messages.into_iter().map(Into::into))
+        let drafts = messages.into_iter().map(Into::into);
+        ProduceBatch::new(&self.producers, &self.name, drafts, self.decoder.version)
     }
 }
 
 impl<T> Clone for Stream<T> {
     fn clone(&self) -> Self {
         let (router, producers) = (self.router.clone(), Arc::clone(&self.producers));
-        Self { router, producers, name: Arc::clone(&self.name), payload: PhantomData }
+        Self { router, producers, name: Arc::clone(&self.name), decoder: self.decoder.clone() }
     }
 }
 

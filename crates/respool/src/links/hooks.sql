@@ -93,6 +93,17 @@ CREATE OR REPLACE FUNCTION respool.sharing_ids(_stream_id integer) RETURNS integ
         (SELECT ARRAY[old_id, new_id] FROM respool.window_of(_stream_id) WHERE mode = 'paired'), ARRAY[_stream_id])
 $$;
 
+-- Whether a recovery may yet bring delayed messages.
+CREATE OR REPLACE FUNCTION respool.may_get_older_delays(_stream_id integer) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM respool.forks f WHERE stream_id = ANY (respool.sharing_ids(_stream_id)) AND respool.awaits_recovery(f))
+$$;
+
+-- The streams whose idempotency keys, and so whose delayed messages, are this one's too.
+CREATE OR REPLACE FUNCTION respool.sharing_keys(_stream respool.streams) RETURNS integer[] LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN _stream.is_linked AND (respool.window_of(_stream.id)).mode <> 'unpaired'
+                THEN respool.streams_of_window(_stream.id) ELSE ARRAY[_stream.id] END
+$$;
+
 -- `write_chunks` for a linked stream. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.write_linked(_stream respool.streams, _head respool.heads, _chunks respool.chunks[])
 RETURNS respool.heads LANGUAGE sql AS $$
@@ -108,6 +119,39 @@ $$;
 -- Whether what is produced to the stream may get its ids in another.
 CREATE OR REPLACE FUNCTION respool.passes_messages_on(_stream_id integer) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT (respool.window_of(_stream_id)).mode IS NOT DISTINCT FROM 'queue'
+$$;
+
+
+-- Delays: who fires them, and where?
+
+-- `next_firing` for a linked stream. Only a primary fires.
+CREATE OR REPLACE FUNCTION respool.next_linked_firing(_stream_id integer) RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT nullif(min((respool.head_of(id)).next_due), 'infinity')
+            FROM unnest(respool.streams_of_window(_stream_id)) id
+            HAVING bool_and((SELECT role = 'primary' FROM respool.roles WHERE stream_id = id)) AND current_setting('transaction_read_only') = 'off');
+END
+$$;
+
+-- Hands what is due by `_now` to the stream that has replaced this one, if there is one. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.passes_delays_on(_stream_id integer, _now timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    _window respool.windows := respool.window_of(_stream_id);
+BEGIN
+    IF (_window.old_id = _stream_id AND _window.state = 'closed' AND _window.mode <> 'unpaired') IS NOT TRUE THEN
+        RETURN false;
+    END IF;
+    PERFORM respool.hand_delays_over(_window, _stream_id, _now);
+    RETURN true;
+END
+$$;
+
+-- Whether a recovery or a mirror may still need the rows that ended at `_time`.
+CREATE OR REPLACE FUNCTION respool.keeps_ended_delays(_stream_id integer, _time timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM respool.roles WHERE stream_id = _stream_id AND role IN ('sealed', 'former'))
+        OR EXISTS (SELECT FROM respool.forks f WHERE stream_id = _stream_id AND respool.awaits_recovery(f) AND at < _time)
+        OR EXISTS (SELECT FROM respool.noticed_forks WHERE stream_id = _stream_id AND at < _time)
+        OR EXISTS (SELECT FROM respool.mirrors WHERE stream_id = _stream_id AND at < _time + interval '1 hour')
 $$;
 
 
@@ -131,6 +175,7 @@ BEGIN
         FROM respool.copies c JOIN respool.lineages l ON l.stream_id = c.id
         WHERE c.id IN (_copy.id, _copy.twin_id) AND c.role = 'primary'
           AND l.server IS DISTINCT FROM respool.server_identity();
+        PERFORM respool.fire_in_doubt(_copy.id) WHERE (respool.noticed_fork(_copy.id)).server = respool.server_identity();
     END IF;
 END
 $$;
@@ -177,6 +222,7 @@ BEGIN
         AND NOT EXISTS (SELECT FROM respool.forks WHERE stream_id = _copy.id AND server = respool.server_identity())
     THEN
         PERFORM respool.note_fork(_copy, 'restored');
+        PERFORM respool.fire_in_doubt(_copy.id);
     END IF;
     RETURN true;
 END
@@ -221,14 +267,19 @@ BEGIN
 END
 $$;
 
+-- The ids that a lost primary may have run: until it is compared, or for good.
+CREATE OR REPLACE FUNCTION respool.unsure_since_forks(_stream_id integer, OUT doubted int8multirange, OUT interrupted int8multirange)
+LANGUAGE sql STABLE AS $$
+    SELECT respool.span(1, respool.doubt_bound(_stream_id)), respool.span(1, (
+        SELECT max(doubt_to) FROM respool.forks WHERE stream_id = _stream_id AND state = 'given-up'))
+$$;
+
 -- A queue's jobs are for whichever group it has, and a lost primary may have had one that no copy
 -- shows. Needs the stream lock.
 CREATE OR REPLACE FUNCTION respool.doubt_first_group(_group respool.groups) RETURNS void LANGUAGE sql AS $$
     UPDATE respool.leases SET
-        doubted = respool.span(1, respool.doubt_bound(_group.stream_id)) - done,
-        interrupted = respool.span(1, (
-            SELECT max(doubt_to) FROM respool.forks WHERE stream_id = _group.stream_id AND state = 'given-up')) - done
-    WHERE group_id = _group.id;
+        doubted = unsure.doubted - done, interrupted = unsure.interrupted - done
+    FROM respool.unsure_since_forks(_group.stream_id) unsure WHERE group_id = _group.id;
     SELECT respool.guard_effects(group_id, share, '{}') FROM respool.leases
     WHERE group_id = _group.id AND _group.settings ->> 'effects' = 'one-way';
 $$;
@@ -344,7 +395,63 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 
+-- Erasure: where else are the messages?
+
+CREATE OR REPLACE FUNCTION respool.term_of(_stream_id integer) RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT term FROM respool.roles WHERE stream_id = _stream_id
+$$;
+
+-- The streams of its window, the old one first, and those that an aborted window has left with copies.
+CREATE OR REPLACE FUNCTION respool.holding_copies(_stream_id integer) RETURNS integer[] LANGUAGE sql STABLE AS $$
+    SELECT ids || ARRAY(
+        SELECT stream_id FROM respool.replacements WHERE stream_id <> ALL (ids)
+          AND replaced_by IN (SELECT name FROM respool.streams WHERE id = ANY (ids)) ORDER BY stream_id)
+    FROM respool.streams_of_window(_stream_id) ids
+$$;
+
+-- A backfill must not bring a window's new stream what the old one still has. So that waits for the old
+-- one's erasure, and for the page that a backfill has in hand.
+CREATE OR REPLACE FUNCTION respool.may_erase(_stream_id integer, _uid uuid) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    _old_id integer := (SELECT old_id FROM respool.windows WHERE new_id = _stream_id);
+BEGIN
+    IF EXISTS (SELECT FROM respool.erasures WHERE stream_id = _old_id AND uid = _uid AND seq IS NULL AND is_original) THEN
+        RETURN false;
+    END IF;
+    PERFORM pg_advisory_xact_lock('respool.windows'::regclass::oid::integer, hashtext(name)) FROM respool.streams WHERE id = _old_id;
+    RETURN true;
+END
+$$;
+
+-- A conversion's error may quote the payload.
+CREATE OR REPLACE FUNCTION respool.forget_in_links(_stream_id integer, _ids bigint[]) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM respool.rejects WHERE stream_id = _stream_id AND id = ANY (_ids)
+$$;
+
+-- Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.erase_in_links(_log respool.streams, _erasure respool.erasures) RETURNS void LANGUAGE sql AS $$
+    SELECT respool.erase_set_aside(_log, _erasure)
+$$;
+
+-- The standbys that are not known to have finished the erasure that is number `_seq` here.
+CREATE OR REPLACE FUNCTION respool.standbys_to_erase(_stream_id integer, _seq bigint) RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT standby FROM respool.mirrors WHERE stream_id = _stream_id AND coalesce(erasures_done < _seq, true) ORDER BY 1)
+$$;
+
+-- The oldest erasure that a standby has not finished.
+CREATE OR REPLACE FUNCTION respool.oldest_unerased(_stream_id integer) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object('standby', m.standby, 'since', e.at)
+    FROM respool.mirrors m JOIN respool.erasures e ON e.stream_id = m.stream_id AND e.seq = m.erasures_done + 1
+    WHERE m.stream_id = _stream_id ORDER BY e.at LIMIT 1
+$$;
+
+
 -- Retention: what holds it back?
+
+-- The two streams of a window must keep the same messages, and an old primary those that it may have to give.
+CREATE OR REPLACE FUNCTION respool.may_compact(_stream_id integer) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT role = 'primary' AND twin_id IS NULL AND noticed_change IS NULL FROM respool.copy_by_id(_stream_id)
+$$;
 
 -- The oldest id that each mirror has not copied.
 CREATE OR REPLACE FUNCTION respool.link_holds(_stream_id integer)

@@ -5,6 +5,8 @@ use serde::Deserialize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::labels::Kind;
+use super::message::Envelope;
 use super::registered::Registered;
 use super::settings::StreamConfig;
 use crate::base::code::Code;
@@ -49,11 +51,23 @@ pub(crate) struct Measure {
     pub(crate) last_id: Option<MessageId>,
 }
 
+#[derive(Deserialize)]
+pub(crate) struct LookedUp {
+    message: Option<Envelope>,
+    wants_index: bool,
+}
+
 /// Some ids of one share.
 #[derive(Serialize)]
 pub(crate) struct Span<'a> {
     share: Share,
     ids: &'a IdSet,
+}
+
+impl<'a> Span<'a> {
+    fn all(spans: &'a [(Share, IdSet)]) -> Vec<Self> {
+        spans.iter().map(|(share, ids)| Self { share: *share, ids }).collect()
+    }
 }
 
 calls! {
@@ -77,6 +91,7 @@ calls! {
         stream: &'a str,
         positions: &'a [Option<MessageId>],
         distance: i64,
+        subjects: &'a [String],
     ) -> MessageId, reads;
     /// The first retained message at or after `time`, or the head.
     IdByTime<'a> = id_by_time(stream: &'a str, time: Timestamp) -> MessageId, reads;
@@ -85,7 +100,14 @@ calls! {
     RefuseExpired<'a> = refuse_expired(stream: &'a str), reads;
     /// Fails if the append that `mark` names is no longer in the stream.
     VerifyMark = verify_mark(mark: Mark), reads;
-    MeasureSpans<'a> = measure_spans(stream: &'a str, spans: &'a [Span<'a>]) -> Measured, reads;
+    MeasureSpans<'a> = measure_spans(
+        stream: &'a str,
+        spans: &'a [Span<'a>],
+        subjects: &'a [String],
+    ) -> Measured, reads;
+    CountGone<'a> = count_gone(stream: &'a str, spans: &'a [Span<'a>]) -> u64, reads;
+    LookUp<'a> = look_up(stream: &'a str, key: &'a str) -> LookedUp, reads;
+    WantKeyIndex<'a> = want_key_index(stream: &'a str);
     /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
     ResolveAppend<'a> = resolve_append(stream: &'a str, request: i64) -> Option<MessageId>;
     /// The open transactions that have produced to the stream.
@@ -124,19 +146,48 @@ impl Store {
         self.call(Locate { stream, id: Some(id.min(MessageId::END)), time: None }).await
     }
 
-    pub(crate) async fn measure(&self, stream: &str, spans: &[(Share, IdSet)]) -> Result<Measured> {
+    /// Counts only what a reader with `subjects` is given.
+    pub(crate) async fn measure(
+        &self,
+        stream: &str,
+        spans: &[(Share, IdSet)],
+        subjects: &[String],
+    ) -> Result<Measured> {
         if spans.is_empty() {
             return Ok(Measured::default());
         }
-        let spans: Vec<_> = spans.iter().map(|(share, ids)| Span { share: *share, ids }).collect();
-        self.call(MeasureSpans { stream, spans: &spans }).await
+        self.call(MeasureSpans { stream, spans: &Span::all(spans), subjects }).await
+    }
+
+    /// How many messages of `spans` have been compacted or erased.
+    pub(crate) async fn count_gone(&self, stream: &str, spans: &[(Share, IdSet)]) -> Result<u64> {
+        if spans.is_empty() {
+            return Ok(0);
+        }
+        self.call(CountGone { stream, spans: &Span::all(spans) }).await
+    }
+
+    /// The latest message with `key`, unless that is a tombstone.
+    pub(crate) async fn look_up(&self, stream: &str, key: &str) -> Result<Option<Envelope>> {
+        self.drain(Some(stream)).await?;
+        let LookedUp { message, wants_index } = self.call(LookUp { stream, key }).await?;
+        if wants_index {
+            // A server that cannot write must still answer.
+            self.call(WantKeyIndex { stream }).await.ok();
+        }
+        Ok(message.filter(|message| message.record.label().kind == Kind::Value))
     }
 
     /// How many messages lie in `sets`, which are one a share, in order.
-    pub(crate) async fn count(&self, stream: &str, sets: Vec<IdSet>) -> Result<u64> {
+    pub(crate) async fn count(
+        &self,
+        stream: &str,
+        sets: Vec<IdSet>,
+        subjects: &[String],
+    ) -> Result<u64> {
         let spans: Vec<_> =
             (0..).map(Share::new).zip(sets).filter(|(_, ids)| !ids.is_empty()).collect();
-        Ok(self.measure(stream, &spans).await?.spans.iter().map(|span| span.count).sum())
+        Ok(self.measure(stream, &spans, subjects).await?.spans.iter().map(|span| span.count).sum())
     }
 
     /// Erases the messages of a stream that has just been deleted. Upkeep erases what this leaves.

@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, Type};
 
 use super::message::Envelope;
-use super::record::{FORMAT, Record};
+use super::record::{FORMAT, Record, has_label};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share};
 use crate::db::errors::driver;
@@ -24,6 +24,7 @@ pub(crate) struct NewChunk {
     /// Each message's index, less `start`.
     pub(crate) offsets: Vec<i32>,
     pub(crate) body: Vec<u8>,
+    pub(crate) has_labels: bool,
 }
 
 /// The chunks for a batch, in the order of their first messages.
@@ -45,6 +46,7 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
                 start: index,
                 offsets: vec![],
                 body,
+                has_labels: false,
             });
             chunks.len() - 1
         });
@@ -53,6 +55,7 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
         let chunk = &mut chunks[n];
         chunk.offsets.push(index - chunk.start);
         chunk.body.extend_from_slice(record);
+        chunk.has_labels |= has_label(record);
     }
     chunks
 }

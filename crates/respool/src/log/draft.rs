@@ -1,23 +1,22 @@
-//! Messages on their way in: drafted by the caller, checked, and packed as records.
+//! Messages on their way in: drafted by the caller, checked, and written as records.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::labels::{Kind, Label};
 use super::payload::{CodecError, Encode};
 use super::record;
-use super::record::Layout;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::base::ids::KeyHash;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const RESERVED_PREFIX: &str = "respool-";
-const MAX_BATCH_BYTES: usize = 128 << 20;
-/// Room for a typical message, which spares its buffer the first few times that it would grow.
-const RESERVED_BYTES: usize = 320;
-const MAX_RESERVED_MESSAGES: usize = 4096;
+/// Ten years. The database allows half a day more, in case its clock is behind.
+const MAX_DELAY: Duration = Duration::from_hours(3652 * 24 + 12);
 
 /// A message that has not been produced yet, for
 /// [`Stream::produce_batch`](crate::Stream::produce_batch).
@@ -25,15 +24,26 @@ const MAX_RESERVED_MESSAGES: usize = 4096;
 #[must_use = "a draft is not produced until it is passed to `produce_batch`"]
 pub struct Draft<'a, T> {
     payload: Payload<'a, T>,
-    key: Option<Cow<'a, str>>,
-    idempotency_key: Option<Cow<'a, str>>,
+    pub(super) key: Option<Cow<'a, str>>,
+    pub(super) idempotency_key: Option<Cow<'a, str>>,
     headers: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
+    subject: Option<Cow<'a, str>>,
+    version: Option<u32>,
+    pub(super) due: Option<Due>,
+    pub(super) replaces: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Due {
+    At(Timestamp),
+    After(Duration),
 }
 
 #[derive(Debug)]
 enum Payload<'a, T> {
     Borrowed(&'a T),
     Owned(T),
+    Tombstone,
 }
 
 impl<'a, T> Draft<'a, T> {
@@ -47,14 +57,30 @@ impl<'a, T> Draft<'a, T> {
         Self::of(Payload::Owned(payload))
     }
 
-    fn of(payload: Payload<'a, T>) -> Self {
-        Self { payload, key: None, idempotency_key: None, headers: BTreeMap::new() }
+    /// A message with no payload, which deletes `key` from the stream's
+    /// [latest values](crate::Stream::latest).
+    pub fn tombstone(key: impl Into<Cow<'a, str>>) -> Self {
+        Self::of(Payload::Tombstone).key(key)
     }
 
-    fn payload(&self) -> &T {
+    fn of(payload: Payload<'a, T>) -> Self {
+        Self {
+            payload,
+            key: None,
+            idempotency_key: None,
+            headers: BTreeMap::new(),
+            subject: None,
+            version: None,
+            due: None,
+            replaces: false,
+        }
+    }
+
+    fn payload(&self) -> Option<&T> {
         match &self.payload {
-            Payload::Borrowed(payload) => payload,
-            Payload::Owned(payload) => payload,
+            Payload::Borrowed(payload) => Some(payload),
+            Payload::Owned(payload) => Some(payload),
+            Payload::Tombstone => None,
         }
     }
 
@@ -78,9 +104,73 @@ impl<'a, T> Draft<'a, T> {
         self
     }
 
-    /// Checks the key, the idempotency key and the headers, as producing it would.
+    /// What it is about, as words with dots between them: `order.paid`. At most 255 bytes, with no
+    /// spaces, `*` or `>`. Groups and readers can [choose by it](crate::GroupConfig::subjects).
+    pub fn subject(mut self, subject: impl Into<Cow<'a, str>>) -> Self {
+        self.subject = Some(subject.into());
+        self
+    }
+
+    /// The version of its payload, from 1. Default: the [handle's](crate::Stream::version).
+    pub fn version(mut self, version: u32) -> Self {
+        self.version = Some(version);
+        self
+    }
+
+    /// Keeps it out of the stream for this long, by the database's clock: at most ten years. It
+    /// gets its id, and its place in its key's order, only then.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.due = Some(Due::After(delay));
+        self
+    }
+
+    /// [Delays](Self::delay) it until `time`. If that has passed, it is due at once.
+    pub fn deliver_at(mut self, time: Timestamp) -> Self {
+        self.due = Some(Due::At(time.max(Timestamp::UNIX_EPOCH)));
+        self
+    }
+
+    /// Has a delayed message cancel the waiting ones with its idempotency key or, if it has none,
+    /// with its key.
+    pub fn replace(mut self) -> Self {
+        self.replaces = true;
+        self
+    }
+
+    /// Checks all but the payload, as producing it would.
     pub fn check(&self) -> Result<()> {
-        self.checked_headers().map(drop)
+        self.checked_headers()?;
+        self.label(None).check()?;
+        self.check_delay()
+    }
+
+    fn label(&self, default_version: Option<u32>) -> Label<'_> {
+        let (kind, default_version) = match self.payload {
+            Payload::Tombstone => (Kind::Tombstone, None),
+            _ => (Kind::Value, default_version),
+        };
+        Label { kind, version: self.version.or(default_version), subject: self.subject.as_deref() }
+    }
+
+    fn check_delay(&self) -> Result<()> {
+        let is_too_late = match self.due {
+            None => false,
+            Some(Due::After(delay)) => delay > MAX_DELAY,
+            Some(Due::At(time)) => Duration::try_from(time.duration_since(Timestamp::now()))
+                .is_ok_and(|delay| delay > MAX_DELAY),
+        };
+        let has_name = self.key.is_some() || self.idempotency_key.is_some();
+        let (cause, next_step) = if is_too_late {
+            ("a message can be delayed by at most 10 years", "Give an earlier time.")
+        } else if self.replaces && (self.due.is_none() || !has_name) {
+            (
+                "only a delayed message with a key or an idempotency key can replace another",
+                "Give it a time and one of those.",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(Code::InvalidMessage, cause, next_step))
     }
 
     fn checked_headers(&self) -> Result<Option<String>> {
@@ -125,73 +215,29 @@ impl<'a, T> From<&'a T> for Draft<'a, T> {
     }
 }
 
-/// Records back to back, in the order in which they get their ids.
-#[derive(Debug)]
-pub(crate) struct Packed {
-    bytes: Vec<u8>,
-    entries: Vec<(Range<usize>, Option<KeyHash>)>,
-    largest_payload: usize,
-}
-
-/// One record of a [`Packed`].
-#[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
-    pub(crate) record: &'a [u8],
-    pub(crate) key_hash: Option<KeyHash>,
-}
-
-impl<'a> Entry<'a> {
-    pub(crate) fn idempotency_key(&self) -> Option<&'a str> {
-        Layout::of(self.record)?.idempotency_key()
-    }
-}
-
-impl Packed {
-    pub(crate) fn of<'a, T: Encode + 'a>(
-        drafts: impl IntoIterator<Item = Draft<'a, T>>,
-    ) -> Result<Self> {
-        let drafts = drafts.into_iter();
-        let expected = drafts.size_hint().0.min(MAX_RESERVED_MESSAGES);
-        let mut packed = Self {
-            bytes: Vec::with_capacity(expected * RESERVED_BYTES),
-            entries: Vec::with_capacity(expected),
-            largest_payload: 0,
-        };
-        for draft in drafts {
-            let headers = draft.checked_headers()?;
-            let texts =
-                [draft.key.as_deref(), draft.idempotency_key.as_deref(), headers.as_deref()];
-            let start = packed.bytes.len();
-            let payload = record::write(&mut packed.bytes, texts, |out| {
-                let before = out.len();
-                draft.payload().encode_payload(out)?;
-                if out.len() < before { Err("its codec has removed bytes".into()) } else { Ok(()) }
-            })
-            .map_err(unencodable)?;
-            check_size("batch", packed.bytes.len(), MAX_BATCH_BYTES)?;
-            packed.largest_payload = packed.largest_payload.max(payload);
-            packed.entries.push((start..packed.bytes.len(), draft.key.as_deref().map(KeyHash::of)));
-        }
-        Ok(packed)
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.entries.iter().map(|(range, key_hash)| Entry {
-            record: &self.bytes[range.clone()],
-            key_hash: *key_hash,
+impl<T: Encode> Draft<'_, T> {
+    /// Checks it, appends it to `out` as a record, and returns the length of its payload.
+    pub(super) fn write(&self, out: &mut Vec<u8>, default_version: Option<u32>) -> Result<usize> {
+        let (headers, label) = (self.checked_headers()?, self.label(default_version));
+        label.check()?;
+        self.check_delay()?;
+        let texts = [self.key.as_deref(), self.idempotency_key.as_deref(), headers.as_deref()];
+        record::write(out, texts, label, |out| {
+            let before = out.len();
+            self.payload().map_or(Ok(()), |payload| payload.encode_payload(out))?;
+            if out.len() < before { Err("its codec has removed bytes".into()) } else { Ok(()) }
         })
-    }
-
-    pub(crate) fn check_payloads(&self, max_bytes: usize) -> Result<()> {
-        check_size("payload", self.largest_payload, max_bytes)
+        .map_err(unencodable)
     }
 }
 
-fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
+/// Fails unless a message could have this key.
+pub(crate) fn check_key(key: &str) -> Result<()> {
+    check_size("key", key.len(), MAX_KEY_BYTES)?;
+    check_text("key", key)
+}
+
+pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
     if bytes <= limit {
         return Ok(());
     }

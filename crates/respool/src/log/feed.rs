@@ -1,7 +1,8 @@
 //! Reads ahead in a stream, and merges its shares by id.
 //!
-//! A feed hands out every message at or after its share's cursor exactly once, in id order. It
-//! holds at most two pages, and the chunks that straddle the end of the second.
+//! A feed hands out every message at or after its share's cursor exactly once, in id order, but for
+//! stubs and those that its subjects hide. It holds at most two pages, and the chunks that straddle
+//! the end of the second.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::message::Envelope;
 use super::statements::FetchEnd;
+use super::subject::is_visible;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId};
@@ -26,6 +28,8 @@ pub(crate) struct Page {
     pub(crate) messages: Vec<Envelope>,
     /// Every wanted message below this id is on this page or an earlier one.
     pub(crate) horizon: MessageId,
+    /// No message from here up to the horizon has been hidden.
+    pub(crate) hidden_to: MessageId,
     pub(crate) at_head: bool,
     /// The stream is in a window, or refuses producers.
     pub(crate) is_linked: bool,
@@ -46,11 +50,22 @@ impl Feed {
         stream: Arc<str>,
         mark: Mark,
         cursors: Vec<Option<MessageId>>,
+        subjects: &[String],
         wake_ups: Option<watch::Receiver<()>>,
     ) -> Self {
         let (sender, pages) = mpsc::channel(1);
-        let (previous, horizon, early) = (None, MessageId::new(0), Vec::new());
-        let fetcher = Fetcher { store, stream, mark, cursors, previous, horizon, early, wake_ups };
+        let fetcher = Fetcher {
+            store,
+            stream,
+            mark,
+            cursors,
+            subjects: subjects.to_vec(),
+            previous: None,
+            horizon: MessageId::new(0),
+            hidden_to: MessageId::new(0),
+            early: Vec::new(),
+            wake_ups,
+        };
         let task = tokio::spawn(async move {
             if let Err(error) = fetcher.run(&sender).await {
                 sender.send(Err(error)).await.ok();
@@ -70,9 +85,11 @@ struct Fetcher {
     stream: Arc<str>,
     mark: Mark,
     cursors: Vec<Option<MessageId>>,
+    subjects: Vec<String>,
     previous: Option<FetchEnd>,
     /// The highest so far. After a repack, a fetch may end at a chunk that begins earlier.
     horizon: MessageId,
+    hidden_to: MessageId,
     /// Fetched, but past the horizon: other shares may still hold lower ids.
     early: Vec<Envelope>,
     wake_ups: Option<watch::Receiver<()>>,
@@ -107,8 +124,8 @@ impl Fetcher {
 
     /// The next page, and whether the inbox holds more.
     async fn fetch(&mut self, patience: Option<Duration>) -> Result<(Page, bool)> {
-        let Self { store, stream, mark, cursors, previous, .. } = &*self;
-        let fetch = || store.fetch(stream, *mark, cursors, previous.as_ref(), PAGE_BYTES);
+        let Self { store, stream, mark, cursors, subjects, previous, .. } = &*self;
+        let fetch = || store.fetch(stream, *mark, cursors, subjects, previous.as_ref(), PAGE_BYTES);
         let fetched = retrying(patience, fetch).await?;
         let end = fetched.end;
         if end.overtaken {
@@ -120,13 +137,18 @@ impl Fetcher {
         }
 
         let horizon = self.horizon.max(end.horizon);
+        self.hidden_to = self.hidden_to.max(end.hidden_to);
         let mut messages = std::mem::take(&mut self.early);
         for message in fetched.messages {
             if let Some(Some(cursor)) = self.cursors.get_mut(message.share.index())
                 && message.id >= *cursor
             {
                 *cursor = message.id.next();
-                messages.push(message);
+                if is_visible(message.record.label(), &self.subjects) {
+                    messages.push(message);
+                } else {
+                    self.hidden_to = self.hidden_to.max(*cursor);
+                }
             }
         }
         self.cursors.iter_mut().flatten().for_each(|cursor| *cursor = horizon.max(*cursor));
@@ -137,6 +159,7 @@ impl Fetcher {
 
         let FetchEnd { head, is_linked, mark, undrained, .. } = end;
         self.previous = Some(end);
-        Ok((Page { messages, horizon, at_head: horizon == head, is_linked, mark }, undrained))
+        let (hidden_to, at_head) = (self.hidden_to.min(horizon), horizon == head);
+        Ok((Page { messages, horizon, hidden_to, at_head, is_linked, mark }, undrained))
     }
 }

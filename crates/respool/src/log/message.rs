@@ -6,10 +6,9 @@ use std::ops::Deref;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::payload::{Decode, Raw};
+use super::labels::Kind;
+use super::payload::Raw;
 use super::record::Record;
-use crate::base::code::Code;
-use crate::base::error::{Error, Result};
 use crate::base::ids::{MessageId, Share};
 
 const UNCONVERTED: &str = "respool-unconverted";
@@ -29,7 +28,7 @@ impl Envelope {
     }
 
     /// Set on a placeholder: the copy of a message that a window's conversion rejected.
-    fn conversion_error(&self) -> Option<String> {
+    pub(super) fn conversion_error(&self) -> Option<String> {
         self.headers_with(UNCONVERTED)?.remove(UNCONVERTED)
     }
 
@@ -46,23 +45,10 @@ impl Envelope {
         }
     }
 
-    pub(crate) fn open<T: Decode>(self) -> Result<Message<T>> {
-        if let Some(error) = self.conversion_error() {
-            return Err(Error::new(
-                Code::Undecodable,
-                format!("a cut-over could not convert message {}: {error}", self.id),
-                "It has the payload as it was produced. The window's status lists all such messages.",
-            ));
-        }
-        match T::decode_shared_payload(self.record.payload(), self.record.bytes()) {
-            Ok(payload) => Ok(Message { envelope: self, payload }),
-            Err(error) => Err(Error::new(
-                Code::Undecodable,
-                format!("the payload of message {} does not decode: {error}", self.id),
-                "Mend the type, or read the stream as `Raw`.",
-            )
-            .with_source(error)),
-        }
+    /// Its payload's version, if that is newer than `newest`. A placeholder's is the other stream's.
+    pub(crate) fn version_beyond(&self, newest: Option<u32>) -> Option<u32> {
+        let version = self.record.label().version?;
+        (version > newest? && self.conversion_error().is_none()).then_some(version)
     }
 }
 
@@ -118,8 +104,23 @@ impl<T> Message<T> {
 
     /// Its headers, decoded anew at each call.
     pub fn headers(&self) -> BTreeMap<String, String> {
-        let text = self.envelope.record.headers();
-        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        headers_of(&self.envelope.record)
+    }
+
+    /// Its subject, if it has one. It is written `Message::subject(&order)`.
+    pub fn subject(this: &Self) -> Option<&str> {
+        this.envelope.record.label().subject
+    }
+
+    /// The version in which its payload was produced, if one was stated. It is written
+    /// `Message::version(&order)`.
+    pub fn version(this: &Self) -> Option<u32> {
+        this.envelope.record.label().version
+    }
+
+    /// Whether it deletes its key. It is written `Message::is_tombstone(&order)`.
+    pub fn is_tombstone(this: &Self) -> bool {
+        this.envelope.record.label().kind == Kind::Tombstone
     }
 
     /// Its payload.
@@ -139,4 +140,44 @@ impl<T> Deref for Message<T> {
     fn deref(&self) -> &T {
         &self.payload
     }
+}
+
+/// A message that is not in the stream yet, and so has no id: a delayed one, or a schedule's.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(from = "Record")]
+#[non_exhaustive]
+pub struct Content {
+    /// The key that will order it.
+    pub key: Option<String>,
+    /// A delayed message that was given none has one of respool's own.
+    pub idempotency_key: Option<String>,
+    /// Its subject.
+    pub subject: Option<String>,
+    /// The version of its payload.
+    pub version: Option<u32>,
+    /// Whether it will delete its key.
+    pub is_tombstone: bool,
+    /// Its headers.
+    pub headers: BTreeMap<String, String>,
+    /// Its payload.
+    pub payload: Raw,
+}
+
+impl From<Record> for Content {
+    fn from(record: Record) -> Self {
+        let label = record.label();
+        Self {
+            key: record.key().map(str::to_owned),
+            idempotency_key: record.idempotency_key().map(str::to_owned),
+            subject: label.subject.map(str::to_owned),
+            version: label.version,
+            is_tombstone: label.kind == Kind::Tombstone,
+            headers: headers_of(&record),
+            payload: Raw(record.bytes().slice_ref(record.payload())),
+        }
+    }
+}
+
+fn headers_of(record: &Record) -> BTreeMap<String, String> {
+    record.headers().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }

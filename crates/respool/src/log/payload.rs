@@ -47,7 +47,17 @@ pub trait Decode: Sized {
     /// After an error, a member makes the message a dead letter, and a reader goes on.
     fn decode_payload(bytes: &[u8]) -> Result<Self, CodecError>;
 
-    /// The same for `bytes` that lie within `owner`, so that they need no copy.
+    /// What a [tombstone](crate::Draft::tombstone) reads as. A serde type reads it from `null`,
+    /// so an `Option` is `None`. [`Raw`] is empty, and by default it is an error.
+    fn decode_tombstone() -> Result<Self, CodecError> {
+        Err("its codec does not read tombstones".into())
+    }
+
+    /// It makes no use of what the bytes mean, so no version is too new for it.
+    #[doc(hidden)]
+    const READS_ANY_VERSION: bool = false;
+
+    /// `decode_payload` for `bytes` that lie within `owner`, so that they need no copy.
     #[doc(hidden)]
     fn decode_shared_payload(bytes: &[u8], _owner: &Bytes) -> Result<Self, CodecError> {
         Self::decode_payload(bytes)
@@ -64,6 +74,11 @@ impl<T: DeserializeOwned> Decode for T {
     fn decode_payload(bytes: &[u8]) -> Result<Self, CodecError> {
         Ok(serde_json::from_slice(bytes)?)
     }
+
+    fn decode_tombstone() -> Result<Self, CodecError> {
+        let advice = |_| "it is a tombstone, which only an `Option` can hold".into();
+        serde_json::from_slice(b"null").map_err(advice)
+    }
 }
 
 impl Encode for Raw {
@@ -74,6 +89,12 @@ impl Encode for Raw {
 }
 
 impl Decode for Raw {
+    const READS_ANY_VERSION: bool = true;
+
+    fn decode_tombstone() -> Result<Self, CodecError> {
+        Ok(Self::default())
+    }
+
     fn decode_payload(bytes: &[u8]) -> Result<Self, CodecError> {
         Ok(Self(Bytes::copy_from_slice(bytes)))
     }

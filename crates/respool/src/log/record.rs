@@ -1,16 +1,21 @@
 //! One message in chunk format 1, as `respool.pack` also writes it: four big-endian lengths (key,
 //! idempotency key and headers in 2 bytes each, 0xFFFF for none; payload in 4), then the four
 //! parts. Text is UTF-8, and headers are a JSON object.
+//!
+//! If the top bit of the last length is set, the last part begins with a [`Label`].
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::labels::Label;
+
 pub(crate) const FORMAT: i32 = 1;
 
 const LENGTHS: usize = 10;
 const ABSENT: u16 = u16::MAX;
+const HAS_LABEL: u32 = 1 << 31;
 
 /// The key, the idempotency key and the headers.
 pub(crate) type Texts<'a> = [Option<&'a str>; 3];
@@ -20,6 +25,7 @@ pub(crate) type Texts<'a> = [Option<&'a str>; 3];
 pub(crate) fn write<E>(
     out: &mut Vec<u8>,
     texts: Texts<'_>,
+    label: Label<'_>,
     write_payload: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
 ) -> Result<usize, E> {
     for text in texts {
@@ -28,17 +34,26 @@ pub(crate) fn write<E>(
     let length_at = out.len();
     out.extend([0; 4]);
     texts.into_iter().flatten().for_each(|text| out.extend_from_slice(text.as_bytes()));
+    let label_at = out.len();
+    label.write(out);
     let payload_at = out.len();
     write_payload(out)?;
-    let length = out.len() - payload_at;
-    out[length_at..length_at + 4].copy_from_slice(&(length as u32).to_be_bytes());
-    Ok(length)
+    let flag = if payload_at > label_at { HAS_LABEL } else { 0 };
+    let length = (out.len() - label_at) as u32 | flag;
+    out[length_at..length_at + 4].copy_from_slice(&length.to_be_bytes());
+    Ok(out.len() - payload_at)
+}
+
+/// Says so without finding its parts, which most records are spared.
+pub(crate) fn has_label(record: &[u8]) -> bool {
+    record.get(6).is_some_and(|&byte| byte > 127)
 }
 
 /// Where the parts lie in the record at the start of some bytes.
 pub(crate) struct Layout<'a> {
     bytes: &'a [u8],
     texts: [Option<Range<usize>>; 3],
+    label_at: usize,
     payload: Range<usize>,
 }
 
@@ -56,8 +71,23 @@ impl<'a> Layout<'a> {
             })
         });
         let length = u32::from_be_bytes([lengths[6], lengths[7], lengths[8], lengths[9]]);
-        let payload = at..at.checked_add(length as usize)?;
-        (payload.end <= bytes.len()).then_some(Self { bytes, texts, payload })
+        let end = at.checked_add((length & !HAS_LABEL) as usize)?;
+        let last_part = bytes.get(at..end)?;
+        let label_bytes = if length & HAS_LABEL == 0 { 0 } else { Label::read(last_part)?.1 };
+        Some(Self { bytes, texts, label_at: at, payload: at + label_bytes..end })
+    }
+
+    /// The whole record's.
+    pub(crate) fn length(&self) -> usize {
+        self.payload.end
+    }
+
+    pub(crate) fn label_bytes(&self) -> Option<&'a [u8]> {
+        Some(&self.bytes[self.label_at..self.payload.start]).filter(|bytes| !bytes.is_empty())
+    }
+
+    pub(crate) fn label(&self) -> Label<'a> {
+        self.label_bytes().and_then(Label::read).unwrap_or_default().0
     }
 
     fn text(&self, n: usize) -> Option<&'a str> {
@@ -86,13 +116,15 @@ impl<'a> Layout<'a> {
 pub(crate) struct Record(Bytes);
 
 impl Record {
-    /// `None` if a text is too long for its length's field.
-    pub(crate) fn without_payload(texts: Texts<'_>) -> Option<Self> {
-        if texts.into_iter().flatten().any(|text| text.len() >= usize::from(ABSENT)) {
+    /// `None` if a text is too long for its length's field, or the label is invalid.
+    pub(crate) fn without_payload(texts: Texts<'_>, label: Label<'_>) -> Option<Self> {
+        if texts.into_iter().flatten().any(|text| text.len() >= usize::from(ABSENT))
+            || label.check().is_err()
+        {
             return None;
         }
         let mut bytes = Vec::new();
-        write(&mut bytes, texts, |_| Ok::<_, ()>(())).ok()?;
+        write(&mut bytes, texts, label, |_| Ok::<_, ()>(())).ok()?;
         Some(Self(bytes.into()))
     }
 
@@ -114,6 +146,13 @@ impl Record {
 
     pub(crate) fn headers(&self) -> Option<&str> {
         Layout::of(&self.0)?.headers()
+    }
+
+    pub(crate) fn label(&self) -> Label<'_> {
+        if !has_label(&self.0) {
+            return Label::default();
+        }
+        Layout::of(&self.0).map(|layout| layout.label()).unwrap_or_default()
     }
 
     pub(crate) fn payload(&self) -> &[u8] {
@@ -162,15 +201,19 @@ mod tests {
         #[test]
         fn a_record_comes_back_whole_and_a_shortened_one_not_at_all(
             texts in any::<[Option<String>; 3]>(),
+            subject in prop::option::of("[a-zé.]{1,100}"),
+            version in prop::option::of(1..1_u32 << 31),
             payload in any::<Vec<u8>>(),
         ) {
             let texts = texts.each_ref().map(Option::as_deref);
             let mut bytes = Vec::new();
-            write(&mut bytes, texts, |out| std::io::Write::write_all(out, &payload))?;
+            let label = Label { subject: subject.as_deref(), version, ..Label::default() };
+            write(&mut bytes, texts, label, |out| std::io::Write::write_all(out, &payload))?;
             let bytes = Bytes::from(bytes);
 
             let record = Record::split_from(&mut bytes.clone()).unwrap();
             prop_assert_eq!([record.key(), record.idempotency_key(), record.headers()], texts);
+            prop_assert_eq!(record.label(), label);
             prop_assert_eq!(record.payload(), payload);
             for end in 0..bytes.len() {
                 prop_assert!(Record::split_from(&mut bytes.slice(..end)).is_none());

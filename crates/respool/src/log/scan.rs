@@ -14,13 +14,19 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
-    pub(crate) async fn new(store: &Store, stream: &str, ids: Vec<IdSet>) -> Result<Self> {
+    pub(crate) async fn new(
+        store: &Store,
+        stream: &str,
+        ids: Vec<IdSet>,
+        subjects: &[String],
+    ) -> Result<Self> {
         let bounds = store.bounds(stream).await?;
         let cursors: Vec<_> =
             ids.iter().map(|ids| ids.first().map(|id| id.max(bounds.floor))).collect();
         let has_any = cursors.iter().any(Option::is_some);
-        let feed =
-            has_any.then(|| Feed::start(store.clone(), stream.into(), bounds.mark, cursors, None));
+        let feed = has_any.then(|| {
+            Feed::start(store.clone(), stream.into(), bounds.mark, cursors, subjects, None)
+        });
         Ok(Self { feed, left: ids })
     }
 

@@ -52,6 +52,9 @@ pub struct StreamConfig {
     pub undo_window: Duration,
     /// The largest payload, up to 64 MiB. Default: 8 MiB.
     pub max_message_bytes: usize,
+    /// Drops a message once a later one has its key, and every group, undo and mirror has passed
+    /// it. Not for a queue. Default: no.
+    pub compact: bool,
     #[serde(skip)]
     chosen: Chosen,
 }
@@ -77,6 +80,7 @@ impl Default for StreamConfig {
             idempotency_window: DAY,
             undo_window: DAY,
             max_message_bytes: 8 << 20,
+            compact: false,
             chosen: Chosen::default(),
         }
     }
@@ -131,6 +135,12 @@ impl StreamConfig {
         Self { max_message_bytes, ..self.choose("max_message_bytes") }
     }
 
+    /// Sets [`compact`](#structfield.compact).
+    #[must_use]
+    pub fn compact(self, compact: bool) -> Self {
+        Self { compact, ..self.choose("compact") }
+    }
+
     fn choose(mut self, setting: &'static str) -> Self {
         self.chosen.0.insert(setting);
         self
@@ -160,6 +170,11 @@ impl StreamConfig {
         }
         if self.retention_bytes.is_some_and(|bytes| !(1..=1 << 60).contains(&bytes)) {
             return Err(Error::invalid_setting("retention by size is between 1 byte and 1 EiB"));
+        }
+        if self.compact && self.kind == StreamKind::Queue {
+            return Err(Error::invalid_setting(
+                "a queue keeps no values, so it cannot be compacted",
+            ));
         }
         let millisecond = Duration::from_millis(1);
         millis::check("retention", self.retention.unwrap_or(DAY), millisecond)?;

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::json;
 
 use super::calls::StoredStream;
-use super::chunks;
 use super::chunks::ChunkColumns;
 use super::message::Envelope;
+use super::packed::{Delay, Packed};
 use super::record::Layout;
+use super::{chunks, labels};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId, Share};
 pub(crate) use crate::db::pool::QueryError as AppendError;
@@ -24,15 +26,26 @@ pub(crate) struct Append<'a> {
     pub(crate) request: i64,
     pub(crate) messages: &'a [(Share, &'a [u8])],
     pub(crate) idempotency_keys: &'a [Option<&'a str>],
+    pub(crate) delays: &'a [&'a Delay],
     /// How many duplicates an earlier attempt found and this one leaves out.
     pub(crate) dropped: usize,
 }
 
 pub(crate) enum Appended {
-    /// Id 0 if the messages have no ids in this stream, or none yet.
-    From(MessageId),
+    Stored {
+        /// 0 if the messages have no ids in this stream, or none yet.
+        first_id: MessageId,
+        /// The indexes of the delayed messages that were dropped.
+        duplicate_delays: Vec<usize>,
+    },
     /// Nothing was appended, as the messages at these indexes are duplicates.
     Duplicates(Vec<usize>),
+}
+
+impl Appended {
+    pub(crate) fn from_id(first_id: MessageId) -> Self {
+        Self::Stored { first_id, duplicate_delays: Vec::new() }
+    }
 }
 
 /// What one fetch brought.
@@ -49,6 +62,8 @@ pub(crate) struct FetchEnd {
     /// How many messages each share has in the chunks that begin below the horizon, if known.
     counts: Option<Vec<i64>>,
     pub(crate) head: MessageId,
+    /// The id after the last chunk that was left out, as it has nothing for this reader.
+    pub(crate) hidden_to: MessageId,
     /// Retention has passed one of the cursors.
     pub(crate) overtaken: bool,
     pub(crate) undrained: bool,
@@ -58,7 +73,12 @@ pub(crate) struct FetchEnd {
 }
 
 columns! {
-    AppendResult<'r> { _first_id: i64, _duplicates: Option<Vec<i32>>, _waited_seconds: f64 }
+    AppendResult<'r> {
+        _first_id: i64,
+        _duplicates: Option<Vec<i32>>,
+        _duplicate_delays: Option<Vec<i32>>,
+        _waited_seconds: f64,
+    }
     /// Only the last row of a fetch has it.
     FetchEndColumn<'r> { _end: &'r str }
 }
@@ -73,8 +93,10 @@ statements! {
         ends: &'a [i32],
         offsets: &'a [i32],
         bodies: &'a [&'a [u8]],
+        labels: Option<&'a [Option<String>]>,
         keys: Option<&'a [Option<&'a str>]>,
         dropped: i32,
+        delays: Option<&'a str>,
     ) -> AppendResult;
     SELECT Enqueue<'a> = enqueue(
         name: &'a str,
@@ -82,6 +104,7 @@ statements! {
         request: i64,
         keys: &'a [Option<&'a str>],
         headers: &'a [Option<&'a str>],
+        labels: &'a [Option<&'a [u8]>],
         payloads: &'a [&'a [u8]],
     );
     CALL Drain<'a> = drain(stream: Option<&'a str>);
@@ -93,6 +116,7 @@ statements! {
         mark_token: Option<i64>,
         from: Option<i64>,
         counts: Option<&'a [i64]>,
+        subjects: Option<&'a [String]>,
     ) -> ChunkColumns + FetchEndColumn, reads;
 }
 
@@ -109,6 +133,10 @@ impl Store {
         let (ends, offsets) =
             chunks::flatten(chunks.iter().map(|chunk| chunk.offsets.iter().copied()));
         let keys = Some(append.idempotency_keys).filter(|keys| keys.iter().any(Option::is_some));
+        let labels: Vec<_> = (chunks.iter())
+            .map(|chunk| chunk.has_labels.then(|| labels::of_chunk(&chunk.body)).flatten())
+            .collect();
+        let delays = (!append.delays.is_empty()).then(|| json!(append.delays).to_string());
 
         let statement = AppendChunks {
             name: append.stream,
@@ -119,46 +147,64 @@ impl Store {
             ends: &ends,
             offsets: &offsets,
             bodies: &bodies,
+            labels: labels.iter().any(Option::is_some).then_some(&labels),
             keys,
             dropped: append.dropped as i32,
+            delays: delays.as_deref(),
         };
         let rows = self.run(statement).await?;
         let result = AppendResult(expect_row(rows.first())?);
+        let indexes = |numbers: Vec<i32>| numbers.iter().map(|&n| (n - 1) as usize).collect();
         let appended = match result._duplicates()? {
-            Some(numbers) => {
-                Appended::Duplicates(numbers.iter().map(|&n| (n - 1) as usize).collect())
-            }
-            None => Appended::From(MessageId::new(result._first_id()?.unsigned_abs())),
+            Some(numbers) => Appended::Duplicates(indexes(numbers)),
+            None => Appended::Stored {
+                first_id: MessageId::new(result._first_id()?.unsigned_abs()),
+                duplicate_delays: indexes(result._duplicate_delays()?.unwrap_or_default()),
+            },
         };
         Ok((appended, Duration::try_from_secs_f64(result._waited_seconds()?).unwrap_or_default()))
     }
 
     /// Commits messages with no idempotency keys to the inbox, where they get their ids later.
     pub(crate) async fn enqueue(&self, append: &Append<'_>) -> Result<Appended, AppendError> {
-        let (keys, headers, payloads): (Vec<_>, Vec<_>, Vec<_>) = (append.messages.iter())
-            .filter_map(|(_, record)| Layout::of(record))
-            .map(|record| (record.key(), record.headers(), record.payload()))
-            .collect();
+        let (keys, headers, labels, payloads): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = (append
+            .messages
+            .iter())
+        .filter_map(|(_, record)| Layout::of(record))
+        .map(|record| (record.key(), record.headers(), record.label_bytes(), record.payload()))
+        .collect();
         let statement = Enqueue {
             name: append.stream,
             revision: &append.settings.revision,
             request: append.request,
             keys: &keys,
             headers: &headers,
+            labels: &labels,
             payloads: &payloads,
         };
         self.run(statement).await?;
-        Ok(Appended::From(MessageId::new(0)))
+        Ok(Appended::from_id(MessageId::new(0)))
     }
 
     pub(crate) async fn produce_within(
         &self,
         transaction: &mut impl Transaction,
         stream: &str,
-        records: &[u8],
+        packed: &Packed,
     ) -> Result<()> {
-        let sql = "SELECT respool.produce_records($1, $2)";
-        match self.run_within(transaction, sql, stream, records).await {
+        let produce = async {
+            if !packed.bytes().is_empty() || packed.delays().is_empty() {
+                let sql = "SELECT respool.produce_records($1, $2)";
+                self.run_within(transaction, sql, stream, packed.bytes()).await?;
+            }
+            if !packed.delays().is_empty() {
+                let sql = "SELECT respool.produce_delayed($1, $2)";
+                let delays = json!(packed.delays()).to_string();
+                self.run_within(transaction, sql, stream, delays.as_bytes()).await?;
+            }
+            Ok(())
+        };
+        match produce.await {
             Ok(()) => Ok(()),
             Err(error) => Err(self.suggest(error, stream, "").await),
         }
@@ -179,6 +225,7 @@ impl Store {
         stream: &str,
         mark: Mark,
         cursors: &[Option<MessageId>],
+        subjects: &[String],
         previous: Option<&FetchEnd>,
         budget: i32,
     ) -> Result<Fetched> {
@@ -188,9 +235,10 @@ impl Store {
         let cursors: Vec<_> =
             cursors.iter().map(|id| id.map(|id| id.get().cast_signed())).collect();
         let Mark { stream_id, mark_id, mark_token } = mark;
-        let rows = self
-            .run(Fetch { stream_id, cursors: &cursors, budget, mark_id, mark_token, from, counts })
-            .await?;
+        let (cursors, subjects) = (&cursors, Some(subjects).filter(|all| !all.is_empty()));
+        let fetch =
+            Fetch { stream_id, cursors, budget, mark_id, mark_token, from, counts, subjects };
+        let rows = self.run(fetch).await?;
 
         let text = FetchEndColumn(expect_row(rows.last())?)._end()?;
         let mut end: FetchEnd = serde_json::from_str(text).map_err(|error| {

@@ -44,7 +44,11 @@ pub(crate) async fn within_stream(
         })
         .filter(|(_, ids)| !ids.is_empty())
         .collect();
-    let measured = store.measure(&name.stream, &spans).await?;
+    let measured = store.measure(&name.stream, &spans, &facts.status.config.subjects).await?;
+    let rewound: Vec<_> = (plans.iter().map(|plan| &plan.change))
+        .filter(|change| change.to < change.from)
+        .map(|change| (change.share, IdSet::span(change.to, change.from)))
+        .collect();
 
     let mut impact = Impact {
         first_id: measured.spans.iter().filter_map(|span| span.first_id).min(),
@@ -53,6 +57,7 @@ pub(crate) async fn within_stream(
         last_time: measured.last_time,
         uncertain: request.uncertain,
         rebuild: request.rebuild,
+        gone: store.count_gone(&name.stream, &rewound).await?,
         ..Impact::default()
     };
     let mut counts = measured.spans.iter().map(|span| span.count);

@@ -68,6 +68,20 @@ calls! {
         pause: bool,
         transfer: Option<&'a Transfer>,
     ) -> MoveId;
+    /// Gives the latest move, once the group is known to be one that may change.
+    EnterSubjects<'a> = enter_subjects(#[serde(flatten)] name: &'a GroupName) -> MoveId;
+    PreviewSubjects<'a> = preview_subjects(
+        #[serde(flatten)] name: &'a GroupName,
+        subjects: &'a [String],
+    ) -> Impact, reads;
+    StoreSubjects<'a> = apply_subjects(
+        #[serde(flatten)] name: &'a GroupName,
+        token: i64,
+        latest_move: MoveId,
+        subjects: &'a [String],
+        client: String,
+        reason: Option<&'a str>,
+    ) -> MoveId;
     History<'a> = history(
         #[serde(flatten)] name: &'a GroupName,
         up_to: Option<i64>,

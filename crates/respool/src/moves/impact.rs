@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::base::fields::is_zero;
 use crate::base::ids::{MessageId, MoveId, Share};
 
 /// Why a group's positions changed without its members.
@@ -35,6 +36,10 @@ pub enum MoveKind {
     Release,
     /// The effects of held messages were declared done.
     Dismiss,
+    /// The group's subjects changed, so other messages arrive.
+    Subjects,
+    /// A key was erased, with messages that the group had yet to handle.
+    Erasure,
     /// A kind that only a newer version knows. Match it with `_`.
     #[doc(hidden)]
     #[serde(other)]
@@ -44,7 +49,16 @@ pub enum MoveKind {
 impl MoveKind {
     /// Somebody planned it, so it has positions to go back to.
     pub(crate) fn was_planned(self) -> bool {
-        !matches!(self, Self::Start | Self::Gap | Self::Recovery | Self::Release | Self::Dismiss)
+        !matches!(
+            self,
+            Self::Start
+                | Self::Gap
+                | Self::Recovery
+                | Self::Release
+                | Self::Dismiss
+                | Self::Subjects
+                | Self::Erasure
+        )
     }
 }
 
@@ -79,6 +93,19 @@ pub struct Impact {
     /// Held messages whose effects were declared done.
     #[serde(skip_serializing_if = "is_zero")]
     pub dismissed: u64,
+    /// Messages in a rewound span that have been compacted or erased, whatever their subjects.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub gone: u64,
+    /// For a change of subjects: messages before the position that now match, and that the group
+    /// has never handled. They arrive only after a rewind, and then as first deliveries.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unseen: u64,
+    /// For a change of subjects: the patterns before it. Empty for all messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subjects_before: Option<Vec<String>>,
+    /// For a change of subjects: the patterns after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subjects_after: Option<Vec<String>>,
     /// The repeats arrive as first deliveries.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rebuild: bool,
@@ -108,10 +135,6 @@ pub struct Uncertain {
     pub min: u64,
     /// At most this many.
     pub max: u64,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 /// What a move does on one share.

@@ -19,6 +19,7 @@ pub(crate) mod preview;
 mod propose;
 mod step;
 mod stop;
+pub(crate) mod subjects;
 pub(crate) mod target;
 
 pub use apply::{Applied, Apply};
@@ -32,4 +33,4 @@ pub(crate) use stop::{Stop, StopOptions};
 pub(crate) use target::Target;
 
 pub(crate) const SQL: &str =
-    sql_files!["apply_move", "capture", "effects", "held", "history", "stop"];
+    sql_files!["apply_move", "capture", "effects", "held", "history", "stop", "subjects"];

@@ -117,8 +117,9 @@ impl Plan {
         &self,
         mut each: impl FnMut(Message<Raw>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (_, assessment) = self.reassess().await?;
-        let mut scan = Scan::new(&self.store, &self.name.stream, assessment.skipped).await?;
+        let (facts, assessment) = self.reassess().await?;
+        let (stream, subjects) = (&self.name.stream, &facts.status.config.subjects);
+        let mut scan = Scan::new(&self.store, stream, assessment.skipped, subjects).await?;
         while let Some((_, page)) = scan.next().await? {
             page.into_iter().try_for_each(|envelope| each(envelope.open_raw()))?;
         }

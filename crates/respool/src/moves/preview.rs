@@ -82,6 +82,13 @@ impl fmt::Display for Preview {
 
 impl fmt::Display for Impact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let (Some(before), Some(after)) = (&self.subjects_before, &self.subjects_after) {
+            let [before, after] = [before, after].map(|patterns| match patterns.join(" ") {
+                none if none.is_empty() => "all messages".to_owned(),
+                patterns => patterns,
+            });
+            writeln!(f, "  subjects    from {} to {}", Printable(&before), Printable(&after))?;
+        }
         let how = if self.rebuild { "as first deliveries" } else { "again" };
         writeln!(f, "  repeat      {} handled before will arrive {how}", self.repeat)?;
         write!(f, "  skip        {} never handled will not arrive", self.skip)?;
@@ -89,7 +96,15 @@ impl fmt::Display for Impact {
             write!(f, "\n  uncertain   {} to {}", uncertain.min, uncertain.max)?;
         }
         if self.recovered > 0 {
-            write!(f, "\n  recovered   {} once skipped will arrive", self.recovered)?;
+            let which =
+                if self.subjects_after.is_some() { "that now match" } else { "once skipped" };
+            write!(f, "\n  recovered   {} {which} will arrive", self.recovered)?;
+        }
+        if self.unseen > 0 {
+            write!(f, "\n  unseen      {} earlier ones now match, and take a rewind", self.unseen)?;
+        }
+        if self.gone > 0 {
+            write!(f, "\n  gone        {} in the span were compacted or erased", self.gone)?;
         }
         if self.cancelled > 0 {
             write!(

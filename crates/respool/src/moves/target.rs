@@ -115,12 +115,16 @@ async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Re
             "Move the group back to the old stream, or rewind.",
         ));
     }
+    let is_later = |found: &&Move| undone.is_some_and(|undone| found.id >= undone);
+    if moves.iter().filter(is_later).any(|found| found.kind == MoveKind::Subjects) {
+        let cause = format!("an undo cannot take {name} back across a change of its subjects");
+        return Err(Error::new(Code::UnknownMove, cause, "Change them back, or rewind."));
+    }
     let moves = if id.is_some() { store.history(name, id, 1).await? } else { moves };
     let mut planned = moves.into_iter().filter(|found| found.kind.was_planned());
     planned.find(|found| id.is_none_or(|id| id == found.id)).ok_or_else(|| {
         let which = id.map(|id| format!(" {id}")).unwrap_or_default();
-        let next_step = "See the group's history. A start, a gap, a recovery, a release or a dismissal \
-                         cannot be undone.";
+        let next_step = "See the group's history. Only a move of its positions can be undone.";
         Error::new(Code::UnknownMove, format!("{name} has no move{which} to undo"), next_step)
     })
 }
@@ -262,6 +266,7 @@ impl Finder<'_> {
                 stream: &self.name.stream,
                 positions: self.positions,
                 distance,
+                subjects: &self.facts.status.config.subjects,
             })
             .await?;
         let id = id.min(self.facts.status.head);

@@ -22,6 +22,7 @@ pub(crate) struct StepOutcome {
     pub(super) has_more: bool,
     pub(super) expired: u64,
     pub(super) erased: u64,
+    pub(super) compacted: u64,
     pub(super) chunks_repacked: u64,
     pub(super) history_merged: u64,
 }
@@ -37,7 +38,7 @@ calls! {
     StepsBetweenPasses = steps_between_passes(pass_ms: u64) -> Urgent, reads;
     /// Says whether it is `holder`'s turn.
     TakeUpkeep = take_upkeep(holder: i64, for_ms: u64) -> bool;
-    UpkeepSteps = upkeep_steps(sweep_inbox: bool) -> Vec<UpkeepStep>, reads;
+    UpkeepSteps = upkeep_steps(is_thorough: bool) -> Vec<UpkeepStep>, reads;
     RunUpkeepStep<'a> = run_upkeep_step(
         task: &'a str,
         stream: Option<&'a str>,

@@ -20,6 +20,7 @@ use crate::base::millis;
 use crate::db::Store;
 
 pub(crate) const SQL: &str = sql_files![
+    "compact",
     "erase",
     "lease",
     "merge_history",
@@ -31,8 +32,8 @@ pub(crate) const SQL: &str = sql_files![
     "vitals"
 ];
 
-/// Sweeping the inbox reads its dead rows too, so it is left to one pass in this many.
-const INBOX_SWEEP_EVERY: u64 = 720;
+/// What reads a whole table, or rewrites much for little, is left to one pass in this many.
+const THOROUGH_EVERY: u64 = 720;
 
 /// What one pass of upkeep did.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -42,6 +43,8 @@ pub struct UpkeepReport {
     pub expired: u64,
     /// Expired messages whose bytes left the tables.
     pub erased: u64,
+    /// Superseded messages that compaction dropped.
+    pub compacted: u64,
     /// Small chunks that were joined into larger ones.
     pub chunks_repacked: u64,
     /// Rows of position history that were merged into others.
@@ -59,9 +62,17 @@ impl UpkeepReport {
         let mut total = Self::default();
         for pass in passes {
             match pass {
-                Ok(Self { expired, erased, chunks_repacked, history_merged, problems }) => {
+                Ok(Self {
+                    expired,
+                    erased,
+                    compacted,
+                    chunks_repacked,
+                    history_merged,
+                    problems,
+                }) => {
                     total.expired += expired;
                     total.erased += erased;
+                    total.compacted += compacted;
                     total.chunks_repacked += chunks_repacked;
                     total.history_merged += history_merged;
                     total.problems.extend(problems);
@@ -80,7 +91,7 @@ pub(crate) async fn take_turns(store: Store, interval: Duration) {
         sleep_until(next_pass).await;
         let has_turn = store.call(TakeUpkeep { holder, for_ms: millis::of(interval * 3) }).await;
         match &has_turn {
-            Ok(true) => warn_of(pass(&store, turn % INBOX_SWEEP_EVERY == 0).await),
+            Ok(true) => warn_of(pass(&store, turn % THOROUGH_EVERY == 0).await),
             Ok(false) => {}
             Err(error) => warn_of(Err(error.clone())),
         }
@@ -114,9 +125,9 @@ async fn expire_until(store: &Store, interval: Duration, end: Instant) -> Result
     }
 }
 
-pub(crate) async fn pass(store: &Store, sweep_inbox: bool) -> Result<UpkeepReport> {
+pub(crate) async fn pass(store: &Store, is_thorough: bool) -> Result<UpkeepReport> {
     let mut report = UpkeepReport::default();
-    run_steps(store, store.call(UpkeepSteps { sweep_inbox }).await?, &mut report).await?;
+    run_steps(store, store.call(UpkeepSteps { is_thorough }).await?, &mut report).await?;
     Ok(report)
 }
 
@@ -138,6 +149,7 @@ async fn run_step(store: &Store, step: &UpkeepStep, report: &mut UpkeepReport) -
         let outcome = store.call(RunUpkeepStep { task, stream, group }).await?;
         report.expired += outcome.expired;
         report.erased += outcome.erased;
+        report.compacted += outcome.compacted;
         report.chunks_repacked += outcome.chunks_repacked;
         report.history_merged += outcome.history_merged;
         if !outcome.has_more {

@@ -24,6 +24,9 @@ pub struct StreamStatus {
     /// group gets, besides `messages`.
     #[serde(default)]
     pub left_jobs: u64,
+    /// How many messages wait for their time, besides `messages`.
+    #[serde(default)]
+    pub delayed: u64,
     /// The oldest retained id.
     pub earliest: MessageId,
     /// The id that the next message gets.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use respool::{
-    Batch, DeadFilter, Delivery, Failure, Group, GroupConfig, Placement, Position, Restart,
+    Batch, DeadFilter, Delivery, Draft, Failure, Group, GroupConfig, Placement, Position, Restart,
     StreamConfig, StreamKind,
 };
 use tokio_util::sync::CancellationToken;
@@ -254,6 +254,18 @@ async fn with_moves() {
     };
     check(1, async |times, is_analyzed| {
         costs(8, is_analyzed, async |pair, group| grow(pair, group, 10 * times).await).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn with_delayed_messages() {
+    let grow = async |pair: &Pair, count: u64| {
+        let delayed = |n: u64| Draft::owned(n).key(n.to_string()).delay(HOUR);
+        pair.orders.produce_batch((0..count).map(delayed)).await.unwrap();
+    };
+    check(1, async |times, is_analyzed| {
+        costs(8, is_analyzed, async |pair, _| grow(pair, 2000 * times).await).await
     })
     .await;
 }

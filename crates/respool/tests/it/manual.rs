@@ -227,3 +227,74 @@ async fn a_password_from_a_callback() -> Outcome {
     assert_eq!(client.stream_names().await?, [""; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn subjects_and_erasure() -> Outcome {
+    let db = Db::new().await;
+    let (orders, order) = (db.client.stream::<Order>("orders"), Order { cents: 4200 });
+    orders.register(StreamConfig::default()).await?;
+    orders.produce(&order).key("c-17").subject("order.us.paid").await?;
+    orders.produce(&order).subject("order.us.placed").await?;
+
+    orders.produce(&order).subject("order.eu.paid").await?;
+
+    let billing = orders.group("billing");
+    billing.register(GroupConfig::default().subjects(["order.*.paid"])).await?;
+    assert_eq!(billing.status().await?.unread, 2);
+
+    let plan = orders.erase("c-17").await?; // changes nothing
+    plan.apply().reason("request 4711").await?;
+    assert_eq!(billing.status().await?.unread, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn evolving_a_payload() -> Outcome {
+    #[derive(Serialize, Deserialize)]
+    struct OrderV1 {
+        euros: f64,
+    }
+    let db = Db::new().await;
+    let (client, old) = (&db.client, db.client.stream("orders"));
+    old.register(StreamConfig::default()).await?;
+    old.produce(&OrderV1 { euros: 9.9 }).key("c-17").await?;
+
+    let orders = client
+        .stream::<Order>("orders")
+        .version(2)
+        .upcast(1, |old: OrderV1| Order { cents: (old.euros * 100.0).round() as i64 });
+    assert_eq!(orders.latest("c-17").await?.map(|order| order.cents), Some(990));
+    Ok(())
+}
+
+#[tokio::test]
+async fn delays_and_schedules() -> Outcome {
+    let db = Db::new().await;
+    let (reminders, order) = (db.client.stream::<Order>("reminders"), Order { cents: 4200 });
+    reminders.register(StreamConfig::default()).await?;
+
+    let two_hours = Duration::from_secs(2 * 3600);
+    reminders.produce(&order).key("c-17").delay(two_hours).await?;
+    reminders.produce(&order).key("c-17").delay(two_hours).replace().await?; // the wait begins anew
+    reminders.delayed().key("c-17").cancel().await?;
+    assert_eq!(reminders.delayed().count().await?.count, 0);
+
+    reminders.schedule("nightly", "30 2 * * *", &order).zone("Europe/Berlin").await?;
+    assert_eq!(db.client.schedule("nightly").status().await?.zone, "Europe/Berlin");
+    Ok(())
+}
+
+#[tokio::test]
+async fn latest_values() -> Outcome {
+    let db = Db::new().await;
+    let prices = db.client.stream::<u64>("prices");
+    prices.register(StreamConfig::default()).await?;
+    prices.produce(&450).key("tea").await?;
+
+    let tea = prices.latest("tea").await?;
+
+    let table = prices.table().follow().await?; // in memory, and kept current
+    let milk = table.get("milk")?;
+    assert_eq!((tea.map(|tea| *tea.payload()), milk.is_none()), (Some(450), true));
+    Ok(())
+}

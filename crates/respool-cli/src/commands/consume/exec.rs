@@ -7,7 +7,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use respool::{Delivery, Failure, Raw};
+use respool::{Delivery, Failure, Message, Raw};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, Command};
 use tokio::time::timeout;
@@ -130,7 +130,7 @@ fn cannot_start(why: &str) -> Fault {
     )
 }
 
-fn variables(delivery: &Delivery<Raw>) -> [(&'static str, String); 14] {
+fn variables(delivery: &Delivery<Raw>) -> [(&'static str, String); 17] {
     let context = Delivery::context(delivery);
     [
         ("RESPOOL_STREAM", context.stream().to_owned()),
@@ -139,6 +139,9 @@ fn variables(delivery: &Delivery<Raw>) -> [(&'static str, String); 14] {
         ("RESPOOL_SHARE", delivery.share().to_string()),
         ("RESPOOL_KEY", delivery.key().unwrap_or_default().to_owned()),
         ("RESPOOL_IDEMPOTENCY_KEY", delivery.idempotency_key().unwrap_or_default().to_owned()),
+        ("RESPOOL_SUBJECT", Message::subject(delivery).unwrap_or_default().to_owned()),
+        ("RESPOOL_PAYLOAD_VERSION", Message::version(delivery).unwrap_or(1).to_string()),
+        ("RESPOOL_TOMBSTONE", Message::is_tombstone(delivery).to_string()),
         ("RESPOOL_HEADERS", serde_json::json!(delivery.headers()).to_string()),
         ("RESPOOL_TIME", delivery.time().to_string()),
         ("RESPOOL_ATTEMPT", delivery.attempt().to_string()),

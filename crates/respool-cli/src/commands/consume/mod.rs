@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use respool::{
     Client, Code, Consume, Consumed, Effects, Group, GroupConfig, GroupStatus, Position, Printable,
-    Raw,
+    Raw, Stream,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -65,6 +65,9 @@ pub(crate) struct Args {
     /// How long a message waits after exit code 75 [default: the group's backoff]
     #[arg(long, value_name = "DURATION", value_parser = values::duration, requires = "exec")]
     retry_after: Option<Duration>,
+    /// The newest payload version that it can handle; later ones wait for newer code [default: any]
+    #[arg(long, value_name = "N")]
+    payload_version: Option<u32>,
     /// The name that operators see [default: host and process id]
     #[arg(long, value_name = "NAME")]
     member: Option<String>,
@@ -132,7 +135,10 @@ impl Args {
 
     async fn open(&self, context: &Context, start: Option<Position>) -> Result<Group<Raw>> {
         let client = context.client().await?;
-        let stream = client.stream(&self.name.stream);
+        let stream = self
+            .payload_version
+            .into_iter()
+            .fold(client.stream(&self.name.stream), Stream::version);
         let group = stream.group(&self.name.group);
         super::read::warn_if_closed(&stream).await?;
         if let Some(other) = self.join(context, &client, &group, start).await?.lives_in {

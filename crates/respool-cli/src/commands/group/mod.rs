@@ -1,6 +1,7 @@
 //! `respool group`.
 
 mod settings;
+mod subjects;
 
 use std::io;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use respool::{Code, GroupConfig, GroupStatus, Raw, StreamKind};
 use serde_json::json;
 
 use self::settings::{External, Settings};
+use self::subjects::SubjectsChange;
 use crate::context::{Context, DryRun, GroupArgs};
 use crate::fault::Result;
 use crate::input::{self, Positions, SharePosition};
@@ -30,6 +32,9 @@ pub(crate) enum Command {
         /// Where it begins: earliest, head, id:101, back:500, a time, or "10m ago" [default: earliest]
         #[arg(long, value_name = "POS")]
         start: Option<String>,
+        /// Get only messages whose subject matches, as in 'order.*' or 'order.>'; repeat it for more
+        #[arg(long, value_name = "PATTERN")]
+        subject: Vec<String>,
         #[command(flatten)]
         settings: Settings,
         #[command(flatten)]
@@ -51,6 +56,8 @@ pub(crate) enum Command {
         name: GroupArgs,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        subjects: SubjectsChange,
     },
     /// Make a group's members finish what is in hand, and wait
     #[command(after_help = "Example:\n  respool group pause orders mailer")]
@@ -100,14 +107,17 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, context: &Context) -> Result {
         match self {
-            Self::Create { name, start, settings, external } => {
-                create(context, &name, start.as_deref(), &settings, &external).await
+            Self::Create { name, start, subject, settings, external } => {
+                create(context, &name, start.as_deref(), subject, &settings, &external).await
             }
             Self::List { stream } => list(context, stream).await,
             Self::Show(name) => {
                 context.print(&context.group(&name).await?.status().await?, views::group::show)
             }
-            Self::Set { name, settings } => {
+            Self::Set { name, subjects, .. } if subjects.is_asked_for() => {
+                subjects.run(context, &name).await
+            }
+            Self::Set { name, settings, .. } => {
                 let group = context.group(&name).await?;
                 group.configure(|config| settings.over(config)).await?;
                 context.print(&group.status().await?, views::group::show)
@@ -152,6 +162,7 @@ async fn create(
     context: &Context,
     name: &GroupArgs,
     start: Option<&str>,
+    subjects: Vec<String>,
     settings: &Settings,
     external: &External,
 ) -> Result {
@@ -163,6 +174,9 @@ async fn create(
         stored => stored?,
     });
     config.start = start;
+    if !subjects.is_empty() {
+        config.subjects = subjects;
+    }
     config.external = external.table().or(config.external);
     let registered = group.register(config).await?;
     if !registered.created && start.is_some() {

@@ -108,6 +108,7 @@ pub(super) fn heading(
     let tabs = [
         ("Status", here.clone()),
         ("Move", links::moves(stream, group)),
+        (super::subjects::TAB, links::subjects(stream, group)),
         ("Dead letters", links::dead(stream, group)),
         (super::held::TAB, links::held(stream, group)),
     ];

@@ -23,15 +23,21 @@ pub(super) struct Search {
     from: String,
     /// Not trimmed: a key may begin with a space.
     key: String,
+    /// Patterns, with spaces between them.
+    subject: String,
 }
 
 impl Search {
+    fn is_for_all(&self) -> bool {
+        self.key.is_empty() && filled(&self.subject).is_none()
+    }
+
     fn position(&self, status: &StreamStatus) -> Result<Position> {
         Ok(match filled(&self.from) {
             // Nothing moves here, so a bare number need not be refused.
             Some(id) if id.bytes().all(|c| c.is_ascii_digit()) => format!("id:{id}").parse()?,
             Some(position) => position.parse()?,
-            None if self.key.is_empty() => page_before(status.head, status),
+            None if self.is_for_all() => page_before(status.head, status),
             None => Position::Earliest,
         })
     }
@@ -51,6 +57,7 @@ pub(super) async fn list(
     let status = stream.status().await?;
     let found = async {
         let browse = stream.browse(search.position(&status)?).limit(MESSAGES_A_PAGE as usize);
+        let browse = browse.subjects(search.subject.split_whitespace());
         Result::<_>::Ok(if search.key.is_empty() { browse } else { browse.key(&search.key) }.await?)
     };
     let found = found.await;
@@ -64,6 +71,10 @@ pub(super) async fn list(
             }
             label.field {
                 "With the key" input name="key" value=(search.key) spellcheck="false"
+                    placeholder="any";
+            }
+            label.field {
+                "With the subject" input name="subject" value=(search.subject) spellcheck="false"
                     placeholder="any";
             }
             button.primary { "Find" }
@@ -80,7 +91,14 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
     let Excerpt { messages, from, until, head, .. } = excerpt;
     let here = links::messages(&status.stream);
     let page = |from: Position| {
-        links::with(&here, Search { from: from.to_string(), key: search.key.clone() })
+        links::with(
+            &here,
+            Search {
+                from: from.to_string(),
+                key: search.key.clone(),
+                subject: search.subject.clone(),
+            },
+        )
     };
     let rows = html! {
         @for message in messages {
@@ -95,7 +113,10 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
                         a href=(links::with(&here, [("key", key)])) { (clipped(key, 60)) }
                     }
                 }
-                td.fill.wrap { code.payload { (glimpse(message)) } }
+                td.fill.wrap {
+                    code.payload { (glimpse(message, Message::is_tombstone(message))) }
+                    @if let Some(subject) = Message::subject(message) { small { (text(subject)) } }
+                }
             }
         }
     };
@@ -115,12 +136,12 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
             (table("Messages", &["Id", "Time", "#Share", "Key", "Payload"], rows))
         }
         p.actions.padded {
-            @if search.key.is_empty() && *from > status.earliest {
+            @if search.is_for_all() && *from > status.earliest {
                 a.button href=(page(page_before(*from, status))) { "Older" }
             }
             @if until < head {
                 a.button href=(page(Position::Id(*until))) {
-                    @if search.key.is_empty() { "Newer" } @else { "Search on" }
+                    @if search.is_for_all() { "Newer" } @else { "Search on" }
                 }
             }
             a.button href=(here) { "Latest" }
@@ -149,10 +170,11 @@ pub(super) async fn show(
     Ok(Page::new(title, body))
 }
 
-fn glimpse(message: &Message<Raw>) -> String {
-    match str::from_utf8(message) {
+pub(super) fn glimpse(payload: &[u8], is_tombstone: bool) -> String {
+    match str::from_utf8(payload) {
+        _ if is_tombstone => "(a tombstone)".to_owned(),
         Ok(payload) => clipped(payload, BYTES_IN_LIST),
-        Err(_) => format!("({}, not text)", bytes(message.len() as u64)),
+        Err(_) => format!("({}, not text)", bytes(payload.len() as u64)),
     }
 }
 

@@ -4,12 +4,15 @@ mod cutovers;
 mod dead;
 mod group;
 mod held;
+mod keys;
+mod later;
 mod messages;
 mod moves;
 mod overview;
 mod plan;
 mod standby;
 mod stream;
+mod subjects;
 mod wish;
 
 use std::sync::Arc;
@@ -43,6 +46,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/pause", post(group::pause))
         .route("/resume", post(group::resume))
         .route("/move", get(moves::show))
+        .route("/subjects", get(subjects::show).post(subjects::apply))
         .route("/dead", get(dead::list))
         .route("/dead/resolve", get(dead::preview).post(dead::resolve))
         .route("/held", get(held::list))
@@ -52,6 +56,11 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/streams/{stream}", get(stream::show))
         .route("/streams/{stream}/messages", get(messages::list))
         .route("/streams/{stream}/messages/{id}", get(messages::show))
+        .route("/streams/{stream}/later", get(later::show))
+        .route("/streams/{stream}/later/cancel", get(later::preview).post(later::cancel))
+        .route("/streams/{stream}/later/schedule", post(later::change_schedule))
+        .route("/streams/{stream}/keys", get(keys::show))
+        .route("/streams/{stream}/keys/erase", get(keys::preview).post(keys::erase))
         .nest("/streams/{stream}/groups/{group}", of_group)
         .route("/apply", post(plan::apply))
         .route("/standby", get(standby::show))

@@ -48,8 +48,7 @@ pub(super) async fn apply(
         readers_stopped,
     }
     .apply(plan);
-    let applied =
-        console.moves.spawn(apply.into_future()).await.map_err(std::io::Error::from)??;
+    let applied = console.outlive_tab(apply).await?;
     Ok(console.redirect(&match kind {
         MoveKind::Cutover => "cutovers".to_owned(),
         _ => links::with(&links::group(&stream, &group), [("applied", applied.record().id)]),

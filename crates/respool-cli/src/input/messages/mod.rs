@@ -31,19 +31,27 @@ pub(crate) struct Options {
     pub(crate) raw: bool,
     pub(crate) key_field: Option<FieldPath>,
     pub(crate) idempotency_field: Option<FieldPath>,
+    pub(crate) subject_field: Option<FieldPath>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { max_bytes: 8 << 20, raw: false, key_field: None, idempotency_field: None }
+        Self {
+            max_bytes: 8 << 20,
+            raw: false,
+            key_field: None,
+            idempotency_field: None,
+            subject_field: None,
+        }
     }
 }
 
 impl Options {
     fn message(&self, line: u64, payload: Vec<u8>) -> Result<Message, InputError> {
         let (key_field, id_field) = (self.key_field.as_ref(), self.idempotency_field.as_ref());
-        if self.raw && key_field.or(id_field).is_none() {
-            return Ok(Message { line, payload, key: None, idempotency_key: None });
+        let subject_field = self.subject_field.as_ref();
+        if self.raw && key_field.or(id_field).or(subject_field).is_none() {
+            return Ok(Message { line, payload, key: None, idempotency_key: None, subject: None });
         }
         let json = str::from_utf8(&payload).map_err(|_| InputError::encoding())?;
         if self.raw {
@@ -53,7 +61,8 @@ impl Options {
         }
         let key = key_field.map(|path| path.key(json)).transpose()?.flatten();
         let idempotency_key = id_field.map(|path| path.idempotency_key(json)).transpose()?;
-        Ok(Message { line, payload, key, idempotency_key })
+        let subject = subject_field.map(|path| path.key(json)).transpose()?.flatten();
+        Ok(Message { line, payload, key, idempotency_key, subject })
     }
 }
 
@@ -65,6 +74,7 @@ pub(crate) struct Message {
     pub(crate) payload: Vec<u8>,
     pub(crate) key: Option<String>,
     pub(crate) idempotency_key: Option<String>,
+    pub(crate) subject: Option<String>,
 }
 
 /// Yields each message as soon as it is complete. It does its own buffering.

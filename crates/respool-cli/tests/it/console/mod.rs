@@ -1,6 +1,7 @@
 //! The console, over HTTP and in a browser.
 
 mod guard;
+mod messages;
 mod pages;
 
 use serde_json::Value;

@@ -92,7 +92,11 @@ where
     sends.join_all().await.into_iter().collect()
 }
 
-async fn handle(group: Group<Order>, count: usize, warm_up: usize) -> Result<Percentiles> {
+pub(super) async fn handle(
+    group: Group<Order>,
+    count: usize,
+    warm_up: usize,
+) -> Result<Percentiles> {
     let member = tokio::spawn(async move {
         let latencies = Latencies::default();
         let handler = |order: Delivery<Order>| {

@@ -1,14 +1,17 @@
 //! What is measured, each with its targets.
 
 pub(super) mod backlog;
+mod delays;
 mod flow;
 mod idle;
 mod latency;
+mod lookup;
 mod mirror;
 mod pinned;
 mod replay;
 mod singles;
 mod steady;
+mod subjects;
 pub(super) mod workers;
 
 use clap::ValueEnum;
@@ -41,6 +44,12 @@ pub(super) enum Workload {
     Mirror,
     /// 50 worker processes on a queue, and their rolling restart, beside pgmq
     Workers,
+    /// Replay as a group that sees 1% of the messages, beside one that sees all
+    Subjects,
+    /// `flow` beside a million delayed messages, and how late a due one is
+    Delays,
+    /// One key's latest message, at ten times the history
+    Lookup,
     /// 200 idle streams, each with a live group (long)
     Idle,
     /// Ten times the history and the lag, and a slow member's memory (long)
@@ -75,6 +84,9 @@ impl Workload {
                 Self::SqlLatency => latency::measure_sql(bench, report).await,
                 Self::Mirror => mirror::measure(bench, report).await,
                 Self::Workers => workers::measure(bench, run, report).await,
+                Self::Subjects => subjects::measure(bench, run, report).await,
+                Self::Delays => delays::measure(bench, run, report).await,
+                Self::Lookup => lookup::measure(bench, run, report).await,
                 Self::Idle => idle::measure(bench, report).await,
                 Self::Backlog => backlog::measure(bench, report).await,
                 Self::Steady => steady::measure(bench, report).await,

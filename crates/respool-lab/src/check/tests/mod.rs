@@ -1,5 +1,6 @@
 //! Each rule of the checker, on a small true story with one lie in it.
 
+mod profiles;
 mod record;
 mod user;
 

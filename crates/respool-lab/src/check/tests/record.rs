@@ -61,6 +61,7 @@ fn story() -> Evidence {
         Effect { payload, repeat, at, after_failover: false }
     };
     Evidence {
+        profiles: None,
         ledger: events.into_iter().enumerate().map(entry).collect(),
         streams: vec![StreamRecord {
             name: "s".into(),

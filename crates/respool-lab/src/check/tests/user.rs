@@ -48,6 +48,7 @@ fn story(events: impl IntoIterator<Item = Event>) -> Evidence {
         ..StreamRecord::default()
     };
     Evidence {
+        profiles: None,
         ledger: events.map(entry).collect(),
         streams: vec![stream],
         effects: Vec::new(),

@@ -36,3 +36,9 @@ DROP ROUTINE IF EXISTS
     respool.settle_homes, respool.standby_gaps, respool.step, respool.step_aside, respool.stranded_chunks,
     respool.timeline, respool.transfer_group, respool.undrained, respool.unpack_chunk, respool.upkeep_agenda,
     respool.upkeep_pass, respool.vitals, respool.write_chunks;
+-- These have gained a parameter or a column.
+DROP ROUTINE IF EXISTS
+    respool.append, respool.append_step, respool.count_messages, respool.drain_step, respool.enqueue,
+    respool.find_conversion, respool.id_after, respool.lease_batch, respool.locate_by_distance, respool.measure,
+    respool.measure_spans, respool.note_copied, respool.open_window, respool.pack, respool.produce, respool.produce_bytes, respool.read,
+    respool.standings, respool.unpack, respool.upcoming, respool.upkeep_steps;

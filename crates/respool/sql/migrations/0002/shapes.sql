@@ -8,7 +8,7 @@ COMMENT ON COLUMN respool.groups.external IS 'external_table';
 
 CREATE TYPE respool.group_settings AS (
     external respool.external_table, ordering text, effects text, provider_window_ms bigint, max_attempts integer,
-    backoff_ms bigint, max_backoff_ms bigint, outage_after bigint, rate_limit bigint, lease_ms bigint);
+    backoff_ms bigint, max_backoff_ms bigint, outage_after bigint, rate_limit bigint, lease_ms bigint, subjects text[]);
 COMMENT ON COLUMN respool.groups.settings IS 'group_settings';
 
 -- `ranks` and `repeats` have one element a share: see `respool.standby_gaps`.
@@ -32,7 +32,7 @@ COMMENT ON COLUMN respool.members.claim IS 'claim';
 -- A delivery row as a member sends it. Without `record`, the database copies that from the log.
 CREATE TYPE respool.sent_row AS (
     id bigint, share integer, state text, attempts integer, errors text[], due_in_ms bigint, was_probe boolean,
-    time timestamptz, record text);
+    awaits_version integer, time timestamptz, record text);
 COMMENT ON COLUMN respool.receipts.shares IS 'progress[]';
 COMMENT ON COLUMN respool.receipts.rows IS 'sent_row[]';
 
@@ -49,6 +49,7 @@ CREATE TYPE respool.impact AS (
     repeat bigint, skip bigint, recovered bigint, cancelled bigint, effects_off bigint, held bigint,
     effects_on bigint, effects_repeated bigint, dismissed bigint, rebuild boolean, uncertain respool.count_bounds,
     first_id bigint, last_id bigint, first_time timestamptz, last_time timestamptz,
+    gone bigint, unseen bigint, subjects_before text[], subjects_after text[],
     deliveries respool.delivery_impact, shares respool.share_impact[]);
 COMMENT ON COLUMN respool.moves.impact IS 'impact';
 
@@ -59,9 +60,22 @@ COMMENT ON COLUMN respool.policies.policy IS 'policy';
 -- `groups` gives, under each group's name, the rows of `respool.last_progress` with two counts.
 CREATE TYPE respool.set_aside_report AS (
     was_primary boolean, is_whole boolean, forked_at timestamptz, stranded bigint, expired bigint,
-    forks respool.forks[], groups jsonb);
+    forks respool.forks[], groups jsonb, subjects jsonb, last_time timestamptz, delayed bigint);
 COMMENT ON COLUMN respool.set_asides.report IS 'set_aside_report';
 
-CREATE TYPE respool.conversion AS (name text, type text);
+CREATE TYPE respool.conversion AS (name text, type text, version integer);
 COMMENT ON COLUMN respool.windows.convert IS 'conversion';
 COMMENT ON COLUMN respool.windows.convert_back IS 'conversion';
+
+-- See log/sql/cron.sql for `times`.
+CREATE TYPE respool.cron_times AS (seconds integer[], minutes integer[], hours integer[], days integer[]);
+CREATE TYPE respool.missed_span AS (first timestamptz, last timestamptz, count bigint);
+CREATE TYPE respool.schedule AS (
+    name text, cron text, zone text, catch_up text, times respool.cron_times, last_at timestamptz,
+    missed bigint, missed_spans respool.missed_span[]);
+COMMENT ON COLUMN respool.delayed.schedule IS 'schedule';
+COMMENT ON COLUMN respool.stranded_delays.schedule IS 'schedule';
+
+CREATE TYPE respool.erased_of_group AS ("group" text, unread bigint, repeats bigint, dead bigint, held bigint);
+CREATE TYPE respool.erased AS (erased bigint, delayed bigint, groups respool.erased_of_group[]);
+COMMENT ON COLUMN respool.erasures.counts IS 'erased';

@@ -37,3 +37,14 @@ $$;
 CREATE OR REPLACE FUNCTION respool.has_lapsed(_ends timestamptz, _for_ms bigint) RETURNS boolean LANGUAGE sql AS $$
     SELECT _ends < clock_timestamp() OR _ends > clock_timestamp() + respool.millis(2 * _for_ms + 60000) AND isfinite(_ends)
 $$;
+
+-- NULL for an empty list, and for JSON's null.
+CREATE OR REPLACE FUNCTION respool.texts(_list jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    RETURN (SELECT array_agg(one) FROM jsonb_array_elements_text(nullif(_list, 'null')) one);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.id_set(_ids bigint[]) RETURNS int8multirange LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(range_agg(int8range(id, id + 1)), '{}') FROM unnest(_ids) id
+$$;

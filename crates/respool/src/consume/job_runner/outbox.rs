@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::base::millis;
 use crate::consume::calls::{DeliveryRow, FinishedJob, FinishedJobs, RowState};
 use crate::consume::context::Origin;
 use crate::consume::job::Flags;
@@ -91,12 +90,7 @@ impl Outbox {
             }
             finished.rows.extend(match setback {
                 Setback::Again => None,
-                Setback::Later { delay, error, was_probe } => Some(DeliveryRow {
-                    errors: Vec::from_iter(error),
-                    was_probe,
-                    due_in_ms: Some(millis::of(delay)),
-                    ..job.row(RowState::Retrying)
-                }),
+                Setback::Later(later) => Some(later.onto(job.row(RowState::Retrying))),
                 Setback::Dead(error) => {
                     Some(DeliveryRow { errors: vec![error], ..job.row(RowState::Dead) })
                 }

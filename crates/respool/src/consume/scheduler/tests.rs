@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::json;
@@ -20,7 +22,10 @@ fn lease() -> Lease {
 
 fn envelope(id: u64, key: char) -> Envelope {
     let mut bytes = Vec::new();
-    record::write(&mut bytes, [Some(&key.to_string()), None, None], |_| Ok::<_, ()>(())).unwrap();
+    record::write(&mut bytes, [Some(&key.to_string()), None, None], Default::default(), |_| {
+        Ok::<_, ()>(())
+    })
+    .unwrap();
     let record = Record::split_from(&mut Bytes::from(bytes)).unwrap();
     Envelope { id: MessageId::new(id), share: Share::new(0), time: Timestamp::UNIX_EPOCH, record }
 }
@@ -78,7 +83,7 @@ fn the_position_waits_for_a_slow_message_and_later_successes_are_recorded() {
 fn a_failure_makes_its_key_wait_and_lets_the_position_pass() {
     let scheduler = &mut scheduler(Ordering::Key, "aab");
     let [failing, other] = start(scheduler, [1, 3]);
-    scheduler.postpone(failing, Some("no".into()), false, HOUR);
+    scheduler.postpone(failing, Postponement { delay: HOUR, ..Postponement::default() });
     scheduler.succeed(&other);
     assert_eq!(commit(scheduler), (4, vec![(1, RowState::Retrying), (2, RowState::Waiting)]));
 
@@ -93,7 +98,7 @@ fn a_failure_makes_its_key_wait_and_lets_the_position_pass() {
 fn with_no_ordering_a_key_goes_on_past_its_failure() {
     let scheduler = &mut scheduler(Ordering::None, "aa");
     let [failing] = start(scheduler, [1]);
-    scheduler.postpone(failing, Some("no".into()), false, HOUR);
+    scheduler.postpone(failing, Postponement { delay: HOUR, ..Postponement::default() });
     start(scheduler, [2]);
 }
 

@@ -40,7 +40,7 @@ $$;
 
 -- The member's claim, renewed, or made anew if it no longer holds. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.keep_claim(
-    _log respool.streams, _group respool.groups, _member text)
+    _log respool.streams, _group respool.groups, _member text, _max_version integer)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _id bigint := respool.member_named(_group.id, _member);
@@ -50,6 +50,7 @@ DECLARE
 BEGIN
     PERFORM respool.keep_alive(_id);
     _is_stale := respool.abandon_batch(_group, _id);
+    _is_stale := _is_stale OR (SELECT max_version FROM respool.members WHERE id = _id) IS DISTINCT FROM _max_version;
     PERFORM respool.evict_expired(_group);
     IF _taken <> '[]' THEN
         -- The claim does not tell what has become of a job that has ended since.
@@ -69,7 +70,8 @@ BEGIN
     END IF;
 
     DELETE FROM respool.batches WHERE id = (respool.latest_batch(_id)).id;
-    _claim := respool.claim(_log.name, _group.name, _id, _member, NULL, clock_timestamp(), _in_flight => 0, _is_quick => NULL);
+    _claim := respool.claim(
+        _log.name, _group.name, _id, _member, NULL, clock_timestamp(), _in_flight => 0, _is_quick => NULL, _max_version => _max_version);
     UPDATE respool.members SET claim = _claim WHERE id = _id;
     RETURN _claim;
 END
@@ -145,12 +147,12 @@ $$;
 -- Stores the member's next batch, if it has any work. `_is_committed` says that none of it was to run,
 -- so that it is committed already. Locks the group, its jobs, then leases.
 CREATE OR REPLACE FUNCTION respool.next_batch(
-    _stream text, _group text, _member text, _limit integer, OUT _id uuid, OUT _is_committed boolean)
+    _stream text, _group text, _member text, _limit integer, _max_version integer, OUT _id uuid, OUT _is_committed boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
     _found respool.groups := respool.enter_group(_stream, _group);
     _log respool.streams := respool.find_stream(_stream);
-    _claim jsonb := respool.keep_claim(_log, _found, _member);
+    _claim jsonb := respool.keep_claim(_log, _found, _member, _max_version);
     _previous respool.batches := respool.latest_batch(respool.member_named(_found.id, _member));
     _batch respool.batches := _previous;
 BEGIN
@@ -164,6 +166,9 @@ BEGIN
     IF _claim -> 'takes_jobs' THEN
         _batch := respool.fill_with_jobs(respool.find_group(_stream, _group), _batch, _limit);
     ELSIF _claim -> 'leases' <> '[]' THEN
+        -- A share with nothing for the group is in no batch, and its position has to move all the same.
+        PERFORM respool.advance_shares(_found, m, respool.bigints(jsonb_path_query_array(_claim, '$.leases[*].share'))::integer[])
+        FROM respool.members m WHERE m.id = _batch.member_id AND respool.hides_any(_found);
         _batch := respool.fill_from_shares(_log, _found, _claim, _batch, _limit);
     ELSE
         RETURN;
@@ -172,6 +177,10 @@ BEGIN
         RETURN;
     END IF;
 
+    INSERT INTO respool.verdicts (batch, id, delay)
+    SELECT _batch.id, i.id, '10 minutes' FROM unnest(_batch.items) i
+    WHERE _max_version IS NOT NULL AND step = 'run' AND version > _max_version
+      AND NOT EXISTS (SELECT FROM respool.verdicts v WHERE v.batch = _batch.id AND v.id = i.id);
     DELETE FROM respool.batches WHERE id = _previous.id;
     INSERT INTO respool.batches SELECT (_batch).*;
     _id := _batch.id;

@@ -49,6 +49,7 @@ CREATE OR REPLACE FUNCTION respool.choose(
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     _ordering text := _claim -> 'config' ->> 'ordering';
+    _filter text := respool.filter_of_group(_group);
     _now timestamptz := clock_timestamp();
     _share record;
     _due bigint[] := '{}';
@@ -72,7 +73,7 @@ BEGIN
         _shares := _shares || _share.share;
         _starts := _starts || _share.stands;
         _ends := _ends || _share.barrier;
-        _has_unread := _has_unread OR respool.next_id(_log.id, _share.share, _share.stands) < coalesce(_share.barrier, 9223372036854775807);
+        _has_unread := _has_unread OR respool.first_visible(_log.id, _share.share, _share.stands, _filter) < coalesce(_share.barrier, 9223372036854775807);
     END LOOP;
     IF _has_unread AND coalesce(_room <= 0, true) THEN
         SELECT min(room), array_agg(CASE WHEN room > 0 THEN start END ORDER BY n) INTO _room, _starts
@@ -92,7 +93,7 @@ BEGIN
 
     WITH fresh AS (
         -- Where messages may have to be passed over, it looks further than the batch.
-        SELECT r.* FROM respool.upcoming(_log.id, _shares, _starts, _ends, _limit + CASE
+        SELECT r.* FROM respool.upcoming(_log.id, _shares, _starts, _ends, _filter, _limit + CASE
                 WHEN _has_rows OR EXISTS (SELECT FROM unnest(_shares, _starts) AS given (share, start)
                                           WHERE upper(_not_to_run[share + 1]) > start) THEN 200 ELSE 0 END) u,
             respool.records(_log, u._ids, u._id_shares, 32 << 20) r
@@ -126,7 +127,7 @@ BEGIN
                _id => id, _from_id => from_id, _share => share, _step => step, _lane => respool.lane_of(_ordering, share, record),
                _has_row => has_row, _attempts => attempts, _repeat => id <@ _handled[share + 1],
                _effects => NOT id <@ _effects_off[share + 1], _uncertain => id <@ _uncertain[share + 1],
-               _effect_only => effect_only) ORDER BY id), '{}'),
+               _effect_only => effect_only, _version => respool.version_in(respool.label_of(record))) ORDER BY id), '{}'),
            jsonb_object_agg(id, respool.conversion_error(record))
                FILTER (WHERE step = 'run' AND respool.conversion_error(record) IS NOT NULL)
     INTO _items, _unconverted
@@ -137,7 +138,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION respool.new_item(
     _id bigint, _from_id bigint, _share integer, _step text, _lane bigint, _has_row boolean, _attempts integer,
-    _repeat boolean, _effects boolean, _uncertain boolean, _effect_only boolean)
+    _repeat boolean, _effects boolean, _uncertain boolean, _effect_only boolean, _version integer)
 RETURNS respool.item LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(_id, _share, _step, _lane, _has_row, _attempts, _repeat, _effects, _uncertain, _effect_only, _from_id)::respool.item
+    SELECT ROW(_id, _share, _step, _lane, _has_row, _attempts, _repeat, _effects, _uncertain, _effect_only, _from_id,
+               _version)::respool.item
 $$;

@@ -40,16 +40,18 @@ $$;
 -- Makes the caller a member, or takes in its news. Its lease begins at the end of its claim, so that one
 -- that waits for locks does not evict itself. Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.join_group(
-    _group respool.groups, _member_id bigint, _member text, _version text, _started_at timestamptz, _is_quick boolean)
+    _group respool.groups, _member_id bigint, _member text, _version text, _started_at timestamptz, _is_quick boolean,
+    _max_version integer)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _worked_by_jobs boolean := respool.works_by_jobs(_group);
     _lease_ms bigint := _group.settings ->> 'lease_ms';
 BEGIN
-    UPDATE respool.members SET lease_ms = _lease_ms, expires_at = 'infinity', is_quick = _is_quick WHERE id = _member_id;
+    UPDATE respool.members SET lease_ms = _lease_ms, expires_at = 'infinity', is_quick = _is_quick, max_version = _max_version
+    WHERE id = _member_id;
     IF NOT FOUND THEN
-        INSERT INTO respool.members (id, group_id, token, name, version, lease_ms, started_at, expires_at, is_quick)
-        VALUES (_member_id, _group.id, respool.new_token(), _member, _version, _lease_ms, _started_at, 'infinity', _is_quick);
+        INSERT INTO respool.members (id, group_id, token, name, version, lease_ms, started_at, expires_at, is_quick, max_version)
+        VALUES (_member_id, _group.id, respool.new_token(), _member, _version, _lease_ms, _started_at, 'infinity', _is_quick, _max_version);
     ELSIF _worked_by_jobs = respool.works_by_jobs(_group) THEN
         RETURN;
     END IF;
@@ -62,11 +64,12 @@ $$;
 -- Locks the group, its jobs, then leases.
 CREATE OR REPLACE FUNCTION respool.claim(
     _stream text, _group text, _member_id bigint, _member text, _version text,
-    _started_at timestamptz, _in_flight integer, _is_quick boolean)
+    _started_at timestamptz, _in_flight integer, _is_quick boolean, _max_version integer)
 RETURNS jsonb LANGUAGE plpgsql SET lock_timeout = '2s' SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     _log respool.streams := respool.find_stream(_stream);
     _found respool.groups;
+    _is_new boolean;
     _is_halted boolean;
     _by_jobs boolean;
     _members bigint[];
@@ -83,7 +86,9 @@ BEGIN
             format('the application keeps the positions of group "%s" itself', _group),
             'Read without a group, or consume with another one.');
     END IF;
-    PERFORM respool.join_group(_found, _member_id, _member, _version, _started_at, _is_quick);
+    _is_new := NOT EXISTS (SELECT FROM respool.members WHERE id = _member_id AND max_version IS NOT DISTINCT FROM _max_version);
+    PERFORM respool.join_group(_found, _member_id, _member, _version, _started_at, _is_quick, _max_version);
+    PERFORM respool.wake_versions(_found.id, _max_version, _is_new) WHERE respool.keeps_own_place(_found);
     PERFORM respool.hand_back(_found.id, _member_id);
     _found := respool.apply_waiting_policy(respool.refresh_group(_stream, _group));
     _is_halted := _found.paused OR _found.stop_token IS NOT NULL OR NOT respool.may_run(_found);
@@ -122,8 +127,9 @@ BEGIN
                     'uncertain', p.interrupted + p.doubted,
                     'not_to_run', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
                     'taken', ARRAY(
-                        SELECT jsonb_build_object('id', j.id, 'key', convert_from(respool.key_of(
-                            (SELECT record FROM respool.deliveries WHERE group_id = j.group_id AND id = j.id)), 'UTF8'))
+                        -- The claim of a member in SQL is stored, so it must hold no key.
+                        SELECT jsonb_build_object('id', j.id, 'key', convert_from(respool.key_of((
+                            SELECT record FROM respool.deliveries WHERE group_id = j.group_id AND id = j.id AND _is_quick IS NOT NULL)), 'UTF8'))
                         FROM respool.taken_jobs(p.group_id) j WHERE _taken <> '{}' AND j.share = p.share),
                     'has_pending_rows', EXISTS (
                         SELECT FROM respool.deliveries WHERE group_id = p.group_id AND share = p.share

@@ -11,12 +11,15 @@ BEGIN
         'snapshot', pg_current_snapshot()::text,
         'read_only', current_setting('transaction_read_only')::boolean,
         'streams', ARRAY(
-            -- As `head_of` and `has_undrained`, whose calls would cost more than their lookups.
-            SELECT json_build_object('id', id, 'head', next_id, 'token', mark_token, 'undrained',
-                EXISTS (SELECT FROM unnest(together) one, respool.undrained(one, hint)))
+            -- As `head_of` and `needs_drain`, whose calls would cost more than their lookups.
+            SELECT json_build_object(
+                'id', id, 'head', next_id, 'token', mark_token,
+                'undrained', EXISTS (SELECT FROM unnest(together) one, respool.undrained(one, hint)),
+                'due_in_ms', ceil(extract(epoch FROM fires_at - clock_timestamp()) * 1000)::bigint)
             FROM unnest(_stream_ids) id LEFT JOIN LATERAL (
                 SELECT next_id, mark_token, respool.trusted_hint(h) AS hint,
-                       (SELECT respool.written_together(s) FROM respool.streams s WHERE s.id = stream_id) AS together
+                       (SELECT respool.written_together(s) FROM respool.streams s WHERE s.id = stream_id) AS together,
+                       (SELECT respool.next_firing(s, next_due) FROM respool.streams s WHERE s.id = stream_id) AS fires_at
                 FROM respool.heads h WHERE stream_id = id ORDER BY seq DESC LIMIT 1) head ON true),
         'members', ARRAY(
             SELECT json_build_object(

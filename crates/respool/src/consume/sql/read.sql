@@ -59,10 +59,10 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION respool.read(
-    stream text, start text DEFAULT 'earliest', max_messages bigint DEFAULT NULL)
+    stream text, start text DEFAULT 'earliest', max_messages bigint DEFAULT NULL, subjects text[] DEFAULT NULL)
 RETURNS TABLE (
     id bigint, share integer, key text, "time" timestamptz, payload json,
-    payload_bytes bytea, headers jsonb, idempotency_key text)
+    payload_bytes bytea, headers jsonb, idempotency_key text, subject text, version integer, tombstone boolean)
 LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     _stream respool.streams := respool.find_stream(stream);
@@ -74,6 +74,7 @@ DECLARE
     _horizon bigint;
     _budget integer;
     _returned bigint;
+    _filter text := respool.filter_of(subjects);
 BEGIN
     IF NOT has_table_privilege('respool.chunks', 'SELECT') THEN
         PERFORM respool.fail_grant('consumer');
@@ -89,7 +90,7 @@ BEGIN
         _cursors := ARRAY(SELECT greatest(_from, lowest) FROM unnest(_readable) lowest);
         _budget := least(max_messages, 4096) * 1024;
         SELECT _end::json ->> 'horizon' INTO _horizon
-        FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _end IS NOT NULL;
+        FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL, _subjects => subjects) WHERE _end IS NOT NULL;
         -- Chunks overlap in ids, so the first ones may all begin before the cursor.
         WHILE _horizon <= _from LOOP
             IF _budget = 1 << 30 THEN
@@ -97,19 +98,20 @@ BEGIN
             END IF;
             _budget := least(_budget::bigint * 4, 1 << 30);
             SELECT _end::json ->> 'horizon' INTO _horizon
-            FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) WHERE _end IS NOT NULL;
+            FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL, _subjects => subjects) WHERE _end IS NOT NULL;
         END LOOP;
 
         RETURN QUERY
         SELECT m.id, m.share, m.key, m.time, respool.json_or_null(m.payload), m.payload,
-               m.headers::jsonb, m.idempotency_key
+               m.headers::jsonb, m.idempotency_key, respool.subject_in(m.label), respool.version_in(m.label), respool.is_tombstone(m.label)
         FROM (SELECT c.first_id + c.offsets[u.n] AS id, c.share,
                      coalesce(c.times[u.n], c.first_time) AS time, u.*
-              FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL) c,
+              FROM respool.fetch(_stream.id, _cursors, _budget, NULL, NULL, _subjects => subjects) c,
                    respool.unpack_chunk(stream, CASE WHEN c._end IS NULL THEN respool.new_chunk(
                        _share => c.share, _first_id => c.first_id, _offsets => c.offsets, _time => c.first_time,
                        _times => c.times, _body => c.body, _format => c.format, _checksum => c.checksum) END) u) m
         WHERE m.id >= _cursors[m.share + 1] AND m.id < _horizon AND NOT m.id <@ _finished[m.share + 1]
+          AND NOT respool.is_stub(m.label) AND respool.matches(respool.subject_in(m.label), _filter)
         ORDER BY m.id LIMIT max_messages;
         GET DIAGNOSTICS _returned = ROW_COUNT;
         max_messages := max_messages - _returned;
@@ -118,6 +120,33 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION respool.read IS 'Public. Reads a stream without a group.';
+
+CREATE OR REPLACE FUNCTION respool.latest(stream text, key text DEFAULT NULL)
+RETURNS TABLE (
+    id bigint, share integer, key text, "time" timestamptz, payload json,
+    payload_bytes bytea, headers jsonb, idempotency_key text, subject text, version integer)
+LANGUAGE sql STABLE AS $$
+    SELECT respool.fail_grant('consumer') WHERE NOT has_table_privilege('respool.chunks', 'SELECT');
+    SELECT respool.require_values(respool.find_stream(stream));
+    SELECT found.id, found.share, m.key, found.time, respool.json_or_null(m.payload), m.payload, m.headers::jsonb,
+           m.idempotency_key, respool.subject_in(m.label), respool.version_in(m.label)
+    FROM respool.find_latest(respool.find_stream(stream), $2) found, respool.unpack(found.record) m
+    WHERE $2 IS NOT NULL AND m.key IS NOT NULL AND NOT respool.is_tombstone(m.label)
+    UNION ALL
+    SELECT id, share, key, time, payload, payload_bytes, headers, idempotency_key, subject, version
+    FROM (SELECT DISTINCT ON (r.key COLLATE "C") * FROM respool.read(stream) r
+          WHERE $2 IS NULL AND r.key IS NOT NULL ORDER BY r.key COLLATE "C", id DESC) newest
+    WHERE NOT tombstone ORDER BY 1
+$$;
+COMMENT ON FUNCTION respool.latest IS 'Public. The current value of one key, or of all.';
+
+-- What a table in memory has to know besides the new messages.
+CREATE OR REPLACE FUNCTION respool.table_facts(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT respool.require_values(respool.find_stream(_stream));
+    SELECT jsonb_build_object('floor', floor, 'erasures', (SELECT coalesce(max(seq), 0) FROM respool.erasures WHERE stream_id = s.id))
+    FROM respool.find_stream(_stream) s
+$$;
+CALL respool.allow('table_facts', '{consumer}');
 
 CREATE OR REPLACE FUNCTION respool.reader_bounds(_stream text) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT respool.stream_bounds(_stream)

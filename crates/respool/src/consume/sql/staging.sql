@@ -96,7 +96,7 @@ BEGIN
     RETURN QUERY
     SELECT r.id, r.share, coalesce(lag(r.id) OVER (PARTITION BY r.share ORDER BY r.id) + 1, _starts[array_position(_shares, r.share)]),
            r.time, r.record, r.id <@ _passed[r.share + 1]
-    FROM respool.upcoming(_group.stream_id, _shares, _starts, NULL, _limit) u,
+    FROM respool.upcoming(_group.stream_id, _shares, _starts, NULL, NULL, _limit) u,
          respool.records(respool.stream_by_id(_group.stream_id), u._ids, u._id_shares, 32 << 20) r
     WHERE _shares IS NOT NULL;
 END
@@ -110,7 +110,7 @@ DECLARE
     _sleeps_aside boolean := respool.sleeps_aside(_group);
     _now timestamptz := clock_timestamp();
     _share record;
-    _shares jsonb := '[]';
+    _shares integer[] := '{}';
     _lanes bigint[] := '{}';
     _first bigint;
 BEGIN
@@ -144,8 +144,7 @@ BEGIN
         _staging.rooms[_share.share + 1] := _staging.rooms[_share.share + 1] - _share.count;
         _first := least(_first, _share.first_id);
         _lanes := _lanes || _share.lanes;
-        _shares := _shares || jsonb_build_object(
-            'share', _share.share, 'handled', '{}', 'without_effects', '{}', 'count', 0, 'repeats', 0);
+        _shares := _shares || _share.share;
     END LOOP;
     _has_more := _first IS NOT NULL;
     _staging.lowest_id := least(_staging.lowest_id, _first);
@@ -156,7 +155,7 @@ BEGIN
         WHERE due_at IS NOT NULL;
     END IF;
     -- The positions pass what is not owed, or now has a row.
-    PERFORM respool.add_progress(_group, NULL, _shares, '[]', _within => false);
+    PERFORM respool.advance_shares(_group, NULL, _shares);
 END
 $$;
 

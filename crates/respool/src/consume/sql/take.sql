@@ -68,7 +68,8 @@ BEGIN
                _lane => CASE WHEN NOT respool.sleeps_aside(_group) THEN j.lane END,
                _has_row => d.id IS NOT NULL, _attempts => coalesce(d.attempts, 0),
                _repeat => j.id <@ l.handled OR d.effect_only IS TRUE, _effects => NOT j.id <@ l.effects_off,
-               _uncertain => j.id <@ l.interrupted OR j.id <@ l.doubted, _effect_only => d.effect_only IS TRUE),
+               _uncertain => j.id <@ l.interrupted OR j.id <@ l.doubted, _effect_only => d.effect_only IS TRUE,
+               _version => respool.version_in(respool.label_of(r.record))),
            r.time, r.record, d.history -> -1 ->> 'error', j.deaths
     FROM respool.job_records(_group, _ids) r
     JOIN LATERAL (SELECT * FROM respool.jobs WHERE group_id = _group.id AND id = r.id OFFSET 0) j ON true
@@ -173,7 +174,7 @@ BEGIN
         THEN clock_timestamp() ELSE least(respool.next_due(_staging), _staging.retry_at) END;
     RETURN _answer || jsonb_build_object(
         'member_count', (SELECT count(*) FROM respool.members WHERE group_id = _group_id),
-        'undrained', respool.has_undrained(respool.stream_by_id(_group.stream_id), _head),
+        'undrained', respool.needs_drain(respool.stream_by_id(_group.stream_id), _head),
         'ask_in_ms', CASE WHEN _ask_at IS NOT NULL
             THEN greatest(ceil(extract(epoch FROM _ask_at - clock_timestamp()) * 1000), 0)::bigint END);
 END

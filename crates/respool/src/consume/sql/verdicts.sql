@@ -64,7 +64,7 @@ CREATE OR REPLACE FUNCTION respool.batch_messages(batch uuid)
 RETURNS TABLE (
     id bigint, share integer, key text, "time" timestamptz, payload json, payload_bytes bytea,
     headers jsonb, idempotency_key text, attempt integer, repeat boolean, effects boolean,
-    uncertain boolean, effect_only boolean)
+    uncertain boolean, effect_only boolean, subject text, version integer, tombstone boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     _batch respool.batches := respool.open_batch(batch);
@@ -74,7 +74,8 @@ BEGIN
     RETURN QUERY
     SELECT i.id, i.share, m.key, r.time, respool.json_or_null(m.payload), m.payload,
            m.headers::jsonb, m.idempotency_key, i.attempts + 1, i.repeat, i.effects,
-           i.uncertain IS TRUE, i.effect_only IS TRUE
+           i.uncertain IS TRUE, i.effect_only IS TRUE,
+           respool.subject_in(m.label), respool.version_in(m.label), respool.is_tombstone(m.label)
     FROM unnest(_items) i JOIN respool.item_records(_batch, _items) r ON r.id = i.id, respool.unpack(r.record) m
     ORDER BY i.id;
     -- A commit would count as handled whatever is missing here.
@@ -95,7 +96,10 @@ DECLARE
     _batch respool.batches := respool.open_batch(batch);
     _item respool.item := (SELECT i FROM unnest(_batch.items) i WHERE i.id = fail_message.id AND i.step = 'run');
 BEGIN
-    IF _item.id IS NULL THEN
+    -- It may have been erased since it was read.
+    IF EXISTS (SELECT FROM unnest(_batch.items) i WHERE i.id = fail_message.id AND i.step = 'pass') THEN
+        RETURN '{}';
+    ELSIF _item.id IS NULL THEN
         PERFORM respool.fail('invalid_setting', format('batch %s has no message %s', batch, id),
             'Give an id from batch_messages.');
     ELSIF (error IS NULL) = (delay IS NULL) OR (give_up AND error IS NULL)
@@ -152,6 +156,8 @@ BEGIN
            (SELECT coalesce(jsonb_agg(jsonb_build_object(
                 'id', id, 'share', share, 'state', CASE outcome WHEN 'wait' THEN 'waiting' ELSE outcome END,
                 'attempts', failures, 'errors', array_remove(ARRAY[error], NULL), 'due_in_ms', due_in_ms,
+                'awaits_version', CASE WHEN outcome = 'retrying' AND version > (
+                    SELECT max_version FROM respool.members WHERE id = _batch.member_id) THEN version END,
                 'time', time, 'record', encode(record, 'hex'))), '[]')
             FROM unfinished LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unfinished)) USING (id))
     INTO _shares, _rows;

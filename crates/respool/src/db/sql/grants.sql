@@ -21,7 +21,8 @@ CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql 
         leases, progress, deliveries, batches, verdicts, moves, upkeep_lease, identity, mirrors, standbys,
         policies, forks, set_asides, stranded, windows, rejects, uses, retired,
         departures, heartbeats, left_jobs, left_places, recovered_pages, roles, replacements, lineages,
-        noticed_forks, deletions, jobs, stagings, suspects, paces, receipts}'::text[]) name
+        noticed_forks, deletions, jobs, stagings, suspects, paces, receipts, former_subjects, delayed,
+        pruned_delays, stranded_delays, key_indexes, latest_keys, superseded, erasures}'::text[]) name
 $$;
 
 -- Makes the rights of `_role` in this schema exactly those of `_kinds`.
@@ -35,7 +36,7 @@ BEGIN
     FOR _right IN
         SELECT * FROM (
             VALUES ('USAGE ON SCHEMA ' || _schema::text, '{producer, consumer, operator}'::text[]),
-                   ('SELECT ON respool.dead_letters, respool.grants, respool.copies, ' || _tables, '{consumer, operator}'),
+                   ('SELECT ON respool.dead_letters, respool.delayed_messages, respool.schedules, respool.grants, respool.copies, ' || _tables, '{consumer, operator}'),
                    ('INSERT, UPDATE, DELETE ON ' || _tables, '{operator}'),
                    ('SELECT ON respool.migrations, respool.streams, respool.retired', '{producer, consumer, operator}'),
                    ('SELECT ON respool.departures, respool.function_grants, respool.windows', '{producer, consumer, operator}'),

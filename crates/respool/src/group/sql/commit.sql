@@ -35,15 +35,17 @@ BEGIN
         RETURN;
     END IF;
     INSERT INTO respool.deliveries AS d (
-        group_id, id, share, state, attempts, history, due_at, changed_at, time, record)
+        group_id, id, share, state, attempts, history, due_at, awaits_version, changed_at, time, record)
     SELECT _group_id, id, share, state, attempts,
            to_jsonb(ARRAY(SELECT jsonb_build_object('time', _now, 'member', _member, 'error', error)
                               || CASE WHEN was_probe THEN '{"probe": true}' ELSE '{}' END::jsonb
                           FROM unnest(errors) error)),
-           _now + respool.millis(due_in_ms), _now, time, decode(record, 'hex')
+           _now + CASE WHEN awaits_version IS NOT NULL AND respool.knows_version(_group_id, awaits_version)
+                       THEN interval '1 second' ELSE respool.millis(due_in_ms) END,
+           awaits_version, _now, time, decode(record, 'hex')
     FROM jsonb_populate_recordset(NULL::respool.sent_row, _rows)
     ON CONFLICT (group_id, id) DO UPDATE SET
-        state = excluded.state, attempts = excluded.attempts, due_at = excluded.due_at,
+        state = excluded.state, attempts = excluded.attempts, due_at = excluded.due_at, awaits_version = excluded.awaits_version,
         history = jsonb_path_query_array(d.history || excluded.history, '$[last - 999 to last]'),
         effect_only = d.effect_only AND d.closed_by IS NULL,
         closed_by = NULL, changed_at = _now, changed_by = NULL,
@@ -73,7 +75,8 @@ BEGIN
     FOREACH _id IN ARRAY coalesce(_commit.succeeded_rows, '{}') LOOP
         UPDATE respool.deliveries SET
             state = 'succeeded', record = CASE WHEN held_at IS NOT NULL THEN record END,
-            history = respool.without_errors(history), effect_only = false, due_at = NULL, changed_at = clock_timestamp()
+            history = respool.without_errors(history), effect_only = false, due_at = NULL, awaits_version = NULL,
+            changed_at = clock_timestamp()
         WHERE group_id = _commit.group_id AND id = _id AND (history <> '[]' OR held_at IS NOT NULL);
         IF NOT FOUND THEN
             -- A row that only waited has no history worth keeping.
@@ -141,15 +144,23 @@ END
 $$;
 CALL respool.allow('commit_progress', '{consumer}');
 
--- Takes a commit's position over all that is `_passed` or has a delivery row.
-CREATE OR REPLACE FUNCTION respool.advance(_stream_id integer, _commit respool.progress, _passed int8multirange)
+-- Takes a commit's position over all that is hidden, is `_passed` or has a delivery row.
+CREATE OR REPLACE FUNCTION respool.advance(_group respool.groups, _commit respool.progress, _passed int8multirange)
 RETURNS respool.progress LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
+    _stream_id integer := _group.stream_id;
+    _filter text := respool.filter_of_group(_group);
+    _hides_any boolean := respool.hides_any(_group);
     _next bigint;
     _to bigint;
 BEGIN
     LOOP
-        _next := respool.next_id(_stream_id, _commit.share, _commit.position);
+        _next := respool.first_visible(_stream_id, _commit.share, _commit.position, _filter);
+        IF _hides_any THEN
+            _to := greatest(respool.previous_id(_stream_id, _commit.share, coalesce(_next, 9223372036854775807)) + 1, _commit.position);
+            _commit.handled := _commit.handled + respool.span(_commit.position, _to);
+            _commit.position := _to;
+        END IF;
         EXIT WHEN _next IS NULL;
         IF _next <@ _passed THEN
             _to := (SELECT upper(ids) FROM unnest(_passed) ids WHERE _next <@ ids);
@@ -208,7 +219,7 @@ BEGIN
                 WHERE group_id = _group.id AND id >= lower(ids) AND id < upper(ids) OFFSET 0) d
             WHERE d.share = _commit.share AND respool.is_pending_row(d.state, d.closed_by));
         IF _lease.member_id IS NULL OR (_lease.member_id = _member.id AND _member.claim IS NOT NULL) THEN
-            _commit := respool.advance(_group.stream_id, _commit, _commit.ahead + _lease.passed);
+            _commit := respool.advance(_group, _commit, _commit.ahead + _lease.passed);
         END IF;
         IF _commit.lowest IS NOT NULL OR _commit.position > _latest.position OR _own_rows <> '[]' THEN
             PERFORM respool.insert_progress(_commit);
@@ -216,4 +227,12 @@ BEGIN
     END LOOP;
     PERFORM respool.note_interrupted(_group.id, _shares);
 END
+$$;
+
+-- Takes the positions of `_shares` as far as they can go with no handler.
+CREATE OR REPLACE FUNCTION respool.advance_shares(_group respool.groups, _member respool.members, _shares integer[])
+RETURNS void LANGUAGE sql AS $$
+    SELECT respool.add_progress(_group, _member, to_jsonb(ARRAY(
+        SELECT jsonb_build_object('share', share, 'handled', '{}', 'without_effects', '{}', 'count', 0, 'repeats', 0)
+        FROM unnest(_shares) share)), '[]', _within => false)
 $$;

@@ -7,6 +7,10 @@ DECLARE
     _found respool.groups := respool.lock_group(_stream, _group);
 BEGIN
     PERFORM respool.admit_change(_found.stream_id), respool.require_home(_found);
+    IF _changes ? 'subjects' THEN
+        PERFORM respool.fail('invalid_setting', 'a change of subjects decides what the group gets, so it is previewed and recorded',
+            'Plan it as a change of subjects.');
+    END IF;
     PERFORM respool.unblock_rows(_found.id) WHERE _changes ? 'ordering';
     UPDATE respool.groups
     SET settings = settings || _changes, paused = coalesce(_paused, paused),

@@ -129,7 +129,8 @@ CREATE OR REPLACE VIEW respool.dead_letters AS
 SELECT s.name AS stream, g.name AS "group", d.id, d.share, m.key, d.time,
        respool.json_or_null(m.payload) AS payload, m.payload AS payload_bytes,
        m.headers::jsonb AS headers, m.idempotency_key,
-       d.changed_at AS died_at, d.history -> -1 ->> 'error' AS error, d.history AS attempts
+       d.changed_at AS died_at, d.history -> -1 ->> 'error' AS error, d.history AS attempts,
+       respool.subject_in(m.label) AS subject, respool.version_in(m.label) AS version, respool.is_tombstone(m.label) AS tombstone
 FROM respool.deliveries d
 JOIN respool.groups g ON g.id = d.group_id
 JOIN respool.streams s ON s.id = g.stream_id,

@@ -61,9 +61,9 @@ CREATE OR REPLACE FUNCTION respool.sample_external(
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.progress (group_id, share, epoch, seq, latest_move, position, handled, lowest, count, repeats)
     SELECT _group.id, l.share, l.epoch, latest.seq + 1, _group.latest_move, sampled.stands, gone_by.ids,
-           (respool.measure(s.id, l.share, respool.span(latest.position, sampled.stands))).first_id,
-           respool.count_messages(s.id, l.share, gone_by.ids),
-           respool.count_messages(s.id, l.share, gone_by.ids * (respool.place_of(l)).handled)
+           (respool.measure_for(_group, l.share, respool.span(latest.position, sampled.stands))).first_id,
+           respool.count_for(_group, l.share, gone_by.ids),
+           respool.count_for(_group, l.share, gone_by.ids * (respool.place_of(l)).handled)
     FROM respool.streams s,
          unnest(respool.read_external(s, _group, _lock)) WITH ORDINALITY AS sampled (stands, n)
          JOIN respool.leases l ON l.group_id = _group.id AND l.share = n - 1,

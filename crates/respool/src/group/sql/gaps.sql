@@ -24,6 +24,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _stream respool.streams;
     _share record;
+    _part jsonb;
     _shares jsonb := '[]';
     _latest respool.moves;
 BEGIN
@@ -44,11 +45,14 @@ BEGIN
               OFFSET 0) overtaken, respool.place_of(overtaken.l) p
         ORDER BY p.share
     LOOP
-        SELECT _shares || jsonb_build_object(
+        SELECT jsonb_build_object(
             'share', _share.share, 'from', _share.stands, 'to', _stream.floor,
             'skip', count, 'first_id', first_id, 'last_id', last_id,
-            'cancelled', respool.count_messages(_stream.id, _share.share, _share.lost * _share.complete))
-        INTO _shares FROM respool.measure(_stream.id, _share.share, _share.lost - _share.complete);
+            'cancelled', respool.count_for(_group, _share.share, _share.lost * _share.complete))
+        INTO _part FROM respool.measure_for(_group, _share.share, _share.lost - _share.complete);
+        IF _part -> 'skip' <> '0' OR _part -> 'cancelled' <> '0' OR NOT respool.hides_any(_group) THEN
+            _shares := _shares || _part;
+        END IF;
         PERFORM respool.place_share(_group, _share.share, _stream.floor);
     END LOOP;
     IF _shares = '[]' THEN

@@ -88,13 +88,23 @@ RETURNS void LANGUAGE sql AS $$
     FROM unnest(_messages)
 $$;
 
+-- Whether a job that has no delivery row has been erased since it was taken.
+CREATE OR REPLACE FUNCTION respool.is_erased_job(_group respool.groups, _id bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM respool.erasures WHERE stream_id = _group.stream_id) AND (
+        SELECT respool.first_visible(_group.stream_id, share, id, NULL) IS DISTINCT FROM id
+        FROM respool.jobs WHERE group_id = _group.id AND id = _id);
+END
+$$;
+
 -- Gives delivery rows to those of the jobs `_ids` that have none, so that a position can pass them.
 CREATE OR REPLACE FUNCTION respool.give_rows(_group respool.groups, _ids bigint[])
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     _ids := ARRAY(
-        SELECT wanted FROM unnest(_ids) wanted WHERE NOT coalesce((
-            SELECT respool.is_open_row(state, closed_by) FROM respool.deliveries WHERE group_id = _group.id AND id = wanted), false));
+        SELECT wanted FROM unnest(_ids) wanted WHERE CASE WHEN NOT coalesce((
+            SELECT respool.is_open_row(state, closed_by) FROM respool.deliveries WHERE group_id = _group.id AND id = wanted), false)
+        THEN NOT respool.is_erased_job(_group, wanted) END);
     IF _ids <> '{}' THEN
         INSERT INTO respool.deliveries AS d (group_id, id, share, state, attempts, history, changed_at, time, record)
         SELECT _group.id, id, share, 'waiting', 0, '[]', clock_timestamp(), time, record FROM respool.job_records(_group, _ids)
@@ -165,7 +175,7 @@ BEGIN
             SELECT CASE WHEN closed_by IS NULL THEN state END AS state, attempts,
                    CASE WHEN respool.is_pending_row(state, closed_by) AND due_at > clock_timestamp() THEN due_at END AS due_at
             INTO _row FROM respool.deliveries WHERE group_id = _group.id AND id = _id;
-            _is_over := _row.state IS NOT DISTINCT FROM 'dead';
+            _is_over := coalesce(_row.state = 'dead', respool.is_erased_job(_group, _id));
         END IF;
 
         IF _is_over OR (_id < _staging.cursors[_job.share + 1]) IS NOT TRUE THEN

@@ -53,7 +53,7 @@ BEGIN
         ), ranks AS MATERIALIZED (
             SELECT share, r.* FROM (
                 SELECT share, array_agg(DISTINCT id) AS ids FROM places, unnest(ARRAY[head, position]) id
-                GROUP BY share) wanted, respool.ranks(_log.id, share, ids) r
+                GROUP BY share) wanted, respool.visible_ranks(_log.id, share, ids, respool.filter_of_group(_found)) r
         ), points AS (
             SELECT at AS time, sum(greatest(reached.rank - stands.rank, 0)) AS unread
             FROM places p

@@ -164,10 +164,11 @@ BEGIN
     ELSIF _lease.in_flight = 0 THEN
         _ids := CASE WHEN _latest.epoch = _lease.epoch THEN _latest.reach END;
     ELSE
-        SELECT respool.span(_latest.position, respool.id_after(stream_id, _lease.share, _latest.position, _lease.in_flight))
+        SELECT respool.span(_latest.position, respool.id_after(
+                stream_id, _lease.share, _latest.position, _lease.in_flight, respool.filter_of_group(g)))
             - respool.passed_of(_lease) - respool.row_ids(_lease.group_id, _lease.share, _latest.position, 'dead', 'discarded')
             + respool.row_ids(_lease.group_id, _lease.share, 0, 'waiting', 'retrying')
-        INTO _ids FROM respool.groups WHERE id = _lease.group_id;
+        INTO _ids FROM respool.groups g WHERE id = _lease.group_id;
     END IF;
     IF _ids IS NULL THEN
         RETURN '{}';

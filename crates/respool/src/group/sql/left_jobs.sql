@@ -68,8 +68,10 @@ $$;
 
 -- How many messages can be read.
 CREATE OR REPLACE FUNCTION respool.readable_count(_stream respool.streams) RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT CASE _stream.kind WHEN 'log' THEN greatest(next_id - _stream.floor, 0) ELSE (
-        SELECT sum(respool.count_messages(_stream.id, n::integer - 1, respool.span(lowest, next_id) - finished))::bigint
+    SELECT CASE _stream.kind WHEN 'log' THEN greatest(next_id - _stream.floor, 0) - (
+        SELECT coalesce(sum(respool.count_stubs(_stream.id, share, respool.span(_stream.floor, next_id))), 0)::bigint
+        FROM generate_series(0, _stream.shares - 1) share WHERE respool.has_stubs(_stream.id)) ELSE (
+        SELECT sum(respool.count_messages(_stream.id, n::integer - 1, respool.span(lowest, next_id) - finished, NULL))::bigint
         FROM unnest(respool.readable_from(_stream), respool.finished_ahead(_stream)) WITH ORDINALITY AS shares (lowest, finished, n)) END
     FROM respool.head_of(_stream.id)
 $$;

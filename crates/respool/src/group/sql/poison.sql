@@ -19,7 +19,7 @@ RETURNS void LANGUAGE sql AS $$
         deaths = CASE WHEN l.running IS NULL THEN l.deaths
                       WHEN l.running = l.suspect THEN l.deaths + 1 ELSE 1 END
     FROM (SELECT share, least(
-              respool.next_id(_group.stream_id, share, respool.position_of(group_id, share)),
+              respool.next_for(_group, share, respool.position_of(group_id, share)),
               lower(respool.row_ids(group_id, share, 0, 'waiting', 'retrying'))) AS id
           FROM respool.leases WHERE group_id = _group.id AND member_id = ANY (_members)) oldest
     WHERE l.group_id = _group.id AND l.share = oldest.share

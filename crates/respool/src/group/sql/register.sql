@@ -16,6 +16,7 @@ BEGIN
         RETURN jsonb_build_object('created', false, 'config', _new.settings);
     END IF;
     PERFORM respool.admit_change(_log.id);
+    PERFORM respool.refuse_subjects(_log, _settings);
     SELECT name INTO _rival FROM respool.groups WHERE stream_id = _log.id AND _log.kind = 'queue';
     IF FOUND THEN
         PERFORM respool.fail('queue_has_group',
@@ -33,6 +34,9 @@ BEGIN
     INSERT INTO respool.leases (group_id, share, token, done)
     SELECT _new.id, share, respool.new_token(), respool.span(1, _start)
     FROM generate_series(0, _log.shares - 1) share;
+    INSERT INTO respool.former_subjects
+    SELECT _new.id, share, 0, NULL, '{}', done, '{}' FROM respool.leases
+    WHERE group_id = _new.id AND _start > 1 AND respool.filter_of_group(_new) IS NOT NULL;
     _starts := CASE WHEN _external IS NOT NULL THEN respool.read_external(_log, _new)
                     ELSE ARRAY(SELECT greatest(_start, lowest) FROM unnest(_earliest) lowest) END;
     PERFORM respool.place_share(_new, share, _starts[share + 1])
@@ -47,8 +51,8 @@ BEGIN
     FROM (SELECT jsonb_agg(jsonb_build_object(
                      'share', share, 'from', _earliest[share + 1], 'to', _starts[share + 1],
                      'skip', m.count, 'first_id', m.first_id, 'last_id', m.last_id))
-          FROM generate_series(0, _log.shares - 1) share, respool.measure(
-              _log.id, share, respool.span(_earliest[share + 1], _starts[share + 1])) m
+          FROM generate_series(0, _log.shares - 1) share, respool.measure_for(
+              _new, share, respool.span(_earliest[share + 1], _starts[share + 1])) m
           HAVING sum(m.count) > 0 AND _external IS NULL AND respool.is_live(_new)) AS passed (shares);
     RETURN jsonb_build_object('created', true, 'config', _new.settings);
 END

@@ -34,23 +34,24 @@ $$;
 CREATE OR REPLACE FUNCTION respool.standings(_group respool.groups, _head bigint)
 RETURNS TABLE (
     share integer, "position" bigint, member text, unread bigint, waiting bigint, retrying bigint,
-    dead bigint, halted_at bigint, next_id bigint)
+    dead bigint, halted_at bigint, next_id bigint, awaits_version integer)
 LANGUAGE sql STABLE AS $$
     SELECT l.share, stands, m.name,
            CASE WHEN coming IS NULL THEN 0 ELSE
-               respool.count_messages(_group.stream_id, l.share, respool.span(stands, _head)) - d.ahead
-               - CASE WHEN upper(behind.passed) > stands THEN respool.count_messages(
-                   _group.stream_id, l.share, behind.passed * respool.span(stands, _head)) ELSE 0 END
+               respool.count_for(_group, l.share, respool.span(stands, _head)) - d.ahead
+               - CASE WHEN upper(behind.passed) > stands THEN respool.count_for(
+                   _group, l.share, behind.passed * respool.span(stands, _head)) ELSE 0 END
            END,
            d.waiting, d.retrying, d.dead,
            CASE WHEN d.dead > 0 THEN respool.halted_at(_group, l.share) END,
-           coming
+           coming, d.awaits_version
     FROM respool.leases l LEFT JOIN respool.members m ON m.id = l.member_id,
          respool.position_of(l.group_id, l.share) stands,
-         respool.next_id(_group.stream_id, l.share, stands) coming, respool.passed_of(l) AS behind (passed),
+         respool.next_for(_group, l.share, stands) coming, respool.passed_of(l) AS behind (passed),
          LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
-                         count(*) FILTER (WHERE state = 'waiting') AS waiting,
-                         count(*) FILTER (WHERE state = 'retrying') AS retrying,
+                         count(*) FILTER (WHERE state = 'waiting' OR (state = 'retrying' AND awaits_version IS NOT NULL)) AS waiting,
+                         count(*) FILTER (WHERE state = 'retrying' AND awaits_version IS NULL) AS retrying,
+                         max(awaits_version) AS awaits_version,
                          count(*) FILTER (WHERE state = 'dead') AS dead
                   FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
                     AND respool.is_open_row(state, closed_by)) d
@@ -66,7 +67,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
         SELECT standing.* FROM stream, respool.standings(_group, head) standing
     ), totals AS (
         SELECT sum(unread) AS unread, sum(waiting) AS waiting, sum(retrying) AS retrying,
-               sum(dead) AS dead, min(next_id) AS oldest_id,
+               sum(dead) AS dead, min(next_id) AS oldest_id, max(awaits_version) AS awaits_version,
                jsonb_agg(to_jsonb(shares) ORDER BY share) AS shares
         FROM shares
     )
@@ -79,7 +80,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
         'members', ARRAY(
             SELECT jsonb_build_object(
                 'name', m.name, 'version', m.version, 'started_at', m.started_at,
-                'backing_off', m.backing_off,
+                'backing_off', m.backing_off, 'payload_version', m.max_version,
                 'jobs', (SELECT count(*) FROM respool.jobs WHERE group_id = m.group_id AND member_id = m.id),
                 'shares', ARRAY(SELECT share FROM respool.leases
                                 WHERE group_id = m.group_id AND member_id = m.id ORDER BY share))

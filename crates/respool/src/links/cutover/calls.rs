@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::translate::ShareMap;
 use super::window::{WindowMode, WindowState, WindowStatus};
+use crate::base::code::Code;
 use crate::base::error::Result;
 use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, Share};
 use crate::base::millis;
 use crate::db::Store;
 use crate::db::call::calls;
+use crate::log::labels::check_version;
 use crate::moves::effects::EffectState;
 
 /// How to open a window.
@@ -24,6 +26,8 @@ pub(crate) struct Opening {
     pub(crate) unpaired: bool,
     pub(crate) convert: Option<String>,
     pub(crate) convert_back: Option<String>,
+    pub(crate) version: Option<u32>,
+    pub(crate) version_back: Option<u32>,
 }
 
 /// The stream that a group is about to move to, and its window.
@@ -69,6 +73,8 @@ calls! {
         unpaired: bool,
         convert: Option<&'a str>,
         convert_back: Option<&'a str>,
+        version: Option<u32>,
+        version_back: Option<u32>,
     );
     /// Copies one page of history, and says how many messages are left.
     Backfill<'a> = backfill(stream: &'a str) -> u64;
@@ -90,6 +96,8 @@ calls! {
         recent_ms: u64,
     ) -> String;
     EndPublication<'a> = end_publication(stream: &'a str, state: WindowState, quiet_ms: u64);
+    /// Hands over a page of the old stream's delayed messages, and says whether there were any.
+    HandDelaysToNew<'a> = hand_delays_to_new(stream: &'a str) -> bool;
     RetireStream<'a> = retire(stream: &'a str, accept_loss: bool);
     /// `None` if the stream is in no window.
     FindDestination<'a> = transfer_facts(to: &'a str) -> Option<Destination>, reads;
@@ -101,6 +109,8 @@ calls! {
 
 impl Store {
     pub(crate) async fn open_window(&self, stream: &str, opening: &Opening) -> Result<()> {
+        let mut versions = opening.version.into_iter().chain(opening.version_back);
+        versions.try_for_each(|version| check_version(version, Code::InvalidSetting))?;
         // For the nearest match, and so that what is committed counts as the new stream's.
         self.drain(Some(&opening.new)).await?;
         self.drain(Some(stream)).await?;
@@ -111,6 +121,8 @@ impl Store {
             unpaired: opening.unpaired,
             convert: opening.convert.as_deref(),
             convert_back: opening.convert_back.as_deref(),
+            version: opening.version,
+            version_back: opening.version_back,
         };
         self.call(begin).await
     }

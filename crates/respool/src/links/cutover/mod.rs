@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use self::calls::{Backfill, Opening, Reopen, RetireStream, WindowBlocker};
+use self::calls::{Backfill, HandDelaysToNew, Opening, Reopen, RetireStream, WindowBlocker};
 use self::window::{Placement, WindowState, WindowStatus};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -24,8 +24,16 @@ use crate::db::Store;
 use crate::moves::impact::MoveKind;
 use crate::moves::{Propose, Step, StopOptions, Target};
 
-pub(crate) const SQL: &str =
-    sql_files!["catch_up", "owed_history", "publish", "status", "transfer", "uses", "window"];
+pub(crate) const SQL: &str = sql_files![
+    "catch_up",
+    "delays",
+    "owed_history",
+    "publish",
+    "status",
+    "transfer",
+    "uses",
+    "window"
+];
 
 /// How lately somebody must have produced to count as a writer that remains.
 const RECENT: Duration = Duration::from_secs(60);
@@ -187,6 +195,18 @@ impl OpenWindow {
         self
     }
 
+    /// The payload version of what [`convert`](Self::convert) makes. Default: none is stated.
+    pub fn convert_version(mut self, version: u32) -> Self {
+        self.opening.version = Some(version);
+        self
+    }
+
+    /// The same for [`convert_back`](Self::convert_back).
+    pub fn convert_back_version(mut self, version: u32) -> Self {
+        self.opening.version_back = Some(version);
+        self
+    }
+
     /// Reports the backfill's progress.
     pub fn on_step(mut self, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
         self.stop_options.on_step = Arc::new(report);
@@ -285,7 +305,7 @@ impl IntoFuture for EndWindow {
 
 /// The deletion of a replaced stream, about to happen. Await it to carry it out.
 ///
-/// If the future is dropped, the stream is untouched or wholly gone.
+/// If the future is dropped, the stream is still there or wholly gone.
 #[derive(Debug)]
 #[must_use = "nothing is deleted until this is awaited"]
 pub struct Retire {
@@ -306,7 +326,12 @@ impl Retire {
 
     async fn run(self) -> Result<()> {
         let Cutover { store, old } = &self.cutover;
-        match store.call(RetireStream { stream: old, accept_loss: self.accept_loss }).await {
+        let retire = async {
+            self.check().await?;
+            while store.call(HandDelaysToNew { stream: old }).await? {}
+            store.call(RetireStream { stream: old, accept_loss: self.accept_loss }).await
+        };
+        match retire.await {
             Err(error) if error.code() == Code::StreamReplaced => {} // by an earlier run
             retired => retired?,
         }

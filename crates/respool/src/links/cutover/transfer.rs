@@ -159,7 +159,7 @@ async fn gap_before(
     let unread_before = async |time| {
         let end = store.call(IdByTime { stream: &name.stream, time }).await?;
         let unread = facts.shares.iter().map(|share| IdSet::span(share.position, end));
-        store.count(&name.stream, unread.collect()).await
+        store.count(&name.stream, unread.collect(), &facts.status.config.subjects).await
     };
     Ok(Uncertain {
         min: unread_before(began - SLACK).await?,
@@ -179,7 +179,9 @@ pub(crate) async fn complete_crossing(
     let shares = if there.mode == WindowMode::Paired {
         let unreached =
             assessment.changes.iter().map(|c| IdSet::span(c.to, there.floor).without(&c.passed));
-        if let short @ 1.. = store.count(&name.stream, unreached.collect()).await? {
+        if let short @ 1.. =
+            store.count(&name.stream, unreached.collect(), &facts.status.config.subjects).await?
+        {
             let cause = format!(
                 "{name} has {short} messages to go before it reaches id {}, where \"{}\" begins",
                 there.floor, crossing.stream

@@ -20,7 +20,13 @@ pub(super) async fn count_unread(
 ) -> Result<Vec<u64>> {
     let unread = facts.shares.iter().map(|share| IdSet::span(share.position, end));
     let spans: Vec<_> = (0..).map(Share::new).zip(unread).collect();
-    Ok(store.measure(&name.stream, &spans).await?.spans.iter().map(|span| span.count).collect())
+    Ok(store
+        .measure(&name.stream, &spans, &facts.status.config.subjects)
+        .await?
+        .spans
+        .iter()
+        .map(|span| span.count)
+        .collect())
 }
 
 /// The id on each share that the group's recent rate reaches in `allowance`; `None` if it reaches
@@ -52,7 +58,8 @@ pub(super) async fn reached_within(
     let left = budget - unread.iter().filter(|&&count| !lags(count)).sum::<u64>();
     let bound = if left > 0 && lagging.iter().any(Option::is_some) {
         let distance = i64::try_from(left).unwrap_or(i64::MAX);
-        store.call(LocateByDistance { stream: &name.stream, positions: &lagging, distance }).await?
+        let (stream, subjects) = (&name.stream, &facts.status.config.subjects);
+        store.call(LocateByDistance { stream, positions: &lagging, distance, subjects }).await?
     } else {
         facts.floor
     };

@@ -12,6 +12,7 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::db::Store;
 use crate::log::message::Envelope;
+use crate::log::subject::is_visible;
 use crate::moves::impact::{Impact, Uncertain};
 
 #[derive(Debug)]
@@ -68,6 +69,9 @@ impl Comparison {
         group: Option<&GroupSinceFork>,
         list: ReconcileList,
     ) -> bool {
+        if !is_visible(message.record.label(), group.map_or(&[], |group| &group.subjects)) {
+            return false;
+        }
         let Some(group) = group else { return true };
         let share = self.old_shares(group).and_then(|shares| shares.get(message.share.index()));
         let is_recovered = message.id < self.here.fork.recovered_to;
@@ -106,6 +110,7 @@ impl Comparison {
             stranded: self.stranded(),
             unrecovered: self.unrecovered(),
             expired: self.there().map_or(0, |there| there.expired),
+            delayed: self.there().map_or(0, |there| there.delayed),
             old_primary_reached: self.old.is_some(),
             is_over: self.is_over(),
         }
@@ -118,7 +123,7 @@ impl Comparison {
     ) -> Result<GroupReconciled> {
         let count = |list| {
             let (stream, ids) = self.ids(group, list);
-            store.count(stream, ids)
+            store.count(stream, ids, &group.subjects)
         };
         // A held message may have outlived its place in the log.
         let shares = || group.home_shares.iter();
@@ -130,7 +135,7 @@ impl Comparison {
             term: self.here.fork.term,
             repeated: count(ReconcileList::Repeated).await?,
             missed: count(ReconcileList::Missed).await?,
-            suppressed: held + store.count(&group.home, coming).await?,
+            suppressed: held + store.count(&group.home, coming, &group.subjects).await?,
             held: shares().map(|share| share.held.len()).sum(),
             transactional: group.transactional,
             uncertain: group.placed.uncertain.unwrap_or_default(),
@@ -149,13 +154,14 @@ impl Comparison {
         if self.unrecovered() == Some(0) {
             counted.repeated += handled_stranded;
         } else {
-            counted.missed += there.stranded.saturating_sub(handled_stranded);
+            let hidden: u64 = shares.iter().map(|share| share.hidden_stranded).sum();
+            counted.missed += there.stranded.saturating_sub(handled_stranded + hidden);
         }
         if let Some(gap) = &group.gap {
             // Only the old primary still holds these.
             let lost = passed_over(gap, shares.len()).into_iter().zip(shares);
             let lost = lost.map(|(ids, old)| ids.without(&old.handled)).collect();
-            counted.missed += old.count(&self.here.stream, lost).await?;
+            counted.missed += old.count(&self.here.stream, lost, &group.subjects).await?;
         }
         Ok(counted)
     }

@@ -68,6 +68,9 @@ pub struct Fork {
     /// The old primary may have handled any id below this.
     #[serde(skip_serializing)]
     pub(crate) doubt_to: MessageId,
+    /// Both sides have the changes to delayed messages up to this one.
+    #[serde(default, skip_serializing)]
+    pub(crate) delay_changes: Option<i64>,
     /// Unknown until a reconcile has met the old primary.
     #[serde(skip_serializing)]
     pub(crate) stranded: Option<u64>,

@@ -283,6 +283,13 @@ fn describe(stream_facts: &StreamFacts, fork: &Fork, groups: &[GroupLanding]) ->
              and work from {since} on may be absent."
         ));
     }
+    if stream_facts.due > 0 {
+        notes.push(format!(
+            "{} delayed messages or schedules are due. The old primary may have fired them, so they \
+             enter the stream as uncertain.",
+            stream_facts.due
+        ));
+    }
     if !stream_facts.missing_functions.is_empty() {
         let names = stream_facts.missing_functions.join(", ");
         notes.push(format!("Its window converts with {names}. Create that here first, or every message is rejected."));

@@ -11,6 +11,7 @@ use super::calls::failover::StreamHolders;
 use super::calls::mirror::{ForgetMirror, NoteCopied, ReadKnownPlaces, Shipment};
 use super::calls::reconcile::SetAside;
 use super::copies::{Fork, StreamCopy, StreamRole};
+use super::erasures;
 use super::old_primary::fence_those;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -189,6 +190,7 @@ impl<'a> Link<'a> {
                     stream: &stream,
                     standby_id: &self.standby_id,
                     copied_to: self.head,
+                    erasures_done: erasures::finish_on_standby(self.standby, &stream).await?,
                 })
                 .await?;
             if is_whole {
@@ -264,6 +266,7 @@ pub(super) async fn leave_behind(
     if let Some(twin) = &copy.twin {
         leave_unknown_window(old, [stream, twin], successor).await?;
     }
+    erasures::exchange(old, successor, stream).await?;
     let aside = old.set_aside(stream, fork).await?;
     // Now, while this stream's groups are still here to say what they did with the twin's messages.
     if let Some(twin) = &copy.twin {
@@ -271,6 +274,7 @@ pub(super) async fn leave_behind(
         let mut here =
             here.copies.iter().filter(|here| here.uid == there.uid && !there.role.leads());
         if let Some(fork) = here.find_map(|here| here.fork_after(there.term)) {
+            erasures::exchange(old, successor, twin).await?;
             old.set_aside(twin, fork).await?;
         }
     }

@@ -8,6 +8,7 @@ mod allowance;
 pub(crate) mod calls;
 mod comparison;
 pub(crate) mod copies;
+mod erasures;
 mod failover;
 mod handover;
 mod heartbeat;
@@ -34,8 +35,10 @@ pub use report::{
 };
 
 pub(crate) const SQL: &str = sql_files![
+    "delays",
     "departures",
     "doubts",
+    "erasures",
     "expiry",
     "export",
     "heartbeats",

@@ -215,7 +215,7 @@ impl Reconciliation {
                 };
                 if let Some(group) = group {
                     let (database, ids) = comparison.ids(group, list);
-                    let mut scan = Scan::new(&self.store, database, ids).await?;
+                    let mut scan = Scan::new(&self.store, database, ids, &group.subjects).await?;
                     while let Some((_, page)) = scan.next().await? {
                         page.into_iter().try_for_each(&mut give)?;
                     }

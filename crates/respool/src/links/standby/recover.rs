@@ -13,8 +13,9 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::calls::reconcile::{
-    ApplyReport, ForkFacts, ForksToReconcile, NoteRecoveredPage, OldProgress, OldShare,
-    RecoverEffects, RecoverStranded, RecoveredPages,
+    ApplyReport, ForkFacts, ForksToReconcile, IndexIfCompacted, NextStrandedDelays,
+    NoteRecoveredPage, OldProgress, OldShare, RecoverDelays, RecoverEffects, RecoverStranded,
+    RecoveredPages,
 };
 use super::comparison::Comparison;
 use super::copies::Fork;
@@ -25,6 +26,7 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::db::Store;
 use crate::group::calls::client_name;
+use crate::log::labels::Kind;
 use crate::log::message::Envelope;
 use crate::log::scan::Scan;
 use crate::moves::{Step, Stop, StopOptions};
@@ -40,13 +42,17 @@ pub struct Recovered {
     pub appended: u64,
     /// Stranded messages that were dropped, as their producer had sent them again.
     pub duplicates: u64,
+    /// Stranded messages of a compacted stream that were dropped, as their key has a newer value.
+    pub superseded: u64,
+    /// Delayed messages and schedules that only the old primary had, and that now wait here.
+    pub delayed: u64,
     /// Messages that arrive with effects on after all, counted once for each group.
     pub redelivered: u64,
 }
 
 impl Reconciliation {
-    /// For each stream, the keys whose stranded messages would arrive after newer ones. Only the
-    /// first 100,000 keys of a stream's stranded messages are looked for.
+    /// For each stream, the keys whose stranded messages would arrive after newer ones, or on a
+    /// compacted stream be dropped. Only the first 100,000 keys of those messages are looked for.
     pub async fn overtaken_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut overtaken = BTreeMap::<_, Vec<_>>::new();
         for Comparison { here: ForkFacts { stream, fork, .. }, old, .. } in &self.comparisons {
@@ -65,7 +71,8 @@ impl Reconciliation {
             }
             let bounds = self.store.bounds(stream).await?;
             let newer = vec![IdSet::span(fork.fork_id, bounds.head); bounds.shares.into()];
-            let (mut scan, mut found) = (Scan::new(&self.store, stream, newer).await?, Vec::new());
+            let (mut scan, mut found) =
+                (Scan::new(&self.store, stream, newer, &[]).await?, Vec::new());
             while !keys.is_empty()
                 && let Some((_, page)) = scan.next().await?
             {
@@ -198,7 +205,8 @@ impl Recover {
 
         // Newest first: a later primary knows how far it had recovered the earlier forks.
         for comparison in &*comparisons {
-            if let Some(there) = comparison.there() {
+            if let Some((old, there)) = &comparison.old {
+                recovered.delayed += recover_delays(store, old, &comparison.here, stop).await?;
                 stop.extend(false).await?;
                 store
                     .call(ApplyReport {
@@ -252,6 +260,24 @@ impl IntoFuture for Recover {
     }
 }
 
+/// Brings what `old` did to delayed messages and schedules after the last copy.
+async fn recover_delays(
+    store: &Store,
+    old: &Store,
+    here: &ForkFacts,
+    stop: &Stop<'_>,
+) -> Result<u64> {
+    let (stream, term) = (&here.stream, here.fork.term);
+    let mut page = old.call(NextStrandedDelays { stream, term, recovered: 0 }).await?;
+    let mut count = 0;
+    while let Some(recovered) = page.last {
+        stop.extend(false).await?;
+        count += store.call(RecoverDelays { stream, rows: page.rows }).await?;
+        page = old.call(NextStrandedDelays { stream, term, recovered }).await?;
+    }
+    Ok(count)
+}
+
 /// Appends the stranded messages of `pair[0]`. Its twin, if it has one, gets them by itself.
 async fn append(
     store: &Store,
@@ -274,6 +300,7 @@ async fn append(
             to,
             records: messages.iter().map(|message| hex::encode(message.record.bytes())).collect(),
             token: stop.token,
+            subjects: &there.subjects,
             twin_term: twin.map(|twin| twin.fork.term),
             client: client_name(),
             groups: (there.groups.iter())
@@ -288,6 +315,9 @@ async fn append(
                 })
                 .await?,
         };
+        while store.call(IndexIfCompacted { stream: &here.stream }).await? {
+            stop.extend(false).await?;
+        }
         stop.extend(false).await?;
         let outcome = store.call(page).await?;
         if let Some(page) = &outcome.page {
@@ -300,7 +330,10 @@ async fn append(
             .await?;
         }
         recovered.appended += outcome.appended;
-        recovered.duplicates += messages.len() as u64 - outcome.appended;
+        recovered.superseded += outcome.superseded;
+        recovered.redelivered += outcome.redelivered;
+        let sent = messages.iter().filter(|message| message.record.label().kind != Kind::Stub);
+        recovered.duplicates += sent.count() as u64 - outcome.appended - outcome.superseded;
         fork.recovered_to = to;
     }
     // From here on the old primary may be deleted.

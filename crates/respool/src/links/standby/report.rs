@@ -105,6 +105,8 @@ pub struct StreamReconciled {
     /// More that it had, and that its retention removed before it was fenced. No other figure
     /// counts them.
     pub expired: u64,
+    /// Delayed messages that only the old primary had, and that had not fired there.
+    pub delayed: u64,
     /// The old primary of this failover was at hand.
     pub old_primary_reached: bool,
     /// It has been recovered, or its loss has been accepted.

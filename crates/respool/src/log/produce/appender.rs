@@ -16,7 +16,7 @@ use crate::base::mutex::lock;
 use crate::base::retry::{FOREVER, retrying};
 use crate::db::Store;
 use crate::log::calls::{FindStream, ResolveAppend, StoredStream};
-use crate::log::draft::{Entry, Packed};
+use crate::log::packed::{Delay, Entry, Packed};
 use crate::log::settings::{StreamConfig, StreamKind};
 use crate::log::statements::{Append, AppendError, Appended};
 
@@ -78,16 +78,21 @@ impl Appender {
         let mut entries: Vec<(usize, Entry<'_>)> = (parts.iter().enumerate())
             .flat_map(|(part, packed)| packed.entries().map(move |entry| (part, entry)))
             .collect();
+        let (delay_parts, delays): (Vec<usize>, Vec<&Delay>) = (parts.iter().enumerate())
+            .flat_map(|(part, packed)| packed.delays().iter().map(move |delay| (part, delay)))
+            .unzip();
         let total = entries.len();
-        if total == 0 {
+        if total == 0 && delays.is_empty() {
             return Ok(receipts);
         }
 
         let mut resends = 0;
-        let first_id = loop {
+        let (first_id, duplicate_delays) = loop {
             let settings = self.settings_that_admit(parts).await?;
-            match self.send(&settings, &entries, total - entries.len(), commit).await {
-                Ok(Attempt::Answered(Appended::From(first_id))) => break first_id,
+            match self.send(&settings, &entries, &delays, total - entries.len(), commit).await {
+                Ok(Attempt::Answered(Appended::Stored { first_id, duplicate_delays })) => {
+                    break (first_id, duplicate_delays);
+                }
                 Ok(Attempt::Answered(Appended::Duplicates(indexes))) => {
                     let mut index = 0..;
                     entries.retain(|&(part, _)| {
@@ -117,6 +122,15 @@ impl Appender {
             receipts[part].produced += 1;
             if first_id.get() > 0 {
                 receipts[part].first_id.get_or_insert(MessageId::new(id));
+            }
+        }
+        for (index, part) in delay_parts.into_iter().enumerate() {
+            let receipt = &mut receipts[part];
+            if duplicate_delays.binary_search(&index).is_ok() {
+                receipt.duplicates += 1;
+            } else {
+                receipt.produced += 1;
+                receipt.delayed += 1;
             }
         }
         Ok(receipts)
@@ -150,6 +164,7 @@ impl Appender {
         &self,
         settings: &StoredStream,
         entries: &[(usize, Entry<'_>)],
+        delays: &[&Delay],
         dropped: usize,
         commit: Commit,
     ) -> Result<Attempt> {
@@ -160,12 +175,14 @@ impl Appender {
             request: unique_token(),
             messages: &self.assign_shares(&settings.config, entries),
             idempotency_keys: &keys,
+            delays,
             dropped,
         };
         let sent = Instant::now();
         let needs_lock = commit == Commit::Own
             || entries.len() > MOST_FOR_THE_INBOX
             || dropped > 0
+            || !delays.is_empty()
             || keys.iter().any(Option::is_some);
         let lost = match self.submit(&append, needs_lock).await {
             Ok(appended) => return Ok(Attempt::Answered(appended)),
@@ -177,7 +194,7 @@ impl Appender {
             self.store.call(ResolveAppend { stream: &self.stream, request: append.request })
         });
         match timeout(FIND_OUT_WITHIN.saturating_sub(sent.elapsed()), find_out).await {
-            Ok(Ok(Some(first_id))) => Ok(Attempt::Answered(Appended::From(first_id))),
+            Ok(Ok(Some(first_id))) => Ok(Attempt::Answered(Appended::from_id(first_id))),
             Ok(Ok(None)) if lost.is_transient() => Ok(Attempt::Interrupted(lost)),
             Ok(Ok(None)) => Err(lost),
             _ => Err(Error::new(

@@ -12,7 +12,7 @@ use super::Receipt;
 use super::appender::{Appender, Commit};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::log::draft::Packed;
+use crate::log::packed::Packed;
 
 const MAX_MESSAGES: usize = 4096;
 const MAX_BYTES: usize = 4 << 20;
@@ -57,12 +57,12 @@ impl Producer {
 async fn serve(appender: Arc<Appender>, mut queue: mpsc::Receiver<Request>) {
     let mut answered = 0;
     while let Some(first) = queue.recv().await {
-        let mut bytes = first.0.bytes().len();
+        let mut bytes = first.0.size();
         let mut batch = vec![first];
         let mut may_wait = true;
         while batch.len() < MAX_MESSAGES && bytes < MAX_BYTES {
             if let Ok(next) = queue.try_recv() {
-                bytes += next.0.bytes().len();
+                bytes += next.0.size();
                 batch.push(next);
                 may_wait = true;
             } else if batch.len() < answered && std::mem::take(&mut may_wait) {

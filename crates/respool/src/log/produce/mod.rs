@@ -11,15 +11,19 @@ mod producers;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use self::appender::Commit;
 pub(crate) use self::producers::Producers;
-use super::draft::{Draft, Packed};
+use super::draft::Draft;
+use super::packed::Packed;
 use super::payload::Encode;
 use crate::base::error::Result;
+use crate::base::fields::is_zero;
 use crate::base::ids::MessageId;
 use crate::db::transaction::Transaction;
 
@@ -29,6 +33,9 @@ use crate::db::transaction::Transaction;
 pub struct Receipt {
     /// How many messages were stored.
     pub produced: u64,
+    /// How many of those wait for a later time, and so have no id yet.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub delayed: u64,
     /// How many were dropped, as their idempotency key had been seen.
     pub duplicates: u64,
     /// The id of the first stored message, if that is known yet. The others follow it.
@@ -46,11 +53,17 @@ pub struct Produce<'a, T> {
     producers: &'a Producers,
     stream: &'a Arc<str>,
     draft: Draft<'a, T>,
+    version: Option<u32>,
 }
 
 impl<'a, T: Encode> Produce<'a, T> {
-    pub(crate) fn new(producers: &'a Producers, stream: &'a Arc<str>, payload: &'a T) -> Self {
-        Self { producers, stream, draft: Draft::new(payload) }
+    pub(crate) fn new(
+        producers: &'a Producers,
+        stream: &'a Arc<str>,
+        draft: Draft<'a, T>,
+        version: Option<u32>,
+    ) -> Self {
+        Self { producers, stream, draft, version }
     }
 
     /// See [`Draft::key`].
@@ -68,6 +81,31 @@ impl<'a, T: Encode> Produce<'a, T> {
         Self { draft: self.draft.header(name, value), ..self }
     }
 
+    /// See [`Draft::subject`].
+    pub fn subject(self, subject: impl Into<Cow<'a, str>>) -> Self {
+        Self { draft: self.draft.subject(subject), ..self }
+    }
+
+    /// See [`Draft::version`].
+    pub fn version(self, version: u32) -> Self {
+        Self { draft: self.draft.version(version), ..self }
+    }
+
+    /// See [`Draft::delay`].
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { draft: self.draft.delay(delay), ..self }
+    }
+
+    /// See [`Draft::deliver_at`].
+    pub fn deliver_at(self, time: Timestamp) -> Self {
+        Self { draft: self.draft.deliver_at(time), ..self }
+    }
+
+    /// See [`Draft::replace`].
+    pub fn replace(self) -> Self {
+        Self { draft: self.draft.replace(), ..self }
+    }
+
     /// See [`Draft::traced`].
     #[cfg(feature = "opentelemetry")]
     pub fn traced(self) -> Self {
@@ -79,7 +117,8 @@ impl<'a, T: Encode> Produce<'a, T> {
         self,
         transaction: &mut X,
     ) -> impl Future<Output = Result<()>> + Send {
-        ProduceBatch::new(self.producers, self.stream, [self.draft]).within(transaction)
+        ProduceBatch::new(self.producers, self.stream, [self.draft], self.version)
+            .within(transaction)
     }
 }
 
@@ -88,7 +127,8 @@ impl<'a, T: Encode> IntoFuture for Produce<'a, T> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let (producers, stream, packed) = (self.producers, self.stream, Packed::of([self.draft]));
+        let (producers, stream, packed) =
+            (self.producers, self.stream, Packed::of([self.draft], self.version));
         Box::pin(async move { producers.produce(stream, packed?, Commit::Shared).await })
     }
 }
@@ -109,8 +149,9 @@ impl<'a> ProduceBatch<'a> {
         producers: &'a Producers,
         stream: &'a Arc<str>,
         drafts: impl IntoIterator<Item = Draft<'d, T>>,
+        version: Option<u32>,
     ) -> Self {
-        Self { producers, stream, packed: Packed::of(drafts) }
+        Self { producers, stream, packed: Packed::of(drafts, version) }
     }
 
     /// Produces when `transaction` commits, and not at all if it rolls back.
@@ -122,7 +163,7 @@ impl<'a> ProduceBatch<'a> {
     pub async fn within<X: Transaction>(self, transaction: &mut X) -> Result<()> {
         self.producers
             .store(self.stream)
-            .produce_within(transaction, self.stream, self.packed?.bytes())
+            .produce_within(transaction, self.stream, &self.packed?)
             .await
     }
 }

@@ -14,7 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::base::mutex::lock;
 use crate::db::Store;
 use crate::links::hooks::{Database, Router};
-use crate::log::draft::Packed;
+use crate::log::packed::Packed;
 
 /// How long a produce waits for a planned failover to end, if the client knows the standby.
 const HANDOVER_WAIT: Duration = Duration::from_secs(30);

@@ -4,11 +4,12 @@
 -- Chunk N belongs to share `_shares[N]`, begins with message `_starts[N]` of the batch, and owns
 -- `_offsets` up to `_ends[N]`. If any idempotency key is a duplicate, nothing is appended and
 -- `_duplicates` says which; the client sends the rest again, with their number as `_dropped`.
+-- The batch's delayed messages come as `_delays`, and `_duplicate_delays` says which of those were dropped.
 CREATE OR REPLACE PROCEDURE respool.append(
     _name text, _revision text, _request bigint,
     _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
-    _keys text[], _dropped integer,
-    OUT _first_id bigint, OUT _duplicates integer[], OUT _waited_seconds float8)
+    _labels text[], _keys text[], _dropped integer, _delays text,
+    OUT _first_id bigint, OUT _duplicates integer[], OUT _duplicate_delays integer[], OUT _waited_seconds float8)
 LANGUAGE plpgsql AS $$
 DECLARE
     _step record;
@@ -19,11 +20,12 @@ BEGIN
     LOOP
         CALL respool.begin_own_transaction();
         _step := respool.append_step(
-            _name, _revision, _request, _shares, _starts, _ends, _offsets, _bodies, _keys, _dropped);
+            _name, _revision, _request, _shares, _starts, _ends, _offsets, _bodies, _labels, _keys, _dropped, _delays);
         EXIT WHEN _step._stream_id IS NOT NULL;
     END LOOP;
     _first_id := _step._first_id;
     _duplicates := _step._duplicates;
+    _duplicate_delays := _step._duplicate_delays;
     _waited_seconds := _step._waited_seconds;
     COMMIT;
     PERFORM respool.announce(_step._stream_id);
@@ -35,8 +37,9 @@ $$;
 CREATE OR REPLACE FUNCTION respool.append_step(
     _name text, _revision text, _request bigint,
     _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
-    _keys text[], _dropped integer,
-    OUT _stream_id integer, OUT _first_id bigint, OUT _duplicates integer[], OUT _waited_seconds float8)
+    _labels text[], _keys text[], _dropped integer, _delays text,
+    OUT _stream_id integer, OUT _first_id bigint, OUT _duplicates integer[], OUT _duplicate_delays integer[],
+    OUT _waited_seconds float8)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _time timestamptz := clock_timestamp();
@@ -75,7 +78,7 @@ BEGIN
             _head := respool.append_chunks(_stream, _head, ARRAY(
                 SELECT respool.new_chunk(
                     _share => _shares[n], _first_id => _starts[n], _time => _time, _body => body,
-                    _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]])
+                    _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]], _labels => respool.sent_labels(_labels[n]))
                 FROM unnest(_bodies) WITH ORDINALITY AS given (body, n)));
         END IF;
         IF _keys IS NOT NULL THEN
@@ -85,6 +88,9 @@ BEGIN
         _first_id := CASE WHEN _head.next_id > _first_id THEN _first_id ELSE 0 END;
         _head.duplicates := _head.duplicates + _dropped;
         PERFORM respool.save_head(_head, _request);
+        IF _delays IS NOT NULL THEN
+            _duplicate_delays := respool.store_delays(_stream, ARRAY(SELECT d FROM respool.sent_delays(_stream, _delays::json) d));
+        END IF;
     END IF;
 END
 $$;
@@ -98,7 +104,7 @@ $$;
 -- What a producer does in place of `append` while the stream lock is crowded. It holds no more than
 -- a caller's transaction does, so it needs no procedure around it.
 CREATE OR REPLACE FUNCTION respool.enqueue(
-    _name text, _revision text, _request bigint, _keys text[], _headers text[], _payloads bytea[])
+    _name text, _revision text, _request bigint, _keys text[], _headers text[], _labels bytea[], _payloads bytea[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _entry record := respool.enter_inbox(_name);
@@ -114,8 +120,8 @@ BEGIN
         SET LOCAL client_min_messages = warning;
     END IF;
     FOR _n IN 1..cardinality(_payloads) LOOP
-        INSERT INTO respool.inbox (stream_id, key, headers, payload, writer, request)
-        VALUES (_stream.id, _keys[_n], _headers[_n], _payloads[_n], _entry._writer, _request);
+        INSERT INTO respool.inbox (stream_id, key, headers, label, payload, writer, request)
+        VALUES (_stream.id, _keys[_n], _headers[_n], _labels[_n], _payloads[_n], _entry._writer, _request);
     END LOOP;
 END
 $$;

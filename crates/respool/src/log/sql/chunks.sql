@@ -89,6 +89,23 @@ RETURNS SETOF respool.chunks LANGUAGE sql STABLE AS $$
     ORDER BY last_id DESC LIMIT 1
 $$;
 
+-- The last id of the share's chunk that holds `_id` or follows it; if there is none, the highest of all ids.
+CREATE OR REPLACE FUNCTION respool.last_chunk_end(_stream_id integer, _share integer, _id bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((SELECT last_id FROM respool.chunks_reaching(_stream_id, _share, _id, 1)), 9223372036854775807);
+END
+$$;
+
+-- A share's chunks that hold ids from `_from` up to `_to`, newest first.
+CREATE OR REPLACE FUNCTION respool.chunks_back(_stream_id integer, _share integer, _from bigint, _to bigint)
+RETURNS SETOF respool.chunks LANGUAGE sql STABLE AS $$
+    SELECT * FROM respool.chunks WHERE stream_id = _stream_id AND share = _share AND first_id + 0 < _to
+      AND last_id >= greatest(_from, (SELECT stored_from FROM respool.storage WHERE stream_id = _stream_id))
+      AND last_id <= (SELECT respool.last_chunk_end(_stream_id, _share, _to))
+    ORDER BY last_id DESC
+$$;
+
 -- The share's running count after that chunk, or -1 if its columns disagree.
 CREATE OR REPLACE FUNCTION respool.count_before(_stream_id integer, _share integer, _id bigint)
 RETURNS SETOF bigint LANGUAGE sql STABLE AS $$

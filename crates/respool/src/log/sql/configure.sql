@@ -4,7 +4,7 @@ RETURNS void LANGUAGE sql AS $$
         retention_ms = _new.retention_ms, retention_bytes = _new.retention_bytes,
         allow_drop_past_committed = _new.allow_drop_past_committed,
         idempotency_window_ms = _new.idempotency_window_ms, undo_window_ms = _new.undo_window_ms,
-        max_message_bytes = _new.max_message_bytes, unchosen = _new.unchosen, revision = gen_random_uuid()
+        max_message_bytes = _new.max_message_bytes, compact = _new.compact, unchosen = _new.unchosen, revision = gen_random_uuid()
     WHERE id = _stream_id
 $$;
 

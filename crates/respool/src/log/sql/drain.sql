@@ -11,8 +11,7 @@ BEGIN
                        WHEN 'queue' THEN count(*) FILTER (WHERE key IS NULL) OVER by_seq ELSE 1
                    END) % _stream.shares),
                    greatest(_head.last_time, max(time) OVER by_seq),
-                   respool.pack(convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
-                       convert_to(headers, 'UTF8'), payload))::respool.message
+                   respool.pack_texts(key, idempotency_key, headers, label, payload))::respool.message
         FROM unnest(_rows) WITH ORDINALITY
         WHERE ordinality NOT IN (SELECT unnest(_duplicates))
         WINDOW by_seq AS (ORDER BY ordinality ROWS UNBOUNDED PRECEDING)));
@@ -69,6 +68,7 @@ BEGIN
     _head := respool.head_of(_stream.id);
     IF _head.hint_server IS DISTINCT FROM _server THEN
         PERFORM respool.notice_fork(_stream.id);
+        _head := respool.head_of(_stream.id);
     END IF;
     IF respool.has_undrained(_stream, _head) THEN
         SELECT * INTO _taken FROM respool.take_rows(_stream, _head, _snapshot);
@@ -96,6 +96,7 @@ DECLARE
     _hint pg_snapshot := respool.trusted_hint(_head);
     _locations tid[];
     _rows respool.inbox[];
+    _delays respool.inbox[];
 BEGIN
     SELECT array_agg(location) FILTER (WHERE fits), coalesce(bool_and(fits), true)
     INTO _locations, _complete
@@ -104,14 +105,22 @@ BEGIN
           FROM (SELECT u.* FROM unnest(_ids) id, respool.undrained(id, _hint) u
                 ORDER BY seq LIMIT _most + 1) oldest
           WINDOW by_seq AS (ORDER BY seq ROWS UNBOUNDED PRECEDING)) measured;
+    WITH taken AS (
+        DELETE FROM respool.inbox i WHERE ctid = ANY (_locations)
+        RETURNING i, seq, request, deliver_at IS NOT NULL OR replaces IS NOT NULL AS is_delay)
+    SELECT coalesce(array_agg(i ORDER BY seq) FILTER (WHERE NOT is_delay), '{}'), array_agg(i ORDER BY seq) FILTER (WHERE is_delay)
+    INTO _rows, _delays FROM taken
+    WHERE request IS NULL OR request NOT IN (
+        SELECT request FROM respool.voided_requests WHERE stream_id = ANY (_ids));
+    IF _delays IS NOT NULL THEN
+        PERFORM respool.note_write(stream_id, writer) FROM unnest(_delays) GROUP BY stream_id, writer;
+        PERFORM respool.store_delays(_stream, _delays);
+        _head := respool.head_of(_stream.id);
+    END IF;
     IF _complete THEN
         _head.hint := _snapshot;
         _head.hint_server := respool.server_identity();
     END IF;
-    WITH taken AS (DELETE FROM respool.inbox i WHERE ctid = ANY (_locations) RETURNING i, seq, request)
-    SELECT coalesce(array_agg(i ORDER BY seq), '{}') INTO _rows FROM taken
-    WHERE request IS NULL OR request NOT IN (
-        SELECT request FROM respool.voided_requests WHERE stream_id = ANY (_ids));
     IF cardinality(_ids) = 1 THEN
         _saved := (respool.append_rows(_stream, _head, _rows))._saved;
     ELSE
@@ -132,7 +141,7 @@ BEGIN
 END
 $$;
 
--- The streams, or the one, whose inbox holds committed rows. Definer rights, as for `append_step`.
+-- The streams, or the one, that have committed rows in their inbox or delayed ones due. Definer rights, as for `append_step`.
 CREATE OR REPLACE FUNCTION respool.undrained_streams(_stream text)
 RETURNS text[] LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -143,13 +152,14 @@ BEGIN
     RETURN ARRAY(
         SELECT name FROM respool.streams s
         WHERE CASE WHEN _stream IS NULL OR name = _stream
-                   THEN respool.has_undrained(s, respool.head_of(id)) END);
+                   THEN respool.needs_drain(s, respool.head_of(id)) END);
 END
 $$;
 CALL respool.allow('undrained_streams', '{producer, consumer, operator}');
 
--- One transaction of `drain`. Takes the stream lock.
-CREATE OR REPLACE FUNCTION respool.drain_step(_stream text, OUT _stream_id integer, OUT _complete boolean)
+-- One transaction of `drain`. Once the inbox is `_complete` it fires a page of what is due, and `_has_due`
+-- says that there is more. Nobody waits for that rest. Takes the stream lock.
+CREATE OR REPLACE FUNCTION respool.drain_step(_stream text, OUT _stream_id integer, OUT _complete boolean, OUT _has_due boolean)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _log respool.streams;
@@ -163,6 +173,7 @@ BEGIN
     END;
     _stream_id := _log.id;
     _complete := (respool.drain_piece(_log))._complete;
+    _has_due := _complete AND respool.fire_due(_log, clock_timestamp(), _at_due_time => false);
 END
 $$;
 CALL respool.allow('drain_step', '{producer, consumer, operator}');

@@ -6,11 +6,13 @@
 -- the first chunk, unless chunks have been rewritten there. The counts show a chunk that is gone, or
 -- that damage has hidden. The caller checks the checksums.
 --
+-- A chunk that has nothing for `_subjects` is left out, and `hidden_to` is the id after the last of those.
+--
 -- It has the search path of the definer functions, with which it shares helpers: a session plans
 -- a helper anew whenever it calls it under another path.
 CREATE OR REPLACE FUNCTION respool.fetch(
     _stream_id integer, _cursors bigint[], _budget integer, _mark_id bigint, _mark_token bigint,
-    _from bigint DEFAULT NULL, _counts bigint[] DEFAULT NULL)
+    _from bigint DEFAULT NULL, _counts bigint[] DEFAULT NULL, _subjects text[] DEFAULT NULL)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
     first_time timestamptz, times timestamptz[], body bytea, checksum bytea, _end text)
@@ -25,6 +27,10 @@ DECLARE
     _last_id bigint;
     _preceding bigint;
     _seen integer := 0;
+    _filter text := respool.filter_of(_subjects);
+    -- In an array, since a loop cannot fill a composite variable among others.
+    _labels respool.labels[];
+    _hidden_to bigint := 0;
 BEGIN
     IF _mark_token IS DISTINCT FROM _head.mark_token THEN
         PERFORM respool.check_mark(_head, _mark_id, _mark_token);
@@ -47,8 +53,9 @@ BEGIN
         FROM unnest(_cursors) WITH ORDINALITY AS given (cursor, n),
              respool.count_before(_stream_id, n::integer - 1, cursor) counted;
     END IF;
-    FOR share, first_id, _last_id, _preceding, format, offsets, first_time, times, body, checksum IN
-        SELECT c.share, c.first_id, c.last_id, c.preceding, c.format, c.offsets, c.time, c.times, c.body, c.checksum
+    FOR share, first_id, _last_id, _preceding, format, offsets, first_time, times, body, checksum, _labels IN
+        SELECT c.share, c.first_id, c.last_id, c.preceding, c.format, c.offsets, c.time, c.times, c.body, c.checksum,
+               CASE WHEN _filter IS NOT NULL OR (c.labels).stubs > 0 THEN ARRAY[c.labels] END
         FROM respool.chunks c WHERE c.stream_id = _stream_id AND c.first_id >= _from AND NOT _overtaken
         ORDER BY c.first_id
     LOOP
@@ -63,8 +70,12 @@ BEGIN
             IF _preceding <> _counts[share + 1] THEN
                 PERFORM respool.fail_damaged(_stream, _cursors[share + 1]);
             END IF;
-            _budget := _budget - greatest(length(body), 64 * cardinality(offsets));
-            RETURN NEXT;
+            IF _labels IS NULL OR respool.visible_offsets(_stream_id, first_id, offsets, _labels[1], _filter) <> '{}' THEN
+                _budget := _budget - greatest(length(body), 64 * cardinality(offsets));
+                RETURN NEXT;
+            ELSE
+                _hidden_to := greatest(_hidden_to, _last_id + 1);
+            END IF;
         END IF;
         _counts[share + 1] := _preceding + cardinality(offsets);
         _seen := _seen + 1;
@@ -79,10 +90,10 @@ BEGIN
     share := NULL; first_id := NULL; format := NULL; offsets := NULL;
     first_time := NULL; times := NULL; body := NULL; checksum := NULL;
     _end := json_build_object(
-        'stream_id', _stream_id, 'horizon', _horizon, 'counts', _counts, 'head', _head.next_id,
+        'stream_id', _stream_id, 'horizon', _horizon, 'counts', _counts, 'head', _head.next_id, 'hidden_to', _hidden_to,
         'is_linked', _stream.is_linked, 'overtaken', _overtaken,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
-        'undrained', respool.has_undrained(_stream, _head));
+        'undrained', respool.needs_drain(_stream, _head));
     RETURN NEXT;
 END
 $$;

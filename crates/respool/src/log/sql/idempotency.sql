@@ -6,12 +6,15 @@ CREATE OR REPLACE FUNCTION respool.is_blank(_key text) RETURNS boolean LANGUAGE 
     SELECT encode(convert_to(_key, 'UTF8'), 'hex') ~ '^(0[9a-d]|20|c285|c2a0|e19a80|e2808[0-9a]|e280a[89f]|e2819f|e38080)*$'
 $$;
 
--- The indexes (from 1) of the keys that were seen within the idempotency window, or earlier in this list.
+-- The indexes (from 1) of the keys that were seen within the idempotency window, or earlier in this list,
+-- or that a delayed message has.
 -- Format 1 took blank keys. They name no message, so one that is drained or recovered now is kept.
 CREATE OR REPLACE FUNCTION respool.find_duplicates(_stream respool.streams, _keys text[])
 RETURNS integer[] LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
+    _with_delays integer[] := ARRAY(
+        SELECT id FROM unnest(respool.sharing_keys(_stream)) id WHERE (respool.head_of(id)).next_due IS NOT NULL);
 BEGIN
     RETURN ARRAY(
         SELECT n::integer FROM (
@@ -20,6 +23,8 @@ BEGIN
         WHERE CASE WHEN occurrence > 1 OR _now < (
             SELECT expires_at FROM respool.idempotency_keys k
             WHERE k.stream_id = coalesce(_stream.key_space, _stream.id) AND k.key = given.key)
+            OR _with_delays <> '{}' AND (
+                SELECT true FROM respool.delayed d WHERE d.idempotency_key = given.key AND d.stream_id = ANY (_with_delays) LIMIT 1)
         THEN NOT respool.is_blank(key) END
         ORDER BY n);
 END

@@ -67,9 +67,9 @@ $$;
 CALL respool.allow('locate', '{consumer}');
 
 -- The id that lies `_distance` messages after (or, if negative, before) the given positions,
--- counting only the shares whose position is not null.
+-- counting only the shares whose position is not null, and only what matches `_subjects`.
 CREATE OR REPLACE FUNCTION respool.locate_by_distance(
-    _stream text, _positions jsonb, _distance bigint)
+    _stream text, _positions jsonb, _distance bigint, _subjects jsonb)
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _found respool.streams := respool.find_stream(_stream);
@@ -77,12 +77,13 @@ DECLARE
     _high bigint := (respool.head_of(_found.id)).next_id;
     _middle bigint := _low;
     _passed bigint;
+    _filter text := respool.filter_of(respool.texts(_subjects));
 BEGIN
     -- Seeks the lowest id at which `_passed`, which only rises with the id, reaches the distance.
     LOOP
         SELECT sum(CASE WHEN _distance < 0
-                        THEN -respool.count_messages(_found.id, n::integer - 1, respool.span(_middle, stands))
-                        ELSE respool.count_messages(_found.id, n::integer - 1, respool.span(stands, _middle)) END)
+                        THEN -respool.count_messages(_found.id, n::integer - 1, respool.span(_middle, stands), _filter)
+                        ELSE respool.count_messages(_found.id, n::integer - 1, respool.span(stands, _middle), _filter) END)
         INTO _passed
         FROM unnest(respool.bigints(_positions)) WITH ORDINALITY AS given (stands, n)
         WHERE stands IS NOT NULL;

@@ -29,19 +29,17 @@ BEGIN
 END
 $$;
 
--- The lowest `_limit` ids of `_shares`, each from its start up to its end (NULL for none), and the
--- share of each.
+-- The lowest `_limit` ids of `_shares` that `_filter` lets through, each from its start up to its end
+-- (NULL for none), and the share of each.
 CREATE OR REPLACE FUNCTION respool.upcoming(
-    _stream_id integer, _shares integer[], _starts bigint[], _ends bigint[], _limit integer,
+    _stream_id integer, _shares integer[], _starts bigint[], _ends bigint[], _filter text, _limit integer,
     OUT _ids bigint[], OUT _id_shares integer[])
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     SELECT array_agg(id), array_agg(share) INTO _ids, _id_shares FROM (
-        SELECT id, share FROM unnest(_shares, _starts, _ends) AS given (share, start, stop), LATERAL (
-            SELECT id FROM (SELECT first_id + unnest(offsets) AS id
-                            FROM respool.chunks_reaching(_stream_id, given.share, start, _limit)) ids
-            WHERE id >= start LIMIT _limit) next
-        WHERE coalesce(id < stop, true) ORDER BY id LIMIT _limit) lowest;
+        SELECT id, share FROM unnest(_shares, _starts, _ends) AS given (share, start, stop),
+            unnest(respool.visible_ids(_stream_id, share, start, stop, _filter, _limit)) id
+        ORDER BY id LIMIT _limit) lowest;
     PERFORM respool.check_chunks(respool.stream_by_id(_stream_id), _shares, _starts, coalesce(_ids[cardinality(_ids)], 0));
 END
 $$;
@@ -96,7 +94,6 @@ CREATE OR REPLACE FUNCTION respool.messages_of(_chunks respool.chunks[], _base b
 RETURNS respool.message[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(
         SELECT ROW(c.first_id - _base + c.offsets[u.n], c.share, coalesce(c.times[u.n], c.time),
-                   respool.pack(convert_to(u.key, 'UTF8'), convert_to(u.idempotency_key, 'UTF8'),
-                       convert_to(nullif(u.headers::text, '{}'), 'UTF8'), u.payload))::respool.message
+                   respool.pack_texts(u.key, u.idempotency_key, nullif(u.headers::text, '{}'), u.label, u.payload))::respool.message
         FROM unnest(_chunks) c, respool.unpack(c.body) u)
 $$;

@@ -10,10 +10,10 @@ BEGIN
     -- Looking first keeps every start of a service from using up an id.
     INSERT INTO respool.streams (
         name, kind, shares, retention_ms, retention_bytes, allow_drop_past_committed,
-        idempotency_window_ms, undo_window_ms, max_message_bytes, unchosen, expired_ids)
+        idempotency_window_ms, undo_window_ms, max_message_bytes, compact, unchosen, expired_ids)
     SELECT _stream, _wanted.kind, _wanted.shares, _wanted.retention_ms, _wanted.retention_bytes,
            _wanted.allow_drop_past_committed, _wanted.idempotency_window_ms, _wanted.undo_window_ms,
-           _wanted.max_message_bytes, coalesce(_wanted.unchosen, '{}'), _zeros
+           _wanted.max_message_bytes, _wanted.compact IS TRUE, coalesce(_wanted.unchosen, '{}'), _zeros
     WHERE NOT EXISTS (SELECT FROM respool.streams WHERE name = _stream)
     ON CONFLICT (name) DO NOTHING RETURNING id INTO _id;
     IF FOUND THEN

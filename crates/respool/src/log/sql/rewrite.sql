@@ -61,11 +61,36 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    IF respool.drop_some_keys(_storage.stream_id) THEN
+        RETURN true;
+    END IF;
     -- NULL at the end, as the stream has no head.
     _to := respool.page_end(_storage.stream_id, _storage.stored_from, 64 << 20, 16 << 10);
     PERFORM respool.remove_span(_storage, _storage.stored_from, coalesce(_to, 9223372036854775807));
     DELETE FROM respool.storage WHERE stream_id = _storage.stream_id AND _to IS NULL;
     UPDATE respool.storage SET stored_from = _to WHERE stream_id = _storage.stream_id;
     RETURN true;
+END
+$$;
+
+-- Makes stubs of a share's messages `_ids`, as far as they are stored. Needs the storage lock.
+CREATE OR REPLACE FUNCTION respool.hollow(_stream respool.streams, _share integer, _ids bigint[])
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    _gone int8multirange := respool.id_set(_ids);
+    _first_id bigint;
+    _chunk respool.chunks;
+BEGIN
+    FOR _first_id IN
+        SELECT DISTINCT c.first_id FROM unnest(_ids) id, respool.chunks_reaching(_stream.id, _share, id, 1) c WHERE c.first_id <= id
+    LOOP
+        SELECT * INTO _chunk FROM respool.chunks WHERE stream_id = _stream.id AND first_id = _first_id;
+        SELECT string_agg(CASE WHEN _first_id + _chunk.offsets[n] <@ _gone THEN respool.stub() ELSE record END, '' ORDER BY n)
+        INTO _chunk.body FROM respool.pick(_stream.name, _chunk, ARRAY(SELECT generate_subscripts(_chunk.offsets, 1)));
+        _chunk.labels := respool.labels_in(_chunk.body);
+        _chunk.checksum := respool.checksum(
+            _chunk.first_id, _chunk.share, _chunk.format, _chunk.offsets, _chunk.time, _chunk.times, _chunk.body);
+        PERFORM respool.rewrite_chunks(respool.storage_of(_stream.id), ARRAY[_first_id], ARRAY[_chunk]);
+    END LOOP;
 END
 $$;

@@ -6,3 +6,8 @@ RETURNS integer LANGUAGE sql STABLE AS $$
         % shares)::integer
 $$;
 COMMENT ON FUNCTION respool.share_of IS 'Public. A key''s share.';
+
+-- What `share_of` divides, for finding the share of a key that must not be kept.
+CREATE OR REPLACE FUNCTION respool.key_number(_key text) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT ('x' || encode(substr(sha256(convert_to(_key, 'UTF8')), 1, 4), 'hex'))::bit(32)::bigint
+$$;

@@ -92,6 +92,7 @@ BEGIN
     _chunk.tokens := _chunk.tokens[_first:_last];
     _chunk.token := coalesce(_chunk.tokens[1], _chunk.token);
     _chunk.body := substr(_body, _start + 1, _end - _start);
+    _chunk.labels := CASE WHEN NOT _chunk.labels IS NULL THEN respool.labels_in(_chunk.body) END;
     _chunk.checksum := respool.checksum(
         _chunk.first_id, _chunk.share, _chunk.format, _chunk.offsets, _chunk.time, _chunk.times, _chunk.body);
     RETURN NEXT _chunk;

@@ -49,3 +49,11 @@ BEGIN
     RETURN false;
 END
 $$;
+
+-- Whether a drain would add to the stream: from the inbox, or by firing what is due.
+CREATE OR REPLACE FUNCTION respool.needs_drain(_stream respool.streams, _head respool.heads)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN respool.has_undrained(_stream, _head) OR (respool.next_firing(_stream, _head.next_due) <= clock_timestamp()) IS TRUE;
+END
+$$;

@@ -21,9 +21,9 @@ BEGIN
     _head.counts := _counts;
 
     INSERT INTO respool.chunks (
-        stream_id, first_id, last_id, preceding, token, tokens, time, times, share, format, offsets, body, checksum)
+        stream_id, first_id, last_id, preceding, token, tokens, time, times, share, format, offsets, body, labels, checksum)
     SELECT _head.stream_id, _head.mark_id + first_id, _head.mark_id + last_id, _preceding[ordinality],
-           coalesce(token, _head.mark_token), tokens, time, times, share, format, offsets, body,
+           coalesce(token, _head.mark_token), tokens, time, times, share, format, offsets, body, labels,
            respool.checksum(_head.mark_id + first_id, share, format, offsets, time, times, body)
     FROM unnest(_chunks) WITH ORDINALITY;
     RETURN _head;
@@ -34,10 +34,10 @@ $$;
 CREATE OR REPLACE FUNCTION respool.new_chunk(
     _share integer, _first_id bigint, _offsets integer[], _time timestamptz, _body bytea,
     _times timestamptz[] DEFAULT NULL, _token bigint DEFAULT NULL, _tokens bigint[] DEFAULT NULL,
-    _format integer DEFAULT 1, _checksum bytea DEFAULT NULL)
+    _format integer DEFAULT 1, _checksum bytea DEFAULT NULL, _labels respool.labels DEFAULT NULL)
 RETURNS respool.chunks LANGUAGE sql IMMUTABLE AS $$
     SELECT ROW(_first_id, _first_id + _offsets[cardinality(_offsets)], NULL, _token, _time, _share, _format,
-               _offsets, _times, _body, NULL, _tokens, _checksum)::respool.chunks
+               _offsets, _times, _body, NULL, _tokens, _checksum, _labels)::respool.chunks
 $$;
 
 -- Stores new messages wherever the stream's go. Needs the stream lock.
@@ -64,11 +64,12 @@ BEGIN
         ), pieces AS (
             SELECT share, min(n) AS first_n, min(time) AS time, array_agg(n) AS ns,
                    CASE WHEN min(time) < max(time) THEN array_agg(time ORDER BY n) END AS times,
-                   string_agg(record, '' ORDER BY n) AS body
+                   string_agg(record, '' ORDER BY n) AS body, bool_or(get_byte(record, 6) > 127) AS has_labels
             FROM cut GROUP BY share, piece
         )
         SELECT respool.new_chunk(
-            _share => share, _first_id => first_n, _offsets => offsets, _time => time, _times => times, _body => body)
+            _share => share, _first_id => first_n, _offsets => offsets, _time => time, _times => times, _body => body,
+            _labels => CASE WHEN has_labels THEN respool.labels_in(body) END)
         FROM pieces, LATERAL (SELECT array_agg((n - first_n)::integer ORDER BY n) FROM unnest(ns) n) AS o (offsets)
         ORDER BY first_n);
 END

@@ -99,6 +99,8 @@ BEGIN
               AND closed_by = _move.undoes RETURNING id, state, record)
         SELECT array_agg(id) INTO _emptied FROM reopened WHERE record IS NULL AND state <> 'discarded';
         PERFORM respool.copy_records(_group.id, _emptied) WHERE _emptied IS NOT NULL;
+        UPDATE respool.former_subjects SET handled = handled * respool.span(1, _share."to")
+        WHERE group_id = _group.id AND share = _share.share AND _move.impact ? 'rebuild' AND _share.handled IS NOT NULL;
         -- A replay asks for more than the effect.
         UPDATE respool.deliveries SET effect_only = false
         WHERE group_id = _group.id AND share = _share.share AND respool.is_open_row(state, closed_by)

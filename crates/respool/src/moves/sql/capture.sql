@@ -28,7 +28,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'handled', p.handled, 'passed', p.passed, 'effects_off', p.effects_off,
                 'done', p.done, 'interrupted', p.interrupted, 'doubted', p.doubted,
                 'held', respool.held_ids(p.group_id, p.share),
-                'next_id', respool.next_id(s.id, p.share, respool.position_of(p.group_id, p.share)),
+                'next_id', respool.next_for(_group, p.share, respool.position_of(p.group_id, p.share)),
                 'pending', respool.row_ids(p.group_id, p.share, 0, 'waiting', 'retrying'),
                 'dead', respool.row_ids(p.group_id, p.share, 0, 'dead'),
                 'discarded', respool.row_ids(p.group_id, p.share, 0, 'discarded'),

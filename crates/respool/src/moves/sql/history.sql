@@ -2,7 +2,7 @@
 -- apart: the first come as first deliveries, and the second amid the repeats of the move before.
 CREATE OR REPLACE FUNCTION respool.arrived(_group respool.groups, _move respool.moves, _latest_move bigint)
 RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT greatest((_move.impact ->> 'repeat')::bigint - sum(respool.count_messages(_group.stream_id, l.share,
+    SELECT greatest((_move.impact ->> 'repeat')::bigint - sum(respool.count_for(_group, l.share,
         coalesce(_move.handled[l.share + 1], _move.handled[1])
         * respool.span(coalesce((_move.impact -> 'shares' -> l.share ->> 'to')::bigint, 1), 9223372036854775807)
         - (SELECT coalesce(range_agg(ids), '{}') FROM respool.progress p, unnest(p.handled) ids
@@ -53,7 +53,7 @@ BEGIN
                 'lowest_position', (
                     SELECT min(position) FROM respool.progress p
                     WHERE p.group_id = m.group_id AND p.share = s.share AND p.latest_move = m.id AND p.seq > 0),
-                'passed_over', respool.count_messages(_found.stream_id, s.share,
+                'passed_over', respool.count_for(_found, s.share,
                     respool.span(greatest(s."to", _floor), respool.position_of(m.group_id, s.share))
                     - respool.handled_since(m.group_id, s.share, m.id)
                     - (SELECT passed FROM respool.leases WHERE group_id = m.group_id AND share = s.share)

@@ -50,10 +50,14 @@ kinds! {
     DeadLetters = "dead_letters", "Messages have used up their attempts. In a strict group, their shares stand still.";
     HeldMessages = "held_messages", "Nobody knows whether some messages have had their effects, so those wait for a decision.";
     LostBatches = "lost_batches", "Members in SQL have lately taken longer than their lease, so their batches ran again.";
+    NewerCodeAwaited = "newer_code_awaited", "Messages and their keys wait, since a member does not know their payload version.";
     Paused = "paused", "A group is paused.";
     Gap = "gap", "Retention has lately removed messages that a group had not read, and may again.";
     RetentionHeldBack = "retention_held_back", "A group or a mirror keeps messages that are due to go.";
     InboxUndrained = "inbox_undrained", "Messages from transactions wait for their ids, and count as nobody's backlog yet.";
+    DelaysOverdue = "delays_overdue", "Delayed messages or schedules are due, and nothing runs that would fire them.";
+    OccurrencesMissed = "occurrences_missed", "A schedule has lately missed occurrences, as nothing ran at their times.";
+    ErasureUnfinished = "erasure_unfinished", "A key that was erased is still in this database, or on a standby.";
     WindowOpen = "window_open", "A cut-over is not finished, so messages are stored twice.";
     NoPolicy = "no_policy", "A stream is mirrored, and nobody has decided where its groups restart.";
     MirrorStale = "mirror_stale", "A mirror has not reported lately.";

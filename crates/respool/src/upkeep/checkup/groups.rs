@@ -11,6 +11,7 @@ pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock)
     let names = format!("{} {}", ShellWord(&stream.stream), ShellWord(&group.group));
     let found = [
         standing(group, &names, clock),
+        newer_code(group, &names),
         dead_letters(group, &names),
         held(group, &names),
         lost_batches(group, &names, clock),
@@ -53,7 +54,9 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
         .run(format!("respool group show {names}"))
     } else {
         let stands = group.standstill.as_ref();
-        let stands = stands.filter(|stands| group.halted == 0 && clock.is_stalled(stands.since))?;
+        let stands = stands.filter(|stands| {
+            group.halted == 0 && group.awaits_version.is_none() && clock.is_stalled(stands.since)
+        })?;
         let (share, age) = (stands.share, clock.age(stands.since));
         Finding::new(
             FindingKind::Stalled,
@@ -68,6 +71,17 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
         .run(format!("respool group show {names}"))
     };
     Some(finding)
+}
+
+fn newer_code(group: &GroupVitals, names: &str) -> Option<Finding> {
+    let version = group.awaits_version?;
+    let finding = Finding::new(
+        FindingKind::NewerCodeAwaited,
+        Severity::Warning,
+        format!("Messages with payload version {version} wait for a member that knows it."),
+        "Deploy code that does, and they go on by themselves. This shows what each member knows.",
+    );
+    Some(finding.run(format!("respool group show {names}")))
 }
 
 fn dead_letters(group: &GroupVitals, names: &str) -> Option<Finding> {

@@ -11,7 +11,65 @@ pub(super) fn findings(
     clock: Clock,
 ) -> impl Iterator<Item = Finding> {
     let window = stream.window.as_ref().and_then(|status| window(status, clock));
-    [held_back(stream), inbox(stream, has_upkeep, clock), window].into_iter().flatten()
+    let found = [
+        held_back(stream),
+        inbox(stream, has_upkeep, clock),
+        overdue(stream, clock),
+        unfinished_erasure(stream, clock),
+        unerased_standby(stream, clock),
+        window,
+    ];
+    found.into_iter().flatten().chain(missed(stream, clock))
+}
+
+fn overdue(stream: &StreamVitals, clock: Clock) -> Option<Finding> {
+    let due = stream.next_due.filter(|&due| due < clock.now && clock.is_stalled(due))?;
+    let finding = Finding::new(
+        FindingKind::DelaysOverdue,
+        Severity::Warning,
+        format!("A delayed message or a schedule has been due for {}.", clock.age(due)),
+        "Fire it now, and keep a member, a client or `respool upkeep` running.",
+    );
+    Some(finding.run("respool upkeep --once"))
+}
+
+fn missed(stream: &StreamVitals, clock: Clock) -> impl Iterator<Item = Finding> {
+    let is_primary = stream.role == StreamRole::Primary;
+    let recent =
+        stream.misses.iter().filter(move |miss| is_primary && !clock.is_forgotten(miss.last));
+    recent.map(move |miss| {
+        let (missed, age) = (counted(miss.count, "occurrence"), clock.age(miss.last));
+        Finding::new(
+            FindingKind::OccurrencesMissed,
+            Severity::Notice,
+            format!("Schedule {} has missed {missed}, the last {age} ago.", miss.schedule),
+            "Nothing ran at the time. If each occurrence matters, have it catch up on all.",
+        )
+        .run("respool schedule list")
+    })
+}
+
+fn unfinished_erasure(stream: &StreamVitals, clock: Clock) -> Option<Finding> {
+    let since = stream.erasing_since?;
+    let finding = Finding::new(
+        FindingKind::ErasureUnfinished,
+        if clock.is_stalled(since) { Severity::Warning } else { Severity::Notice },
+        format!("An erasure that began {} ago is not finished.", clock.age(since)),
+        "Upkeep finishes it.",
+    );
+    Some(finding.run("respool upkeep --once"))
+}
+
+fn unerased_standby(stream: &StreamVitals, clock: Clock) -> Option<Finding> {
+    let unerased = stream.unerased_standby.as_ref().filter(|_| stream.role.leads())?;
+    let (standby, age) = (&unerased.standby, clock.age(unerased.since));
+    let finding = Finding::new(
+        FindingKind::ErasureUnfinished,
+        if clock.is_stalled(unerased.since) { Severity::Warning } else { Severity::Notice },
+        format!("The standby {standby} still holds a key that was erased {age} ago."),
+        "Run the mirror, which erases it there.",
+    );
+    Some(finding.run(r#"respool mirror --to "$STANDBY" --once"#))
 }
 
 fn held_back(stream: &StreamVitals) -> Option<Finding> {

@@ -56,6 +56,12 @@ pub struct StreamVitals {
     pub inbox_since: Option<Timestamp>,
     /// Messages that are due to go, and that a group or a mirror keeps.
     pub held_back: u64,
+    /// Messages that wait for their time.
+    pub delayed: u64,
+    /// When the next of those, or of its schedules, is due. A time in the past is overdue.
+    pub next_due: Option<Timestamp>,
+    /// About how many superseded messages compaction has yet to drop.
+    pub superseded: u64,
     /// The standbys that it feeds.
     pub mirrors: Vec<MirrorStatus>,
     /// The primary that feeds it.
@@ -79,6 +85,28 @@ pub struct StreamVitals {
     /// Acknowledged messages that a failover has left in this copy alone.
     #[serde(skip_serializing)]
     pub(super) only_here: u64,
+    #[serde(skip_serializing)]
+    pub(super) misses: Vec<LatestMiss>,
+    /// When its oldest unfinished erasure began.
+    #[serde(skip_serializing)]
+    pub(super) erasing_since: Option<Timestamp>,
+    #[serde(skip_serializing)]
+    pub(super) unerased_standby: Option<Unerased>,
+}
+
+/// The latest occurrences that a schedule has missed.
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct LatestMiss {
+    pub(super) schedule: String,
+    pub(super) last: Timestamp,
+    pub(super) count: u64,
+}
+
+/// The oldest erasure that a standby has not finished.
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct Unerased {
+    pub(super) standby: String,
+    pub(super) since: Timestamp,
 }
 
 /// Who holds retention back.
@@ -111,8 +139,10 @@ pub struct GroupVitals {
     pub oldest_unread_time: Option<Timestamp>,
     /// Messages that await another attempt.
     pub retrying: u64,
-    /// Messages set aside until an earlier one of their key is through.
+    /// Messages set aside until an earlier one of their key is through, or for newer code.
     pub waiting: u64,
+    /// The newest payload version that messages wait with, as their member does not know it.
+    pub awaits_version: Option<u32>,
     /// Dead letters.
     pub dead: u64,
     /// Messages whose effects may or may not have happened.

@@ -6,9 +6,13 @@
 CREATE OR REPLACE FUNCTION respool.expiry_steps(_undrained text[], _more_often_than interval)
 RETURNS respool.upkeep_step[] LANGUAGE sql STABLE SET jit = off AS $$
     SELECT ARRAY(
-        SELECT ROW(task, name, NULL)::respool.upkeep_step
-        FROM respool.streams s JOIN respool.storage t ON t.stream_id = s.id,
-             unnest('{expire, erase}'::text[]) WITH ORDINALITY AS tasks (task, n)
+        SELECT ROW(task, name, "group")::respool.upkeep_step
+        FROM respool.streams s JOIN respool.storage t ON t.stream_id = s.id, LATERAL (
+            SELECT 'pass-hidden', (g).name, 0 FROM unnest(respool.sharing_ids(s.id)) one,
+                LATERAL (SELECT g FROM respool.groups g WHERE stream_id = one OFFSET 0) own
+            WHERE s.kind = 'log' AND (g).external IS NULL
+              AND respool.hides_any(g) AND respool.keeps_own_place(g)
+            UNION ALL VALUES ('expire', NULL, 1), ('erase', NULL, 2)) AS tasks (task, "group", n)
         WHERE CASE WHEN respool.erase_every(retention_ms) >= _more_often_than THEN false
                    WHEN stored_from < floor THEN true
                    WHEN kind = 'log' AND retention_ms IS NULL AND retention_bytes IS NULL THEN false
@@ -31,11 +35,12 @@ CREATE OR REPLACE FUNCTION respool.shortest_pause() RETURNS bigint LANGUAGE sql 
     SELECT greatest(extract(epoch FROM respool.erase_every(min(retention_ms))) * 1000, 100)::bigint FROM respool.streams
 $$;
 
--- `stream` and `group` are NULL for a step that concerns the whole database. Sweeping the inbox reads
--- its dead rows too, so it is not part of every pass.
-CREATE OR REPLACE FUNCTION respool.upkeep_steps(_sweep_inbox boolean) RETURNS respool.upkeep_step[]
+-- `stream` and `group` are NULL for a step that concerns the whole database. Only a pass that `_is_thorough`
+-- does what reads a whole table, or rewrites much for little.
+CREATE OR REPLACE FUNCTION respool.upkeep_steps(_is_thorough boolean) RETURNS respool.upkeep_step[]
 LANGUAGE sql STABLE SET jit = off AS $$
     SELECT ARRAY(SELECT ROW('drain', name, NULL)::respool.upkeep_step FROM unnest(undrained) name)
+        || ARRAY(SELECT ROW('erase-key', name, NULL)::respool.upkeep_step FROM respool.streams s WHERE respool.is_erasing(s.id) ORDER BY id)
         -- Before retention, which a group holds at its latest sample, or as if it had left no receipt.
         || ARRAY(SELECT ROW('refresh', s.name, g.name)::respool.upkeep_step
                  FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
@@ -46,11 +51,17 @@ LANGUAGE sql STABLE SET jit = off AS $$
                  FROM respool.streams s JOIN respool.storage t ON t.stream_id = s.id
                  WHERE (respool.head_of(s.id)).next_id - respool.worth_repacking(shares)
                     >= CASE WHEN measured_in = 'respool.chunks'::regclass THEN packed_to ELSE stored_from END)
+        || ARRAY(SELECT ROW(task, name, NULL)::respool.upkeep_step
+                 FROM respool.streams s, LATERAL (VALUES
+                     (1, 'index-keys', respool.needs_indexing(s)),
+                     (2, CASE WHEN _is_thorough THEN 'compact-all' ELSE 'compact' END, respool.needs_compacting(s, _is_thorough)),
+                     (3, 'sweep-keys', _is_thorough AND floor > 1)) AS tasks (n, task, is_due)
+                 WHERE CASE WHEN compact OR s.id IN (SELECT stream_id FROM respool.key_indexes) THEN is_due END ORDER BY s.id, n)
         || ARRAY[ROW('prune', NULL, NULL)::respool.upkeep_step]
         || respool.expiry_steps(undrained, NULL)
         || ARRAY(SELECT ROW(task, NULL, NULL)::respool.upkeep_step
                  FROM unnest('{erase-deleted, merge-history, sweep-inbox, finish}'::text[]) task
-                 WHERE _sweep_inbox OR task <> 'sweep-inbox')
+                 WHERE _is_thorough OR task <> 'sweep-inbox')
     FROM respool.undrained_streams(NULL) undrained
 $$;
 CALL respool.allow('upkeep_steps', '{producer, consumer}');
@@ -58,12 +69,20 @@ CALL respool.allow('upkeep_steps', '{producer, consumer}');
 -- Does a bounded part of one step. The counts are those of a report.
 CREATE OR REPLACE FUNCTION respool.run_upkeep_step(
     _task text, _stream text, _group text,
-    OUT has_more boolean, OUT expired bigint, OUT erased bigint, OUT chunks_repacked bigint, OUT history_merged bigint)
+    OUT has_more boolean, OUT expired bigint, OUT erased bigint, OUT chunks_repacked bigint, OUT history_merged bigint,
+    OUT compacted bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT false, 0, 0, 0, 0 INTO has_more, expired, erased, chunks_repacked, history_merged;
+    SELECT false, 0, 0, 0, 0, 0 INTO has_more, expired, erased, chunks_repacked, history_merged, compacted;
     CASE _task
-        WHEN 'drain' THEN has_more := NOT (respool.drain_step(_stream))._complete;
+        WHEN 'drain' THEN
+            SELECT NOT _complete OR _has_due IS TRUE INTO has_more FROM respool.drain_step(_stream);
+        WHEN 'erase-key' THEN has_more := respool.continue_erasure(_stream);
+        WHEN 'pass-hidden' THEN PERFORM respool.pass_expiring(_stream, _group);
+        WHEN 'index-keys' THEN has_more := respool.index_keys(_stream);
+        WHEN 'compact', 'compact-all' THEN
+            SELECT coalesce(dropped, 0), dropped IS NOT NULL INTO compacted, has_more FROM respool.compact(_stream, _task = 'compact-all') dropped;
+        WHEN 'sweep-keys' THEN PERFORM respool.sweep_keys(_stream);
         WHEN 'refresh' THEN PERFORM respool.refresh_group(_stream, _group);
         WHEN 'expire' THEN expired := respool.expire(_stream);
         WHEN 'erase' THEN
@@ -96,9 +115,9 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE PROCEDURE respool.upkeep_pass(_sweep_inbox boolean) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE respool.upkeep_pass(_is_thorough boolean) LANGUAGE plpgsql AS $$
 DECLARE
-    _steps jsonb := respool.invoke('upkeep_steps', jsonb_build_object('sweep_inbox', _sweep_inbox));
+    _steps jsonb := respool.invoke('upkeep_steps', jsonb_build_object('is_thorough', _is_thorough));
     _result jsonb;
 BEGIN
     FOR _n IN 0..jsonb_array_length(_steps) - 1 LOOP
@@ -121,7 +140,7 @@ BEGIN
             jsonb_build_object('holder', respool.new_token(), 'for_ms', least(respool.shortest_pause(), 5000)), _has_turn);
     END IF;
     IF _has_turn = 'true' THEN
-        CALL respool.upkeep_pass(_sweep_inbox => false);
+        CALL respool.upkeep_pass(_is_thorough => false);
     END IF;
 END
 $$;
@@ -129,7 +148,7 @@ $$;
 CREATE OR REPLACE PROCEDURE respool.upkeep() LANGUAGE plpgsql AS $$
 BEGIN
     CALL respool.begin_own_transaction();
-    CALL respool.upkeep_pass(_sweep_inbox => true);
+    CALL respool.upkeep_pass(_is_thorough => true);
 END
 $$;
 COMMENT ON PROCEDURE respool.upkeep IS 'Public. Makes one pass of upkeep.';

@@ -37,6 +37,16 @@ BEGIN
           AND coalesce(greatest(m.hold_until, m.at + interval '30 days') < now(), true)
         LIMIT 10000 FOR UPDATE OF d SKIP LOCKED));
 
+    WITH pruned AS (
+        DELETE FROM respool.delayed WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM respool.delayed
+            WHERE due_at IS NULL AND time < now() - interval '1 hour' AND NOT respool.keeps_ended_delays(stream_id, time)
+            LIMIT 10000 FOR UPDATE SKIP LOCKED))
+        RETURNING stream_id, change)
+    INSERT INTO respool.pruned_delays AS p SELECT stream_id, max(change) FROM pruned GROUP BY stream_id
+    ON CONFLICT (stream_id) DO UPDATE SET change = greatest(p.change, excluded.change);
+    _has_more := _has_more OR FOUND;
+
     DELETE FROM respool.idempotency_keys WHERE ctid = ANY (ARRAY(
         SELECT k.ctid FROM respool.idempotency_keys k LEFT JOIN respool.keys_kept() kept USING (stream_id)
         WHERE expires_at < now() AND coalesce(expires_at < kept.since, true)

@@ -21,17 +21,19 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off SET work_mem = '32MB'
     ), messages AS (
         SELECT share, run, piece, first_id, preceding, n, first_id + step AS id,
                min(first_id) OVER (PARTITION BY share, run, piece) AS begins,
-               coalesce(times[n], time) AS time, coalesce(tokens[n], token) AS token, CASE n WHEN 1 THEN body END AS body
+               coalesce(times[n], time) AS time, coalesce(tokens[n], token) AS token, CASE n WHEN 1 THEN body END AS body,
+               NOT labels IS NULL AS has_labels
         FROM small, unnest(offsets) WITH ORDINALITY AS each (step, n)
     ), pieces AS (
         SELECT share, begins, max(id) AS last_id, min(preceding) AS preceding,
                array_agg((id - begins)::integer ORDER BY id) AS offsets, array_agg(time ORDER BY id) AS times,
                array_agg(token ORDER BY id) AS tokens, string_agg(body, '' ORDER BY id) AS body,
-               array_agg(first_id) FILTER (WHERE n = 1) AS parts
+               array_agg(first_id) FILTER (WHERE n = 1) AS parts, bool_or(has_labels) AS has_labels
         FROM messages GROUP BY share, begins
     )
     SELECT ROW(begins, last_id, preceding, tokens[1], times[1], share, 1, offsets, times, body, _stream_id, tokens,
-               respool.checksum(begins, share, 1, offsets, times[1], times, body))::respool.chunks, parts
+               respool.checksum(begins, share, 1, offsets, times[1], times, body),
+               CASE WHEN has_labels THEN respool.labels_in(body) END)::respool.chunks, parts
     FROM pieces WHERE cardinality(parts) > 1
 $$;
 

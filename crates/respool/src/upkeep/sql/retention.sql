@@ -64,6 +64,24 @@ BEGIN
 END
 $$;
 
+-- Keeps what is hidden from a group, of the stream or of its twin, from holding the stream's retention. Locks the group.
+CREATE OR REPLACE FUNCTION respool.pass_expiring(_stream text, _group text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _log respool.streams := respool.find_stream(_stream);
+    _target bigint := respool.retention_target(_log, (respool.head_of(_log.id)).next_id);
+    _found respool.groups;
+BEGIN
+    FOR _found IN SELECT h.* FROM respool.groups g, respool.home_of(g) h
+                  WHERE g.stream_id = ANY (respool.sharing_ids(_log.id)) AND g.name = _group LIMIT 1
+    LOOP
+        _found := respool.refresh_group((respool.stream_by_id(_found.stream_id)).name, _group);
+        -- A move under way has captured the positions, and a failover's has yet to.
+        PERFORM respool.pass_hidden(_found, least(_target, (respool.head_of(_found.stream_id)).next_id))
+        WHERE _found.stop_token IS NULL AND respool.may_run(_found);
+    END LOOP;
+END
+$$;
+
 -- Raises the floor, and says by how many messages. Locks the stream, then all its groups, so that
 -- no group is made or moved below the new floor; a busy group leaves it for the next pass.
 CREATE OR REPLACE FUNCTION respool.expire(_stream text) RETURNS bigint LANGUAGE plpgsql AS $$

@@ -7,7 +7,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'last_time', CASE WHEN s.floor < h.next_id THEN h.last_time END,
         'duplicates', h.duplicates, 'left_jobs', respool.count_left_jobs(s.id),
         'disk_bytes', respool.disk_bytes(s.id),
-        'groups', respool.group_names(s.name),
+        'groups', respool.group_names(s.name), 'delayed', respool.count_waiting(s.id),
         'held_back_by', (
             SELECT cause FROM (
                 SELECT id, to_jsonb(firm), 1 FROM respool.firm_holds(s.id) firm

@@ -10,7 +10,7 @@ BEGIN
             SELECT * FROM respool.standings(_group, _head)
         ), totals AS (
             SELECT sum(unread) AS unread, sum(waiting) AS waiting, sum(retrying) AS retrying,
-                   sum(dead) AS dead, count(halted_at) AS halted
+                   sum(dead) AS dead, count(halted_at) AS halted, max(awaits_version) AS awaits_version
             FROM shares
         ), oldest AS MATERIALIZED (
             -- A share that stands still soon holds the oldest message, however busy the others are.
@@ -105,6 +105,14 @@ BEGIN
         'stream', _stream.name, 'config', to_jsonb(_stream),
         'earliest', _stream.floor, 'head', _head.next_id,
         'held_back', coalesce(_hold -> 'messages', '0'), 'hold', _hold,
+        'delayed', CASE WHEN _head.next_due IS NULL THEN 0 ELSE respool.count_waiting(_stream.id) END,
+        'next_due', respool.next_firing(_stream, _head.next_due),
+        'superseded', coalesce((respool.key_index_of(_stream)).superseded, 0),
+        'misses', ARRAY(
+            SELECT (schedule -> 'missed_spans' -> 0) || jsonb_build_object('schedule', schedule -> 'name') FROM respool.delayed
+            WHERE schedule IS NOT NULL AND _head.next_due IS NOT NULL AND stream_id + 0 = _stream.id AND schedule -> 'missed' <> '0'),
+        'erasing_since', (SELECT min(at) FROM respool.erasures WHERE stream_id = _stream.id AND seq IS NULL),
+        'unerased_standby', respool.oldest_unerased(_stream.id),
         'groups', _groups);
 END
 $$;

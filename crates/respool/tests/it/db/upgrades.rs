@@ -126,8 +126,8 @@ async fn stored_json_has_its_declared_shape(db: &Db) {
         LOOP
             ASSERT c.shape IS NOT NULL, format('%s.%s has no shape', c.t, c.attname);
             EXECUTE format($q$
-                SELECT key FROM %s, jsonb_path_query(%I, 'lax $[*]') one, jsonb_object_keys(one) key
-                WHERE NOT to_jsonb(jsonb_populate_record(NULL::respool.%I, one)) ? key$q$, c.t, c.attname, c.shape)
+                SELECT field FROM %s, jsonb_path_query(%I, 'lax $[*]') one, jsonb_object_keys(one) field
+                WHERE NOT to_jsonb(jsonb_populate_record(NULL::respool.%I, one)) ? field$q$, c.t, c.attname, c.shape)
             INTO stray;
             ASSERT stray IS NULL, format('%s.%s has the field %s', c.t, c.attname, stray);
         END LOOP;

@@ -112,7 +112,8 @@ async fn a_request_is_known_after_it_has_been_drained() {
     db.client.stream::<u64>("twin").register(StreamConfig::default()).await.unwrap();
     // In a window, one append takes the rows of both streams.
     soon(orders.cutover().open("twin")).await.unwrap();
-    let enqueue = "SELECT respool.enqueue(name, revision::text, id, '{NULL}', '{NULL}', '{1}')
+    let enqueue =
+        "SELECT respool.enqueue(name, revision::text, id, '{NULL}', '{NULL}', '{NULL}', '{1}')
                    FROM respool.streams";
     run(&sql, enqueue).await;
     let known = "SELECT count(respool.resolve_append(name, id)) FROM respool.streams";

@@ -10,7 +10,7 @@ use crate::support::{Db, id, indexer, produce, soon};
 const NAMED: &str = "the chunk at id 4 of stream \"orders\"";
 /// How a batch for a member in SQL is read.
 const PICK: &str = "SELECT respool.records(s, u._ids, u._id_shares, NULL)
-    FROM respool.find_stream('orders') s, respool.upcoming(s.id, '{0}', '{4}', '{NULL}', 9) u";
+    FROM respool.find_stream('orders') s, respool.upcoming(s.id, '{0}', '{4}', '{NULL}', NULL, 9) u";
 
 /// Three chunks of three messages. The one in the middle gets the damage.
 struct Scene {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use respool::{Decode, Message, Position, Raw, Reader, Stream, StreamConfig};
+use respool::{
+    Decode, FindingKind, Message, Position, Raw, Reader, Stream, StreamConfig, UpkeepReport,
+};
 use tokio_postgres::Client as Sql;
 
 use crate::support::{Db, eventually, soon};
@@ -92,4 +94,53 @@ pub(crate) async fn until_due(db: &Db) {
 /// How many messages have their bytes in the table of chunks.
 pub(crate) async fn stored_messages(sql: &Sql) -> u64 {
     number(sql, "SELECT coalesce(sum(cardinality(offsets)), 0) FROM respool.chunks").await
+}
+
+/// Makes a pass of upkeep that must go well.
+pub(crate) async fn upkeep(db: &Db) -> UpkeepReport {
+    let report = soon(db.client.upkeep()).await.unwrap();
+    assert!(report.problems.is_empty(), "{report:?}");
+    report
+}
+
+/// The kinds of finding, if nothing may stand still at all.
+pub(crate) async fn findings(db: &Db) -> Vec<FindingKind> {
+    let checkup = db.client.checkup().stalled_after(Duration::ZERO).await.unwrap();
+    checkup.findings.iter().map(|finding| finding.kind).collect()
+}
+
+/// As if `interval` had passed for every delayed message and schedule.
+pub(crate) async fn let_pass(db: &Db, interval: &str) {
+    let earlier = format!(
+        "UPDATE respool.delayed SET due_at = due_at - interval '{interval}';
+         UPDATE respool.heads SET next_due = next_due - interval '{interval}'"
+    );
+    run(&db.sql().await, &earlier).await;
+}
+
+/// The `bigint`s that `query` returns.
+pub(crate) async fn column(sql: &Sql, query: &str) -> Vec<u64> {
+    let rows = soon(sql.query(query, &[])).await.unwrap();
+    rows.iter().map(|row| row.get::<_, i64>(0).unsigned_abs()).collect()
+}
+
+/// The payloads that a member in SQL of `group` on `orders` gets, until it gets none.
+pub(crate) async fn consume_in_sql(db: &Db, group: &str, max_version: Option<u32>) -> Vec<u64> {
+    let version = max_version.map_or("NULL".to_owned(), |version| version.to_string());
+    let member = format!(
+        "DO $$ DECLARE batch uuid; BEGIN
+            LOOP
+                CALL respool.lease_batch('orders', '{group}', 'psql', 30, batch, {version});
+                EXIT WHEN batch IS NULL;
+                INSERT INTO got (n) SELECT payload::text::bigint FROM respool.batch_messages(batch);
+                PERFORM respool.commit_batch(batch);
+                COMMIT;
+            END LOOP;
+            CALL respool.leave_group('orders', '{group}', 'psql');
+        END $$"
+    );
+    let sql = db.sql().await;
+    run(&sql, "CREATE TEMPORARY TABLE got (seq serial, n bigint)").await;
+    run(&sql, &member).await;
+    column(&sql, "SELECT n FROM got ORDER BY seq").await
 }

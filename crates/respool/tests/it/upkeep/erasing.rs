@@ -220,7 +220,7 @@ async fn a_short_retention_does_not_wait_for_the_next_pass() {
     let sql = db.sql().await;
     // The first pass is let through, and all later ones fail before they have done anything.
     let only_one_pass = "CREATE TABLE passes (n integer PRIMARY KEY);
-        CREATE OR REPLACE FUNCTION respool.upkeep_steps(_sweep_inbox boolean) RETURNS respool.upkeep_step[]
+        CREATE OR REPLACE FUNCTION respool.upkeep_steps(_is_thorough boolean) RETURNS respool.upkeep_step[]
         LANGUAGE sql AS $$ INSERT INTO passes VALUES (1) RETURNING '{}'::respool.upkeep_step[] $$";
     run(&sql, only_one_pass).await;
     let builder = Client::builder().upkeep_every(Duration::from_millis(500));

@@ -51,7 +51,7 @@ RETURNS respool.chunks[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(
         SELECT respool.new_chunk(
             _share => c.share, _first_id => c.first_id - _from, _offsets => c.offsets,
-            _time => c.time, _times => c.times, _body => c.body)
+            _time => c.time, _times => c.times, _body => c.body, _labels => c.labels)
         FROM respool.chunks_between(_stream_id, _from, _to) stored, respool.sound(stored) c ORDER BY c.first_id)
 $$;
 

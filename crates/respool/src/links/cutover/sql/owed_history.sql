@@ -41,7 +41,7 @@ BEGIN
         'shares', jsonb_agg(jsonb_build_object(
             'share', share, 'from', stands, 'to', _copy.begun_at, 'skip', 0, 'recovered', m.count) ORDER BY share))
     FROM generate_series(0, _copy.shares - 1) share, respool.position_of(_group.id, share) stands,
-         respool.measure(_copy.id, share, respool.span(_copy.begun_at, least(stands, _group.earliest_id))) m;
+         respool.measure_for(_group, share, respool.span(_copy.begun_at, least(stands, _group.earliest_id))) m;
     UPDATE respool.leases
     SET passed = passed + (respool.span(_group.earliest_id, respool.position_of(group_id, share))
         - respool.row_ids(group_id, share, 0, 'waiting', 'retrying', 'dead', 'discarded'))
@@ -66,7 +66,7 @@ RETURNS void LANGUAGE sql AS $$
                 WHERE group_id = _group.id AND kind = 'start') AS recorded (lowest),
                generate_series(0, _log.shares - 1) share,
                least(_start_id, lowest, respool.position_of(_group.id, share)) below,
-               respool.measure(_log.id, share, respool.span(_log.floor, below)) m
+               respool.measure_for(_group, share, respool.span(_log.floor, below)) m
           HAVING sum(m.count) > 0) AS passed (shares)
 $$;
 

@@ -93,28 +93,32 @@ DECLARE
     _copies respool.message[];
 BEGIN
     WITH given AS MATERIALIZED (
-        SELECT m.n, m.share, m.time, m.ordinality, m.record, u.key, u.idempotency_key, u.headers, u.payload,
+        SELECT m.n, m.share, m.time, m.ordinality, m.record, u.key, u.idempotency_key, u.headers, u.label, u.payload,
+               -- A tombstone and a stub have no payload to convert.
+               CASE WHEN coalesce(get_byte(u.label, 0), 0) = 0 THEN count(*) FILTER (WHERE coalesce(get_byte(u.label, 0), 0) = 0)
+                   OVER (ORDER BY m.ordinality ROWS UNBOUNDED PRECEDING) END AS number,
                -- A failover's levelling or recovery can copy this window's own placeholders.
                CASE WHEN _window.mode = 'paired' AND _window.convert IS NOT NULL AND _first_id + m.n >= _window.start_id
                     THEN u.headers::jsonb ->> 'respool-unconverted' END AS rejection
         FROM unnest(_messages) WITH ORDINALITY m, respool.unpack(m.record) u
     ), converted AS (
-        SELECT * FROM respool.convert_all(_function, ARRAY(SELECT payload FROM given ORDER BY ordinality))
+        SELECT * FROM respool.convert_all(_function, ARRAY(SELECT payload FROM given WHERE number IS NOT NULL ORDER BY number))
             WITH ORDINALITY
         WHERE _function IS NOT NULL
     ), copies AS (
         SELECT g.n, g.time, c.error, g.rejection,
                -- Where one share count divides the other, this keeps a share's messages together.
                coalesce(respool.share_of(g.key, _to.shares), (g.share + _from.shares * _turn) % _to.shares) AS share,
-               CASE WHEN _function IS NULL AND _no_way_back IS NULL THEN g.record ELSE respool.pack(
-                   convert_to(g.key, 'UTF8'), convert_to(g.idempotency_key, 'UTF8'),
-                   convert_to(CASE
+               CASE WHEN (_function IS NULL AND _no_way_back IS NULL) OR g.number IS NULL THEN g.record ELSE respool.pack_texts(
+                   g.key, g.idempotency_key, CASE
                        WHEN g.rejection IS NOT NULL THEN nullif((g.headers::jsonb - 'respool-unconverted')::text, '{}')
                        WHEN coalesce(c.error, _no_way_back) IS NULL THEN nullif(g.headers::text, '{}')
                        ELSE (g.headers::jsonb || jsonb_build_object(
-                           'respool-unconverted', coalesce(c.error, _no_way_back)))::text END, 'UTF8'),
+                           'respool-unconverted', coalesce(c.error, _no_way_back)))::text END,
+                   CASE WHEN c.payload IS NULL OR c.error IS NOT NULL THEN g.label
+                        ELSE respool.pack_label(respool.subject_in(g.label), (_function ->> 'version')::integer, false) END,
                    coalesce(c.payload, g.payload)) END AS record
-        FROM given g LEFT JOIN converted c ON c.ordinality = g.ordinality AND g.rejection IS NULL
+        FROM given g LEFT JOIN converted c ON c.ordinality = g.number AND g.rejection IS NULL
     ), reported AS (
         INSERT INTO respool.rejects SELECT _to.id, _first_id + n, error FROM copies
         WHERE error IS NOT NULL AND _first_id IS NOT NULL
@@ -227,10 +231,8 @@ RETURNS void LANGUAGE sql AS $$
     FROM respool.stream_by_id(_group.stream_id) s, respool.window_of(s.id) w,
          unnest(CASE WHEN w.convert IS NOT NULL THEN respool.copy_messages(
              w, respool.stream_by_id(w.old_id + w.new_id - s.id), s, ARRAY(
-                 SELECT ROW(id, share, time, respool.pack(
-                     convert_to(key, 'UTF8'), convert_to(idempotency_key, 'UTF8'),
-                     convert_to(nullif(headers::jsonb - 'respool-unconverted', '{}')::text, 'UTF8'),
-                     payload))::respool.message
+                 SELECT ROW(id, share, time, respool.pack_texts(
+                     key, idempotency_key, nullif(headers::jsonb - 'respool-unconverted', '{}')::text, label, payload))::respool.message
                  FROM respool.deliveries, respool.unpack(record)
                  WHERE group_id = _group.id AND id = ANY (_ids) AND respool.is_placeholder(record)), NULL) END) c
     WHERE d.group_id = _group.id AND d.id = c.n

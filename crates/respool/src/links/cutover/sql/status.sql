@@ -17,6 +17,7 @@ CREATE OR REPLACE FUNCTION respool.only_in_old(_window respool.windows) RETURNS 
             CASE WHEN n.floor < (respool.head_of(n.id)).next_id THEN respool.id_at(o, respool.time_of(n, n.floor)) END,
             h.next_id) - o.floor
         ELSE respool.readable_count(o) + respool.count_left_jobs(o.id) END
+        + CASE _window.mode WHEN 'unpaired' THEN respool.count_waiting(o.id) ELSE 0 END
         + (SELECT count(*) FROM respool.groups g JOIN respool.deliveries d ON d.group_id = g.id
            WHERE g.stream_id = o.id AND _window.mode <> 'paired'
              AND (respool.is_open_row(d.state, d.closed_by) AND d.state <> 'discarded' OR d.held_at IS NOT NULL))
@@ -57,7 +58,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                                   WHERE group_id = twin.id AND twin.lives_in IS NOT NULL AND expires_at > now()),
                 'only_on_new', s.id = n.id AND twin.id IS NULL AND w.mode <> 'queue',
                 'short_by', CASE WHEN s.id = o.id AND w.mode = 'paired' THEN (
-                    SELECT sum(respool.count_messages(o.id, share,
+                    SELECT sum(respool.count_for(g, share,
                         respool.span(respool.position_of(g.id, share), n.floor) - respool.passed_of(l)))
                     FROM respool.leases l WHERE group_id = g.id) ELSE 0 END)
             FROM respool.groups g JOIN respool.copies s ON s.id = g.stream_id

@@ -95,6 +95,20 @@ RETURNS void LANGUAGE sql AS $$
     SELECT _target.id, share, epoch, seq, _target.latest_move, lowest, lowest, at FROM fresh, buckets
 $$;
 
+-- Gives the twin what the group had done under its former subjects, in sets that hold on any shares.
+CREATE OR REPLACE FUNCTION respool.carry_former_subjects(_source respool.groups, _target respool.groups)
+RETURNS void LANGUAGE sql AS $$
+    DELETE FROM respool.former_subjects WHERE group_id = _target.id;
+    INSERT INTO respool.former_subjects
+    SELECT _target.id, l.share, seq, subjects, handled._ids, done._ids, uncertain._ids
+    FROM (SELECT seq, subjects, array_agg(f.handled ORDER BY share) AS handled, array_agg(f.done ORDER BY share) AS done,
+                 array_agg(f.uncertain ORDER BY share) AS uncertain
+          FROM respool.former_subjects f WHERE group_id = _source.id GROUP BY seq, subjects) former,
+         respool.stream_by_id(_source.stream_id) s, respool.span(s.floor, (respool.head_of(s.id)).next_id) retained,
+         respool.across_shares(s, former.handled, retained) handled, respool.across_shares(s, former.done, retained) done,
+         respool.across_shares(s, former.uncertain, retained) uncertain, (SELECT share FROM respool.leases WHERE group_id = _target.id) l;
+$$;
+
 -- Makes the twin of the stopped group `_source` the live one, under the same stop. `_transfer`
 -- names its stream, and gives each share's `to` and the sets of its lease.
 -- Needs the lock of both streams and of the group, whose latest move is this one.
@@ -126,7 +140,7 @@ BEGIN
     END IF;
     IF _window.mode = 'paired' THEN
         PERFORM respool.carry_deliveries(_window, _source, _target, _source.latest_move);
-        PERFORM respool.carry_history(_source, _target);
+        PERFORM respool.carry_history(_source, _target), respool.carry_former_subjects(_source, _target);
     END IF;
 
     INSERT INTO respool.moves (group_id, id, kind, actor, reason, impact)

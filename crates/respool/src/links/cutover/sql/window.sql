@@ -32,10 +32,16 @@ RETURNS void LANGUAGE sql STABLE AS $$
 $$;
 
 -- A function from json, jsonb, text or bytea to the same, by a name that needs no search path.
-CREATE OR REPLACE FUNCTION respool.find_conversion(_name text) RETURNS jsonb LANGUAGE plpgsql STABLE STRICT AS $$
+-- What it makes has the payload version `_version`, or none.
+CREATE OR REPLACE FUNCTION respool.find_conversion(_name text, _version integer) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _found jsonb;
 BEGIN
+    IF _name IS NULL THEN
+        PERFORM respool.fail('invalid_setting', 'only a conversion gives its messages another payload version', 'Name its function too.')
+        WHERE _version IS NOT NULL;
+        RETURN NULL;
+    END IF;
     BEGIN
         SELECT jsonb_build_object('name', format('%I.%I', n.nspname, p.proname), 'type', t.name) INTO _found
         FROM unnest(ARRAY['jsonb', 'json', 'text', 'bytea']) WITH ORDINALITY AS t (name, choice)
@@ -55,7 +61,7 @@ BEGIN
             format('function %s would run as the schema''s owner, who does not own it', _name),
             'Have that role create it.');
     END IF;
-    RETURN _found;
+    RETURN _found || jsonb_strip_nulls(jsonb_build_object('version', _version));
 END
 $$;
 
@@ -75,13 +81,14 @@ RETURNS void LANGUAGE sql AS $$
     SELECT respool.store_settings(_new.id, jsonb_populate_record(_new, jsonb_object_agg(key, value)))
     FROM jsonb_each(to_jsonb(_old))
     WHERE key = ANY (_new.unchosen) AND NOT (
-        key IN ('retention_ms', 'retention_bytes', 'allow_drop_past_committed')
+        key IN ('retention_ms', 'retention_bytes', 'allow_drop_past_committed', 'compact')
         AND (respool.time_of(_new, _new.floor) < coalesce(respool.time_of(_old, _old.floor), 'infinity')) IS TRUE)
     HAVING count(*) > 0
 $$;
 
 CREATE OR REPLACE FUNCTION respool.open_window(
-    _stream text, _new text, _backfill boolean, _unpaired boolean, _convert text, _convert_back text)
+    _stream text, _new text, _backfill boolean, _unpaired boolean, _convert text, _convert_back text,
+    _version integer, _version_back integer)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _old respool.copies;
@@ -97,8 +104,8 @@ BEGIN
     _to := respool.find_copy(_new);
     PERFORM respool.require_primary(_old), respool.require_primary(_to);
     _wanted.mode := CASE WHEN _unpaired THEN 'unpaired' WHEN _old.kind = 'queue' THEN 'queue' ELSE 'paired' END;
-    _wanted.convert := respool.find_conversion(_convert);
-    _wanted.convert_back := respool.find_conversion(_convert_back);
+    _wanted.convert := respool.find_conversion(_convert, _version);
+    _wanted.convert_back := respool.find_conversion(_convert_back, _version_back);
     IF _old.id = _to.id OR _old.kind <> _to.kind THEN
         PERFORM respool.fail('invalid_setting', 'a replacement is another stream of the same kind',
             'Create one.');
@@ -135,6 +142,8 @@ BEGIN
         PERFORM respool.fail_window(
             format('"%s" is in another cut-over already', CASE WHEN _old.twin_id IS NULL THEN _new ELSE _stream END),
             'Retire or abort that one first.');
+    ELSIF respool.is_erasing(_old.id) THEN
+        PERFORM respool.fail_window(format('a key is being erased from "%s"', _stream), 'Let that end, and open the window then.');
     ELSIF _wanted.mode = 'paired' AND _new_head.next_id > 1 THEN
         PERFORM respool.fail_window(format('"%s" has had messages, so its ids cannot match', _new),
             'Use a new stream. If the application writes both by itself, open the window unpaired.');
@@ -262,6 +271,8 @@ BEGIN
         UPDATE respool.windows SET state = 'closed', closed_at = clock_timestamp(), quiet_ms = _quiet_ms
         WHERE old_id = _window.old_id;
     ELSE
+        WHILE _window.mode <> 'unpaired' AND respool.hand_delays_over(_window, _window.new_id, 'infinity') LOOP
+        END LOOP;
         PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _old.id AND g.lives_in IS NOT NULL;
         PERFORM respool.drop_window(_window);
     END IF;
@@ -316,6 +327,8 @@ BEGIN
     IF _blocker IS NOT NULL THEN
         PERFORM respool.fail_window(_blocker, 'Follow the next step in its status.');
     END IF;
+    WHILE respool.hand_delays_to_new(_stream) LOOP
+    END LOOP;
     -- A fork in an open window is the new stream's too. Any other goes with this stream.
     PERFORM respool.give_up_fork(_stream, term) FROM respool.forks
     WHERE stream_id = _window.old_id AND state = 'open' AND at < _window.opened_at;

@@ -72,6 +72,8 @@ pub(crate) struct StreamFacts {
     pub(crate) kind: StreamKind,
     pub(crate) needs_promotion: bool,
     pub(crate) is_in_window: bool,
+    /// Delayed messages and schedules that have become due, and that the old primary may have fired.
+    pub(crate) due: u64,
     /// Their own policies have placed some groups already.
     pub(crate) has_placed_groups: bool,
     /// It is taken to have gone back in time, though nothing shows that.

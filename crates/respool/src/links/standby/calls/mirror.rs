@@ -15,12 +15,14 @@ use crate::db::call::calls;
 use crate::db::statement::{columns, statements};
 use crate::db::{Store, expect_row};
 use crate::links::standby::copies::StreamCopy;
-use crate::log::chunks;
 use crate::log::chunks::ChunkColumns;
+use crate::log::record::has_label;
+use crate::log::{chunks, labels};
 
 /// Messages on their way to a standby.
 pub(crate) struct Shipment {
     rows: Vec<Row>,
+    labels: Vec<Option<String>>,
     idempotency_keys: (Vec<String>, Vec<Timestamp>),
     /// The id that follows them, and the mark that vouches for them on the primary.
     pub(crate) end: MessageId,
@@ -36,8 +38,15 @@ impl Shipment {
         // Unpacking also keeps a damaged chunk from spreading to the standby.
         let (mut end, mut idempotency_keys, mut messages) =
             (MessageId::new(0), <(Vec<_>, Vec<_>)>::default(), Vec::new());
+        let mut labels = Vec::new();
         for row in &rows {
             chunks::unpack(row, stream, &mut messages)?;
+            let has_labels = messages.iter().any(|message| has_label(message.record.bytes()));
+            labels.push(if has_labels {
+                labels::of_chunk(ChunkColumns(row).body()?)
+            } else {
+                None
+            });
             for message in messages.drain(..) {
                 end = end.max(message.id.next());
                 idempotency_keys.extend(
@@ -45,7 +54,7 @@ impl Shipment {
                 );
             }
         }
-        Ok(Some(Self { rows, idempotency_keys, end, mark }))
+        Ok(Some(Self { rows, labels, idempotency_keys, end, mark }))
     }
 }
 
@@ -72,6 +81,14 @@ pub(crate) struct Places {
     pub(crate) head: MessageId,
     pub(crate) floor: MessageId,
     places: Value,
+}
+
+/// A page of finished erasures, in a form that only SQL reads.
+#[derive(Deserialize)]
+pub(crate) struct Erasures {
+    pub(crate) rows: Value,
+    /// `None` if the page is empty.
+    pub(crate) last: Option<u64>,
 }
 
 /// A sign of life from the primary of a standby stream.
@@ -118,7 +135,16 @@ calls! {
     /// The offer is in a form that only SQL reads.
     OfferStream<'a> = offer_stream(stream: &'a str, standby_id: &'a str, standby: String) -> Value;
     AcceptOffer = accept_offer(offer: Value, primary: String);
-    NoteCopied<'a> = note_copied(stream: &'a str, standby_id: &'a str, copied_to: MessageId);
+    NoteCopied<'a> = note_copied(
+        stream: &'a str,
+        standby_id: &'a str,
+        copied_to: MessageId,
+        erasures_done: Option<u64>,
+    );
+    /// How many of its primary's erasures a standby has finished; `None` while it is at work on any.
+    ErasuresDone<'a> = erasures_done(stream: &'a str) -> Option<u64>, reads;
+    ExportErasures<'a> = export_erasures(stream: &'a str, after: u64) -> Erasures, reads;
+    ImportErasures<'a> = import_erasures(stream: &'a str, rows: Value);
     /// Says whether there was a mirror to the database with the label `standby`.
     ForgetMirror<'a> = forget_mirror(stream: &'a str, standby: &'a str) -> bool;
     ReadKnownPlaces<'a> = known_places(stream: &'a str) -> KnownPlaces, reads;
@@ -161,6 +187,7 @@ statements! {
         token_ends: &'a [i32],
         tokens: &'a [i64],
         bodies: &'a [&'a [u8]],
+        labels: &'a [Option<String>],
         keys: &'a [String],
         key_times: &'a [Timestamp],
         is_history: bool,
@@ -241,6 +268,7 @@ impl Store {
             token_ends: &token_ends,
             tokens: &tokens,
             bodies: &all(rows, ChunkColumns::body)?,
+            labels: &shipment.labels,
             keys: &shipment.idempotency_keys.0,
             key_times: &shipment.idempotency_keys.1,
             is_history,

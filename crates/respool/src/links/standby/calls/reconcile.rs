@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::base::error::Result;
@@ -29,8 +29,31 @@ pub(crate) struct SetAside {
     pub(crate) is_whole: bool,
     /// Each group's shares, by its name.
     pub(crate) groups: HashMap<String, Vec<OldShare>>,
-    /// Its record of earlier forks, which only the new primary's SQL reads.
+    /// Delayed messages that no mirror had copied.
+    #[serde(default)]
+    pub(crate) delayed: u64,
+    /// Each group's subjects and when they last changed, its newest message's time, and its record
+    /// of earlier forks. Only the new primary's SQL reads them.
+    #[serde(default)]
+    pub(crate) subjects: Value,
+    #[serde(default)]
+    subjects_changed: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_null")]
+    last_time: Option<Value>,
     forks: Value,
+}
+
+/// Null says that it had no message, which a report without the field does not.
+fn even_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(source).map(Some)
+}
+
+/// A page of an old primary's changes to delayed messages, in a form that only SQL reads.
+#[derive(Deserialize)]
+pub(crate) struct StrandedDelays {
+    pub(crate) rows: Value,
+    /// `None` if the page is empty.
+    pub(crate) last: Option<i64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +64,9 @@ pub(crate) struct OldShare {
     /// How many of the handled ones are stranded, and how many are interrupted.
     pub(crate) handled_stranded: u64,
     pub(crate) in_flight: u64,
+    /// How many stranded messages are hidden from the group.
+    #[serde(default)]
+    pub(crate) hidden_stranded: u64,
 }
 
 /// One fork of a new primary.
@@ -65,6 +91,7 @@ pub(crate) struct ForkFacts {
 #[derive(Debug, Deserialize)]
 pub(crate) struct GroupSinceFork {
     pub(crate) group: String,
+    pub(crate) subjects: Vec<String>,
     pub(crate) transactional: bool,
     /// The failover's move, and what the standby's retention took before it.
     pub(crate) placed: Impact,
@@ -108,6 +135,10 @@ pub(crate) struct RecoveredPage {
 pub(crate) struct PageOutcome {
     /// How many of the messages were no duplicates.
     pub(crate) appended: u64,
+    #[serde(default)]
+    pub(crate) superseded: u64,
+    #[serde(default)]
+    pub(crate) redelivered: u64,
     /// `None` if it was there already.
     pub(crate) page: Option<RecoveredPage>,
 }
@@ -117,8 +148,10 @@ calls! {
         stream: &'a str,
         term: u32,
         fork_id: MessageId,
+        delay_changes: i64,
         at: Timestamp,
     ) -> SetAside;
+    IndexIfCompacted<'a> = index_if_compacted(stream: &'a str) -> bool;
     LeaveToOldStream<'a> = leave_to_old_stream(stream: &'a str, is_absent: bool);
     /// Records that a reconcile has met the old primary, and what it found there.
     NoteStranded<'a> = note_stranded(stream: &'a str, term: u32, stranded: u64);
@@ -167,11 +200,20 @@ calls! {
         records: String,
         token: i64,
         groups: HashMap<&'a str, OldProgress>,
+        subjects: &'a Value,
         twin_term: Option<u32>,
         begun_in: Option<u32>,
         earlier: Vec<RecoveredPage>,
         client: String,
     ) -> PageOutcome;
+    /// Forgets the changes up to `recovered`, and gives the next.
+    NextStrandedDelays<'a> = next_stranded_delays(
+        stream: &'a str,
+        term: u32,
+        recovered: i64,
+    ) -> StrandedDelays;
+    /// Says how many delayed messages and schedules were new. Doing it again changes nothing.
+    RecoverDelays<'a> = recover_delays(stream: &'a str, rows: Value) -> u64;
     GiveUpFork<'a> = give_up_fork(stream: &'a str, term: u32);
 }
 
@@ -186,8 +228,9 @@ statements! {
 impl Store {
     pub(crate) async fn set_aside(&self, stream: &str, fork: &Fork) -> Result<SetAside> {
         self.drain(Some(stream)).await?;
-        self.call(SetCopyAside { stream, term: fork.term, fork_id: fork.fork_id, at: fork.at })
-            .await
+        let Fork { term, fork_id, at, .. } = *fork;
+        let delay_changes = fork.delay_changes.unwrap_or(0);
+        self.call(SetCopyAside { stream, term, fork_id, delay_changes, at }).await
     }
 
     /// Has a window's old stream stand in for its new one, of which the successor has no message.

@@ -16,9 +16,10 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.note_copied(_stream text, _standby_id uuid, _copied_to bigint)
+CREATE OR REPLACE FUNCTION respool.note_copied(_stream text, _standby_id uuid, _copied_to bigint, _erasures_done bigint)
 RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.mirrors m SET copied_to = greatest(copied_to, _copied_to), at = clock_timestamp()
+    UPDATE respool.mirrors m SET copied_to = greatest(copied_to, _copied_to), at = clock_timestamp(),
+        erasures_done = coalesce(_erasures_done, erasures_done)
     FROM respool.find_stream(_stream) s WHERE m.stream_id = s.id AND m.standby_id = _standby_id
 $$;
 
@@ -165,12 +166,14 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         'ended', respool.ended_row_ids(_group, _known, progress),
         'moves', ARRAY(SELECT m FROM respool.moves m WHERE m.group_id = _group.id
                          AND m.id >= coalesce((_known ->> 'move')::bigint, 0)),
+        'former_subjects', CASE WHEN _known -> 'generation' IS DISTINCT FROM to_jsonb(_group.generation)
+                                THEN ARRAY(SELECT f FROM respool.former_subjects f WHERE f.group_id = _group.id) END,
         'leases', ARRAY(
             SELECT jsonb_build_object(
                        'share', share, 'epoch', epoch, 'effects_off', effects_off, 'passed', passed,
                        'interrupted', interrupted, 'doubted', doubted, 'rank', r.rank,
-                       'repeats', CASE WHEN upper(handled) > stands THEN respool.count_messages(
-                           _group.stream_id, share, respool.complete(_group, l) - respool.span(1, stands)) ELSE 0 END)
+                       'repeats', CASE WHEN upper(handled) > stands THEN respool.count_for(
+                           _group, share, respool.complete(_group, l) - respool.span(1, stands)) ELSE 0 END)
                    -- These can be large, and change only with the generation.
                    || CASE WHEN _known -> 'generation' = to_jsonb(_group.generation) THEN '{}'
                            ELSE jsonb_build_object('handled', handled, 'done', done) END
@@ -225,6 +228,10 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             'policies', ARRAY(SELECT p FROM respool.policies p WHERE p.stream_id = s.id),
             'rejects', respool.export_rejects(s.id, (_known ->> 'rejects')::int8range),
             'left_jobs', respool.export_left_jobs(s.id, _known -> 'left_jobs'),
+            'delays', respool.export_delays(s.id, _known -> 'delays'),
+            'erasures', respool.export_erasures(s.name, coalesce((_known ->> 'erasures')::bigint, 0)),
+            'compacted', (SELECT jsonb_build_object('dropped_to', dropped_to, 'superseded_to', superseded_to)
+                          FROM respool.key_indexes WHERE stream_id = s.id AND compacts),
             'groups', ARRAY(SELECT respool.export_groups(s.id, _known))))
     FROM respool.find_copy(_stream) s
 $$;

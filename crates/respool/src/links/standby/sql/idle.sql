@@ -13,10 +13,11 @@ BEGIN
     _streams := ARRAY(
         SELECT jsonb_build_object(
             'stream', s.name, 'twin', twin.name,
-            'fingerprint', CASE WHEN twin.name IS NULL AND NOT respool.has_undrained(s, head) THEN hashtextextended(concat_ws('/',
+            'fingerprint', CASE WHEN twin.name IS NULL AND NOT respool.needs_drain(s, head) THEN hashtextextended(concat_ws('/',
                 head.seq, head.next_id, s.xmin,
                 (SELECT xmin FROM respool.roles WHERE stream_id = s.id),
                 (SELECT xmin FROM respool.lineages WHERE stream_id = s.id),
+                (SELECT dropped_to + superseded_to FROM respool.key_indexes WHERE s.compact AND stream_id = s.id),
                 ARRAY(SELECT xmin::text FROM respool.forks WHERE stream_id = s.id),
                 ARRAY(SELECT xmin::text FROM respool.policies WHERE stream_id = s.id),
                 ARRAY(SELECT concat_ws(' ', g.xmin, EXISTS (SELECT FROM respool.members WHERE group_id = g.id), ARRAY(

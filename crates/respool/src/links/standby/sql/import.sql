@@ -82,8 +82,8 @@ $$;
 CREATE OR REPLACE PROCEDURE respool.import_chunks(
     _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _first_tokens bigint[],
     _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[], _times timestamptz[],
-    _token_ends integer[], _tokens bigint[], _bodies bytea[], _keys text[], _key_times timestamptz[], _is_history boolean,
-    OUT _next_id bigint)
+    _token_ends integer[], _tokens bigint[], _bodies bytea[], _labels text[], _keys text[], _key_times timestamptz[],
+    _is_history boolean, OUT _next_id bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     _copy respool.copies;
@@ -98,7 +98,8 @@ BEGIN
             _share => share, _first_id => first_id - _first_ids[1], _token => token, _time => time, _body => body,
             _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
             _times => nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
-            _tokens => nullif(_tokens[coalesce(_token_ends[n - 1], 0) + 1 : _token_ends[n]], '{}'))
+            _tokens => nullif(_tokens[coalesce(_token_ends[n - 1], 0) + 1 : _token_ends[n]], '{}'),
+            _labels => respool.sent_labels(_labels[n]))
         FROM unnest(_first_ids, _first_tokens, _first_times, _shares, _bodies)
             WITH ORDINALITY AS given (first_id, token, time, share, body, n));
     IF _is_history THEN
@@ -141,7 +142,9 @@ CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANG
                         ORDER BY epoch DESC, seq DESC LIMIT 1)
                 FROM respool.leases l WHERE l.group_id = g.id ORDER BY l.share)))
         FROM respool.groups g WHERE g.stream_id = s.id), '{}')
-        || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id), 'rejects', respool.known_rejects(s.id)))
+        || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id), 'rejects', respool.known_rejects(s.id),
+            'delays', jsonb_build_object('change', (respool.head_of(s.id)).delay_changes, 'begun_at', b.delays_begun_at),
+            'erasures', b.erasures_copied))
     FROM respool.find_copy(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
 $$;
 
@@ -196,6 +199,12 @@ BEGIN
     SELECT m.* FROM jsonb_array_elements(_place -> 'moves') given,
         jsonb_populate_record(NULL::respool.moves, given || _own) m
     ON CONFLICT (group_id, id) DO UPDATE SET impact = excluded.impact;
+    IF _place ->> 'former_subjects' IS NOT NULL THEN
+        DELETE FROM respool.former_subjects WHERE group_id = _id;
+        INSERT INTO respool.former_subjects
+        SELECT f.* FROM jsonb_array_elements(_place -> 'former_subjects') given,
+            jsonb_populate_record(NULL::respool.former_subjects, given || _own) f;
+    END IF;
     UPDATE respool.leases l SET
         epoch = given.epoch, effects_off = given.effects_off, passed = given.passed,
         interrupted = given.interrupted, doubted = given.doubted,
@@ -245,6 +254,18 @@ BEGIN
         UPDATE respool.roles SET source_revision = _source.revision WHERE stream_id = _copy.id;
     END IF;
     PERFORM respool.import_window(_copy, _places -> 'cutover', (_places ->> 'at')::timestamptz);
+    PERFORM respool.import_erasures(_stream, _places #> '{erasures,rows}');
+    UPDATE respool.standbys SET erasures_copied = (_places #>> '{erasures,last}')::bigint
+    WHERE stream_id = _copy.id AND _places #>> '{erasures,last}' IS NOT NULL;
+    INSERT INTO respool.key_indexes AS own (stream_id, begun_from, indexed_to, compacts, dropped_to, superseded_to)
+    SELECT _copy.id, 0, 0, false, dropped_to, superseded_to FROM jsonb_populate_record(NULL::respool.key_indexes, nullif(_places -> 'compacted', 'null'))
+    WHERE dropped_to IS NOT NULL
+    ON CONFLICT (stream_id) DO UPDATE SET dropped_to = excluded.dropped_to, superseded_to = excluded.superseded_to
+    WHERE (own.dropped_to, own.superseded_to) <> (excluded.dropped_to, excluded.superseded_to);
+    -- Before the groups, which are better left behind than a message that was acknowledged.
+    IF NOT respool.import_delays(_copy.id, _places -> 'delays') OR _places #> '{erasures,whole}' = 'false' THEN
+        RETURN false;
+    END IF;
     IF NOT respool.import_rejects(_copy.id, _places -> 'rejects')
         OR (_copy.kind = 'queue' AND NOT respool.import_left_jobs(_copy.stream, _places -> 'left_jobs'))
     THEN

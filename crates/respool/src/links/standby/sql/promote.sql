@@ -14,6 +14,7 @@ BEGIN
         INTO _fork.kind, _fork.at, _fork.copied_at, _fork."primary", _fork.stale_ms, _fork.fork_id
         FROM respool.standbys WHERE stream_id = _stream.id;
         _fork.doubt_to := _fork.fork_id;
+        _fork.delay_changes := (respool.head_of(_stream.id)).delay_changes;
     ELSIF _kind <> 'replica' OR _stream.role <> 'primary' THEN
         RETURN NULL;
     ELSIF _stream.noticed_change IS NOT NULL THEN
@@ -67,6 +68,7 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     SELECT respool.notice_fork((respool.find_copy(_stream)).id);
     SELECT jsonb_build_object(
         'stream', s.name, 'kind', s.kind, 'is_in_window', s.twin_id IS NOT NULL,
+        'due', CASE WHEN coming.state = 'open' AND s.noticed_change IS NULL THEN respool.count_due(s.id) ELSE 0 END,
         'has_placed_groups', EXISTS (
             SELECT FROM respool.groups g WHERE stream_id = s.id AND respool.is_placed(g, coming.term)),
         'needs_promotion', coming.term IS NOT NULL, 'policy', respool.policy_of(s.id, ''),
@@ -198,5 +200,7 @@ BEGIN
         END IF;
         PERFORM respool.begin_term(respool.copy_by_id(_fork.stream_id), _fork);
     END LOOP;
+    -- A fork that was noticed has fired them then.
+    PERFORM respool.fire_in_doubt(_copy.id) WHERE _fork.state = 'open' AND _copy.noticed_change IS NULL;
 END
 $$;

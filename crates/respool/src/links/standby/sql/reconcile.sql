@@ -12,7 +12,10 @@ CREATE OR REPLACE FUNCTION respool.keys_kept() RETURNS TABLE (stream_id integer,
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(s.key_space, s.id), min(at) FROM respool.streams s, LATERAL (
         SELECT at FROM respool.forks f WHERE f.stream_id = s.id AND respool.awaits_recovery(f)
-        UNION ALL SELECT at FROM respool.noticed_forks n WHERE n.stream_id = s.id) open
+        UNION ALL SELECT at FROM respool.noticed_forks n WHERE n.stream_id = s.id
+        -- Those that came after its copy of the delayed rows show which of them have fired.
+        UNION ALL SELECT copied_at FROM respool.standbys b JOIN respool.roles r USING (stream_id)
+        WHERE b.stream_id = s.id AND r.role = 'standby' AND copied_at IS NOT NULL AND released_at IS NULL) open
     GROUP BY 1
 $$;
 
@@ -42,6 +45,11 @@ RETURNS void LANGUAGE sql AS $$
     WHERE stream_id = (respool.find_stream(_stream)).id AND term = _term
 $$;
 
+-- If not, the old primary's sets for the group are about other messages, and tell nothing.
+CREATE OR REPLACE FUNCTION respool.had_same_subjects(_group respool.groups, _subjects jsonb) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT respool.texts(_subjects -> _group.name) IS NOT DISTINCT FROM respool.texts(_group.settings -> 'subjects')
+$$;
+
 -- What `_report` says of a group's ids, on the shares of the stream that it lives on now: those
 -- that turn out `done`, and the doubted ones that stay `uncertain` whatever else is learnt.
 CREATE OR REPLACE FUNCTION respool.weigh_report(_fork respool.forks, _group respool.groups, _report jsonb)
@@ -56,7 +64,8 @@ DECLARE
     _across record;
 BEGIN
     SELECT array_agg(s.done), array_agg(s.interrupted) INTO _done, _unsure
-    FROM jsonb_populate_recordset(NULL::respool.leases, _report -> 'groups' -> _group.name) s;
+    FROM jsonb_populate_recordset(NULL::respool.leases, _report -> 'groups' -> _group.name) s
+    WHERE respool.had_same_subjects(_group, _report -> 'subjects');
     IF _done IS NOT NULL AND _group.stream_id <> _log.id THEN
         SELECT _common * respool.span(coalesce(min(lower(doubted)), _fork.fork_id), _fork.fork_id) INTO _common
         FROM respool.leases WHERE group_id = _group.id;
@@ -68,7 +77,7 @@ BEGIN
     -- Past the fork the same id is another message there. A group that it lacks may have done anything.
     RETURN QUERY
     SELECT p, known * (p.doubted + (_common - p.done)), CASE WHEN _report -> 'is_whole' = 'true' THEN p.doubted
-               * (coalesce(_unsure[p.share + 1], _common) * _common + respool.span(_fork.fork_id, _fork.doubt_to))
+               * (coalesce(_unsure[p.share + 1], _common) * _common + respool.run_under_other_ids(_fork, _report))
                - known ELSE '{}' END
     FROM respool.leases l, respool.place_of(l) p,
          LATERAL (SELECT coalesce(_done[l.share + 1], '{}') * _common) AS there (known)
@@ -87,7 +96,7 @@ CREATE OR REPLACE FUNCTION respool.groups_since_fork(_stream text, _term integer
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
     SELECT to_jsonb(ARRAY(
         SELECT jsonb_build_object(
-            'group', g.name, 'placed', m.impact, 'transactional', respool.is_transactional(home.id),
+            'group', g.name, 'subjects', coalesce(home.settings -> 'subjects', '[]'), 'placed', m.impact, 'transactional', respool.is_transactional(home.id),
             'gap', (SELECT impact FROM respool.moves WHERE group_id = g.id AND term = f.term AND kind = 'gap'),
             'shares', ARRAY(
                 SELECT jsonb_build_object(

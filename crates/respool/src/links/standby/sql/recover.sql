@@ -42,6 +42,17 @@ BEGIN
     FROM jsonb_object_keys(_report -> 'groups') name
     WHERE _copy.kind = 'queue' AND NOT EXISTS (SELECT FROM respool.groups WHERE stream_id = _copy.id);
     FOR _group IN SELECT * FROM respool.stopped_groups(_copy, _token) LOOP
+        -- What it matched only there is uncertain, should it come into view here.
+        INSERT INTO respool.former_subjects
+        SELECT group_id, share, (SELECT coalesce(max(seq), 0) + 1 FROM respool.former_subjects WHERE group_id = _group.id),
+               -- If they have changed there since the last copy, that may be anything.
+               CASE WHEN NOT has_changed THEN respool.texts(_report -> 'subjects' -> _group.name) ELSE '{}' END,
+               '{}', '{}', respool.span(1, _fork.doubt_to)
+        FROM respool.leases, LATERAL (
+            SELECT (_report -> 'subjects_changed' ->> _group.name)::timestamptz > coalesce(_fork.copied_at, '-infinity') - interval '1 minute' IS TRUE
+        ) AS there (has_changed)
+        WHERE group_id = _group.id AND _report -> 'groups' ? _group.name
+          AND (has_changed OR NOT respool.had_same_subjects(_group, _report -> 'subjects'));
         FOR _share IN SELECT (place).share, * FROM respool.weigh_report(_fork, _group, _report) LOOP
             PERFORM respool.mark_done(_group.id, _share.share, _share.done);
             UPDATE respool.leases
@@ -95,7 +106,7 @@ BEGIN
             _ids := _place.doubted - _place.interrupted - _open
                 - CASE WHEN respool.is_transactional(_group.id) AND NOT _allow_effects THEN _held ELSE '{}' END;
             _count := _count + respool.id_count(_ids * _held)
-                + respool.count_messages(_group.stream_id, _place.share, _ids * respool.suppressed_ids(_place) - _held);
+                + respool.count_for(_group, _place.share, _ids * respool.suppressed_ids(_place) - _held);
             PERFORM respool.mark_not_run(_group, _place.share, _ids, respool.actor(_client));
             PERFORM respool.guard_effects(_group.id, _place.share, respool.allowed_so_far(_group, _place) + _ids);
         END LOOP;
@@ -142,14 +153,28 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
         WHERE p.end_id <= (SELECT min(fork_id) FROM respool.forks WHERE stream_id = _stream_id AND term > f.term))
 $$;
 
+-- Whether a compacted stream has a value for `_key` that is newer than any which `_fork` has stranded.
+-- Such a message, if it were appended, would take the newer one's place for good.
+CREATE OR REPLACE FUNCTION respool.is_overtaken(_log respool.streams, _fork respool.forks, _key text)
+RETURNS boolean LANGUAGE sql STABLE STRICT AS $$
+    SELECT EXISTS (
+        SELECT FROM respool.find_latest(_log, _key) latest WHERE id >= _fork.fork_id AND time >= _fork.at AND NOT EXISTS (
+            SELECT FROM respool.forks f WHERE f.stream_id = _log.id AND f.term <= _fork.term AND latest.id <@ f.recovered_as))
+$$;
+
+-- Keeps `is_overtaken` quick, and says whether there is more to do.
+CREATE OR REPLACE FUNCTION respool.index_if_compacted(_stream text) RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN compact THEN respool.index_keys(_stream) ELSE false END FROM respool.find_stream(_stream)
+$$;
+
 -- Appends the stranded messages from `_from` up to `_to` with new ids, unless that has been done here
--- or as one of `_earlier`. Says how many were `appended`, and where the `page` ends. `_groups` gives, by name, the indexes (from 1) of those that
+-- or as one of `_earlier`. Says how many were `appended` and `superseded`, and where the `page` ends. `_groups` gives, by name, the indexes (from 1) of those that
 -- each group had `handled`, `done` and `interrupted` on the old primary. In a window they land in
 -- both streams, so `_twin_term` marks them as recovered there too. `_begun_in` is the term in which
 -- their recovery first began. Locks the stream, then the groups.
 CREATE OR REPLACE FUNCTION respool.recover_stranded(
     _stream text, _term integer, _from bigint, _to bigint, _records text, _token bigint,
-    _groups jsonb, _twin_term integer, _begun_in integer, _earlier jsonb, _client text)
+    _groups jsonb, _subjects jsonb, _twin_term integer, _begun_in integer, _earlier jsonb, _client text)
 RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _copy respool.copies := respool.lock_copy(_stream);
@@ -159,12 +184,16 @@ DECLARE
     _target respool.streams;
     _stored record;
     _kept bigint[];
+    _superseded bigint := 0;
     _appended int8multirange;
     -- A primary that was lost since then may have appended and handled them already.
     _may_have_run boolean := EXISTS (
         SELECT FROM respool.forks WHERE stream_id = _copy.id AND term > _begun_in AND state <> 'compared');
     _group respool.groups;
+    _is_known boolean;
     _there respool.leases;
+    _both record;
+    _redelivered bigint := 0;
 BEGIN
     -- Only the old stream can take what was produced to it, and knows of a fork before the window.
     PERFORM respool.fail_window(format('the window of "%s" is closed', (respool.copy_by_id(old_id)).name),
@@ -188,13 +217,18 @@ BEGIN
 
     -- A key that has been produced since the fork counts, however long ago its window ended.
     SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _copy.id, m.key, idempotency_key,
-               nullif(headers::text, '{}'), payload, NULL, NULL)::respool.inbox ORDER BY n) FILTER (WHERE is_new), '{}'),
-           _head.duplicates + count(*) FILTER (WHERE NOT is_new)
+               nullif(headers::text, '{}'), payload, NULL, NULL, label, NULL, NULL)::respool.inbox ORDER BY n) FILTER (WHERE is_new), '{}'),
+           _head.duplicates + count(*) FILTER (WHERE NOT is_new AND NOT respool.is_stub(label))
     INTO _rows, _head.duplicates
     FROM (SELECT *, _to - count(*) OVER () + n - 1 AS old_id FROM respool.unpack(decode(_records, 'hex'))) m,
-    LATERAL (SELECT (old_id <@ _fork.doubles) IS NOT TRUE AND NOT EXISTS (
+    LATERAL (SELECT NOT respool.is_stub(label) AND (old_id <@ _fork.doubles) IS NOT TRUE AND NOT EXISTS (
         SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_copy.key_space, _copy.id)
           AND k.key = m.idempotency_key AND k.expires_at > _fork.at AND NOT respool.is_blank(k.key))) AS fresh (is_new);
+    IF (_copy.stream).compact THEN
+        _superseded := cardinality(_rows);
+        _rows := ARRAY(SELECT r FROM unnest(_rows) r WHERE respool.is_overtaken(_copy.stream, _fork, r.key) IS NOT TRUE ORDER BY seq);
+        _superseded := _superseded - cardinality(_rows);
+    END IF;
     -- A window would pass an old queue's jobs on to the new one, away from the group that ran them.
     _target := _copy.stream;
     _target.is_linked := _target.is_linked AND _copy.kind <> 'queue';
@@ -206,14 +240,25 @@ BEGIN
     FROM respool.copies s
     WHERE s.id = f.stream_id AND (s.id, f.term) IN ((_copy.id, _term), (_copy.twin_id, _twin_term));
 
-    FOR _group IN SELECT * FROM respool.stopped_groups(_copy, _token) WHERE NOT isempty(_appended) LOOP
-        _there := jsonb_populate_record(NULL::respool.leases, _groups -> _group.name);
+    -- After a further fork, another primary may have run them as well.
+    SELECT array_agg(id) AS ids, array_agg(index) AS indexes INTO _both
+    FROM respool.fired_on_both(_copy.stream, _fork, decode(_records, 'hex')) WHERE _term = _copy.term AND _fork.state = 'compared';
+
+    FOR _group IN SELECT * FROM respool.stopped_groups(_copy, _token) WHERE NOT isempty(_appended) OR _both.ids IS NOT NULL LOOP
+        _is_known := _groups ? _group.name AND respool.had_same_subjects(_group, _subjects);
+        _there := jsonb_populate_record(NULL::respool.leases, CASE WHEN _is_known THEN _groups -> _group.name END);
+        IF _is_known AND _both.ids IS NOT NULL THEN
+            _redelivered := _redelivered + respool.resolve_fired_on_both(_group, _both.ids, _both.indexes, _there, respool.actor(_client));
+        END IF;
+        CONTINUE WHEN isempty(_appended);
+        -- Those that it does not see now may have matched there.
+        UPDATE respool.former_subjects SET uncertain = uncertain + _appended WHERE group_id = _group.id;
         -- What a transactional group wrote there is not in its tables here.
         _there.handled := respool.ids_at(
             _kept, _head.next_id, CASE WHEN NOT respool.is_transactional(_group.id) THEN _there.handled END);
         _there.done := respool.ids_at(_kept, _head.next_id, _there.done);
         _there.interrupted := CASE
-            WHEN _may_have_run OR (NOT _groups ? _group.name AND _group.created_at < _fork.at)
+            WHEN _may_have_run OR (NOT _is_known AND (_group.created_at < _fork.at OR _groups ? _group.name))
             THEN _appended - _there.done ELSE respool.ids_at(_kept, _head.next_id, _there.interrupted) END;
         -- On every share: a set may hold other shares' ids, which never match there.
         UPDATE respool.leases SET
@@ -225,13 +270,13 @@ BEGIN
         INSERT INTO respool.moves (group_id, id, kind, actor, reason, term, handled, impact)
         SELECT _group.id, respool.next_move(_group.id), 'recovery', respool.actor(_client),
                'stranded messages', _term, ARRAY[_there.handled], jsonb_build_object(
-                   'repeat', repeats, 'recovered', cardinality(_kept) - repeats,
-                   'effects_off', respool.id_count((
-                       SELECT effects_off * _appended FROM respool.leases WHERE group_id = _group.id AND share = 0)),
+                   'repeat', repeats, 'recovered', messages - repeats, 'effects_off', effects_off,
                    'first_id', lower(_appended), 'last_id', upper(_appended) - 1)
-        FROM respool.id_count(_there.handled) repeats;
+        FROM (SELECT sum(respool.count_for(_group, share, _appended)), sum(respool.count_for(_group, share, _there.handled)),
+                     sum(respool.count_for(_group, share, effects_off * _appended))
+              FROM respool.leases WHERE group_id = _group.id) AS counts (messages, repeats, effects_off);
     END LOOP;
-    RETURN jsonb_build_object('appended', cardinality(_kept), 'page', jsonb_build_object(
+    RETURN jsonb_build_object('appended', cardinality(_kept), 'superseded', _superseded, 'redelivered', _redelivered, 'page', jsonb_build_object(
         'forked_at', (SELECT at FROM respool.forks WHERE stream_id = _copy.id AND term = _copy.term),
         'end_id', (_stored._saved).next_id));
 END

@@ -73,6 +73,7 @@ BEGIN
     _fork.doubt_to := _head.next_id + (
         SELECT count(*) FROM respool.inbox
         WHERE stream_id IN (_stream.id, _stream.twin_id) AND coalesce(time <= _replayed_to, true));
+    _fork.delay_changes := least(_head.delay_changes, (respool.noticed_fork(_stream.id)).delay_changes);
     _fork.at := clock_timestamp();
     _fork.copied_at := least(_fork.at, coalesce(_replayed_to, greatest(_head.at, (
         SELECT max(p.at) FROM respool.groups g JOIN respool.progress p ON p.group_id = g.id
@@ -118,7 +119,8 @@ BEGIN
     _fork := respool.replica_fork(_stream, _change);
     DELETE FROM respool.noticed_forks WHERE stream_id = _stream.id;
     INSERT INTO respool.noticed_forks
-    VALUES (_stream.id, _change, _fork.fork_id, _fork.doubt_to, _fork.at, _fork.copied_at, _fork.stale_ms, _fork.server);
+    VALUES (_stream.id, _change, _fork.fork_id, _fork.doubt_to, _fork.at, _fork.copied_at, _fork.stale_ms, _fork.server,
+            _fork.delay_changes);
     FOR _group IN
         SELECT * FROM respool.groups WHERE stream_id = _stream.id AND external IS NULL AND lives_in IS NULL
           AND NOT respool.is_lossless(_stream.id, name, _change)

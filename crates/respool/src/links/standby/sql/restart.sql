@@ -74,7 +74,7 @@ BEGIN
         SELECT p.* FROM respool.leases l, respool.place_of(l) p WHERE l.group_id = _found.id
           AND (_found.settings ->> 'effects' = 'one-way' OR _policy ->> 'restart' = 'suppress-effects')
     LOOP
-        _skipped := (respool.measure(_log.id, _place.share,
+        _skipped := (respool.measure_for(_found, _place.share,
             respool.span(_targets[_place.share + 1], _copied[_place.share + 1]) - _place.handled
             - respool.row_ids(_found.id, _place.share, 0, 'waiting', 'retrying', 'dead', 'discarded'))).last_id;
         IF _skipped IS NOT NULL THEN
@@ -107,12 +107,12 @@ BEGIN
     _targets := (respool.restart_place(_copy.name, _group.name, _policy, to_jsonb(respool.noticed_fork(_copy.id))))._targets;
     WITH shares AS (
         SELECT p.share, "from", "to", p.passed,
-               respool.count_messages(_copy.id, p.share, due * p.handled) AS repeat,
-               respool.count_messages(_copy.id, p.share, dropped - respool.complete(_group, p)) AS skip,
-               respool.count_messages(_copy.id, p.share, dropped * respool.complete(_group, p)) AS cancelled,
-               respool.count_messages(_copy.id, p.share, p.interrupted + p.doubted) AS uncertain,
-               respool.count_messages(_copy.id, p.share, due * (p.interrupted + p.doubted)) AS held,
-               respool.count_messages(_copy.id, p.share,
+               respool.count_for(_group, p.share, due * p.handled) AS repeat,
+               respool.count_for(_group, p.share, dropped - respool.complete(_group, p)) AS skip,
+               respool.count_for(_group, p.share, dropped * respool.complete(_group, p)) AS cancelled,
+               respool.count_for(_group, p.share, p.interrupted + p.doubted) AS uncertain,
+               respool.count_for(_group, p.share, due * (p.interrupted + p.doubted)) AS held,
+               respool.count_for(_group, p.share,
                    respool.effects_off(due, p.done, p.interrupted + p.doubted, '{}')) AS effects_off
         FROM respool.leases l, respool.place_of(l) p, respool.position_of(l.group_id, l.share) "from",
              coalesce(_targets[l.share + 1], "from") "to",

@@ -55,7 +55,7 @@ $$;
 -- Keeps the messages from `_fork_id` on, and what each group had done, as they stand once nobody
 -- uses this copy any more. Returns the same each time to the successor that forked `_at` that time.
 -- Takes the stream lock.
-CREATE OR REPLACE FUNCTION respool.set_aside(_stream text, _term integer, _fork_id bigint, _at timestamptz)
+CREATE OR REPLACE FUNCTION respool.set_aside(_stream text, _term integer, _fork_id bigint, _delay_changes bigint, _at timestamptz)
 RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _copy respool.copies := respool.lock_copy(_stream);
@@ -86,13 +86,21 @@ BEGIN
     SELECT _copy.id, _term, jsonb_build_object(
         'was_primary', _copy.role = 'former', 'is_whole', _is_whole, 'forked_at', _at,
         'stranded', greatest(_head - greatest(_fork_id, _copy.floor), 0),
+        'last_time', (SELECT max((respool.head_of(id)).last_time) FROM unnest(respool.streams_of_window(_copy.id)) id),
+        'delayed', (SELECT count(*) FROM respool.delayed WHERE stream_id = _copy.id AND change > _delay_changes AND due_at IS NOT NULL
+                      AND schedule IS NULL),
+        'subjects', coalesce(jsonb_object_agg(name, (g).settings -> 'subjects'), '{}'),
+        'subjects_changed', jsonb_object_agg(name, (SELECT max(at) FROM respool.moves WHERE group_id = (g).id AND kind = 'subjects')),
         'expired', greatest(_copy.floor - greatest(_fork_id, _copy.begun_at), 0),
         'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = _copy.id),
         'groups', coalesce(jsonb_object_agg(name, ARRAY(
             SELECT to_jsonb(d) || jsonb_build_object(
                 'handled_stranded', respool.count_messages(
-                    _copy.id, share, handled * respool.span(greatest(_fork_id, _copy.floor), _head)),
-                'in_flight', respool.count_messages(_copy.id, share, interrupted * respool.span(_copy.floor, _head)))
+                    _copy.id, share, handled * respool.span(greatest(_fork_id, _copy.floor), _head), respool.filter_of_group(g)),
+                'hidden_stranded', (SELECT max(rank) - min(rank) FROM respool.ranks(_copy.id, share, ARRAY[least(greatest(_fork_id, _copy.floor), _head), _head]))
+                    - respool.count_messages(_copy.id, share, respool.span(greatest(_fork_id, _copy.floor), _head), respool.filter_of_group(g)),
+                'in_flight', respool.count_messages(
+                    _copy.id, share, interrupted * respool.span(_copy.floor, _head), respool.filter_of_group(g)))
             FROM respool.last_progress(_copy.stream, g, _is_whole) d ORDER BY share)), '{}'))
     FROM (SELECT DISTINCT ON (name) name, g FROM respool.groups g WHERE stream_id = ANY (respool.sharing_ids(_copy.id))
           ORDER BY name, lives_in IS NOT NULL, stream_id <> _copy.id) homes
@@ -101,6 +109,7 @@ BEGIN
     INSERT INTO respool.stranded
     SELECT _copy.id, _term, first_id, last_id, time, share, format, offsets, times, body, checksum
     FROM respool.chunks_between(_copy.id, greatest(_fork_id, _copy.floor), _head);
+    INSERT INTO respool.stranded_delays SELECT d.*, _term FROM respool.delayed d WHERE stream_id = _copy.id AND change > _delay_changes;
     RETURN _report;
 END
 $$;
@@ -126,7 +135,9 @@ BEGIN
     WHILE (respool.head_of(_old.id)).next_id < _head LOOP
         PERFORM respool.level(_window, _new.stream, _old.stream);
     END LOOP;
-    PERFORM respool.set_aside(_stream, _new.term + 1, _head, NULL) WHERE _is_absent;
+    WHILE respool.hand_delays_over(_window, _new.id, 'infinity') LOOP
+    END LOOP;
+    PERFORM respool.set_aside(_stream, _new.term + 1, _head, (respool.head_of(_new.id)).delay_changes, NULL) WHERE _is_absent;
 END
 $$;
 
@@ -158,6 +169,7 @@ CREATE OR REPLACE FUNCTION respool.only_here(_copy respool.copies) RETURNS bigin
     SELECT (SELECT coalesce(sum(greatest(
                 (a.report ->> 'stranded')::bigint - greatest(a.recovered, f.recovered_to - f.fork_id), 0)), 0)::bigint
             FROM respool.set_asides a LEFT JOIN respool.forks f USING (stream_id, term) WHERE stream_id = _copy.id)
+        + (SELECT count(*) FROM respool.stranded_delays WHERE stream_id = _copy.id AND due_at IS NOT NULL AND schedule IS NULL)
         -- Until a reconcile has told it of the fork, it goes by what its mirror last reported.
         + CASE WHEN _copy.role = 'former'
                 AND NOT EXISTS (SELECT FROM respool.set_asides WHERE stream_id = _copy.id AND term > _copy.term)
@@ -219,6 +231,16 @@ BEGIN
         UPDATE respool.storage SET packed_to = least(packed_to, _cut_id) WHERE stream_id = _copy.id;
         PERFORM respool.save_head(_head, NULL);
     END IF;
+
+    -- The mirror brings the delayed rows anew.
+    DELETE FROM respool.delayed WHERE stream_id = _copy.id;
+    DELETE FROM respool.pruned_delays WHERE stream_id = _copy.id;
+    _head := respool.head_of(_copy.id);
+    _head.delay_changes := 0;
+    _head.next_due := NULL;
+    PERFORM respool.save_head(_head, NULL), respool.void_key_index(_copy.id);
+    UPDATE respool.erasures SET below_id = least(below_id, _cut_id), unsearched = unsearched * respool.span(1, _cut_id)
+    WHERE stream_id = _copy.id AND below_id > _cut_id;
 
     PERFORM respool.set_role(_copy.id, 'standby', NULL);
     PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _copy.id AND g.external IS NULL;

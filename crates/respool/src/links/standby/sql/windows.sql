@@ -61,9 +61,11 @@ BEGIN
     _old := respool.copy_by_id(_window.old_id);
     UPDATE respool.streams SET key_space = coalesce(_old.key_space, _old.id)
     WHERE id IN (_old.id, _new.id) AND _window.mode <> 'unpaired';
-    UPDATE respool.idempotency_keys k SET stream_id = coalesce(_old.key_space, _old.id)
-    WHERE _known.old_id IS NULL AND _window.mode = 'queue' AND stream_id = _new.id AND NOT EXISTS (
-        SELECT FROM respool.idempotency_keys WHERE stream_id = coalesce(_old.key_space, _old.id) AND key = k.key);
+    IF _known.old_id IS NULL AND _window.mode <> 'unpaired' AND _new.id <> coalesce(_old.key_space, _old.id) THEN
+        -- What it was sent before the window was known here.
+        WITH own AS (DELETE FROM respool.idempotency_keys WHERE stream_id = _new.id RETURNING key, expires_at)
+        INSERT INTO respool.idempotency_keys SELECT coalesce(_old.key_space, _old.id), key, expires_at FROM own ON CONFLICT DO NOTHING;
+    END IF;
 END
 $$;
 

@@ -10,7 +10,8 @@ use super::fixture::{
 };
 use crate::support::{consume_all, eventually, id, indexer, payloads, produce, soon};
 
-const OPEN: &str = "SELECT respool.open_window('orders', 'orders-v2', true, false, NULL, NULL)";
+const OPEN: &str =
+    "SELECT respool.open_window('orders', 'orders-v2', true, false, NULL, NULL, NULL, NULL)";
 
 #[tokio::test]
 async fn history_of_many_pages_arrives_from_an_expired_floor_on() {

@@ -43,7 +43,8 @@ async fn a_transaction_that_was_open_at_the_opening_lands_in_both() {
 async fn drains_that_wait_for_the_opening_do_not_deadlock() {
     let scene = Scene::new(0).await;
     scene.execute("SELECT respool.produce('orders', '1'), respool.produce('orders-v2', '2')").await;
-    let open = "SELECT respool.open_window('orders', 'orders-v2', false, true, NULL, NULL)";
+    let open =
+        "SELECT respool.open_window('orders', 'orders-v2', false, true, NULL, NULL, NULL, NULL)";
     let opening = scene.in_transaction(open).await;
     let holder = scene.db.sql().await;
     let drain = async |name| {

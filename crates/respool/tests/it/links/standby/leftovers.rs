@@ -92,7 +92,7 @@ async fn history_that_a_lost_primary_may_have_delivered_arrives_with_effects_off
     let policies = [("orders", None), ("new", None), ("new", Some("indexer"))]
         .map(|(stream, group)| PolicyEntry::new(stream, group, exact(Restart::SuppressEffects)));
     pair.primary.client.set_policies(policies).await.unwrap();
-    let open = "SELECT respool.open_window('orders', 'new', true, false, NULL, NULL)";
+    let open = "SELECT respool.open_window('orders', 'new', true, false, NULL, NULL, NULL, NULL)";
     run(&pair.primary.sql().await, open).await;
     pair.mirror().await;
 

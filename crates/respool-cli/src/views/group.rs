@@ -111,6 +111,7 @@ pub(crate) fn state(status: &GroupStatus) -> &'static str {
         _ if status.awaits_failover => "awaits failover",
         _ if status.stopped => "being moved",
         _ if status.paused => "paused",
+        _ if status.awaits_queue.is_some() => "awaits the other queue",
         _ if status.shares.iter().any(|share| share.halted_at.is_some()) => "halted",
         _ if status.members.iter().any(|member| member.backing_off) => "backing off",
         _ if status.awaits_version.is_some() => "awaits newer code",

@@ -29,6 +29,8 @@ use crate::group::calls::RefreshGroup;
 
 /// How often a busy member asks whether its group is idle. An idle one asks at once.
 const IDLE_CHECK_EVERY: Duration = Duration::from_millis(500);
+/// How often a member that waits for another queue claims anew, as nothing announces the end of that.
+const QUEUE_CHECK_EVERY: Duration = Duration::from_millis(250);
 /// After this many holders in a row have died, messages run one at a time.
 const TAKEOVERS_BEFORE_HUNT: u32 = 2;
 
@@ -45,6 +47,8 @@ pub(super) struct Assignment {
     awaited: Vec<Share>,
     /// What the member said of itself in the claim.
     was_quick: bool,
+    /// Whatever the member leases during it has a higher token.
+    pub(super) first_token: i64,
     pub(super) end: CancellationToken,
 }
 
@@ -280,6 +284,7 @@ impl Member<'_> {
             shares_held: leases.len(),
             awaited: claim.wanted.iter().copied().filter(is_awaited).collect(),
             was_quick,
+            first_token: self.next_number(),
             end: self.shutdown.child_token(),
             origin: Arc::new(Origin { context, store: self.store.clone(), member_id, claim }),
         })
@@ -298,6 +303,7 @@ impl Member<'_> {
                 () = assignment.end.cancelled() => Ok(()),
                 () = self.group_changed(assignment) => Ok(()),
                 () = self.speed_changed(assignment) => Ok(()),
+                () = sleep(QUEUE_CHECK_EVERY), if assignment.claim().awaits_queue.is_some() => Ok(()),
                 Some(error) = faults.recv() => Err(error),
             }
         };
@@ -367,6 +373,7 @@ impl Member<'_> {
                 return assignment.origin.context.wind_down.cancel();
             }
             if state.generation != assignment.claim().generation
+                || state.has_reconnected
                 || assignment.awaited.iter().any(|share| state.free.contains(share))
             {
                 return;

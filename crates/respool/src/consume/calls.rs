@@ -58,6 +58,10 @@ pub(crate) struct Claim {
     pub(crate) in_outage: bool,
     /// It gets no shares until a failover has promoted this copy and placed the group.
     pub(crate) awaits_failover: bool,
+    /// It gets no work until this queue has finished its jobs.
+    pub(crate) awaits_queue: Option<String>,
+    /// Some jobs are leased to it.
+    pub(crate) has_jobs: bool,
     #[serde(flatten)]
     pub(crate) mark: Mark,
     pub(crate) leases: Vec<Lease>,
@@ -342,6 +346,14 @@ calls! {
         wanted: usize,
         is_batch: bool,
     ) -> TakenJobs;
+    /// Fails with `forked` if the member has a job under a token below `below` that it does not know of.
+    CheckJobs<'a> = check_jobs(
+        group_id: i32,
+        member_id: i64,
+        below: i64,
+        void: &'a IdSet,
+        known: &'a [MessageId],
+    ), reads;
     /// A cheaper exchange of one success for one job. `None` if it cannot hand that one in.
     SwapJob = swap_job(
         group_id: i32,

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use self::outbox::{Outbox, Parcel};
 use super::assignments::Assignment;
-use super::calls::{ExchangeJobs, FinishedJobs, SwapJob, TakenJobs};
+use super::calls::{CheckJobs, ExchangeJobs, FinishedJobs, SwapJob, TakenJobs};
 use super::capacity::{SlotLine, Slots};
 use super::job::Job;
 use super::member::Member;
@@ -87,6 +87,8 @@ pub(super) struct JobRunner<'m, 'h> {
     /// The tokens of exchanges whose answers were lost, and when the latest was.
     void: (IdSet, Instant),
     exchanged_at: Instant,
+    /// The next exchange begins by checking the jobs under lower tokens than this.
+    check_below: Option<i64>,
 }
 
 impl<'m, 'h> JobRunner<'m, 'h> {
@@ -112,6 +114,7 @@ impl<'m, 'h> JobRunner<'m, 'h> {
             pause: Duration::ZERO,
             void: (IdSet::default(), now),
             exchanged_at: now,
+            check_below: None,
         }
     }
 
@@ -153,6 +156,9 @@ impl<'m, 'h> JobRunner<'m, 'h> {
 
     fn take_assignment(&mut self) {
         let assignment = self.assignments.borrow_and_update().clone();
+        // The calls that earlier assignments carried have arrived by now.
+        self.check_below =
+            assignment.as_ref().filter(|new| new.claim().has_jobs).map(|new| new.first_token);
         self.taking = assignment.filter(|new| new.claim().takes_jobs).map(|assignment| Taking {
             state: assignment.watch.state(),
             wake_ups: self.member.poller.subscribe(assignment.claim().mark.stream_id),
@@ -222,10 +228,11 @@ impl<'m, 'h> JobRunner<'m, 'h> {
         let origin = parcel.as_ref().map_or(&current.origin, |parcel| &parcel.origin);
         let is_current = origin.claim.member_token == current.claim().member_token;
         let order = if is_current { self.order(now) } else { Err(None) };
+        let is_due = parcel.is_some()
+            || self.check_below.is_some()
+            || look_for_void.is_some_and(|time| time <= now);
         match order {
-            Err(ask_at) if parcel.is_none() && look_for_void.is_none_or(|time| now < time) => {
-                ask_at.into_iter().chain(look_for_void).min()
-            }
+            Err(ask_at) if !is_due => ask_at.into_iter().chain(look_for_void).min(),
             order => {
                 self.send(&current, parcel, order.ok());
                 None
@@ -267,10 +274,30 @@ impl<'m, 'h> JobRunner<'m, 'h> {
         let generation = order.as_ref().map_or(0, |order| order.assignment.claim().generation);
         let wanted = order.as_ref().map_or(0, |order| order.wanted);
         let (member, mut void) = (self.member, self.void.0.clone());
+        let is_current = origin.claim.member_token == current.claim().member_token;
+        let check = self.check_below.take_if(|_| is_current);
+        let check = check.map(|below| (below, self.known_jobs(parcel.as_ref())));
         self.exchange = Some(Box::pin(async move {
             let (sent, mut token) = (Instant::now(), 0);
             let finished = parcel.as_ref().map(|parcel| &parcel.finished);
             let (group_id, member_token) = (origin.claim.group_id, origin.claim.member_token);
+            if let Some((below, known)) = &check {
+                let (member_id, below) = (member.identity.id, *below);
+                let call = || {
+                    member.store.call(CheckJobs { group_id, member_id, below, void: &void, known })
+                };
+                if let Err(error) = member.retry(call).await {
+                    let result = Err(error);
+                    return Exchanged {
+                        member_token,
+                        order,
+                        token: 0,
+                        void,
+                        result,
+                        cannot_take: None,
+                    };
+                }
+            }
             let mut attempt = |wanted| {
                 if token > 0 && wanted > 0 {
                     let lost = MessageId::new(token);
@@ -314,6 +341,14 @@ impl<'m, 'h> JobRunner<'m, 'h> {
             }
             Exchanged { member_token, order, token: token.cast_signed(), void, result, cannot_take }
         }));
+    }
+
+    /// Those that it has not handed in yet.
+    fn known_jobs(&mut self, parcel: Option<&Parcel>) -> Vec<MessageId> {
+        let calls = self.running.calls_mut().chain(self.suspect.iter_mut().map(|(call, _)| call));
+        let in_calls = calls.flat_map(|call| call.jobs.iter().map(|job| job.envelope.id));
+        let parcels = self.outbox.parcels().chain(parcel);
+        in_calls.chain(parcels.flat_map(|parcel| &parcel.finished.jobs).map(|job| job.id)).collect()
     }
 
     async fn take_in(&mut self, exchanged: Exchanged<'m>) {

@@ -67,6 +67,8 @@ pub(crate) struct LeaseState {
     pub(crate) overdue: bool,
     /// A job can be taken.
     pub(crate) has_jobs: bool,
+    /// The database was away since the claim, and may have come back without its latest commits.
+    pub(crate) has_reconnected: bool,
 }
 
 impl LeaseState {
@@ -119,6 +121,7 @@ impl Poller {
             free: Vec::new(),
             overdue: false,
             has_jobs: false,
+            has_reconnected: false,
         });
         let lease_watch = Arc::new(LeaseWatch {
             member_id,
@@ -179,6 +182,12 @@ impl PollLoop<'_> {
         let connection =
             self.shared.store.open_poll_connection(self.shared.listen, on_append).await?;
         self.seen = None;
+        if *failures > 0 {
+            let (_, watches) = self.shared.interests();
+            for watch in watches {
+                watch.state.send_modify(|state| state.has_reconnected = true);
+            }
+        }
         loop {
             let (streams, watches) = self.shared.interests();
             let is_idle = streams.is_empty() && watches.is_empty();

@@ -48,6 +48,8 @@ pub struct GroupStatus {
     pub role: StreamRole,
     /// Its members wait until a failover has placed it.
     pub awaits_failover: bool,
+    /// In a cut-over of queues: the other one, while this group waits for its jobs with keys.
+    pub awaits_queue: Option<String>,
     /// In a cut-over: the other stream, if the group is live there. Its figures here are then old.
     pub lives_in: Option<String>,
     /// Its stored settings.

@@ -354,9 +354,15 @@ CREATE OR REPLACE FUNCTION respool.may_run(_group respool.groups) RETURNS boolea
     SELECT _group.lives_in IS NULL AND NOT respool.waits_for_failover(_group) AND NOT respool.awaits_history(_group)
 $$;
 
+-- The queue whose last jobs the group's members wait for, so that keys keep their order.
+CREATE OR REPLACE FUNCTION respool.awaited_queue(_group respool.groups) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT respool.queue_before(_group.stream_id) WHERE _group.settings ->> 'ordering' <> 'none'
+$$;
+
 -- For a group's status.
 CREATE OR REPLACE FUNCTION respool.describe_group_links(_group respool.groups) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object('role', role, 'awaits_failover', _group.awaits_failover, 'lives_in', _group.lives_in)
+    SELECT jsonb_build_object('role', role, 'awaits_failover', _group.awaits_failover, 'lives_in', _group.lives_in,
+        'awaits_queue', respool.awaited_queue(_group))
     FROM respool.roles WHERE stream_id = _group.stream_id
 $$;
 

@@ -26,7 +26,7 @@ CREATE TYPE respool.claim AS (
     stream_id integer, group_id integer, generation bigint, latest_move bigint, config respool.group_settings,
     awaits_failover boolean, share_count integer, wanted integer[], mark_id bigint, mark_token bigint,
     lost bigint, in_outage boolean, member_token bigint, member_count integer, is_queue boolean, is_halted boolean,
-    takes_jobs boolean, leases respool.claimed_share[]);
+    takes_jobs boolean, has_jobs boolean, awaits_queue text, leases respool.claimed_share[]);
 COMMENT ON COLUMN respool.members.claim IS 'claim';
 
 -- A delivery row as a member sends it. Without `record`, the database copies that from the log.
@@ -60,7 +60,7 @@ COMMENT ON COLUMN respool.policies.policy IS 'policy';
 -- `groups` gives, under each group's name, the rows of `respool.last_progress` with two counts.
 CREATE TYPE respool.set_aside_report AS (
     was_primary boolean, is_whole boolean, forked_at timestamptz, stranded bigint, expired bigint,
-    forks respool.forks[], groups jsonb, subjects jsonb, last_time timestamptz, delayed bigint);
+    forks respool.forks[], groups jsonb, subjects jsonb, subjects_changed jsonb, last_time timestamptz, delayed bigint);
 COMMENT ON COLUMN respool.set_asides.report IS 'set_aside_report';
 
 CREATE TYPE respool.conversion AS (name text, type text, version integer);

@@ -28,6 +28,10 @@ impl Outbox {
         self.parcels.is_empty()
     }
 
+    pub(super) fn parcels(&self) -> impl Iterator<Item = &Parcel> {
+        self.parcels.iter()
+    }
+
     pub(super) fn take(&mut self) -> Option<Parcel> {
         self.parcels.pop_front()
     }

@@ -51,6 +51,8 @@ BEGIN
     PERFORM respool.keep_alive(_id);
     _is_stale := respool.abandon_batch(_group, _id);
     _is_stale := _is_stale OR (SELECT max_version FROM respool.members WHERE id = _id) IS DISTINCT FROM _max_version;
+    -- Nothing announces the end of that wait.
+    _is_stale := _is_stale OR _claim ->> 'awaits_queue' IS NOT NULL;
     PERFORM respool.evict_expired(_group);
     IF _taken <> '[]' THEN
         -- The claim does not tell what has become of a job that has ended since.

@@ -70,6 +70,7 @@ DECLARE
     _log respool.streams := respool.find_stream(_stream);
     _found respool.groups;
     _is_new boolean;
+    _awaited_queue text;
     _is_halted boolean;
     _by_jobs boolean;
     _members bigint[];
@@ -91,7 +92,8 @@ BEGIN
     PERFORM respool.wake_versions(_found.id, _max_version, _is_new) WHERE respool.keeps_own_place(_found);
     PERFORM respool.hand_back(_found.id, _member_id);
     _found := respool.apply_waiting_policy(respool.refresh_group(_stream, _group));
-    _is_halted := _found.paused OR _found.stop_token IS NOT NULL OR NOT respool.may_run(_found);
+    _awaited_queue := respool.awaited_queue(_found);
+    _is_halted := _found.paused OR _found.stop_token IS NOT NULL OR NOT respool.may_run(_found) OR _awaited_queue IS NOT NULL;
     _by_jobs := respool.works_by_jobs(_found);
     PERFORM respool.unstage(_found.id) WHERE (respool.latest_staging(_found.id)).generation <> _found.generation;
 
@@ -113,7 +115,8 @@ BEGIN
     _claim := jsonb_build_object(
         'stream_id', _found.stream_id, 'group_id', _found.id, 'generation', _found.generation,
         'latest_move', _found.latest_move, 'config', _found.settings,
-        'awaits_failover', respool.waits_for_failover(_found),
+        'awaits_failover', respool.waits_for_failover(_found), 'awaits_queue', _awaited_queue,
+        'has_jobs', EXISTS (SELECT FROM respool.jobs WHERE group_id = _found.id AND member_id = _member_id),
         'share_count', cardinality(_head.counts), 'wanted', _wanted,
         'mark_id', _head.mark_id, 'mark_token', _head.mark_token,
         'lost', respool.lost_to_retention(_found.id), 'in_outage', respool.in_outage(_found.id),

@@ -181,6 +181,17 @@ END
 $$;
 CALL respool.allow('exchange_jobs', '{consumer}');
 
+-- A database that was restored from a snapshot has the same lineage and maybe the same head. Only a job that
+-- the member has handed in since shows it, and that would stay leased for as long as the member lives.
+CREATE OR REPLACE FUNCTION respool.check_jobs(_group_id integer, _member_id bigint, _below bigint, _void int8multirange, _known jsonb)
+RETURNS void LANGUAGE sql STABLE SET enable_seqscan = off AS $$
+    SELECT respool.fail('forked', 'the database has lost what became of a job', 'Join again. That job arrives again.')
+    FROM (SELECT id FROM respool.jobs WHERE group_id = _group_id AND member_id = _member_id
+            AND token < _below AND NOT token <@ _void
+          EXCEPT SELECT unnest(respool.bigints(_known))) forgotten
+$$;
+CALL respool.allow('check_jobs', '{consumer}');
+
 -- For the holder of a share on which others have the jobs `_ids` in hand: those that have ended, each with
 -- its delivery row if that is still open. Past about 16 MiB, the rest are left for the next call.
 CREATE OR REPLACE FUNCTION respool.ended_jobs(_group_id integer, _ids jsonb)

@@ -66,6 +66,7 @@ pub(crate) struct TransferShare {
 }
 
 calls! {
+    GroupsToHoldBack<'a> = groups_to_hold_back(stream: &'a str) -> Vec<String>, reads;
     BeginWindow<'a> = open_window(
         stream: &'a str,
         new: &'a str,

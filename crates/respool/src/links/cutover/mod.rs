@@ -14,7 +14,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use self::calls::{Backfill, HandDelaysToNew, Opening, Reopen, RetireStream, WindowBlocker};
+use self::calls::{
+    Backfill, GroupsToHoldBack, HandDelaysToNew, Opening, Reopen, RetireStream, WindowBlocker,
+};
 use self::window::{Placement, WindowState, WindowStatus};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -22,13 +24,14 @@ use crate::base::millis;
 use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::moves::impact::MoveKind;
-use crate::moves::{Propose, Step, StopOptions, Target};
+use crate::moves::{Propose, Step, Stop, StopOptions, Target};
 
 pub(crate) const SQL: &str = sql_files![
     "catch_up",
     "delays",
     "owed_history",
     "publish",
+    "queues",
     "status",
     "transfer",
     "uses",
@@ -221,7 +224,8 @@ impl IntoFuture for OpenWindow {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let Cutover { store, old } = &self.cutover;
-            store.open_window(old, &self.opening).await?;
+            let open = store.open_window(old, &self.opening);
+            holding_back(store, &self.opening.new, &self.stop_options, open).await?;
             while let left @ 1.. = store.call(Backfill { stream: old }).await? {
                 self.stop_options.report(Step::Backfilling(left));
             }
@@ -290,8 +294,35 @@ impl EndWindow {
             return Err(error);
         }
         self.stop_options.report(Step::Sealed);
-        store.end_publication(old, self.state, self.quiet).await
+        let end = store.end_publication(old, self.state, self.quiet);
+        match self.state {
+            WindowState::Aborting => holding_back(store, old, &self.stop_options, end).await,
+            _ => end.await,
+        }
     }
+}
+
+/// Runs the `step` that gives `stream` another's producers. If it is a queue, its members let go
+/// first, so that they run no job ahead of what is left in the other.
+async fn holding_back(
+    store: &Store,
+    stream: &str,
+    options: &StopOptions,
+    step: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let groups = store.call(GroupsToHoldBack { stream }).await?;
+    if groups.is_empty() {
+        return step.await;
+    }
+    let names: Vec<_> = groups.iter().map(|group| GroupName::new(stream, group)).collect();
+    let mut stop = Stop::new(store);
+    let result = match stop.begin(&names, false, options).await {
+        Ok(()) => stop.keep_alive_during(step).await,
+        refused => refused,
+    };
+    // If this fails, the stop lapses.
+    stop.lift().await.ok();
+    result
 }
 
 impl IntoFuture for EndWindow {

@@ -51,6 +51,7 @@ kinds! {
     HeldMessages = "held_messages", "Nobody knows whether some messages have had their effects, so those wait for a decision.";
     LostBatches = "lost_batches", "Members in SQL have lately taken longer than their lease, so their batches ran again.";
     NewerCodeAwaited = "newer_code_awaited", "Messages and their keys wait, since a member does not know their payload version.";
+    QueueAwaited = "queue_awaited", "A queue's group waits for the last jobs of the queue that it replaces, so that keys keep their order.";
     Paused = "paused", "A group is paused.";
     Gap = "gap", "Retention has lately removed messages that a group had not read, and may again.";
     RetentionHeldBack = "retention_held_back", "A group or a mirror keeps messages that are due to go.";

@@ -34,6 +34,16 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
         .run(format!("respool group resume {names}"))
     } else if group.awaits_failover || backlog == 0 {
         return None;
+    } else if let Some(other) = &group.awaits_queue {
+        let is_late = group.oldest_unread_time.is_some_and(|since| clock.is_stalled(since));
+        Finding::new(
+            FindingKind::QueueAwaited,
+            if is_late { Severity::Critical } else { Severity::Notice },
+            format!("It has {work} to handle, and waits for the older jobs in {other}."),
+            "Let members of that queue finish them. If keys need no order, set this group's \
+             ordering to none.",
+        )
+        .run(format!("respool stream show {}", ShellWord(other)))
     } else if group.member_count == 0 && !group.is_external {
         Finding::new(
             FindingKind::NoMembers,

@@ -174,6 +174,8 @@ pub struct GroupVitals {
     #[serde(skip_serializing)]
     pub(super) awaits_failover: bool,
     #[serde(skip_serializing)]
+    pub(super) awaits_queue: Option<String>,
+    #[serde(skip_serializing)]
     pub(super) effects: Effects,
     #[serde(skip_serializing)]
     pub(super) policy: Option<Policy>,

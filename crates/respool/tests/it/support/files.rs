@@ -61,3 +61,20 @@ pub(crate) fn promote_replica(server: &Server) {
     server.restart().unwrap();
     succeed(server.command("psql").args(["-Xc", "SELECT pg_promote()"]));
 }
+
+/// Copies the server's folder, as a disk snapshot does.
+pub(crate) fn take_snapshot(server: &Server) {
+    let folder = server.cluster_dir();
+    server.stop().unwrap();
+    succeed(Command::new("cp").arg("-a").arg(&folder).arg(folder.with_file_name("snapshot")));
+    server.restart().unwrap();
+}
+
+/// Goes back to that copy. Nothing tells it from a restart.
+pub(crate) fn restore_snapshot(server: &Server) {
+    let folder = server.cluster_dir();
+    server.crash().unwrap();
+    fs::remove_dir_all(&folder).unwrap();
+    fs::rename(folder.with_file_name("snapshot"), &folder).unwrap();
+    server.restart().unwrap();
+}

@@ -246,6 +246,9 @@ RETURNS text LANGUAGE sql STABLE AS $$
          FROM respool.uses WHERE stream_id = s.id AND kind = 'write' AND NOT _force
            AND at > statement_timestamp() - respool.millis(_recent_ms)
          HAVING count(*) > 0),
+        CASE WHEN _window.mode = 'queue' AND _state = 'aborting' AND NOT _force
+              AND respool.queue_before(s.id) IS NOT NULL AND respool.has_keyed_work(s.stream)
+             THEN 'both queues have jobs with keys, which would lose their order' END,
         CASE WHEN _window.backfilling AND _state = 'closing' AND NOT _force THEN 'the backfill has not ended' END), '')
     FROM respool.copy_by_id(CASE _state WHEN 'aborting' THEN _window.new_id ELSE _window.old_id END) s
 $$;

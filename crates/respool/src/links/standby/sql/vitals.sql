@@ -40,7 +40,7 @@ DECLARE
                           AND _group.external IS NULL THEN respool.lineage_change(_copy.id) END;
 BEGIN
     RETURN jsonb_build_object(
-        'policy', respool.policy_of(_copy.id, _group.name),
+        'policy', respool.policy_of(_copy.id, _group.name), 'awaits_queue', respool.awaited_queue(_group),
         'is_overtaken', _copy.role = 'standby' AND EXISTS (
             SELECT FROM respool.leases WHERE group_id = _group.id
               AND respool.position_of(group_id, share) <= _copy.expired_ids[share + 1]),

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use respool::{Batch, Delivery, Effects, Failure, Ordering, Position, StreamKind};
 use tokio::sync::oneshot;
+use tokio::task::block_in_place;
 
 use super::*;
-use crate::support::id;
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::tools::{numbers, run};
+use crate::support::{files, id};
 
 /// With one share, so that two members are already more than there are shares.
 async fn queue(config: GroupConfig) -> (Db, Stream<u64>, Group<u64>) {
@@ -373,4 +374,24 @@ async fn quick_members_hold_shares_until_a_call_is_slow() {
         member.stop().await;
     }
     assert_eq!(sorted(seen.all()), Vec::from_iter(0..=count + 100));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_job_that_a_restored_snapshot_leases_again_does_not_stay_leased() {
+    let (server, db) = Db::alone().await;
+    let jobs = db.orders(StreamConfig::default().kind(StreamKind::Queue).shares(1)).await;
+    let group = indexer(&jobs, quick().start(Position::Earliest).lease(HOUR)).await;
+    add_bystander(&db).await;
+    produce_keyed(&jobs, "customer", [1, 2]).await;
+    let (seen, gate) = (Seen::default(), Gate::default());
+    let member = Running::start(waiting(&group, &seen, &gate));
+    seen.reaches(1).await;
+    block_in_place(|| files::take_snapshot(&server));
+    gate.open();
+    status_when(&group, GroupStatus::is_idle).await;
+
+    block_in_place(|| files::restore_snapshot(&server));
+    seen.reaches(4).await;
+    member.stop().await;
+    assert_eq!(seen.all(), [1, 2, 1, 2]);
 }

@@ -5,6 +5,7 @@ mod ending;
 mod fixture;
 mod placing;
 mod publication;
+mod queues;
 mod random;
 mod settings;
 mod stopping;

@@ -183,12 +183,12 @@ async fn a_queue_passes_new_messages_on_and_is_drained() {
     produce(&scene.new, [6]).await;
     fails(scene.cutover.move_group("indexer", Placement::Exact), Code::WindowRefused, "drained")
         .await;
-    assert_eq!(rest(&scene.new).await, [4, 5, 6]);
 
     scene.close().await;
     assert_eq!(scene.status().await.only_in_old, 3);
     fails(scene.cutover.retire(), Code::WindowRefused, "loss accepted").await;
     assert_eq!(rest(&scene.old).await, [1, 2, 3]);
+    assert_eq!(rest(&scene.new).await, [4, 5, 6]);
     scene.cutover.retire().await.unwrap();
 }
 

@@ -26,6 +26,7 @@ CREATE TABLE respool.replacements (
     -- The stream that its producers are sent to, once it refuses them.
     replaced_by text
 );
+CREATE INDEX ON respool.replacements (replaced_by) WHERE replaced_by IS NOT NULL;
 INSERT INTO respool.replacements SELECT id, begun_at, replaced_by FROM respool.streams;
 
 -- What identified the database's history when the stream last looked. A part that is not known is NULL.

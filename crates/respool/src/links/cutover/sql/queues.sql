@@ -26,15 +26,26 @@ END
 $$;
 
 -- The queue whose jobs come before those of `_stream_id`: a window's old one, or the new one after an abort.
-CREATE OR REPLACE FUNCTION respool.queue_before(_stream_id integer) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT other.name FROM respool.streams own, respool.streams other
-    WHERE own.id = _stream_id AND own.kind = 'queue' AND other.id IN (
-            SELECT old_id FROM respool.windows WHERE new_id = own.id
-            UNION ALL
-            SELECT stream_id FROM respool.replacements
-            WHERE replaced_by = own.name AND NOT EXISTS (SELECT FROM respool.windows WHERE new_id = stream_id))
-      AND respool.has_keyed_work(other)
-    ORDER BY other.id LIMIT 1
+CREATE OR REPLACE FUNCTION respool.queue_before(_stream_id integer) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _own respool.streams := respool.stream_by_id(_stream_id);
+    _other_id integer;
+BEGIN
+    IF _own.kind <> 'queue' THEN
+        RETURN NULL;
+    END IF;
+    FOR _other_id IN
+        SELECT old_id FROM respool.windows WHERE new_id = _own.id
+        UNION ALL
+        SELECT stream_id FROM respool.replacements
+        WHERE replaced_by = _own.name AND NOT EXISTS (SELECT FROM respool.windows WHERE new_id = stream_id)
+    LOOP
+        IF respool.has_keyed_work(respool.stream_by_id(_other_id)) THEN
+            RETURN (respool.stream_by_id(_other_id)).name;
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END
 $$;
 
 -- The groups that have to let go while a stream takes another's producers. A share's holder would

@@ -100,12 +100,20 @@ impl ApplyErasure {
         let uid = &format!("{:016x}{:016x}", unique_token(), unique_token());
         let reason = self.reason.as_deref();
         let begin = || BeginErasure { stream, key, uid, client: client_name(), reason };
-        retrying(PATIENCE, || store.call(begin())).await?;
-        retrying(PATIENCE, || store.finish_erasures(stream, Some(key))).await?;
+        let erase = async || {
+            retrying(PATIENCE, || store.call(begin())).await?;
+            retrying(PATIENCE, || store.finish_erasures(stream, Some(key))).await
+        };
+        erase().await?;
 
         let began = Instant::now();
         loop {
             let records = retrying(PATIENCE, || records_of(store, stream, uid)).await?;
+            if records.is_empty() {
+                // A replica that lacked it has been promoted meanwhile, and has the key again.
+                erase().await?;
+                continue;
+            }
             let is_everywhere = records.iter().all(|record| record.awaited_standbys.is_empty());
             if is_everywhere || began.elapsed() >= self.wait {
                 return Ok(records);

@@ -306,3 +306,20 @@ async fn a_member_in_sql_can_still_fail_a_message_that_was_erased_in_its_hands()
     run(&sql, &fail).await;
     assert!(group.status().await.unwrap().is_idle() && !holds_secret(&SERVER, &db));
 }
+
+#[tokio::test]
+async fn an_erasure_that_the_database_loses_before_it_is_read_back_is_made_again() {
+    let db = Db::new().await;
+    let stream = db.client.stream("orders");
+    stream.register(StreamConfig::default()).await.unwrap();
+    produce_ten(&stream).await;
+    let lose_the_first = "
+        CREATE SEQUENCE tries;
+        CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            RETURN CASE WHEN nextval('public.tries') > 1 THEN NEW END;
+        END $$;
+        CREATE TRIGGER lose BEFORE INSERT ON respool.erasures FOR EACH ROW EXECUTE FUNCTION lose()";
+    run(&db.sql().await, lose_the_first).await;
+    erase(&stream).await;
+    assert!(!holds_secret(&SERVER, &db));
+}

@@ -101,10 +101,10 @@ impl<'a> Link<'a> {
         self.primary.export_chunks(&self.source, mark, from, SHIPMENT_BYTES).await
     }
 
-    /// Copies what a backfill has put before the standby's oldest message, down to `floor`.
+    /// Copies what lies before the standby's oldest message, down to `floor`: what a backfill has
+    /// added, or what the standby let expire while it was a former primary.
     async fn copy_history(&mut self, floor: MessageId) -> Result<()> {
-        while self.source.begun_at.is_some()
-            && floor < self.floor
+        while floor < self.floor
             && let Some(shipment) = self.primary.export_history(&self.source, self.floor).await?
         {
             let lowered = self.standby.import_chunks(&self.source, &shipment, true).await?;

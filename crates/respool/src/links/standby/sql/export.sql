@@ -62,7 +62,7 @@ BEGIN
 END
 $$;
 
--- The messages just before `_before`, which a backfill has added since the standby began.
+-- The messages just before `_before`, which the standby lacks.
 CREATE OR REPLACE FUNCTION respool.export_history(_stream_id integer, _before bigint)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],

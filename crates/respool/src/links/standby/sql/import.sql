@@ -77,8 +77,8 @@ $$;
 
 -- Appends chunks with their ids, times and tokens, if they begin at the head. Commits before it
 -- answers with the head. Chunk N owns `_offsets` up to `_ends[N]`, and `_times` and `_tokens` alike.
--- With `_is_history` they come from a backfill, and must end at the oldest id here; the answer is
--- then the new oldest.
+-- With `_is_history` they must end at the oldest id here, and the answer is the new oldest. They come
+-- from a backfill, or this copy has let them expire before a failback.
 CREATE OR REPLACE PROCEDURE respool.import_chunks(
     _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _first_tokens bigint[],
     _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[], _times timestamptz[],
@@ -103,11 +103,14 @@ BEGIN
         FROM unnest(_first_ids, _first_tokens, _first_times, _shares, _bodies)
             WITH ORDINALITY AS given (first_id, token, time, share, body, n));
     IF _is_history THEN
-        IF _copy.floor = _copy.begun_at AND _copy.floor = _first_ids[1] + cardinality(_offsets) THEN
+        IF (_copy.floor = _copy.begun_at OR NOT _copy.own_retention) AND _copy.floor = _first_ids[1] + cardinality(_offsets) THEN
             PERFORM respool.prepend_chunks(_copy.stream, _first_ids[1], _chunks);
             _copy.floor := _first_ids[1];
             PERFORM respool.begin_at(_copy.id, _copy.floor,
                 CASE WHEN _copy.floor > 1 THEN _first_times[1] - interval '1 microsecond' END);
+            -- Only a backfill moves a stream's beginning.
+            UPDATE respool.replacements SET begun_at = _copy.begun_at
+            WHERE stream_id = _copy.id AND (_copy.floor < _copy.begun_at) IS NOT TRUE;
         END IF;
     ELSIF _head.next_id = _first_ids[1] THEN
         _head := respool.write_chunks(_head, _chunks);
@@ -247,6 +250,9 @@ BEGIN
         RETURN false;
     END IF;
 
+    -- History does not tell which message of each share was the last to expire.
+    UPDATE respool.streams SET expired_ids = _source.expired_ids, expired_time = _source.expired_time
+    WHERE id = _copy.id AND floor = _source.floor AND expired_ids <> _source.expired_ids;
     IF _copy.source_revision IS DISTINCT FROM _source.revision THEN
         PERFORM respool.store_settings(_copy.id, jsonb_populate_record(_source.stream, (
             SELECT jsonb_build_object('retention_ms', retention_ms, 'retention_bytes', retention_bytes)

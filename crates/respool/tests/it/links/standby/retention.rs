@@ -124,6 +124,29 @@ async fn a_standby_keeps_what_the_primary_can_still_be_rewound_to() {
     assert_eq!(pair.arrivals("indexer").await, numbers(6..=10));
 }
 
+#[tokio::test]
+async fn a_late_failback_brings_back_what_the_old_primary_has_let_expire() {
+    // The new primary retains all of the append, or a part of it.
+    for read in [0, 60] {
+        let pair = Pair::with(fleeting().undo_window(Duration::ZERO)).await;
+        let group = pair.group("indexer", GroupConfig::default(), policy(Restart::Early)).await;
+        produce(&pair.orders, 1..=100).await;
+        handle(&group, read).await;
+        pair.mirror().await;
+        apply(pair.planned()).await;
+        let pair = pair.reversed();
+        expire_to(&pair.standby, 101).await;
+        expire_to(&pair.primary, read + 1).await;
+        produce(&pair.orders, 101..=105).await;
+
+        assert_eq!(pair.mirror().await, 105 - read);
+        assert_eq!(stored(&pair.copy).await, numbers(read + 1..=105));
+        apply(pair.unplanned()).await;
+        assert_eq!(pair.copy.group("indexer").status().await.unwrap().unread, 105 - read);
+        assert_eq!(pair.arrivals("indexer").await, numbers(read + 1..=105));
+    }
+}
+
 /// The standby has dropped 1 to 50 and holds 51 to 60. The group has handled `handled` of them.
 async fn with_short_retention(handled: u64) -> Pair {
     let pair = Pair::new().await;

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use crate::db::pool::Access;
 use crate::db::signature::{Answer, Shape, Signature};
 use crate::links::{cutover, standby};
-use crate::{Client, FUNCTIONS, consume, db, erasure, group, log, moves, upkeep};
+use crate::{Client, consume, db, erasure, group, log, moves, upkeep};
 
 /// A folder uses only itself, those before it, and the hooks.
 const ORDER: [&str; 10] =
@@ -161,9 +161,8 @@ fn only_advice_to_operators_names_commands_and_flags() {
 
 #[test]
 fn every_sql_file_is_installed() {
-    let installed = FUNCTIONS.concat();
-    for file in sources(".sql", "\0").iter().filter(|file| file.path != "db/install") {
-        assert!(installed.contains(&file.code), "{}", file.path);
+    for file in sources(".sql", "\0") {
+        assert!(db::schema::STEPS.contains(&file.code), "{}", file.path);
     }
 }
 

@@ -77,13 +77,6 @@
 //! command line prints them. Only settings are meant to be deserialized: a result that an earlier
 //! version wrote may lack a field.
 
-/// The named files of the `sql` folder beside the caller, as one text.
-macro_rules! sql_files {
-    ($($name:literal),* $(,)?) => {
-        concat!($(include_str!(concat!("sql/", $name, ".sql")), "\n",)*)
-    };
-}
-
 mod base;
 mod consume;
 mod db;
@@ -157,19 +150,3 @@ pub use upkeep::UpkeepReport;
 pub use upkeep::checkup::examine::Examine;
 pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};
 pub use upkeep::status::{RetentionHold, StreamStatus};
-
-/// The current definition of every SQL function, with the folders in their order.
-const FUNCTIONS: &[&str] = &[
-    base::SQL,
-    db::SQL,
-    log::SQL,
-    group::SQL,
-    consume::SQL,
-    moves::SQL,
-    erasure::SQL,
-    links::SQL,
-    links::cutover::SQL,
-    links::standby::SQL,
-    upkeep::SQL,
-    handles::SQL,
-];

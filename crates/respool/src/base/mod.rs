@@ -12,5 +12,3 @@ pub(crate) mod names;
 pub(crate) mod passwords;
 pub(crate) mod retry;
 pub(crate) mod text;
-
-pub(crate) const SQL: &str = sql_files!["fail", "values"];

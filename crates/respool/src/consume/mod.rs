@@ -58,11 +58,6 @@ use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::links::hooks::Router;
 
-pub(crate) const SQL: &str = sql_files![
-    "batches", "choose", "claim", "due", "pace", "poll", "read", "staging", "swap", "take",
-    "verdicts"
-];
-
 /// What a member did before it ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

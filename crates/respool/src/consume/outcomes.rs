@@ -76,7 +76,7 @@ impl Member<'_> {
             }
             (_, has_committed) => {
                 judged.fault = has_committed.err();
-                outcome.and(Err("the handler's transaction did not commit".into()))
+                outcome.and(Err(Failure::uncertain("the handler's transaction did not commit")))
             }
         };
 
@@ -100,7 +100,12 @@ impl Member<'_> {
                 judged.unfinished = halve(jobs, failure.kind);
             }
             Err(failure) => {
-                let fail = |job| self.fail(job, failure.clone(), call.is_probe, config);
+                let fail = |job| {
+                    let mut unfinished = self.fail(job, failure.clone(), call.is_probe, config);
+                    // Nobody knows how far a batch got before it delayed or stopped.
+                    unfinished.is_interrupted |= messages > 1 && unfinished.job.interrupt();
+                    unfinished
+                };
                 judged.unfinished = jobs.into_iter().map(fail).collect();
             }
         }

@@ -24,8 +24,6 @@ use self::pool::{Access, Pool, QueryError};
 use self::schema::Schema;
 use crate::base::error::{Error, Result};
 
-pub(crate) const SQL: &str = sql_files!["delegation", "grants", "names", "replication", "run"];
-
 pub(crate) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 /// One schema of one database. Clones share their connections.

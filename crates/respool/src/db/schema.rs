@@ -12,37 +12,11 @@ use crate::base::error::{Error, Result};
 
 const DEFAULT_NAME: &str = "respool";
 
-struct Migration {
-    /// The lowest [`VERSION`] of a client that the schema still serves afterwards.
-    oldest_client: i32,
-    sql: &'static str,
-}
+/// That of the last migration in `sql/steps.sql`.
+const VERSION: i32 = 2;
 
-/// Migration N is at index N - 1.
-const MIGRATIONS: &[Migration] = &[
-    Migration { oldest_client: 1, sql: include_str!("../../sql/migrations/0001_schema.sql") },
-    Migration {
-        oldest_client: 2,
-        sql: concat!(
-            include_str!("../../sql/migrations/0002/prepare.sql"),
-            include_str!("../../sql/migrations/0002/move.sql"),
-            include_str!("../../sql/migrations/0002/effects.sql"),
-            include_str!("../../sql/migrations/0002/copies.sql"),
-            include_str!("../../sql/migrations/0002/queues.sql"),
-            include_str!("../../sql/migrations/0002/streams.sql"),
-            include_str!("../../sql/migrations/0002/storage.sql"),
-            include_str!("../../sql/migrations/0002/deliveries.sql"),
-            include_str!("../../sql/migrations/0002/jobs.sql"),
-            include_str!("../../sql/migrations/0002/labels.sql"),
-            include_str!("../../sql/migrations/0002/delayed.sql"),
-            include_str!("../../sql/migrations/0002/keys.sql"),
-            include_str!("../../sql/migrations/0002/shapes.sql"),
-            include_str!("../../sql/migrations/0002/functions.sql"),
-        ),
-    },
-];
-
-const VERSION: i32 = MIGRATIONS.len() as i32;
+/// The migrations and the functions.
+pub(crate) const STEPS: &str = include_str!(concat!(env!("OUT_DIR"), "/steps.sql"));
 
 /// The name of the schema. All SQL is written for `respool`, and adapted to any other.
 #[derive(Debug, Clone)]
@@ -78,27 +52,12 @@ impl Schema {
     /// One statement that installs the schema and, with `upgrade`, brings an older one up to date.
     /// It begins and ends no transaction, so it can be part of somebody else's.
     pub(crate) fn script(&self, upgrade: bool) -> String {
-        let migrations: String = (1..)
-            .zip(MIGRATIONS)
-            .map(|(version, Migration { oldest_client, sql })| {
-                format!(
-                    "    IF NOT EXISTS (SELECT FROM respool.migrations WHERE version = {version}) THEN
-        EXECUTE $migration$\n{sql}$migration$;
-        INSERT INTO respool.migrations VALUES ({version}, {oldest_client});
-    END IF;\n"
-                )
-            })
-            .collect();
-        let functions = crate::FUNCTIONS.concat();
-        self.as_owner_up_to(
-            if upgrade { VERSION } else { 0 },
-            &format!("{migrations}    EXECUTE $functions$\n{functions}$functions$;\n    PERFORM respool.renew_grants();"),
-        )
+        self.as_owner_up_to(if upgrade { VERSION } else { 0 }, STEPS)
     }
 
     /// Runs `steps` under the schema's lock and as its owner, unless it is newer than `version`.
     fn as_owner_up_to(&self, version: i32, steps: &str) -> String {
-        let frame = include_str!("install.sql").replace("{name}", &self.0);
+        let frame = include_str!("../../sql/install.sql").replace("{name}", &self.0);
         let frame = frame.replace("{version}", &version.to_string()).replace("{steps}", steps);
         self.qualify(&frame).into_owned()
     }

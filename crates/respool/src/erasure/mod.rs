@@ -23,8 +23,6 @@ use crate::group::calls::client_name;
 use crate::log::draft::check_key;
 use crate::moves::storable_reason;
 
-pub(crate) const SQL: &str = sql_files!["erase", "search"];
-
 /// How long a step waits for a database that is out of reach.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
 const ASK_EVERY: Duration = Duration::from_millis(100);

@@ -56,7 +56,7 @@ calls! {
         client: String,
     ) -> Registered<GroupConfig>;
     /// The same for an operator, who alone may name a table.
-    CreateGroup<'a> = create_group(
+    CreateGroup<'a> = add_group(
         #[serde(flatten)] name: &'a GroupName,
         settings: &'a GroupConfig,
         start: Option<MessageId>,
@@ -71,7 +71,7 @@ calls! {
     DeclareOneWay<'a> = declare_one_way(#[serde(flatten)] name: &'a GroupName);
     DeleteGroup<'a> = delete_group(#[serde(flatten)] name: &'a GroupName, accept_loss: bool);
     DeleteStream<'a> = delete_stream(stream: &'a str, accept_loss: bool);
-    ReadGroupStatus<'a> = group_status(#[serde(flatten)] name: &'a GroupName) -> GroupStatus;
+    ReadGroupStatus<'a> = refreshed_status(#[serde(flatten)] name: &'a GroupName) -> GroupStatus;
     ReadLagCurve<'a> = lag_curve(
         #[serde(flatten)] name: &'a GroupName,
         span_ms: u64,

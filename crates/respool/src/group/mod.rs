@@ -6,27 +6,3 @@ pub(crate) mod dead;
 pub(crate) mod dead_letters;
 pub(crate) mod settings;
 pub(crate) mod status;
-
-pub(crate) const SQL: &str = sql_files![
-    "batches",
-    "commit",
-    "jobs",
-    "receipts",
-    "configure",
-    "dead_letters",
-    "delete",
-    "deliveries",
-    "external",
-    "gaps",
-    "hidden",
-    "lag_curve",
-    "leases",
-    "left_jobs",
-    "lookup",
-    "place",
-    "poison",
-    "register",
-    "status",
-    "successes",
-    "versions"
-];

@@ -4,5 +4,3 @@ pub(crate) mod client;
 pub(crate) mod group;
 pub(crate) mod schedule;
 pub(crate) mod stream;
-
-pub(crate) const SQL: &str = sql_files!["lease_batch"];

@@ -5,5 +5,3 @@
 pub(crate) mod cutover;
 pub(crate) mod hooks;
 pub(crate) mod standby;
-
-pub(crate) const SQL: &str = include_str!("hooks.sql");

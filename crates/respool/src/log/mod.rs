@@ -21,36 +21,3 @@ pub(crate) mod statements;
 pub(crate) mod subject;
 pub(crate) mod trace;
 pub(crate) mod versions;
-
-pub(crate) const SQL: &str = sql_files![
-    "append",
-    "chunks",
-    "configure",
-    "cron",
-    "drain",
-    "fetch",
-    "firing",
-    "head",
-    "idempotency",
-    "keys",
-    "index_keys",
-    "labels",
-    "locate",
-    "lookup",
-    "measure",
-    "produce",
-    "rate",
-    "record",
-    "records",
-    "register",
-    "rewrite",
-    "share_of",
-    "size",
-    "spans",
-    "undrained",
-    "visible",
-    "write_chunks",
-    // These have views, which need their functions first.
-    "delays",
-    "schedules"
-];

@@ -31,6 +31,3 @@ pub(crate) use propose::storable_reason;
 pub use step::Step;
 pub(crate) use stop::{Stop, StopOptions};
 pub(crate) use target::Target;
-
-pub(crate) const SQL: &str =
-    sql_files!["apply_move", "capture", "effects", "held", "history", "stop", "subjects"];

@@ -19,19 +19,6 @@ use crate::base::ids::unique_token;
 use crate::base::millis;
 use crate::db::Store;
 
-pub(crate) const SQL: &str = sql_files![
-    "compact",
-    "erase",
-    "lease",
-    "merge_history",
-    "pass",
-    "prune",
-    "repack",
-    "retention",
-    "stream_status",
-    "vitals"
-];
-
 /// What reads a whole table, or rewrites much for little, is left to one pass in this many.
 const THOROUGH_EVERY: u64 = 720;
 

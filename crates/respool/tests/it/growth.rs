@@ -25,6 +25,15 @@ const METER: &str = "
     BEGIN
         _result := respool.unmetered(_function, _arguments);
         INSERT INTO public.costs VALUES (concat_ws(' ', _function, _arguments ->> 'task'), public.rows_so_far() - _before);
+    END $$;
+    ALTER FUNCTION respool.next_batch RENAME TO unmetered_batch;
+    CREATE FUNCTION respool.next_batch(text, text, text, integer, integer, uuid[], OUT _id uuid, OUT _has_more boolean)
+    LANGUAGE plpgsql AS $$
+    DECLARE
+        _before bigint := public.rows_so_far();
+    BEGIN
+        SELECT * INTO _id, _has_more FROM respool.unmetered_batch($1, $2, $3, $4, $5, $6);
+        INSERT INTO public.costs VALUES ('next_batch', public.rows_so_far() - _before);
     END $$";
 
 /// Whatever the planner does with a small table is cheap.

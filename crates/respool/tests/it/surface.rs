@@ -126,7 +126,7 @@ async fn an_error_has_the_drivers_as_its_source_and_a_sqlstate_unless_the_connec
 #[test]
 fn the_front_page_names_everything_that_is_exported() {
     let (page, exports) = include_str!("../../src/lib.rs").split_once("pub use base::").unwrap();
-    let exports = exports.split_once("const FUNCTIONS").unwrap().0.lines();
+    let exports = exports.lines();
     let names = exports.filter(|line| !line.starts_with("///"));
     let names = names.flat_map(|line| line.split(|c: char| !c.is_alphanumeric()));
     for name in names.filter(|name| name.starts_with(char::is_uppercase)) {

@@ -21,6 +21,3 @@ CREATE INDEX deliveries_kept ON respool.deliveries (kept_until)
 WHERE closed_by IS NOT NULL AND record IS NOT NULL AND held_at IS NULL;
 -- The condition keeps a plan that is made for an empty table from taking this index for the primary key.
 CREATE INDEX deliveries_by_change ON respool.deliveries (changed_in, group_id) WHERE changed_in IS NOT NULL;
-
--- How many more rows the member may add before it has to count them again.
-ALTER TABLE respool.batches ADD room integer;

@@ -28,8 +28,6 @@ ALTER TABLE respool.deliveries
     ADD effect_only boolean NOT NULL DEFAULT false;
 CREATE INDEX ON respool.deliveries (group_id, id) WHERE held_at IS NOT NULL;
 
-ALTER TYPE respool.item ADD ATTRIBUTE uncertain boolean, ADD ATTRIBUTE effect_only boolean;
-
 -- Each share's handled ids before a failover or a rebuild. For a recovery, one set: its repeats.
 ALTER TABLE respool.moves ADD handled int8multirange[];
 

@@ -3,8 +3,6 @@
 -- Who may call which function: see `respool.allow`. Only installing writes it.
 CREATE TABLE respool.function_grants (name text PRIMARY KEY, grants text[] NOT NULL);
 
-CREATE TYPE respool.upkeep_step AS (task text, stream text, "group" text);
-
 -- Names that had another meaning too, or none that a reader could guess.
 ALTER TABLE respool.groups RENAME era TO latest_move;
 ALTER TABLE respool.progress RENAME era TO latest_move;
@@ -23,7 +21,8 @@ DROP ROUTINE IF EXISTS
     respool.delete_group, respool.delete_stream, respool.dismiss, respool.drop_segments, respool.enter_inbox,
     respool.evict, respool.export_chunks, respool.export_deliveries, respool.export_history, respool.export_window,
     respool.fail_lost, respool.fail_unbrought, respool.fail_uncounted, respool.failover_facts, respool.fates,
-    respool.fence_progress, respool.fetch, respool.grants_for, respool.handled_of, respool.has_begun_to_expire,
+    respool.fence_progress, respool.fetch, respool.forget_verdicts,
+    respool.grants_for, respool.handled_of, respool.has_begun_to_expire,
     respool.has_forked, respool.has_landed, respool.has_undrained, respool.hold_stop, respool.hunt,
     respool.import_chunks, respool.import_place, respool.import_window, respool.insert_chunks, respool.insert_progress,
     respool.is_behind_door, respool.is_open, respool.is_uncommitted, respool.keep_claim, respool.locate_by_margin,
@@ -38,6 +37,7 @@ DROP ROUTINE IF EXISTS
     respool.upkeep_pass, respool.vitals, respool.write_chunks;
 -- These have gained a parameter or a column.
 DROP ROUTINE IF EXISTS
+    respool.commit_batch, respool.fail_message, respool.group_status, respool.open_batch,
     respool.append, respool.append_step, respool.count_messages, respool.drain_step, respool.enqueue,
     respool.find_conversion, respool.id_after, respool.lease_batch, respool.locate_by_distance, respool.measure,
     respool.measure_spans, respool.note_copied, respool.open_window, respool.pack, respool.produce, respool.produce_bytes, respool.read,

@@ -101,11 +101,3 @@ CREATE INDEX ON respool.receipts (group_id) WHERE ids IS NOT NULL;
 CREATE INDEX ON respool.receipts (at) WHERE shares IS NULL;
 ALTER TABLE respool.receipts REPLICA IDENTITY FULL;
 DROP TRIGGER IF EXISTS fence ON respool.progress;
-
-ALTER TYPE respool.item ADD ATTRIBUTE from_id bigint;
-ALTER TABLE respool.batches ADD is_committed boolean NOT NULL DEFAULT false;
-UPDATE respool.batches b SET is_committed = EXISTS (
-    SELECT FROM respool.progress p
-    WHERE (p.group_id, p.share, p.epoch) = (b.group_id, (shares -> 0 ->> 'share')::integer, (shares -> 0 ->> 'epoch')::bigint)
-      AND p.seq >= (shares -> 0 ->> 'seq')::bigint);
-ALTER TABLE respool.batches DROP shares, DROP paced_until;

@@ -28,7 +28,6 @@ ALTER TABLE respool.members ADD max_version integer;
 -- It was put off because its member did not know this version.
 ALTER TABLE respool.deliveries ADD awaits_version integer;
 CREATE INDEX deliveries_awaiting ON respool.deliveries (group_id, awaits_version) WHERE awaits_version IS NOT NULL;
-ALTER TYPE respool.item ADD ATTRIBUTE version integer;
 
 -- The view stays, as users' own may depend on it, but must let go of a function that gains a column.
 CREATE OR REPLACE VIEW respool.dead_letters AS

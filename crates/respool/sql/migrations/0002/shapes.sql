@@ -17,22 +17,15 @@ CREATE TYPE respool.group_copy AS (
     generation bigint, had_members boolean, ranks bigint[], repeats bigint[], cursor respool.delivery_cursor);
 COMMENT ON COLUMN respool.groups.copy IS 'group_copy';
 
-CREATE TYPE respool.taken_message AS (id bigint, key text);
-CREATE TYPE respool.claimed_share AS (
-    share integer, epoch bigint, token bigint, position bigint, handled int8multirange,
-    effects_off int8multirange, uncertain int8multirange, not_to_run int8multirange, halted_at bigint,
-    has_pending_rows boolean, takeovers integer, suspect bigint, deaths integer, taken respool.taken_message[]);
-CREATE TYPE respool.claim AS (
-    stream_id integer, group_id integer, generation bigint, latest_move bigint, config respool.group_settings,
-    awaits_failover boolean, share_count integer, wanted integer[], mark_id bigint, mark_token bigint,
-    lost bigint, in_outage boolean, member_token bigint, member_count integer, is_queue boolean, is_halted boolean,
-    takes_jobs boolean, has_jobs boolean, awaits_queue text, leases respool.claimed_share[]);
+-- What a member in SQL keeps of its claim. Its batches up to `after_seq` are from earlier ones.
+CREATE TYPE respool.claim AS (generation bigint, wanted integer[], takes_jobs boolean, awaits_queue text, after_seq bigint);
 COMMENT ON COLUMN respool.members.claim IS 'claim';
 
 -- A delivery row as a member sends it. Without `record`, the database copies that from the log.
+-- A member in SQL gives `failed_lane` for a first failure.
 CREATE TYPE respool.sent_row AS (
     id bigint, share integer, state text, attempts integer, errors text[], due_in_ms bigint, was_probe boolean,
-    awaits_version integer, time timestamptz, record text);
+    awaits_version integer, time timestamptz, record text, failed_lane bigint);
 COMMENT ON COLUMN respool.receipts.shares IS 'progress[]';
 COMMENT ON COLUMN respool.receipts.rows IS 'sent_row[]';
 

@@ -130,14 +130,14 @@ BEGIN
                     'uncertain', p.interrupted + p.doubted,
                     'not_to_run', p.passed + respool.row_ids(p.group_id, p.share, stands, 'dead', 'discarded'),
                     'taken', ARRAY(
-                        -- The claim of a member in SQL is stored, so it must hold no key.
                         SELECT jsonb_build_object('id', j.id, 'key', convert_from(respool.key_of((
-                            SELECT record FROM respool.deliveries WHERE group_id = j.group_id AND id = j.id AND _is_quick IS NOT NULL)), 'UTF8'))
+                            SELECT record FROM respool.deliveries WHERE group_id = j.group_id AND id = j.id)), 'UTF8'))
                         FROM respool.taken_jobs(p.group_id) j WHERE _taken <> '{}' AND j.share = p.share),
                     'has_pending_rows', EXISTS (
                         SELECT FROM respool.deliveries WHERE group_id = p.group_id AND share = p.share
                           AND respool.is_pending_row(state, closed_by)))
-            FROM (SELECT l FROM respool.leases l WHERE group_id = _found.id AND member_id = _member_id OFFSET 0) own,
+            -- A member in SQL reads these anew for each batch.
+            FROM (SELECT l FROM respool.leases l WHERE group_id = _found.id AND member_id = _member_id AND _is_quick IS NOT NULL OFFSET 0) own,
                  respool.place_of(own.l) p, respool.position_of(p.group_id, p.share) stands
             ORDER BY p.share));
     UPDATE respool.members SET expires_at = clock_timestamp() + respool.millis(lease_ms) WHERE id = _member_id;

@@ -99,3 +99,13 @@ RETURNS integer LANGUAGE sql STABLE AS $$
     SELECT 10000 - count(*) FROM unnest('{retrying, waiting}'::text[]) state,
         respool.oldest_rows(_group_id, _share, state, _position, 10000)
 $$;
+
+CREATE OR REPLACE FUNCTION respool.has_pending_rows(_group_id integer)
+RETURNS boolean LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    PERFORM FROM respool.deliveries WHERE group_id = _group_id AND respool.is_pending_row(state, closed_by)
+    ORDER BY share, respool.runs_from(due_at, blocked_until) LIMIT 1;
+    RETURN FOUND;
+END
+$$;

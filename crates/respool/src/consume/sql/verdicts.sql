@@ -1,7 +1,7 @@
 -- Consuming from SQL: what the caller does in its own transaction. That only reads, and inserts
 -- verdicts. All that takes a lock runs at COMMIT, so nobody waits for a caller that freezes.
 
-CREATE OR REPLACE FUNCTION respool.open_batch(_id uuid)
+CREATE OR REPLACE FUNCTION respool.open_batch(_id uuid, _or_committed boolean DEFAULT false)
 RETURNS respool.batches LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
     _batch respool.batches;
@@ -13,7 +13,7 @@ BEGIN
             'Wait a moment, and call lease_batch again.');
     END IF;
     SELECT * INTO _batch FROM respool.batches WHERE id = _id;
-    IF _batch.is_committed IS NOT FALSE THEN
+    IF _batch.id IS NULL OR (_batch.is_committed AND NOT _or_committed) THEN
         PERFORM respool.fail('lease_lost', format('batch %s is committed already, or has lost its lease', _id),
             'Roll back, and lease the next batch.');
     END IF;
@@ -21,193 +21,123 @@ BEGIN
 END
 $$;
 
--- What becomes of each item if the batch is committed now: its `step`, unless it is 'retrying' or
--- 'dead', or a failure before it holds it back. Then it waits or, on a strict share, is 'left'.
+-- What becomes of each item if it is committed now. It is to 'run', or to 'pass' if it has been erased. After a
+-- failure it is 'retrying' or 'dead', and one that was given back is 'left'. Those hold back the later ones of their
+-- lane, which then 'wait' behind a retry, or are 'left' too.
 CREATE OR REPLACE FUNCTION respool.outcomes(_batch respool.batches)
-RETURNS TABLE (item respool.item, outcome text, attempts integer, error text, due_in_ms bigint)
+RETURNS TABLE (
+    item respool.item, outcome text, attempts integer, error text, due_in_ms bigint, is_failure boolean, is_interrupted boolean)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    _config jsonb := (SELECT claim -> 'config' FROM respool.members WHERE id = _batch.member_id);
+    _config jsonb := (SELECT settings FROM respool.groups WHERE id = _batch.group_id);
     _is_strict boolean := _config ->> 'ordering' = 'strict';
 BEGIN
+    IF NOT EXISTS (SELECT FROM respool.verdicts v WHERE v.batch = _batch.id AND v.id IS NOT NULL) THEN
+        RETURN QUERY SELECT i, i.step, i.attempts, NULL::text, NULL::bigint, false, false FROM unnest(respool.items_of(_batch)) i;
+        RETURN;
+    END IF;
     RETURN QUERY
     WITH judged AS (
-        SELECT i, v.error, v.delay, i.attempts + (v.id IS NOT NULL AND v.delay IS NULL)::integer AS attempts,
+        SELECT i, v.error, v.delay, v.uncertain IS TRUE AS is_interrupted, (v.error IS NOT NULL AND NOT v.give_up) IS TRUE AS is_failure,
+               -- A probe's failure counts against no message.
+               i.attempts + (v.error IS NOT NULL AND (v.give_up OR NOT _batch.is_probe))::integer AS attempts,
                CASE WHEN v.id IS NULL THEN i.step
-                    WHEN v.give_up OR (v.delay IS NULL AND i.attempts + 1 >= (_config ->> 'max_attempts')::integer)
+                    WHEN v.give_back THEN 'left'
+                    WHEN v.give_up OR (v.delay IS NULL AND NOT _batch.is_probe AND i.attempts + 1 >= (_config ->> 'max_attempts')::integer)
                     THEN 'dead' ELSE 'retrying' END AS outcome
-        FROM unnest(_batch.items) i LEFT JOIN (
-            SELECT DISTINCT ON (v.id) v.* FROM respool.verdicts v WHERE v.batch = _batch.id) v
+        FROM unnest(respool.items_of(_batch)) i LEFT JOIN (
+            SELECT DISTINCT ON (v.id) v.* FROM respool.verdicts v WHERE v.batch = _batch.id ORDER BY v.id, v.ctid) v
             ON v.id = i.id AND i.step = 'run'
     ), ordered AS (
-        SELECT *, (j.i).lane IS NOT NULL
-            AND bool_or(j.outcome = 'retrying' OR (j.outcome = 'dead' AND _is_strict)) OVER (
-                PARTITION BY (j.i).lane ORDER BY (j.i).id
-                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) IS TRUE AS is_blocked
+        SELECT *, (j.i).lane IS NOT NULL AND bool_or(j.outcome = 'retrying') OVER before IS TRUE AS is_behind_retry,
+               (j.i).lane IS NOT NULL
+                   AND bool_or(j.outcome IN ('retrying', 'left') OR (j.outcome = 'dead' AND _is_strict)) OVER before IS TRUE AS is_blocked
         FROM judged j
+        WINDOW before AS (PARTITION BY (j.i).lane ORDER BY (j.i).id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     )
     SELECT o.i,
-           CASE WHEN NOT is_blocked THEN o.outcome WHEN _is_strict THEN 'left'
-                WHEN (o.i).has_row OR o.outcome = 'pass' THEN 'pass' ELSE 'wait' END,
+           CASE WHEN NOT is_blocked THEN o.outcome
+                WHEN _is_strict OR NOT is_behind_retry OR (o.i).has_row THEN 'left' ELSE 'wait' END,
            CASE WHEN is_blocked THEN (o.i).attempts ELSE o.attempts END,
            CASE WHEN NOT is_blocked THEN o.error END,
            -- As `GroupConfig::retry_delay`.
            CASE WHEN o.outcome = 'retrying' AND NOT is_blocked THEN coalesce(
                extract(epoch FROM o.delay) * 1000,
-               least((_config ->> 'backoff_ms')::float8 * 2 ^ least(o.attempts - 1, 64),
-                     (_config ->> 'max_backoff_ms')::float8) * (0.5 + random() / 2))::bigint END
+               least((_config ->> 'backoff_ms')::float8 * 2 ^ least(greatest(o.attempts - 1, 0), 64),
+                     (_config ->> 'max_backoff_ms')::float8) * (0.5 + random() / 2))::bigint END,
+           o.is_failure AND NOT is_blocked, o.is_interrupted
     FROM ordered o;
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.batch_messages(batch uuid)
-RETURNS TABLE (
-    id bigint, share integer, key text, "time" timestamptz, payload json, payload_bytes bytea,
-    headers jsonb, idempotency_key text, attempt integer, repeat boolean, effects boolean,
-    uncertain boolean, effect_only boolean, subject text, version integer, tombstone boolean)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+-- Fails unless the arguments are one way for a message not to succeed.
+CREATE OR REPLACE FUNCTION respool.new_verdict(
+    _batch uuid, _id bigint, _error text, _give_up boolean, _delay interval, _uncertain boolean, _give_back boolean)
+RETURNS respool.verdicts LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    _batch respool.batches := respool.open_batch(batch);
-    _items respool.item[] := ARRAY(SELECT item FROM respool.outcomes(_batch) WHERE outcome = 'run');
-    _found integer;
+    _verdict respool.verdicts;
 BEGIN
-    RETURN QUERY
-    SELECT i.id, i.share, m.key, r.time, respool.json_or_null(m.payload), m.payload,
-           m.headers::jsonb, m.idempotency_key, i.attempts + 1, i.repeat, i.effects,
-           i.uncertain IS TRUE, i.effect_only IS TRUE,
-           respool.subject_in(m.label), respool.version_in(m.label), respool.is_tombstone(m.label)
-    FROM unnest(_items) i JOIN respool.item_records(_batch, _items) r ON r.id = i.id, respool.unpack(r.record) m
-    ORDER BY i.id;
-    -- A commit would count as handled whatever is missing here.
-    GET DIAGNOSTICS _found = ROW_COUNT;
-    IF _found <> cardinality(_items) THEN
-        PERFORM respool.fail('damaged', format('batch %s lacks some of its messages', batch),
-            'Roll back, and lease the next batch.');
+    IF num_nonnulls(_error, _delay, nullif(_give_back, false)) <> 1 OR (_give_up AND _error IS NULL)
+        OR _delay NOT BETWEEN '0' AND '100 years'
+    THEN
+        PERFORM respool.fail('invalid_setting', 'a message needs either an error, or a delay of up to 100 years, or to be given back',
+            'Pass the error, with give_up => true if no retry can help; or only delay => ''5 minutes''; or only give_back => true.');
     END IF;
+    SELECT _batch, _id, CASE WHEN octet_length(_error) > 4096 THEN left(_error, 1024) ELSE _error END,
+           _give_up IS TRUE, _delay, _uncertain IS TRUE, _give_back IS TRUE
+    INTO _verdict.batch, _verdict.id, _verdict.error, _verdict.give_up, _verdict.delay, _verdict.uncertain, _verdict.give_back;
+    RETURN _verdict;
 END
 $$;
-COMMENT ON FUNCTION respool.batch_messages IS 'Public. The messages of a leased batch.';
+
+-- Fails unless the batch has all of `_ids`.
+CREATE OR REPLACE FUNCTION respool.require_in_batch(_batch respool.batches, _ids bigint[]) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM respool.fail('invalid_setting', format('batch %s has no message %s', _batch.id, id), 'Give an id from batch_messages.')
+    FROM (SELECT unnest(_ids) EXCEPT (SELECT unnest(_batch.ids) UNION ALL SELECT id FROM unnest(_batch.items))) AS strays (id);
+END
+$$;
 
 -- Returns the later messages of the batch that must now wait for this one.
 CREATE OR REPLACE FUNCTION respool.fail_message(
-    batch uuid, id bigint, error text DEFAULT NULL, give_up boolean DEFAULT false, delay interval DEFAULT NULL)
+    batch uuid, id bigint, error text DEFAULT NULL, give_up boolean DEFAULT false, delay interval DEFAULT NULL,
+    uncertain boolean DEFAULT false, give_back boolean DEFAULT false)
 RETURNS bigint[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _batch respool.batches := respool.open_batch(batch);
-    _item respool.item := (SELECT i FROM unnest(_batch.items) i WHERE i.id = fail_message.id AND i.step = 'run');
+    _items respool.item[] := respool.items_of(_batch);
+    _item respool.item := (SELECT i FROM unnest(_items) i WHERE i.id = fail_message.id);
+    _finished int8multirange := respool.finished_ids(batch);
+    _verdict respool.verdicts;
 BEGIN
+    PERFORM respool.require_in_batch(_batch, ARRAY[id]) WHERE _item.id IS NULL;
+    _verdict := respool.new_verdict(batch, id, error, give_up, delay, uncertain, give_back);
     -- It may have been erased since it was read.
-    IF EXISTS (SELECT FROM unnest(_batch.items) i WHERE i.id = fail_message.id AND i.step = 'pass') THEN
+    IF _item.step <> 'run' OR id <@ _finished THEN
         RETURN '{}';
-    ELSIF _item.id IS NULL THEN
-        PERFORM respool.fail('invalid_setting', format('batch %s has no message %s', batch, id),
-            'Give an id from batch_messages.');
-    ELSIF (error IS NULL) = (delay IS NULL) OR (give_up AND error IS NULL)
-        OR delay NOT BETWEEN '0' AND '100 years'
-    THEN
-        PERFORM respool.fail('invalid_setting', 'a message needs either an error, or a delay of up to 100 years',
-            'Pass the error, with give_up => true if no retry can help; or only delay => ''5 minutes''.');
     END IF;
-    INSERT INTO respool.verdicts
-    SELECT batch, id, CASE WHEN octet_length(error) > 4096 THEN left(error, 1024) ELSE error END,
-           give_up IS TRUE, delay
+    INSERT INTO respool.verdicts SELECT (_verdict).*
     WHERE NOT EXISTS (SELECT FROM respool.verdicts v WHERE v.batch = _batch.id AND v.id = _item.id);
 
     _batch.items := ARRAY(
-        SELECT i FROM unnest(_batch.items) i WHERE i.lane = _item.lane AND i.id >= _item.id AND i.step = 'run');
+        SELECT i FROM unnest(_items) i WHERE i.lane = _item.lane AND i.id >= _item.id AND i.step = 'run' AND NOT i.id <@ _finished);
     RETURN ARRAY(
-        SELECT (item).id FROM respool.outcomes(_batch) WHERE outcome IN ('wait', 'pass', 'left') ORDER BY 1);
+        SELECT (item).id FROM respool.outcomes(_batch) WHERE outcome IN ('wait', 'left') AND (item).id > _item.id ORDER BY 1);
 END
 $$;
-COMMENT ON FUNCTION respool.fail_message IS 'Public. Fails or delays one message of a batch.';
+COMMENT ON FUNCTION respool.fail_message IS 'Public. Fails, delays or gives back one message of a batch.';
 
-CREATE OR REPLACE FUNCTION respool.commit_batch(batch uuid)
+CREATE OR REPLACE FUNCTION respool.commit_batch(batch uuid, ids bigint[] DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    _batch respool.batches := respool.open_batch(batch);
 BEGIN
-    PERFORM respool.open_batch(batch);
+    IF ids IS NOT NULL THEN
+        PERFORM respool.require_in_batch(_batch, ids);
+    END IF;
     -- A caller that has made its constraints immediate would hold the leases from here on.
     SET CONSTRAINTS respool.apply_verdicts DEFERRED;
-    INSERT INTO respool.verdicts (batch) VALUES (batch);
+    INSERT INTO respool.verdicts (batch, ids) VALUES (batch, ids);
 END
 $$;
-COMMENT ON FUNCTION respool.commit_batch IS 'Public. Commits a batch with the caller''s transaction.';
-
--- What a batch and its verdicts add up to, as progress.rs would put it: the successes on each share, and
--- the delivery rows to write.
-CREATE OR REPLACE FUNCTION respool.sum_up(_batch respool.batches, OUT _shares jsonb, OUT _rows jsonb)
-LANGUAGE plpgsql STABLE SET jit = off AS $$
-BEGIN
-    WITH outcomes AS MATERIALIZED (
-        SELECT (f.item).*, f.item, f.outcome, f.attempts AS failures, f.error, f.due_in_ms, f.outcome = 'run' AS is_done,
-               -- The ids before a message are other shares'. Taking them in keeps the ranges few.
-               int8range(coalesce((f.item).from_id, (f.item).id), (f.item).id + (f.outcome = 'run')::integer) AS ids
-        FROM respool.outcomes(_batch) f
-    ), totals AS (
-        SELECT share, range_agg(ids) AS handled,
-               coalesce(range_agg(ids) FILTER (WHERE is_done AND NOT effects), '{}') AS without_effects,
-               min(id) FILTER (WHERE step = 'run' AND outcome <> 'left') AS lowest, count(*) FILTER (WHERE is_done) AS count,
-               count(*) FILTER (WHERE is_done AND repeat AND effect_only IS NOT TRUE) AS repeats,
-               array_agg(id) FILTER (WHERE is_done AND uncertain) AS uncertain
-        FROM outcomes GROUP BY share
-    ), unfinished AS (
-        SELECT * FROM outcomes WHERE outcome IN ('wait', 'retrying', 'dead')
-    )
-    SELECT (SELECT jsonb_agg(to_jsonb(totals) ORDER BY share) FROM totals),
-           (SELECT coalesce(jsonb_agg(jsonb_build_object(
-                'id', id, 'share', share, 'state', CASE outcome WHEN 'wait' THEN 'waiting' ELSE outcome END,
-                'attempts', failures, 'errors', array_remove(ARRAY[error], NULL), 'due_in_ms', due_in_ms,
-                'awaits_version', CASE WHEN outcome = 'retrying' AND version > (
-                    SELECT max_version FROM respool.members WHERE id = _batch.member_id) THEN version END,
-                'time', time, 'record', encode(record, 'hex'))), '[]')
-            FROM unfinished LEFT JOIN respool.item_records(_batch, ARRAY(SELECT item FROM unfinished)) USING (id))
-    INTO _shares, _rows;
-END
-$$;
-
--- Commits a batch. A transaction whose snapshot may be old leaves a receipt, for whoever next locks the
--- group. No mark is checked: a database that has lost the messages has lost the batch too.
--- Definer rights, since a consumer may write none of this.
-CREATE OR REPLACE FUNCTION respool.apply_verdicts() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    _batch respool.batches := respool.open_batch(NEW.batch);
-    _member respool.members;
-    _sum record;
-    _ids bigint[] := ARRAY(SELECT id FROM unnest(_batch.items) WHERE step = 'run');
-BEGIN
-    PERFORM respool.require_closed_definers();
-    _member := respool.fence_member(_batch.member_id, NULL);
-    PERFORM respool.refuse_unnoticed_fork(stream_id) FROM respool.groups WHERE id = _batch.group_id;
-    UPDATE respool.batches SET is_committed = true WHERE id = _batch.id AND NOT is_committed;
-    PERFORM respool.open_batch(NEW.batch) WHERE NOT FOUND;
-    PERFORM respool.lock_jobs(_batch.group_id, _is_shared => true);
-    _sum := respool.sum_up(_batch);
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        INSERT INTO respool.receipts (token, group_id, member_id, shares, rows, ids)
-        VALUES (respool.new_token(), _batch.group_id, _member.id, _sum._shares, _sum._rows, _ids);
-    ELSE
-        PERFORM respool.finish_work(g, _member, _sum._shares, _sum._rows, _ids, _within => true)
-        FROM respool.groups g WHERE id = _batch.group_id;
-    END IF;
-    PERFORM respool.forget_verdicts(NEW.batch);
-    RETURN NULL;
-END
-$$;
-CALL respool.allow('apply_verdicts', '{}');
-
--- The planner takes the table for tiny, however many dead rows it has.
-CREATE OR REPLACE FUNCTION respool.forget_verdicts(_batch uuid)
-RETURNS void LANGUAGE sql SET enable_seqscan = off AS $$
-    DELETE FROM respool.verdicts WHERE batch = _batch
-$$;
-
--- As for the fence: there is no OR REPLACE.
-DO $$
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'respool.verdicts'::regclass AND tgname = 'apply_verdicts') THEN
-        CREATE CONSTRAINT TRIGGER apply_verdicts AFTER INSERT ON respool.verdicts
-        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id IS NULL)
-        EXECUTE FUNCTION respool.apply_verdicts();
-    END IF;
-END
-$$;
+COMMENT ON FUNCTION respool.commit_batch IS 'Public. Commits a batch, or some of it, with the caller''s transaction.';

@@ -22,7 +22,8 @@ CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql 
         policies, forks, set_asides, stranded, windows, rejects, uses, retired,
         departures, heartbeats, left_jobs, left_places, recovered_pages, roles, replacements, lineages,
         noticed_forks, deletions, jobs, stagings, suspects, paces, receipts, former_subjects, delayed,
-        pruned_delays, stranded_delays, key_indexes, latest_keys, superseded, erasures}'::text[]) name
+        pruned_delays, stranded_delays, key_indexes, latest_keys, superseded, erasures, finished, read_ahead,
+        troubles}'::text[]) name
 $$;
 
 -- Makes the rights of `_role` in this schema exactly those of `_kinds`.

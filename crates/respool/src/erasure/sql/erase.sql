@@ -60,9 +60,11 @@ DECLARE
 BEGIN
     FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _log.id ORDER BY id LOOP
         UPDATE respool.batches b SET items = ARRAY(
-            SELECT CASE WHEN i.id <@ _gone THEN jsonb_populate_record(i, '{"step": "pass", "lane": null}') ELSE i END FROM unnest(items) i)
+            SELECT CASE WHEN i.id <@ _gone THEN jsonb_populate_record(i, '{"step": "pass", "lane": null}') ELSE i END
+            FROM unnest(respool.items_of(b)) i)
         WHERE member_id IN (SELECT id FROM respool.members WHERE group_id = _group.id) AND NOT is_committed
-          AND EXISTS (SELECT FROM unnest(b.items) i WHERE i.id <@ _gone);
+          AND EXISTS (SELECT FROM unnest(respool.items_of(b)) i WHERE i.id <@ _gone);
+        DELETE FROM respool.read_ahead WHERE member_id IN (SELECT id FROM respool.members WHERE group_id = _group.id);
         PERFORM respool.lock_jobs(_group.id), respool.redeem_receipts(_group, '{}'), respool.unstage(_group.id);
         -- This waits for the commits that are past their fence, and have not seen the erasure.
         PERFORM FROM respool.leases WHERE group_id = _group.id ORDER BY share FOR UPDATE;

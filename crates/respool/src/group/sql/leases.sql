@@ -50,16 +50,10 @@ $$;
 -- Lets go of the shares of a member in SQL, which cannot hear that it should. Its open batch goes on as jobs.
 CREATE OR REPLACE FUNCTION respool.let_go_for(_group respool.groups, _member_id bigint)
 RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _batch respool.batches;
 BEGIN
     PERFORM respool.lock_jobs(_group.id), respool.redeem_receipts(_group, '{}');
-    _batch := respool.latest_batch(_member_id);
-    IF NOT _batch.is_committed THEN
-        PERFORM respool.carry(_group.id, _member_id, 0, ARRAY(
-            SELECT respool.carried_job(i.id, i.share, respool.lane_of_key(i.share, respool.key_of(r.record)))
-            FROM unnest(_batch.items) i JOIN respool.item_records(_batch, _batch.items) r USING (id) WHERE step = 'run'));
-    END IF;
+    PERFORM respool.carry_batch(respool.latest_batch(_member_id));
+    DELETE FROM respool.read_ahead WHERE member_id = _member_id;
     PERFORM respool.hand_back(_group.id, _member_id);
 END
 $$;
@@ -160,7 +154,7 @@ DECLARE
     _ids int8multirange;
 BEGIN
     IF NOT _batch.is_committed THEN
-        _ids := (SELECT range_agg(int8range(id, id + 1)) FROM unnest(_batch.items) WHERE share = _lease.share AND step = 'run');
+        _ids := (SELECT range_agg(int8range(id, id + 1)) FROM unnest(respool.open_items(_batch)) WHERE share = _lease.share);
     ELSIF _lease.in_flight = 0 THEN
         _ids := CASE WHEN _latest.epoch = _lease.epoch THEN _latest.reach END;
     ELSE

@@ -127,6 +127,8 @@ BEGIN
                 ON p.share = j.share AND j.id <@ p.handled
             WHERE j.group_id = _group.id AND j.member_id = m.id)), _within => true)
         FROM respool.members m WHERE m.id = _receipt.member_id;
+        PERFORM respool.note_outcomes(_group, id, _receipt.shares, _receipt.rows) FROM respool.members
+        WHERE id = _receipt.member_id AND _receipt.ids IS NOT NULL;
     END LOOP;
 END
 $$;

@@ -1,6 +1,6 @@
 -- Creates a group at `_start` (NULL for the earliest message) unless it exists, and returns the
 -- stored settings either way. Takes the stream lock, so that retention cannot pass the start.
-CREATE OR REPLACE FUNCTION respool.create_group(
+CREATE OR REPLACE FUNCTION respool.add_group(
     _stream text, _group text, _settings jsonb, _start bigint, _client text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -61,6 +61,6 @@ $$;
 -- The same for a consumer. The owner's rights must not reach a table that the caller names.
 CREATE OR REPLACE FUNCTION respool.register_group(_stream text, _group text, _settings jsonb, _start bigint, _client text)
 RETURNS jsonb LANGUAGE sql AS $$
-    SELECT respool.create_group(_stream, _group, _settings - 'external', _start, _client)
+    SELECT respool.add_group(_stream, _group, _settings - 'external', _start, _client)
 $$;
 CALL respool.allow('register_group', '{consumer}');

@@ -88,7 +88,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
     FROM stream, totals
 $$;
 
-CREATE OR REPLACE FUNCTION respool.group_status(_stream text, _group text)
+CREATE OR REPLACE FUNCTION respool.refreshed_status(_stream text, _group text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
@@ -96,4 +96,31 @@ BEGIN
     RETURN respool.describe_group(_found);
 END
 $$;
-CALL respool.allow('group_status', '{consumer}');
+CALL respool.allow('refreshed_status', '{consumer}');
+
+CREATE OR REPLACE FUNCTION respool.group_status(stream text, "group" text)
+RETURNS TABLE (
+    unread bigint, oldest_unread_time timestamptz, waiting bigint, retrying bigint, dead bigint, held bigint, lost bigint,
+    halted_shares bigint, awaits_version integer, members bigint, backing_off bigint, paused boolean, being_moved boolean)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    _log respool.streams;
+    _found respool.groups;
+BEGIN
+    IF NOT respool.may('consumer') THEN
+        PERFORM respool.fail_grant('consumer');
+    END IF;
+    _log := respool.find_stream(stream);
+    _found := respool.find_group(stream, "group");
+    PERFORM respool.require_home(_found);
+    SELECT count(*), count(*) FILTER (WHERE m.backing_off) INTO members, backing_off
+    FROM respool.members m WHERE group_id = _found.id AND expires_at > statement_timestamp();
+    RETURN QUERY
+    SELECT sum(s.unread)::bigint, respool.time_of(_log, min(next_id) FILTER (WHERE s.unread > 0)), sum(s.waiting)::bigint,
+           sum(s.retrying)::bigint, sum(s.dead)::bigint, respool.held_count(_found.id)::bigint,
+           respool.lost_to_retention(_found.id)::bigint, count(halted_at), max(s.awaits_version), members, backing_off,
+           _found.paused, _found.stop_token IS NOT NULL
+    FROM respool.standings(_found, (respool.head_of(_log.id)).next_id) s;
+END
+$$;
+COMMENT ON FUNCTION respool.group_status IS 'Public. How a group stands, as of the last drain.';

@@ -26,18 +26,6 @@ use crate::db::Store;
 use crate::moves::impact::MoveKind;
 use crate::moves::{Propose, Step, Stop, StopOptions, Target};
 
-pub(crate) const SQL: &str = sql_files![
-    "catch_up",
-    "delays",
-    "owed_history",
-    "publish",
-    "queues",
-    "status",
-    "transfer",
-    "uses",
-    "window"
-];
-
 /// How lately somebody must have produced to count as a writer that remains.
 const RECENT: Duration = Duration::from_secs(60);
 const QUIET: Duration = Duration::from_secs(7 * 86_400);

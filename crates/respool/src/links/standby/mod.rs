@@ -33,27 +33,3 @@ pub use report::{
     FailoverReport, GroupLanding, GroupReconciled, ReconcileReport, StreamFailover,
     StreamReconciled,
 };
-
-pub(crate) const SQL: &str = sql_files![
-    "delays",
-    "departures",
-    "doubts",
-    "erasures",
-    "expiry",
-    "export",
-    "heartbeats",
-    "idle",
-    "import",
-    "left_jobs",
-    "policies",
-    "promote",
-    "reconcile",
-    "recover",
-    "rejects",
-    "replica",
-    "restart",
-    "roles",
-    "set_aside",
-    "vitals",
-    "windows"
-];

@@ -136,10 +136,18 @@ CREATE OR REPLACE FUNCTION respool.announce(_stream_id integer) RETURNS void LAN
 BEGIN
     -- A read can write WAL too, and the commit would then hold that lock until a standby has it.
     SET LOCAL synchronous_commit = off;
-    PERFORM pg_notify('respool', unnest(respool.written_together(s))::text) FROM respool.streams s
-    WHERE id = _stream_id AND pg_notification_queue_usage() < 0.5;
+    -- The library listens for all streams at once, and a member in SQL for its own.
+    PERFORM pg_notify('respool', one::text), pg_notify('respool_' || one, '')
+    FROM respool.streams s, unnest(respool.written_together(s)) one WHERE id = _stream_id AND pg_notification_queue_usage() < 0.5;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION respool.listen(stream text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('LISTEN %I', 'respool_' || (respool.find_stream(stream)).id);
+END
+$$;
+COMMENT ON FUNCTION respool.listen IS 'Public. Has the session notified when the stream may have new messages.';
 
 -- The streams, or the one, that have committed rows in their inbox or delayed ones due. Definer rights, as for `append_step`.
 CREATE OR REPLACE FUNCTION respool.undrained_streams(_stream text)

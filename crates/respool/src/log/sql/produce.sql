@@ -25,6 +25,60 @@ BEGIN
 END
 $$;
 
+-- Fails unless a message can be stored as it is, and returns its label.
+CREATE OR REPLACE FUNCTION respool.check_message(
+    _max_bytes integer, _payload bytea, _key text, _headers jsonb, _idempotency_key text, _subject text, _version integer,
+    _deliver_at timestamptz, _replaces boolean, _is_tombstone boolean)
+RETURNS bytea LANGUAGE plpgsql AS $$
+DECLARE
+    _key_bytes integer := length(convert_to(_key, 'UTF8'));
+    _idempotency_bytes integer := length(convert_to(_idempotency_key, 'UTF8'));
+BEGIN
+    IF _subject IS NOT NULL THEN
+        PERFORM respool.check_subject(_subject);
+    END IF;
+    IF _version < 1 THEN
+        PERFORM respool.fail('invalid_message', format('%s is not a payload version', _version), 'Count versions from 1.');
+    ELSIF _is_tombstone AND (_key IS NULL OR _payload IS NOT NULL) THEN
+        PERFORM respool.fail('invalid_message', 'a tombstone has a key and no payload', 'Pass NULL as its payload, and name the key.');
+    ELSIF _payload IS NULL AND _is_tombstone IS NOT TRUE THEN
+        PERFORM respool.fail('invalid_message', 'the payload is NULL', 'Pass a value; JSON''s null is ''null''::jsonb.');
+    ELSIF length(_payload) > _max_bytes OR greatest(_key_bytes, _idempotency_bytes) > 1024 THEN
+        PERFORM respool.check_size('payload', length(_payload), _max_bytes),
+            respool.check_size('key', _key_bytes, 1024),
+            respool.check_size('idempotency key', _idempotency_bytes, 1024);
+    ELSIF respool.is_blank(_idempotency_key) THEN
+        PERFORM respool.fail('invalid_message', 'the idempotency key is blank',
+            'Give each message a key of its own, or pass NULL for none.');
+    END IF;
+    IF _deliver_at IS NOT NULL OR _replaces THEN
+        PERFORM respool.check_delay(_deliver_at, _replaces, _key, _idempotency_key);
+    END IF;
+    IF _headers IS NOT NULL THEN
+        IF jsonb_typeof(_headers) <> 'object' OR _headers @? 'strict $.* ? (@.type() != "string")' THEN
+            PERFORM respool.fail('invalid_message', 'headers must be a JSON object of strings',
+                'Write them as {"name": "value"}.');
+        ELSIF _headers @? '$.keyvalue().key ? (@ starts with "respool-")' THEN
+            PERFORM respool.fail('invalid_message', 'the names of headers that begin with respool- are reserved',
+                'Leave that header out, or give it another name.');
+        END IF;
+        PERFORM respool.check_size('set of headers', length(convert_to(_headers::text, 'UTF8')), 16384);
+    END IF;
+    RETURN respool.pack_label(_subject, _version, _is_tombstone);
+END
+$$;
+
+-- `check_message`, which most messages are spared. It is inlined.
+CREATE OR REPLACE FUNCTION respool.checked_label(
+    _max_bytes integer, _payload bytea, _key text, _headers jsonb, _idempotency_key text, _subject text, _version integer,
+    _deliver_at timestamptz, _replaces boolean, _is_tombstone boolean)
+RETURNS bytea LANGUAGE sql AS $$
+    SELECT CASE WHEN (length(_payload) <= _max_bytes AND coalesce(octet_length(_key), 0) <= 256) IS NOT TRUE OR _replaces OR _is_tombstone
+                  OR num_nonnulls(_headers, _idempotency_key, _subject, _version, _deliver_at) > 0
+        THEN respool.check_message(
+            _max_bytes, _payload, _key, _headers, _idempotency_key, _subject, _version, _deliver_at, _replaces, _is_tombstone) END
+$$;
+
 CREATE OR REPLACE FUNCTION respool.produce_bytes(
     stream text, payload bytea, key text DEFAULT NULL, headers jsonb DEFAULT NULL, idempotency_key text DEFAULT NULL,
     subject text DEFAULT NULL, version integer DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
@@ -33,50 +87,11 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _entry record := respool.enter_inbox(stream);
     _stream respool.streams := _entry._found;
-    _key_bytes integer := length(convert_to(key, 'UTF8'));
-    _idempotency_bytes integer := length(convert_to(idempotency_key, 'UTF8'));
-    _label bytea;
+    _label bytea := respool.checked_label(
+        _stream.max_message_bytes, payload, key, headers, idempotency_key, subject, version, deliver_at, replace, tombstone);
 BEGIN
-    IF subject IS NOT NULL OR version IS NOT NULL OR tombstone THEN
-        PERFORM respool.check_subject(subject);
-        IF version < 1 THEN
-            PERFORM respool.fail('invalid_message', format('%s is not a payload version', version), 'Count versions from 1.');
-        ELSIF tombstone AND (key IS NULL OR payload IS NOT NULL) THEN
-            PERFORM respool.fail('invalid_message', 'a tombstone has a key and no payload', 'Pass NULL as its payload, and name the key.');
-        END IF;
-        payload := CASE WHEN tombstone THEN '' ELSE payload END;
-        _label := respool.pack_label(subject, version, tombstone);
-    END IF;
-    IF deliver_at IS NOT NULL OR replace THEN
-        PERFORM respool.check_delay(deliver_at, replace, key, idempotency_key);
-    END IF;
-    IF payload IS NULL THEN
-        PERFORM respool.fail('invalid_message', 'the payload is NULL',
-            'Pass a value; JSON''s null is ''null''::jsonb.');
-    END IF;
-    IF length(payload) > _stream.max_message_bytes OR greatest(_key_bytes, _idempotency_bytes) > 1024
-    THEN
-        PERFORM respool.check_size('payload', length(payload), _stream.max_message_bytes),
-            respool.check_size('key', _key_bytes, 1024),
-            respool.check_size('idempotency key', _idempotency_bytes, 1024);
-    END IF;
-    IF respool.is_blank(idempotency_key) THEN
-        PERFORM respool.fail('invalid_message', 'the idempotency key is blank',
-            'Give each message a key of its own, or pass NULL for none.');
-    END IF;
-    IF headers IS NOT NULL THEN
-        IF jsonb_typeof(headers) <> 'object' OR headers @? 'strict $.* ? (@.type() != "string")' THEN
-            PERFORM respool.fail('invalid_message', 'headers must be a JSON object of strings',
-                'Write them as {"name": "value"}.');
-        ELSIF headers @? '$.keyvalue().key ? (@ starts with "respool-")' THEN
-            PERFORM respool.fail('invalid_message', 'the names of headers that begin with respool- are reserved',
-                'Leave that header out, or give it another name.');
-        END IF;
-        PERFORM respool.check_size(
-            'set of headers', length(convert_to(headers::text, 'UTF8')), 16384);
-    END IF;
     INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, label, payload, writer, deliver_at, replaces)
-    VALUES (_stream.id, key, idempotency_key, headers::text, _label, payload, _entry._writer, deliver_at, nullif(replace, false));
+    VALUES (_stream.id, key, idempotency_key, headers::text, _label, coalesce(payload, ''), _entry._writer, deliver_at, nullif(replace, false));
 END
 $$;
 COMMENT ON FUNCTION respool.produce_bytes IS 'Public. Produces bytes with the caller''s transaction.';
@@ -90,6 +105,52 @@ RETURNS void LANGUAGE sql AS $$
         stream, convert_to(payload::text, 'UTF8'), key, headers, idempotency_key, subject, version, deliver_at, replace, tombstone)
 $$;
 COMMENT ON FUNCTION respool.produce IS 'Public. Produces JSON with the caller''s transaction.';
+
+CREATE OR REPLACE FUNCTION respool.produce_many(stream text, messages jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _fields constant text[] :=
+        '{payload, payload_base64, key, headers, idempotency_key, subject, version, deliver_at, delay, replace, tombstone}';
+    _entry record := respool.enter_inbox(stream);
+    _stream respool.streams := _entry._found;
+    _now timestamptz := clock_timestamp();
+BEGIN
+    IF jsonb_typeof(messages) IS DISTINCT FROM 'array' THEN
+        PERFORM respool.fail('invalid_message', 'the messages are not a JSON array', 'Write them as [{"payload": 1, "key": "c-17"}].');
+    END IF;
+    PERFORM respool.refuse_other_fields(one, 'a message', _fields) FROM jsonb_array_elements(messages) one
+    WHERE CASE jsonb_typeof(one) WHEN 'object' THEN one - _fields <> '{}' ELSE true END;
+    PERFORM respool.fail('invalid_message', 'a message has both payload and payload_base64, or both deliver_at and delay', 'Give one of each pair.')
+    FROM jsonb_array_elements(messages) one
+    WHERE one ?& '{payload, payload_base64}' OR (one ->> 'deliver_at' IS NOT NULL AND one ->> 'delay' IS NOT NULL);
+
+    INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, label, payload, writer, deliver_at, replaces)
+    SELECT _stream.id, key, idempotency_key, headers::text,
+           respool.checked_label(
+               _stream.max_message_bytes, payload, key, headers, idempotency_key, subject, version, deliver_at, replace, tombstone),
+           coalesce(payload, ''), _entry._writer, deliver_at, nullif(replace, false)
+    FROM (SELECT coalesce(convert_to((one -> 'payload')::text, 'UTF8'), decode(payload_base64, 'base64')) AS payload,
+                 key, headers, idempotency_key, subject, version, coalesce(deliver_at, _now + delay) AS deliver_at, replace, tombstone
+          FROM jsonb_array_elements(messages) one, jsonb_to_record(one) AS given (
+              payload_base64 text, key text, headers jsonb, idempotency_key text, subject text, version integer,
+              deliver_at timestamptz, delay interval, replace boolean, tombstone boolean)
+          OFFSET 0) m;
+END
+$$;
+COMMENT ON FUNCTION respool.produce_many IS 'Public. Produces many messages with the caller''s transaction.';
+
+-- With no transaction of the caller's to wait for, it can wake the members too.
+CREATE OR REPLACE PROCEDURE respool.produce_now(stream text, messages jsonb) LANGUAGE plpgsql AS $$
+DECLARE
+    _stream_id integer;
+BEGIN
+    CALL respool.begin_own_transaction();
+    PERFORM respool.produce_many(stream, messages);
+    _stream_id := (respool.find_stream(stream)).id;
+    COMMIT;
+    PERFORM respool.announce(_stream_id);
+END
+$$;
+COMMENT ON PROCEDURE respool.produce_now IS 'Public. Produces many messages in a transaction of its own, and wakes the members.';
 
 -- The library's way in: messages as `respool.pack` writes them, in order. It has checked all but
 -- the stream's own limit.

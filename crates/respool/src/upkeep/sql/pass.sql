@@ -115,40 +115,66 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE PROCEDURE respool.upkeep_pass(_is_thorough boolean) LANGUAGE plpgsql AS $$
+-- Runs `_steps` until they are done or it is `_until`, and leaves the rest in `_steps`.
+CREATE OR REPLACE PROCEDURE respool.run_upkeep_steps(INOUT _steps jsonb, _until timestamptz) LANGUAGE plpgsql AS $$
 DECLARE
-    _steps jsonb := respool.invoke('upkeep_steps', jsonb_build_object('is_thorough', _is_thorough));
     _result jsonb;
+    _n integer := 0;
 BEGIN
-    FOR _n IN 0..jsonb_array_length(_steps) - 1 LOOP
-        LOOP
-            CALL respool.try_step('run_upkeep_step', _steps -> _n, _result);
-            EXIT WHEN _result -> 'has_more' IS DISTINCT FROM 'true';
-        END LOOP;
+    WHILE _n < jsonb_array_length(_steps) LOOP
+        CALL respool.try_step('run_upkeep_step', _steps -> _n, _result);
+        _n := _n + (_result -> 'has_more' IS DISTINCT FROM 'true')::integer;
+        EXIT WHEN clock_timestamp() > _until;
     END LOOP;
+    _steps := jsonb_path_query_array(_steps, '$[$n to last]', jsonb_build_object('n', _n));
 END
 $$;
 
--- Makes a pass unless somebody has had the turn in the last five seconds, or less for a short retention.
+-- Whether a consumer has a pass to go on with, or nobody has had the turn lately.
+CREATE OR REPLACE FUNCTION respool.is_upkeep_due() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM respool.upkeep_lease WHERE clock_timestamp() BETWEEN taken_at AND expires_at AND steps_left IS NULL);
+END
+$$;
+
+-- The steps that a consumer is to run: what another has left, or else a new pass if the turn is free.
+CREATE OR REPLACE FUNCTION respool.take_upkeep_steps() RETURNS respool.upkeep_step[] LANGUAGE plpgsql AS $$
+DECLARE
+    _steps respool.upkeep_step[] := (SELECT steps_left FROM respool.upkeep_lease WHERE steps_left IS NOT NULL FOR UPDATE);
+    _has_turn boolean := respool.take_upkeep(respool.new_token(), least(respool.shortest_pause(), 5000));
+BEGIN
+    UPDATE respool.upkeep_lease SET steps_left = NULL WHERE _steps IS NOT NULL;
+    RETURN coalesce(_steps, CASE WHEN _has_turn THEN respool.upkeep_steps(_is_thorough => false) END, '{}');
+END
+$$;
+CALL respool.allow('take_upkeep_steps', '{consumer}');
+
+CREATE OR REPLACE FUNCTION respool.leave_upkeep_steps(_steps jsonb) RETURNS void LANGUAGE sql AS $$
+    UPDATE respool.upkeep_lease SET steps_left = ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::respool.upkeep_step, _steps) s)
+$$;
+CALL respool.allow('leave_upkeep_steps', '{consumer}');
+
+-- A consumer's part of upkeep: about 100 ms of a pass. The next call of any consumer goes on with the rest.
 CREATE OR REPLACE PROCEDURE respool.offer_upkeep() LANGUAGE plpgsql AS $$
 DECLARE
-    _has_turn jsonb;
+    _steps jsonb;
+    _result jsonb;
 BEGIN
-    IF NOT EXISTS (SELECT FROM respool.upkeep_lease WHERE clock_timestamp() BETWEEN taken_at AND expires_at) THEN
-        CALL respool.try_step(
-            'take_upkeep',
-            jsonb_build_object('holder', respool.new_token(), 'for_ms', least(respool.shortest_pause(), 5000)), _has_turn);
-    END IF;
-    IF _has_turn = 'true' THEN
-        CALL respool.upkeep_pass(_is_thorough => false);
+    CALL respool.try_step('take_upkeep_steps', '{}', _steps);
+    CALL respool.run_upkeep_steps(_steps, clock_timestamp() + interval '100 ms');
+    IF _steps <> '[]' THEN
+        CALL respool.try_step('leave_upkeep_steps', jsonb_build_object('steps', _steps), _result);
     END IF;
 END
 $$;
 
 CREATE OR REPLACE PROCEDURE respool.upkeep() LANGUAGE plpgsql AS $$
+DECLARE
+    _steps jsonb;
 BEGIN
     CALL respool.begin_own_transaction();
-    CALL respool.upkeep_pass(_is_thorough => true);
+    _steps := respool.invoke('upkeep_steps', '{"is_thorough": true}');
+    CALL respool.run_upkeep_steps(_steps, 'infinity');
 END
 $$;
 COMMENT ON PROCEDURE respool.upkeep IS 'Public. Makes one pass of upkeep.';

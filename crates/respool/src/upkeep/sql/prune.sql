@@ -4,6 +4,7 @@ CREATE OR REPLACE FUNCTION respool.prune() RETURNS boolean LANGUAGE plpgsql AS $
 DECLARE
     _has_more boolean := respool.prune_links();
     _rows bigint;
+    _member_id bigint;
 BEGIN
     -- A producer asks after a lost append for at most a minute.
     DELETE FROM respool.heads WHERE ctid = ANY (ARRAY(
@@ -52,6 +53,15 @@ BEGIN
         WHERE expires_at < now() AND coalesce(expires_at < kept.since, true)
         LIMIT 10000 FOR UPDATE OF k SKIP LOCKED));
     GET DIAGNOSTICS _rows = ROW_COUNT;
+
+    -- Nobody may come to evict a group's last member. Under the group's lock, so that it reads on from no gap.
+    FOR _member_id IN
+        SELECT m.id FROM respool.members m JOIN respool.groups g ON g.id = m.group_id
+        WHERE respool.has_lapsed(expires_at, lease_ms) AND EXISTS (SELECT FROM respool.read_ahead WHERE member_id = m.id)
+        FOR NO KEY UPDATE OF g SKIP LOCKED
+    LOOP
+        DELETE FROM respool.read_ahead WHERE member_id = _member_id;
+    END LOOP;
     RETURN _has_more OR _rows = 10000;
 END
 $$;

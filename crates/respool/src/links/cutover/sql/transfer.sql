@@ -132,7 +132,7 @@ BEGIN
         PERFORM respool.fail('plan_stale', 'the window has changed while the group was being moved',
             'Nothing was applied. Plan the move again.');
     END IF;
-    PERFORM respool.create_group(_to.name, _source.name, _source.settings, NULL, _client);
+    PERFORM respool.add_group(_to.name, _source.name, _source.settings, NULL, _client);
     _target := respool.lock_group(_to.name, _source.name);
     IF _target.lives_in IS NULL THEN
         PERFORM respool.fail_window(format('"%s" has an external group "%s" of its own', _to.name, _source.name),

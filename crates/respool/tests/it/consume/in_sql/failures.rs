@@ -145,6 +145,8 @@ async fn bad_arguments_are_refused_and_change_nothing() {
     member.commit(&batch).await;
     assert_eq!(scene.counts().await, [1, 0, 0, 0]);
 
+    // With it goes what it has read ahead, which was sound.
+    member.leave().await;
     run(&scene.db.sql().await, "UPDATE respool.chunks SET body = substr(body, 1, 12)").await;
     let error = member.refused(&member.call(1), "damaged").await;
     assert!(error.message().contains("chunk at id 3"), "{error}");

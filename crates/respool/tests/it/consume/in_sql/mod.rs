@@ -3,8 +3,11 @@
 mod failures;
 mod jobs;
 mod leases;
+mod outages;
+mod parts;
 mod places;
 mod random;
+mod read_ahead;
 mod same_rules;
 
 use std::time::Duration;
@@ -102,7 +105,11 @@ impl Member {
     }
 
     async fn lease(&self, size: usize) -> Option<String> {
-        soon(self.sql.simple_query(&self.call(size))).await.unwrap().iter().find_map(|message| {
+        self.lease_by(&self.call(size)).await
+    }
+
+    async fn lease_by(&self, call: &str) -> Option<String> {
+        soon(self.sql.simple_query(call)).await.unwrap().iter().find_map(|message| {
             let tokio_postgres::SimpleQueryMessage::Row(row) = message else { return None };
             row.get("batch").map(str::to_owned)
         })

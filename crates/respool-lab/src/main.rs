@@ -5,8 +5,10 @@ mod bench;
 mod cents;
 mod check;
 mod faults;
+mod languages;
 mod ledger;
 mod profiles;
+mod scripted;
 mod sql;
 
 use std::process::ExitCode;
@@ -24,6 +26,9 @@ enum Command {
     Bench(bench::Options),
     /// Strikes processes, servers and connections at random, and checks every promise.
     Faults(faults::Options),
+    /// A member for the table of scenarios, in Rust unless a language is given.
+    #[command(hide = true)]
+    Scripted { options: String, language: Option<languages::Language> },
     /// The member whose memory the benchmark measures.
     #[command(hide = true)]
     SlowMember {
@@ -45,6 +50,7 @@ async fn main() -> ExitCode {
         Command::Actor(options) => actor::run(options).await,
         Command::Bench(options) => bench::run(options).await,
         Command::Faults(options) => faults::run(options).await,
+        Command::Scripted { options, language } => scripted::run(&options, language).await,
         Command::SlowMember { url } => bench::run_slow_member(&url).await,
         Command::Worker { queue, url } => bench::run_worker(&url, queue).await,
     };

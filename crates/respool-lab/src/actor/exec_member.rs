@@ -1,14 +1,17 @@
-//! A member that is `respool consume --exec`. The actor only finds its stream, and starts it.
+//! A member that is another program: `respool consume --exec`, or one in Python or TypeScript.
+//! The actor only finds its stream, and starts it.
 
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use respool::Code;
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
-use super::{Actor, BREATH};
+use super::{Actor, BREATH, is_excused};
+use crate::languages::{Language, program};
 use crate::ledger::Event;
 use crate::{Result, cents};
 
@@ -26,6 +29,9 @@ const HANDLER: &str = r#"
 pub(super) struct Options {
     stream: String,
     group: String,
+    /// Run an erratic member of that language's package instead.
+    #[arg(long)]
+    language: Option<Language>,
 }
 
 /// The `respool` program that was built beside this one.
@@ -43,10 +49,16 @@ pub(super) async fn run(actor: &Actor, options: &Options, ledger: &Path) -> Resu
         match actor.find_group(&options.stream, &options.group).await {
             Err(error) => actor.shrug(error).await,
             Ok((stream, _)) => {
-                let exit = consume(actor, &stream, &options.group, ledger).await?;
+                let command = match options.language {
+                    Some(language) => {
+                        in_language(language, actor, &stream, &options.group, ledger)?
+                    }
+                    None => by_exec(actor, &stream, &options.group, ledger)?,
+                };
+                let exit = supervise(actor, command).await?;
                 // It fails if the database is out of reach at its start, or the group has moved.
                 if !matches!(exit.code(), Some(0 | 1 | 3)) && !actor.end.is_cancelled() {
-                    let error = format!("`respool consume` ended with {exit}");
+                    let error = format!("a member of {} ended with {exit}", options.group);
                     actor.ledger.note([Event::Surprised { error }]);
                 }
                 sleep(BREATH).await;
@@ -56,16 +68,40 @@ pub(super) async fn run(actor: &Actor, options: &Options, ledger: &Path) -> Resu
     Ok(())
 }
 
-async fn consume(actor: &Actor, stream: &str, group: &str, ledger: &Path) -> Result<ExitStatus> {
-    let mut member = Command::new(command_line()?)
+fn by_exec(actor: &Actor, stream: &str, group: &str, ledger: &Path) -> Result<Command> {
+    let mut command = Command::new(command_line()?);
+    command
         .args(["consume", stream, group, "--exec", HANDLER, "--concurrency=2"])
         .args(["--member", &actor.name])
         .envs(["RESPOOL_URL", "RESPOOL_STANDBY_URL"].into_iter().zip(&actor.urls))
         .envs([("ACTOR", &actor.name), ("FACTOR", &cents::factor(stream).to_string())])
-        .env("LEDGER", ledger)
-        .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()?;
+        .env("LEDGER", ledger);
+    Ok(command)
+}
+
+fn in_language(
+    language: Language,
+    actor: &Actor,
+    stream: &str,
+    group: &str,
+    ledger: &Path,
+) -> Result<Command> {
+    let excused = Code::ALL.iter().filter(|&&code| is_excused(code)).map(|code| code.as_str());
+    let options = serde_json::json!({
+        "url": actor.urls[0],
+        "standby": actor.urls.get(1),
+        "name": actor.name,
+        "ledger": ledger,
+        "stream": stream,
+        "group": group,
+        "factor": cents::factor(stream),
+        "excused": Vec::from_iter(excused),
+    });
+    language.command(program!("erratic"), &options)
+}
+
+async fn supervise(actor: &Actor, mut command: Command) -> Result<ExitStatus> {
+    let mut member = command.stdin(Stdio::null()).kill_on_drop(true).spawn()?;
     loop {
         tokio::select! {
             exit = member.wait() => return Ok(exit?),

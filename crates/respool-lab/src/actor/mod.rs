@@ -119,15 +119,10 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 }
 
 impl Actor {
-    /// Waits a little after an error, and notes it unless a fault or a race can explain it.
+    /// Waits a little after an error, and notes it unless it is excused.
     async fn shrug(&self, error: respool::Error) {
         eprintln!("{}: {}: {}", self.name, error.code(), error.cause());
-        let is_excused = match error.kind() {
-            ErrorKind::TryAgain | ErrorKind::OutcomeUnknown | ErrorKind::Refused => true,
-            // A group is gone from the new stream if its cut-over was lost with the primary.
-            _ => matches!(error.code(), Code::NotReadBack | Code::UnknownGroup),
-        };
-        if !is_excused {
+        if !is_excused(error.code()) {
             let error = format!("{}: {}", error.code(), error.cause());
             self.ledger.note([Event::Surprised { error }]);
         }
@@ -178,6 +173,15 @@ impl Actor {
                 return;
             }
         }
+    }
+}
+
+/// Whether a fault or a race can explain it.
+fn is_excused(code: Code) -> bool {
+    match code.kind() {
+        ErrorKind::TryAgain | ErrorKind::OutcomeUnknown | ErrorKind::Refused => true,
+        // A group is gone from the new stream if its cut-over was lost with the primary.
+        _ => matches!(code, Code::NotReadBack | Code::UnknownGroup),
     }
 }
 

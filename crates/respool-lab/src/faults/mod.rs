@@ -26,6 +26,7 @@ use self::plant::Plant;
 use self::round::Round;
 use self::script::Plot;
 use crate::check::{self, Evidence, Promise, Tally, Violation};
+use crate::languages::Language;
 use crate::{Result, actor, ledger};
 
 /// How many violations of one promise a round prints.
@@ -51,6 +52,9 @@ pub(crate) struct Options {
     /// Break the schema in these ways first, to see the checker notice.
     #[arg(long, value_name = "BUG", value_delimiter = ',')]
     plant: Vec<Plant>,
+    /// Add members in Python and TypeScript, from `RESPOOL_PYTHON` and `RESPOOL_NODE_PROJECT`.
+    #[arg(long)]
+    clients: bool,
     /// Print one JSON document.
     #[arg(long)]
     json: bool,
@@ -75,6 +79,9 @@ impl Options {
 pub(crate) async fn run(options: Options) -> Result<()> {
     // Before any server starts.
     actor::command_line()?;
+    for language in Language::ALL.into_iter().filter(|_| options.clients) {
+        language.home()?;
+    }
     let mut report = Report { rounds: options.rounds, ..Report::default() };
     for seed in (options.seed..).take(options.rounds as usize) {
         let folder =

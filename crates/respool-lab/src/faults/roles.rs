@@ -10,7 +10,7 @@ use super::setup::{
 /// A member that has to go before its group can catch up.
 pub(super) const OLD_CODE: &str = "consume --knows 1";
 
-pub(super) fn fill(cast: &mut Cast, setup: &Setup) {
+pub(super) fn fill(cast: &mut Cast, setup: &Setup, with_clients: bool) {
     let plot = setup.plot;
     let urls = Vec::from_iter(setup.sites.iter().map(|site| site.url.as_str()));
     let urls_of = |stream| if stream == TICKS { &urls[..1] } else { &urls[..] };
@@ -28,6 +28,14 @@ pub(super) fn fill(cast: &mut Cast, setup: &Setup) {
     for (stream, group) in setup::all_groups(plot) {
         for member in members(plot, group) {
             cast.add(Kind::Member, format!("{member} {stream} {group}"), urls_of(stream));
+        }
+    }
+    // Both groups have members in Rust too.
+    let shared = setup::all_groups(plot).filter(|(_, group)| [PAGER, WORKER].contains(group));
+    for (stream, group) in shared.filter(|_| with_clients) {
+        for language in ["python", "typescript"] {
+            let role = format!("consume-by-exec --language {language} {stream} {group}");
+            cast.add(Kind::Member, role, &urls);
         }
     }
     for groups in moved_groups(plot) {

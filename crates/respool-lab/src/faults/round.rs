@@ -50,7 +50,7 @@ impl<'a> Round<'a> {
             site.watch_for_ddl().await?;
         }
         let mut cast = Cast::new(folder, seed)?;
-        roles::fill(&mut cast, &setup);
+        roles::fill(&mut cast, &setup, options.clients);
         let (rng, faults) = (Rng::with_seed(seed), BTreeMap::new());
         Ok(Self { options, rng, cast, setup, is_alone: false, faults })
     }

@@ -14,7 +14,7 @@ fn bench(arguments: &str) -> [String; 2] {
 }
 
 #[test]
-#[ignore = "needs PgQ and pgmq's crate: see .ci/run"]
+#[ignore = "needs PgQ, pgmq's crate and the clients: see .ci/run"]
 fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
     let [report, _] = bench("--scale 0.005 --runs 1 --without redis,nats --json");
     let report: Value = serde_json::from_str(&report).unwrap();
@@ -28,7 +28,7 @@ fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
     }
     judged.dedup();
     let workloads = "flow flow-large replay tasks connections latency sql-latency workers \
-                     subjects delays lookup idle backlog steady pinned";
+                     sql-member clients subjects delays lookup idle backlog steady pinned";
     assert_eq!(judged.join(" "), workloads);
 }
 

@@ -43,14 +43,14 @@ fn finds(options: &str, mut unfound: Vec<(&str, &str)>) {
 
 /// One test, since rounds that run side by side starve each other.
 #[test]
-#[ignore = "takes some minutes and both cores"]
+#[ignore = "takes some minutes and both cores, and needs the clients: see .ci/run"]
 fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
     passes_with(
         "--plot cutover --faults 20",
         &["transactional effects", "moves: cutover", "windows that convert"],
     );
     passes_with(
-        "--plot failovers --faults 10",
+        "--plot failovers --faults 10 --clients",
         &[
             "messages stranded and recovered",
             "messages delayed",

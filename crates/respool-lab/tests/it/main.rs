@@ -7,4 +7,5 @@ mod faults;
 mod freezes;
 mod kills;
 mod moves;
+mod scenarios;
 mod stage;

@@ -16,9 +16,9 @@ use tokio::time::{sleep, timeout};
 pub(crate) const SHORT_LEASE: Duration = Duration::from_millis(300);
 pub(crate) const KEYS: u64 = 64;
 /// Only a test that is about to fail waits this long.
-const DEADLINE: Duration = Duration::from_secs(120);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(120);
 
-static SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
+pub(crate) static SERVER: LazyLock<Server> = LazyLock::new(|| Server::temporary().unwrap());
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -168,7 +168,7 @@ impl Drop for Actor {
     }
 }
 
-async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     let polling = async {
         while !holds().await {
             sleep(Duration::from_millis(20)).await;

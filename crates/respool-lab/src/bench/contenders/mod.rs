@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use respool_embedded::Server;
 
 use super::orders::{Arrivals, Order};
+use crate::languages::Language;
 use crate::{Result, sql};
 
 /// How many producers each contender has, each with a connection and one batch in flight.
@@ -71,6 +72,8 @@ impl Peers {
                 false => peers.missing.push(format!("{name}. {advice}")),
             }
         }
+        let absent = Language::ALL.into_iter().filter_map(|language| language.home().err());
+        peers.missing.extend(absent.map(|advice| advice.to_string()));
         Ok(Self { pgmq_sql: pgmq_sql.unwrap_or_default(), ..peers })
     }
 

@@ -6,6 +6,7 @@ mod flow;
 mod idle;
 mod latency;
 mod lookup;
+mod members;
 mod mirror;
 mod pinned;
 mod replay;
@@ -44,6 +45,10 @@ pub(super) enum Workload {
     Mirror,
     /// 50 worker processes on a queue, and their rolling restart, beside pgmq
     Workers,
+    /// A member in SQL with batches of 100, beside pgmq's read and delete
+    SqlMember,
+    /// A worker in Python and one in TypeScript, each beside one of pgmq's
+    Clients,
     /// Replay as a group that sees 1% of the messages, beside one that sees all
     Subjects,
     /// `flow` beside a million delayed messages, and how late a due one is
@@ -84,6 +89,8 @@ impl Workload {
                 Self::SqlLatency => latency::measure_sql(bench, report).await,
                 Self::Mirror => mirror::measure(bench, report).await,
                 Self::Workers => workers::measure(bench, run, report).await,
+                Self::SqlMember => members::measure_sql(bench, run, report).await,
+                Self::Clients => members::measure_clients(bench, run, report).await,
                 Self::Subjects => subjects::measure(bench, run, report).await,
                 Self::Delays => delays::measure(bench, run, report).await,
                 Self::Lookup => lookup::measure(bench, run, report).await,

@@ -23,6 +23,7 @@ $migration$;
 \ir migrations/0002/delayed.sql
 \ir migrations/0002/keys.sql
 \ir migrations/0002/batches.sql
+\ir migrations/0002/replays.sql
 \ir migrations/0002/shapes.sql
 \ir migrations/0002/functions.sql
 $migration$;
@@ -86,6 +87,7 @@ $migration$;
 \ir ../src/group/sql/poison.sql
 \ir ../src/group/sql/receipts.sql
 \ir ../src/group/sql/register.sql
+\ir ../src/group/sql/replays.sql
 \ir ../src/group/sql/status.sql
 \ir ../src/group/sql/successes.sql
 \ir ../src/group/sql/troubles.sql
@@ -113,6 +115,7 @@ $migration$;
 \ir ../src/moves/sql/effects.sql
 \ir ../src/moves/sql/held.sql
 \ir ../src/moves/sql/history.sql
+\ir ../src/moves/sql/replay.sql
 \ir ../src/moves/sql/stop.sql
 \ir ../src/moves/sql/subjects.sql
 
@@ -164,6 +167,8 @@ $migration$;
 \ir ../src/upkeep/sql/retention.sql
 \ir ../src/upkeep/sql/stream_status.sql
 \ir ../src/upkeep/sql/vitals.sql
+
+\ir ../src/config/sql/config.sql
 
 \ir ../src/handles/sql/create.sql
 \ir ../src/handles/sql/lease_batch.sql

@@ -10,11 +10,13 @@ use tokio_postgres::types::Type;
 use crate::db::pool::Access;
 use crate::db::signature::{Answer, Shape, Signature};
 use crate::links::{cutover, standby};
-use crate::{Client, consume, db, erasure, group, log, moves, upkeep};
+use crate::{Client, config, consume, db, erasure, group, log, moves, upkeep};
 
 /// A folder uses only itself, those before it, and the hooks.
-const ORDER: [&str; 10] =
-    ["base", "db", "log", "group", "consume", "moves", "erasure", "links", "upkeep", "handles"];
+const ORDER: [&str; 11] = [
+    "base", "db", "log", "group", "consume", "moves", "erasure", "links", "upkeep", "config",
+    "handles",
+];
 const HOOKS: &str = "links/hooks";
 
 /// The tables and columns that only `links` may name.
@@ -71,6 +73,7 @@ fn may_use(rank: usize, used: &Source) -> bool {
 
 fn signatures() -> Vec<Signature> {
     let lists = [
+        db::call::declared_calls(),
         db::names::declared_calls(),
         log::calls::declared_calls(),
         log::statements::declared_statements(),
@@ -89,6 +92,7 @@ fn signatures() -> Vec<Signature> {
         standby::calls::reconcile::declared_calls(),
         standby::calls::reconcile::declared_statements(),
         upkeep::calls::declared_calls(),
+        config::calls::declared_calls(),
         upkeep::calls::declared_statements(),
     ];
     lists.into_iter().flatten().collect()

@@ -39,18 +39,21 @@
 //!
 //! | To | Start with | It involves |
 //! |---|---|---|
-//! | See how things stand | [`Stream::status`], [`Group::status`], [`Group::lag_curve`] | [`StreamStatus`], [`RetentionHold`], [`GroupStatus`], [`ShareStatus`], [`MemberStatus`], [`LagCurve`], [`LagPoint`] |
+//! | See how things stand | [`Stream::status`], [`Group::status`], [`Group::lag_curve`] | [`StreamStatus`], [`RetentionHold`], [`GroupStatus`], [`ShareStatus`], [`MemberStatus`], [`Failing`], [`Standstill`], [`LagCurve`], [`LagPoint`] |
 //! | Find what needs attention | [`Client::checkup`] | [`Examine`], [`Checkup`], [`Finding`], [`FindingKind`], [`Severity`], [`StreamVitals`], [`GroupVitals`] |
-//! | Redrive or discard dead letters | [`Group::dead_letters`] | [`DeadFilter`], [`DeadLetters`], [`DeadLetter`], [`Attempt`], [`DeadPlan`], [`DeadCount`] |
+//! | Redrive or discard dead letters | [`Group::dead_letters`] | [`DeadFilter`], [`DeadLetters`], [`DeadLetter`], [`Attempt`], [`DeadPlan`], [`DeadCount`], [`ErrorCount`] |
 //! | Erase a key | [`Stream::erase`], [`Stream::erasures`] | [`ErasurePlan`], [`Erased`], [`GroupErased`], [`ApplyErasure`], [`Erasure`] |
+//! | Keep settings in a file | [`Client::export_config`], [`Client::plan_config`] | [`Config`], [`ScheduleConfig`], [`ProposeConfig`], [`ConfigPlan`], [`ConfigChange`], [`ConfigItem`], [`ChangeKind`], [`SettingChange`], [`ApplyConfig`] |
 //! | Apply retention now | [`Client::upkeep`] | [`UpkeepReport`] |
 //!
 //! ## The bad day
 //!
 //! | To | Start with | It involves |
 //! |---|---|---|
-//! | Preview a move | [`Group::rewind`], [`Group::skip`], [`Group::undo`] | [`Propose`], [`DeliveryChoice`], [`Plan`], [`Preview`], [`Impact`], [`ShareImpact`], [`DeliveryImpact`], [`Uncertain`] |
+//! | Preview a move | [`Group::rewind`], [`Group::skip`], [`Group::undo`] | [`Propose`], [`EffectsChoice`], [`DeliveryChoice`], [`Plan`], [`Preview`], [`Impact`], [`ShareImpact`], [`DeliveryImpact`], [`Uncertain`] |
 //! | Apply it, and see it through | [`Plan::apply`], [`Group::observe`], [`Group::history`] | [`Apply`], [`Step`], [`Applied`], [`Observation`], [`Verdict`], [`Move`], [`MoveId`], [`MoveKind`] |
+//! | Move many groups at once | [`Client::all_groups`], [`Client::groups`] | [`Groups`], [`GroupsPlan`], [`GroupsPreview`], [`GroupsApplied`], [`GroupMoved`] |
+//! | Deliver some messages again, or pass over some | [`Group::replay`], [`Group::skip_messages`] | [`ReplayStatus`] |
 //! | Decide on uncertain effects | [`Group::held`] | [`HeldMessages`], [`HeldMessage`], [`HeldPlan`], [`HeldCount`], [`ApplyHeld`] |
 //! | Replace a stream | [`Stream::cutover`] | [`Cutover`], [`OpenWindow`], [`EndWindow`], [`Retire`], [`WindowStatus`], [`WindowMode`], [`WindowState`], [`WindowGroup`], [`Placement`], [`Reject`], [`StreamUser`] |
 //! | Keep a standby | [`Client::mirror`], [`Client::set_policies`] | [`Mirror`], [`Mirrored`], [`MirrorStatus`], [`StreamRole`], [`Policy`], [`PolicyEntry`], [`Restart`], [`FindBy`] |
@@ -78,6 +81,7 @@
 //! version wrote may lack a field.
 
 mod base;
+mod config;
 mod consume;
 mod db;
 mod erasure;
@@ -100,6 +104,10 @@ pub use base::error::{Error, Result};
 pub use base::ids::{MessageId, MoveId, Share};
 pub use base::passwords::without_passwords;
 pub use base::text::Printable;
+pub use config::{
+    ApplyConfig, ChangeKind, Config, ConfigChange, ConfigItem, ConfigPlan, ProposeConfig,
+    ScheduleConfig, SettingChange,
+};
 pub use consume::browse::{Browse, Excerpt};
 pub use consume::read::{Read, Reader};
 pub use consume::table::{LoadTable, Table};
@@ -109,12 +117,15 @@ pub use db::transaction::{DriverError, Transaction};
 pub use erasure::report::{Erased, Erasure, GroupErased};
 pub use erasure::{ApplyErasure, ErasurePlan};
 pub use group::curve::{LagCurve, LagPoint};
-pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter};
+pub use group::dead::{Attempt, DeadCount, DeadFilter, DeadLetter, ErrorCount};
 pub use group::dead_letters::{DeadLetters, DeadPlan};
 pub use group::settings::{Effects, ExternalTable, GroupConfig, Ordering};
-pub use group::status::{GroupStatus, MemberStatus, ShareStatus};
+pub use group::status::{
+    Failing, GroupStatus, MemberStatus, ReplayStatus, ShareStatus, Standstill,
+};
 pub use handles::client::{Client, ClientBuilder};
 pub use handles::group::Group;
+pub use handles::groups::Groups;
 pub use handles::schedule::Schedule;
 pub use handles::stream::Stream;
 pub use links::cutover::window::{
@@ -138,6 +149,7 @@ pub use log::registered::Registered;
 pub use log::schedule::{CatchUp, CreateSchedule, Missed, ScheduleStatus};
 pub use log::settings::{StreamConfig, StreamKind};
 pub use log::versions::VersionStatus;
+pub use moves::effects::EffectsChoice;
 pub use moves::held::selection::{HeldCount, HeldMessage};
 pub use moves::held::{ApplyHeld, HeldMessages, HeldPlan};
 pub use moves::impact::Uncertain;
@@ -145,7 +157,10 @@ pub use moves::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
 pub use moves::planner::DeliveryChoice;
 pub use moves::preview::Preview;
 pub use moves::subjects::{ApplySubjects, SubjectsPlan};
-pub use moves::{Applied, Apply, Observation, Plan, Propose, Step, Verdict};
+pub use moves::{
+    Applied, Apply, GroupMoved, GroupsApplied, GroupsPlan, GroupsPreview, Observation, Plan,
+    Propose, Step, Verdict,
+};
 pub use upkeep::UpkeepReport;
 pub use upkeep::checkup::examine::Examine;
 pub use upkeep::checkup::{Checkup, Finding, FindingKind, GroupVitals, Severity, StreamVitals};

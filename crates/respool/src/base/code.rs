@@ -139,6 +139,10 @@ codes! {
         "Read without a group from the stored position, or consume with another group.";
     MoveInProgress = "move_in_progress", Refused, "Somebody else is moving the group.",
         "Wait, and preview again. A dead operator's hold lapses in ten seconds.";
+    ReplayInProgress = "replay_in_progress", Refused, "A replay is under way, and the group takes no other move meanwhile.",
+        "Let it finish, or call it off with an undo. Its dead letters can be discarded meanwhile.";
+    NeedsCutover = "needs_cutover", Refused, "A configuration asks for what an existing stream or group cannot become.",
+        "Declare what is stored. To change a stream's shares or kind, replace it by a cut-over.";
     MembersHoldOn = "members_hold_on", Refused, "A member did not let go of its shares in time.",
         "Allow more time, or fence it; what it has in hand then arrives again.";
     ReadersNotStopped = "readers_not_stopped", Refused, "The readers of an external group may still be running.",

@@ -12,7 +12,7 @@ use super::passwords::without_passwords;
 const MAX_NAME_BYTES: usize = 128;
 
 /// A group's name with that of its stream.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct GroupName {
     pub(crate) stream: Arc<str>,
     pub(crate) group: Arc<str>,

@@ -39,6 +39,11 @@ pub(crate) fn storable(text: &str, max_bytes: usize) -> String {
     kept.replace('\0', "\\0") + ellipsis
 }
 
+/// Why somebody did something, as the history keeps it.
+pub(crate) fn storable_reason(reason: &str) -> String {
+    storable(reason, 4096)
+}
+
 /// An error with all its causes.
 pub(crate) fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();

@@ -22,10 +22,11 @@ use super::speed::STUCK_AFTER;
 use super::worker::{CallMode, Worker};
 use crate::base::code::{Code, ErrorKind};
 use crate::base::error::{Error, Result};
-use crate::base::ids::Share;
+use crate::base::ids::{MessageId, Share};
 use crate::base::mutex::lock;
 use crate::base::retry::{FOREVER, retrying};
-use crate::group::calls::RefreshGroup;
+use crate::group::calls::{CountLeftBelow, RefreshGroup};
+use crate::group::status::GroupStatus;
 
 /// How often a busy member asks whether its group is idle. An idle one asks at once.
 const IDLE_CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -81,7 +82,7 @@ impl Member<'_> {
             tokio::select! {
                 () = self.shutdown.cancelled() => Ok(()),
                 () = until => Ok(()),
-                idle = self.group_is_idle(), if self.capacity.options.until_idle => idle,
+                idle = self.group_is_idle(), if self.capacity.options.until_idle || self.end_id.is_some() => idle,
             }
         };
         let (served, ended) = tokio::join!(serving, ending);
@@ -93,10 +94,12 @@ impl Member<'_> {
         loop {
             timeout(IDLE_CHECK_EVERY, self.went_idle.notified()).await.ok();
             let status = retrying(FOREVER, || self.store.group_status(&self.name)).await?;
-            if status.is_idle() {
+            if (status.is_idle() && self.capacity.options.until_idle)
+                || self.is_at_end(&status).await?
+            {
                 return Ok(());
             }
-            if status.can_go_no_further() {
+            if status.can_go_no_further() && !status.is_idle() {
                 return Err(Error::new(
                     Code::ShareHalted,
                     format!("{} is strict, and all its work lies behind dead letters", self.name),
@@ -128,6 +131,13 @@ impl Member<'_> {
                 ));
             }
         }
+    }
+
+    async fn is_at_end(&self, status: &GroupStatus) -> Result<bool> {
+        let has_come = |id: &MessageId| *id <= status.head && status.lives_in.is_none();
+        let Some(id) = self.end_id.filter(has_come) else { return Ok(false) };
+        let count = || self.store.call(CountLeftBelow { name: &self.name, id });
+        Ok(retrying(FOREVER, count).await? == 0)
     }
 
     async fn serve(&self) -> Result<()> {
@@ -323,6 +333,9 @@ impl Member<'_> {
         mut leases: Vec<Lease>,
         carry_on: impl Fn(Running<'m>),
     ) -> Result<()> {
+        for lease in &mut leases {
+            lease.halted_at = lease.halted_at.into_iter().chain(self.end_id).min();
+        }
         for lease in leases.iter_mut().filter(|lease| lease.has_pending_rows) {
             let (group_id, max_bytes) = (assignment.claim().group_id, assignment.bytes_a_share());
             let load = || {

@@ -115,6 +115,8 @@ pub(crate) struct PendingRows {
     pub(crate) rows: Vec<PendingRow>,
     /// The first one that did not fit into `rows`.
     pub(crate) more_from: Option<MessageId>,
+    /// In place of the claim's, since a replay may have added rows in between.
+    pub(crate) effects_off: Option<IdSet>,
 }
 
 /// A waiting or retrying message.
@@ -186,6 +188,7 @@ pub(crate) struct CarriedMessage {
     pub(crate) id: MessageId,
     pub(crate) share: Share,
     pub(crate) key: Option<String>,
+    pub(crate) called_ms_ago: u64,
 }
 
 /// What has become of some messages that were leased one by one.

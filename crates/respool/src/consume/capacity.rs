@@ -13,6 +13,7 @@ use super::Consumed;
 use crate::base::error::{Error, Result};
 use crate::base::millis;
 use crate::base::mutex::lock;
+use crate::log::position::Position;
 
 #[derive(Debug, Clone)]
 pub(super) struct Options {
@@ -21,6 +22,7 @@ pub(super) struct Options {
     pub(super) name: Option<String>,
     pub(super) version: Option<String>,
     pub(super) until_idle: bool,
+    pub(super) until_position: Option<Position>,
     pub(super) max_messages: Option<u64>,
 }
 
@@ -32,6 +34,7 @@ impl Default for Options {
             name: None,
             version: None,
             until_idle: false,
+            until_position: None,
             max_messages: None,
         }
     }

@@ -410,7 +410,8 @@ impl<'m, 'h> JobRunner<'m, 'h> {
         while let Some(slots) = order.slots.split(1) {
             let jobs: Vec<_> = jobs.by_ref().take(self.member.batch_size.unwrap_or(1)).collect();
             let origin = Arc::clone(origin);
-            let mut call = Call { jobs, is_probe: order.is_probe, origin, mark, token };
+            let mut call =
+                Call { jobs, is_probe: order.is_probe, origin, mark, token, began: Instant::now() };
             if call.jobs.is_empty() {
                 break;
             } else if deaths >= FATAL_DEATHS {

@@ -21,7 +21,7 @@ use super::tally::Tally;
 use super::throttle::Outage;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::base::ids::{Mark, unique_token};
+use crate::base::ids::{Mark, MessageId, unique_token};
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::base::retry::{FOREVER, retrying};
@@ -41,6 +41,8 @@ pub(super) struct Member<'h> {
     pub(super) handler: Handler<'h>,
     pub(super) batch_size: Option<usize>,
     pub(super) max_version: Option<u32>,
+    /// It runs no message from this id on.
+    pub(super) end_id: Option<MessageId>,
     pub(super) capacity: Arc<Capacity>,
     pub(super) outage: Mutex<Outage>,
     pub(super) speed: Mutex<Speed>,
@@ -57,6 +59,7 @@ impl<'h> Member<'h> {
         database: &Database,
         Subscription { name, handler, batch_size, max_version, .. }: &Subscription<'h>,
         capacity: Arc<Capacity>,
+        end_id: Option<MessageId>,
     ) -> Result<Self> {
         if batch_size.is_some_and(|size| !(1..=100_000).contains(&size)) {
             return Err(Error::invalid_setting("a batch has 1 to 100,000 messages"));
@@ -79,6 +82,7 @@ impl<'h> Member<'h> {
             handler: Arc::clone(handler),
             batch_size: *batch_size,
             max_version: max_version.clone()?,
+            end_id,
             shutdown: capacity.end.child_token(),
             capacity,
             outage,

@@ -53,10 +53,15 @@ pub use self::failure::{Failure, FailureKind};
 pub(crate) use self::handler::{Handler, for_batches, for_each};
 use self::member::Member;
 use crate::base::code::Code;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::ids::MessageId;
 use crate::base::mutex::lock;
 use crate::base::names::GroupName;
 use crate::links::hooks::Router;
+use crate::log::calls::FindStream;
+use crate::log::locate::locate;
+use crate::log::position::Position;
+use crate::log::settings::StreamKind;
 
 /// What a member did before it ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -81,12 +86,31 @@ struct Subscription<'a> {
 }
 
 impl Subscription<'_> {
+    async fn find_end(&self, position: Position) -> Result<MessageId> {
+        let stream = &self.name.stream;
+        let store = &self.router.database_of(stream).store;
+        if store.call(FindStream { stream }).await?.config.kind == StreamKind::Queue {
+            let cause = format!("\"{stream}\" is a queue, whose jobs run in no one order");
+            let next_step = "End the member once the queue is idle, or after a number of jobs.";
+            return Err(Error::new(Code::InvalidSetting, cause, next_step));
+        }
+        match position {
+            // It may be yet to come.
+            Position::Id(id) => Ok(id.min(MessageId::END)),
+            other => locate(store, stream, &store.bounds(stream).await?, other).await,
+        }
+    }
+
     /// Is a member wherever the stream lives, from one failover to the next.
     async fn follow(&self, capacity: &Arc<Capacity>) -> Result<()> {
         let Self { router, name, .. } = self;
+        let end_id = match capacity.options.until_position {
+            Some(position) => Some(self.find_end(position).await?),
+            None => None,
+        };
         loop {
             let database = router.database_of(&name.stream);
-            let member = Member::new(database, self, Arc::clone(capacity))?;
+            let member = Member::new(database, self, Arc::clone(capacity), end_id)?;
             let moved = || router.moved(&name.stream, database);
             let mut has_moved = false;
             let result = member
@@ -219,6 +243,13 @@ impl<'a> Consume<'a> {
     /// outage has lasted for about 13 seconds.
     pub fn until_idle(mut self) -> Self {
         self.options.until_idle = true;
+        self
+    }
+
+    /// Runs no message from `position` on, and ends once the group has handled or given up all
+    /// before it. Other members of the group are not held back. Not for a queue.
+    pub fn until_position(mut self, position: Position) -> Self {
+        self.options.until_position = Some(position);
         self
     }
 

@@ -63,7 +63,7 @@ pub(crate) struct LeaseState {
     pub(crate) evicted: bool,
     pub(crate) generation: i64,
     pub(crate) free: Vec<Share>,
-    /// Another member or a stop has expired, and somebody has to act on that.
+    /// Another member or a stop has expired, or a replay's next page is due. Somebody has to act.
     pub(crate) overdue: bool,
     /// A job can be taken.
     pub(crate) has_jobs: bool,

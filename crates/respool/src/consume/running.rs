@@ -27,6 +27,7 @@ pub(super) struct Call {
     pub(super) mark: Mark,
     /// That of its messages' leases, if they are leased one by one.
     pub(super) token: i64,
+    pub(super) began: Instant,
 }
 
 #[derive(Debug)]

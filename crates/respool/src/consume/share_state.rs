@@ -70,7 +70,7 @@ impl ShareState {
         limits: Limits,
     ) -> (Self, Vec<PendingRow>) {
         let tracker = ProgressTracker::new(&lease, latest_move);
-        let PendingRows { mut rows, more_from } = lease.pending;
+        let PendingRows { mut rows, more_from, effects_off } = lease.pending;
         let taken_elsewhere: BTreeSet<_> = lease.taken.iter().map(|taken| taken.id).collect();
         rows.retain(|row| !taken_elsewhere.contains(&row.envelope.id));
         let closes_until_reload = more_from.map(|_| rows.len().div_ceil(2).max(1));
@@ -81,7 +81,7 @@ impl ShareState {
             is_stalled: false,
             limits,
             handled: lease.handled,
-            effects_off: lease.effects_off,
+            effects_off: effects_off.unwrap_or(lease.effects_off),
             uncertain: lease.uncertain,
             not_to_run: lease.not_to_run,
             rows_ahead: ahead.into_iter().map(|row| (row.envelope.id, row)).collect(),

@@ -75,6 +75,22 @@ macro_rules! calls {
 }
 pub(crate) use calls;
 
+/// Calls that take effect together or not at all.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Calls(Vec<Value>);
+
+impl Calls {
+    pub(crate) fn push<C: Call>(&mut self, call: C) {
+        self.0.push(json!({ "function": C::FUNCTION, "arguments": call }));
+    }
+}
+
+calls! {
+    /// Gives the answer of each.
+    CallAll<'a> = dispatch_all(calls: &'a Calls) -> Vec<Value>;
+    TryAll<'a> = try_all(calls: &'a Calls);
+}
+
 impl Store {
     pub(crate) async fn call<C: Call>(&self, call: C) -> Result<C::Answer> {
         let arguments = json!(call);

@@ -33,10 +33,11 @@ impl Signature {
         fields: &[(&'static str, &str)],
         answer: Option<Shape>,
     ) -> Self {
-        let parameters = fields.iter().flat_map(|&(name, rust)| match rust.contains("GroupName") {
-            true => vec![("stream", vec![Type::TEXT]), ("group", vec![Type::TEXT])],
-            false => vec![(name, sql_types(rust))],
-        });
+        let parameters =
+            fields.iter().flat_map(|&(name, rust)| match rust.ends_with("GroupName") {
+                true => vec![("stream", vec![Type::TEXT]), ("group", vec![Type::TEXT])],
+                false => vec![(name, sql_types(rust))],
+            });
         let answer = answer.map_or(Answer::Ignored, Answer::Json);
         Self { module, function, access, parameters: parameters.collect(), answer }
     }

@@ -18,10 +18,10 @@ use self::report::{Erased, Erasure};
 use crate::base::error::Result;
 use crate::base::ids::{MessageId, unique_token};
 use crate::base::retry::retrying;
+use crate::base::text::storable_reason;
 use crate::db::Store;
 use crate::group::calls::client_name;
 use crate::log::draft::check_key;
-use crate::moves::storable_reason;
 
 /// How long a step waits for a database that is out of reach.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::curve::LagCurve;
-use super::dead::{Attempt, DeadCount};
+use super::dead::{Attempt, DeadCount, ErrorCount};
 use super::settings::GroupConfig;
 use super::status::GroupStatus;
 use crate::base::error::Result;
@@ -14,7 +14,7 @@ use crate::base::fields::{Stored, known_fields};
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
 use crate::db::Store;
-use crate::db::call::calls;
+use crate::db::call::{CallAll, Calls, calls};
 use crate::log::message::Envelope;
 use crate::log::registered::Registered;
 use crate::log::versions::VersionStatus;
@@ -68,6 +68,9 @@ calls! {
         changes: Value,
         paused: Option<bool>,
     ) -> Stored<GroupConfig>;
+    LockGroups<'a> = lock_groups(groups: &'a [GroupName]);
+    /// The unread, waiting and retrying messages below `id`.
+    CountLeftBelow<'a> = count_left_below(#[serde(flatten)] name: &'a GroupName, id: MessageId) -> u64, reads;
     DeclareOneWay<'a> = declare_one_way(#[serde(flatten)] name: &'a GroupName);
     DeleteGroup<'a> = delete_group(#[serde(flatten)] name: &'a GroupName, accept_loss: bool);
     DeleteStream<'a> = delete_stream(stream: &'a str, accept_loss: bool);
@@ -90,12 +93,17 @@ calls! {
         #[serde(flatten)] name: &'a GroupName,
         filter: &'a DeadConditions,
     ) -> DeadCount;
+    CountErrors<'a> = count_errors(
+        #[serde(flatten)] name: &'a GroupName,
+        filter: &'a DeadConditions,
+    ) -> Vec<ErrorCount>, reads;
     /// Redrives or discards dead letters, and says how many.
     ResolveDead<'a> = resolve_dead(
         #[serde(flatten)] name: &'a GroupName,
         filter: &'a DeadConditions,
         redrive: bool,
         client: String,
+        reason: Option<&'a str>,
     ) -> u64;
 }
 
@@ -119,6 +127,16 @@ impl Store {
 
     pub(crate) async fn pause_group(&self, name: &GroupName, paused: bool) -> Result<()> {
         self.call(ConfigureGroup { name, changes: json!({}), paused: Some(paused) }).await.map(drop)
+    }
+
+    /// All or none.
+    pub(crate) async fn pause_groups(&self, groups: &[GroupName], paused: bool) -> Result<()> {
+        let mut calls = Calls::default();
+        calls.push(LockGroups { groups });
+        for name in groups {
+            calls.push(ConfigureGroup { name, changes: json!({}), paused: Some(paused) });
+        }
+        self.call(CallAll { calls: &calls }).await.map(drop)
     }
 
     pub(crate) async fn group_status(&self, name: &GroupName) -> Result<GroupStatus> {

@@ -73,3 +73,13 @@ pub struct DeadCount {
     /// When the latest of them died.
     pub newest: Option<Timestamp>,
 }
+
+/// How many dead letters have one last error.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ErrorCount {
+    /// The error.
+    pub error: String,
+    /// Their number.
+    pub count: u64,
+}

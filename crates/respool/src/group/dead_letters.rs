@@ -1,10 +1,11 @@
 //! Listing, redriving and discarding dead letters.
 
-use super::calls::{CountDead, ListDead, ResolveDead, StoredLetter, client_name};
-use super::dead::{DeadCount, DeadFilter, DeadLetter};
+use super::calls::{CountDead, CountErrors, ListDead, ResolveDead, StoredLetter, client_name};
+use super::dead::{DeadCount, DeadFilter, DeadLetter, ErrorCount};
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
+use crate::base::text::storable_reason;
 use crate::db::Store;
 
 const PAGE: u32 = 1000;
@@ -26,6 +27,11 @@ impl DeadLetters {
     /// How many there are.
     pub async fn count(&self) -> Result<DeadCount> {
         self.store.call(CountDead { name: &self.name, filter: &self.filter.0 }).await
+    }
+
+    /// The 20 most frequent of their last errors, each with its count.
+    pub async fn count_by_error(&self) -> Result<Vec<ErrorCount>> {
+        self.store.call(CountErrors { name: &self.name, filter: &self.filter.0 }).await
     }
 
     /// The next ones by id after `after`: at most 1,000, or about 16 MiB. Empty at the end.
@@ -52,7 +58,7 @@ impl DeadLetters {
     }
 
     async fn plan(self, redrive: bool) -> Result<DeadPlan> {
-        Ok(DeadPlan { preview: self.count().await?, letters: self, redrive })
+        Ok(DeadPlan { preview: self.count().await?, letters: self, redrive, reason: None })
     }
 }
 
@@ -63,12 +69,18 @@ pub struct DeadPlan {
     letters: DeadLetters,
     preview: DeadCount,
     redrive: bool,
+    reason: Option<String>,
 }
 
 impl DeadPlan {
     /// The letters that it covers.
     pub fn preview(&self) -> &DeadCount {
         &self.preview
+    }
+
+    /// Why they are discarded, for the group's history. It is cut to 4 KiB.
+    pub fn reason(self, reason: &str) -> Self {
+        Self { reason: Some(storable_reason(reason)), ..self }
     }
 
     /// Carries it out, and says on how many letters. If the future is dropped, it has happened to
@@ -82,6 +94,7 @@ impl DeadPlan {
                 filter: &filter.until(newest).0,
                 redrive: self.redrive,
                 client: client_name(),
+                reason: self.reason.as_deref(),
             })
             .await
     }

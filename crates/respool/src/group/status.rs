@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::GroupConfig;
 use crate::base::fields::known_fields;
-use crate::base::ids::{MessageId, Share};
+use crate::base::ids::{MessageId, MoveId, Share};
 use crate::links::hooks::StreamRole;
 
 /// A group at one moment.
@@ -30,6 +30,12 @@ pub struct GroupStatus {
     pub waiting: u64,
     /// The newest payload version that messages wait with, as their member does not know it.
     pub awaits_version: Option<u32>,
+    /// Of the messages that await another attempt, the one that has failed most often.
+    pub failing: Option<Failing>,
+    /// Where work that could go on has stood still for longest.
+    pub standstill: Option<Standstill>,
+    /// The replay that is under way.
+    pub replay: Option<ReplayStatus>,
     /// Dead letters.
     pub dead: u64,
     /// Messages whose effects may or may not have happened: see [`Group::held`](crate::Group::held).
@@ -62,9 +68,11 @@ pub struct GroupStatus {
 }
 
 impl GroupStatus {
-    /// Nothing is unread and nothing awaits a retry. There may be dead letters.
+    /// Nothing is unread, and nothing awaits a retry or a replay. There may be dead letters.
     pub fn is_idle(&self) -> bool {
-        self.lives_in.is_none() && self.shares.iter().all(ShareStatus::is_idle)
+        self.lives_in.is_none()
+            && self.replay.is_none()
+            && self.shares.iter().all(ShareStatus::is_idle)
     }
 
     /// The version that messages wait with, if no member knows it.
@@ -79,9 +87,52 @@ impl GroupStatus {
 
     /// All the work that is left lies behind dead letters that halt their shares.
     pub(crate) fn can_go_no_further(&self) -> bool {
+        let is_halted = |share: &ShareStatus| share.halted_at.is_some();
         self.lives_in.is_none()
-            && self.shares.iter().all(|share| share.is_idle() || share.halted_at.is_some())
+            && (self.replay.is_none() || self.shares.iter().any(is_halted))
+            && self.shares.iter().all(|share| share.is_idle() || is_halted(share))
     }
+}
+
+/// A message that has failed, and awaits another attempt.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failing {
+    /// Its id.
+    pub id: MessageId,
+    /// Its key.
+    pub key: Option<String>,
+    /// How often it has failed.
+    pub attempts: u32,
+    /// When the first of those attempts failed.
+    pub since: Timestamp,
+    /// What the latest said.
+    pub error: String,
+}
+
+/// Work that has not moved since some time. In a sound group that is a moment ago.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Standstill {
+    /// The share that it lies on.
+    pub share: Share,
+    /// The message, if the share has gone on without it.
+    pub id: Option<MessageId>,
+    /// Since when it could have moved.
+    pub since: Timestamp,
+}
+
+/// How far a [replay](crate::Group::replay) is.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReplayStatus {
+    /// The move that began it.
+    #[serde(rename = "move")]
+    pub move_id: MoveId,
+    /// How many messages it brings.
+    pub total: u64,
+    /// How many of them are neither handled nor dead yet.
+    pub left: u64,
 }
 
 /// A group on one share.
@@ -131,4 +182,11 @@ pub struct MemberStatus {
     /// How many messages are leased to it one by one: a queue's jobs, or those of a call that it
     /// began before it let go of their share.
     pub jobs: u64,
+}
+
+impl MemberStatus {
+    /// Whether it holds a share or a message, and so may still commit.
+    pub fn holds_on(&self) -> bool {
+        !self.shares.is_empty() || self.jobs > 0
+    }
 }

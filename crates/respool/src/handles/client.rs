@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::groups::Groups;
 use super::schedule::Schedule;
 use super::stream::Stream;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::millis;
+use crate::base::names::GroupName;
+use crate::config::{self, Config, ProposeConfig};
 use crate::db::endpoint::Endpoint;
 use crate::db::endpoint::password::{Login, PasswordSource};
 use crate::db::names::StreamNames;
@@ -20,9 +23,10 @@ use crate::links::standby::copies::FailoverKind;
 use crate::links::standby::policy::PolicyEntry;
 use crate::links::standby::router::Router;
 use crate::links::standby::{Failover, Mirror, Reconcile};
+use crate::log::payload::Raw;
 use crate::log::produce::Producers;
 use crate::log::schedule::{ListSchedules, ScheduleStatus};
-use crate::moves::Plan;
+use crate::moves::{GroupsPlan, Plan, saved};
 use crate::upkeep;
 use crate::upkeep::UpkeepReport;
 use crate::upkeep::checkup::examine::Examine;
@@ -72,6 +76,30 @@ impl Client {
         self.list(ask, String::as_str).await
     }
 
+    /// The handle on these groups, each given as its stream's name and its own.
+    pub fn groups<S: AsRef<str>>(&self, names: impl IntoIterator<Item = (S, S)>) -> Groups {
+        let names = names
+            .into_iter()
+            .map(|(stream, group)| GroupName::new(stream.as_ref(), group.as_ref()));
+        Groups::new(self.clone(), names.collect())
+    }
+
+    /// The handle on all groups that now read these streams. In a cut-over, a group counts for the
+    /// stream on which it is live.
+    pub async fn all_groups(&self, streams: impl IntoIterator<Item: AsRef<str>>) -> Result<Groups> {
+        let streams: Vec<_> =
+            streams.into_iter().map(|name| self.stream::<Raw>(name.as_ref())).collect();
+        let mut names = Vec::new();
+        for stream in streams {
+            for group in stream.group_names().await? {
+                if stream.group(&group).status().await?.lives_in.is_none() {
+                    names.push(GroupName::new(stream.name(), &group));
+                }
+            }
+        }
+        Ok(Groups::new(self.clone(), names))
+    }
+
     /// The handle on the schedule `name`.
     pub fn schedule(&self, name: &str) -> Schedule {
         Schedule::new(self.clone(), name)
@@ -91,9 +119,31 @@ impl Client {
         &self.router.database_of(stream).store
     }
 
+    pub(super) fn store_of_all<'a>(&self, streams: impl Iterator<Item = &'a str>) -> Result<Store> {
+        Ok(self.router.database_of_all(streams)?.store.clone())
+    }
+
     /// Reads a plan that [`Plan::save`] wrote, and previews it again as things stand now.
     pub async fn load_plan(&self, saved: &str) -> Result<Plan> {
-        Plan::load(self.router.database_of(&Plan::stream_of(saved)?).store.clone(), saved).await
+        let saved = saved::read_one(saved)?;
+        Plan::load(self.store_of(&saved.preview.stream).clone(), saved).await
+    }
+
+    /// The same for what [`GroupsPlan::save`] or [`Plan::save`] wrote.
+    pub async fn load_groups_plan(&self, saved: &str) -> Result<GroupsPlan> {
+        let saved = saved::read(saved)?;
+        let store = self.store_of_all(saved.iter().map(|plan| &*plan.preview.stream))?;
+        GroupsPlan::load(store, saved).await
+    }
+
+    /// The settings of all streams, groups, policies and schedules.
+    pub async fn export_config(&self) -> Result<Config> {
+        Ok(config::read_stored(&self.router).await?.config)
+    }
+
+    /// Plans to make the database as `config` declares it.
+    pub fn plan_config(&self, config: Config) -> ProposeConfig {
+        ProposeConfig::new(self.router.clone(), config)
     }
 
     /// Makes one full pass of upkeep now, whoever has the turn, in each database in which streams
@@ -167,9 +217,7 @@ impl Client {
 
     /// The host and the database, with no password. With a standby, each in which streams live.
     pub fn database(&self) -> String {
-        let labels: Vec<_> =
-            self.router.in_use().iter().map(|database| database.store.label()).collect();
-        labels.join(" and ")
+        self.router.label()
     }
 
     /// What each database says of the streams that live in it, in the order of their names.

@@ -17,7 +17,7 @@ use crate::group::curve::LagCurve;
 use crate::group::dead::DeadFilter;
 use crate::group::dead_letters::DeadLetters;
 use crate::group::settings::{Effects, GroupConfig};
-use crate::group::status::{GroupStatus, MemberStatus};
+use crate::group::status::GroupStatus;
 use crate::links::standby::router::Router;
 use crate::log::locate::locate;
 use crate::log::payload::Decode;
@@ -53,6 +53,11 @@ impl<T> Group<T> {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name.group
+    }
+
+    /// The name of its stream.
+    pub fn stream_name(&self) -> &str {
+        &self.name.stream
     }
 
     /// Creates the group unless it exists. Call it at every start: an existing group resumes
@@ -154,8 +159,7 @@ impl<T> Group<T> {
                 let cause = format!("{} is not paused", self.name);
                 return Err(Error::new(Code::NotPaused, cause, "Pause it, or see who resumed it."));
             }
-            let is_busy = |member: &&MemberStatus| !member.shares.is_empty() || member.jobs > 0;
-            let Some(busy) = members.iter().find(is_busy) else {
+            let Some(busy) = members.iter().find(|member| member.holds_on()) else {
                 return Ok(());
             };
             if began.elapsed() >= wait {
@@ -206,9 +210,11 @@ impl<T> Group<T> {
         if status.is_idle() && status.dead == 0 && status.held == 0 {
             return Ok(status);
         }
-        let GroupStatus { unread, retrying, waiting, dead, held, .. } = status;
+        let GroupStatus { unread, retrying, waiting, dead, held, replay, .. } = status;
+        let to_replay =
+            replay.map(|replay| format!(", {} to replay", replay.left)).unwrap_or_default();
         let cause = format!(
-            "{} has {unread} unread, {retrying} retrying, {waiting} waiting, {dead} dead and {held} held",
+            "{} has {unread} unread{to_replay}, {retrying} retrying, {waiting} waiting, {dead} dead and {held} held",
             self.name
         );
         let next_step = match (dead, held) {
@@ -250,6 +256,21 @@ impl<T> Group<T> {
         self.propose(MoveKind::Skip, Target::Position(position))
     }
 
+    /// Plans to pass over the messages `ids` alone, whether they are unread, failing or dead: at
+    /// most 10,000. No position moves.
+    pub fn skip_messages(&self, ids: impl IntoIterator<Item = MessageId>) -> Propose {
+        self.propose(MoveKind::Skip, Target::Messages(ids.into_iter().collect()))
+    }
+
+    /// Plans to deliver the messages from `position` on again, beside the new ones. No position
+    /// moves. [`until`](Propose::until), [`key`](Propose::key) and [`subjects`](Propose::subjects)
+    /// narrow it, and an [`undo`](Self::undo) calls it off.
+    ///
+    /// A key's replayed messages keep their order, but come after newer ones of that key.
+    pub fn replay(&self, position: Position) -> Propose {
+        self.propose(MoveKind::Replay, Target::Position(position))
+    }
+
     /// Plans a move to `position`, in whichever direction that lies for each share.
     pub fn move_to(&self, position: Position) -> Propose {
         self.propose(MoveKind::Move, Target::Position(position))
@@ -260,7 +281,8 @@ impl<T> Group<T> {
         self.propose(MoveKind::Move, Target::EachShare(positions.into_iter().collect()))
     }
 
-    /// Plans a move back to where the group stood before the move `id`, or before the latest.
+    /// Plans a move back to where the group stood before the move `id`, or before the latest. If
+    /// that is a replay, it calls off what is left of it.
     pub fn undo(&self, id: impl Into<Option<MoveId>>) -> Propose {
         self.propose(MoveKind::Undo, Target::Before(id.into()))
     }

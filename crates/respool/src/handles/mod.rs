@@ -2,5 +2,6 @@
 
 pub(crate) mod client;
 pub(crate) mod group;
+pub(crate) mod groups;
 pub(crate) mod schedule;
 pub(crate) mod stream;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::labels::Kind;
 use super::message::Envelope;
@@ -65,7 +65,7 @@ pub(crate) struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    fn all(spans: &'a [(Share, IdSet)]) -> Vec<Self> {
+    pub(crate) fn all(spans: &'a [(Share, IdSet)]) -> Vec<Self> {
         spans.iter().map(|(share, ids)| Self { share: *share, ids }).collect()
     }
 }
@@ -133,9 +133,7 @@ impl Store {
                 Ok(Registered { created: false, config: stored.config, differing: Vec::new() })
             }
             Err(error) if error.code() == Code::UnknownStream => {
-                let mut stored = json!(settings);
-                stored["unchosen"] = settings.unchosen().into();
-                self.call(RegisterStream { stream, settings: stored }).await
+                self.call(RegisterStream { stream, settings: settings.to_store() }).await
             }
             Err(error) => Err(error),
         }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::labels::{Kind, Label};
-use super::payload::{CodecError, Encode};
+use super::message::Content;
+use super::payload::{CodecError, Encode, Raw};
 use super::record;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
@@ -212,6 +213,29 @@ impl<'a, T> Draft<'a, T> {
 impl<'a, T> From<&'a T> for Draft<'a, T> {
     fn from(payload: &'a T) -> Self {
         Self::new(payload)
+    }
+}
+
+impl<'a> Draft<'a, Raw> {
+    pub(crate) fn of_content(content: &'a Content) -> Self {
+        let borrowed = |text: &'a Option<String>| text.as_deref().map(Cow::Borrowed);
+        let payload = if content.is_tombstone {
+            Payload::Tombstone
+        } else {
+            Payload::Borrowed(&content.payload)
+        };
+        Self {
+            key: borrowed(&content.key),
+            idempotency_key: borrowed(&content.idempotency_key),
+            headers: content
+                .headers
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+            subject: borrowed(&content.subject),
+            version: content.version,
+            ..Self::of(payload)
+        }
     }
 }
 

@@ -143,7 +143,7 @@ impl<T> Deref for Message<T> {
 }
 
 /// A message that is not in the stream yet, and so has no id: a delayed one, or a schedule's.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(from = "Record")]
 #[non_exhaustive]
 pub struct Content {

@@ -153,8 +153,15 @@ impl StreamConfig {
         choices
     }
 
+    /// As a new stream stores it.
+    pub(crate) fn to_store(&self) -> Value {
+        let mut stored = json!(self);
+        stored["unchosen"] = self.unchosen().into();
+        stored
+    }
+
     /// The stored names of the settings that a replacement would inherit.
-    pub(crate) fn unchosen(&self) -> Vec<String> {
+    fn unchosen(&self) -> Vec<String> {
         let (choices, all) = (self.choices_since(&Self::default()), json!(self));
         let names = all.as_object().into_iter().flat_map(Map::keys);
         let is_fixed = |name: &str| ["kind", "shares"].contains(&name);

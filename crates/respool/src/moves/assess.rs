@@ -7,6 +7,7 @@ use super::effects::EffectsChoice;
 use super::impact::{Impact, MoveKind, ShareImpact};
 use super::planner;
 use super::planner::{Affected, Change, DeliveryChoice, Facts, Request};
+use super::replay::NewReplay;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::id_set::IdSet;
@@ -24,7 +25,10 @@ pub(crate) struct Assessment {
     /// Each share's ids that would be skipped.
     pub(crate) skipped: Vec<IdSet>,
     pub(crate) transfer: Option<Transfer>,
+    /// The replay to begin.
+    pub(crate) replay: Option<NewReplay>,
     pub(crate) changes_anything: bool,
+    pub(crate) own_notes: Vec<String>,
     pub(crate) refusal: Option<Error>,
 }
 
@@ -89,10 +93,7 @@ pub(crate) async fn within_stream(
         impact.held += held;
         impact.effects_on += on;
         impact.effects_repeated += repeated;
-        impact.deliveries.reset += plan.deliveries.reset;
-        impact.deliveries.kept += plan.deliveries.kept;
-        impact.deliveries.skipped += plan.deliveries.skipped;
-        impact.deliveries.reopened += plan.deliveries.reopened;
+        impact.deliveries.add(plan.deliveries);
         to_decide += undecided;
     }
 
@@ -101,6 +102,8 @@ pub(crate) async fn within_stream(
         changes_anything: plans.iter().any(|plan| plan.changes_anything),
         skipped: plans.iter().map(|plan| plan.affected.skip.clone()).collect(),
         transfer: None,
+        replay: None,
+        own_notes: Vec::new(),
         changes: plans.into_iter().map(|plan| plan.change).collect(),
         impact,
     })
@@ -121,7 +124,7 @@ fn sets(affected: &Affected) -> [&IdSet; 10] {
     ]
 }
 
-fn refusal(
+pub(super) fn refusal(
     name: &GroupName,
     facts: &Facts,
     request: &Request,
@@ -135,7 +138,12 @@ fn refusal(
     let config = &facts.status.config;
     let is_one_way = config.effects == Effects::OneWay;
     let is_suppressed = request.effects == Some(EffectsChoice::Suppress);
-    let (code, cause, next_step) = if is_suppressed && config.external.is_some() {
+    let replay = facts.status.replay.as_ref().map(|replay| replay.move_id);
+    let (code, cause, next_step) = if let Some(id) = replay.filter(|&id| Some(id) != request.undoes)
+    {
+        let cause = format!("move {id} is still replaying messages to {name}");
+        (Code::ReplayInProgress, cause, Code::ReplayInProgress.remedy())
+    } else if is_suppressed && config.external.is_some() {
         let cause =
             format!("{name} reads without a group, so nothing can tell it to leave effects out");
         (Code::EffectsUnchecked, cause, "Move it without suppressing them.")
@@ -178,7 +186,7 @@ impl Assessment {
 
     pub(crate) fn notes(&self, facts: &Facts, request: &Request) -> Vec<String> {
         let (status, impact) = (&facts.status, &self.impact);
-        let mut notes = Vec::new();
+        let mut notes = self.own_notes.clone();
         let short_of_target = (self.changes.iter().zip(&request.targets).zip(&status.shares))
             .filter(|&((change, &target), share)| Some(change.to) < target && share.unread > 0)
             .map(|((change, _), _)| change.share.to_string());

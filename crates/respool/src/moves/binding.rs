@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::LowestSince;
 use super::planner::{Facts, Request};
+use super::replay::Selection;
 use crate::base::error::Result;
 use crate::base::ids::{Mark, MessageId, MoveId};
 use crate::base::names::GroupName;
@@ -22,6 +23,8 @@ pub(crate) struct Binding {
     pub(crate) request: Request,
     pub(crate) as_of: Option<AsOf>,
     pub(crate) crossing: Option<Crossing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) scope: Option<Scope>,
     /// The target in words, and what was noticed in finding it.
     pub(crate) target: String,
     pub(crate) notes: Vec<String>,
@@ -38,10 +41,22 @@ impl Binding {
             request,
             as_of: None,
             crossing: None,
+            scope: None,
             target,
             notes,
         }
     }
+}
+
+/// What a move concerns that changes no position.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Scope {
+    /// The messages that the request names.
+    Named,
+    Replay(Selection),
+    /// What is left of the replay that the request undoes.
+    RestOfReplay,
 }
 
 /// What can put an `as-of:` target out of date: a retry or a redrive of a message below it.

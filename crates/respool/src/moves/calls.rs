@@ -5,13 +5,16 @@ use serde::Deserialize;
 
 use super::impact::{Impact, Move, MoveKind};
 use super::planner::{Change, Facts};
+use super::replay::NewReplay;
 use crate::base::error::Result;
+use crate::base::id_set::IdSet;
 use crate::base::ids::{Mark, MessageId, MoveId};
 use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::db::call::calls;
 use crate::group::status::GroupStatus;
 use crate::links::hooks::Transfer;
+use crate::log::calls::{Measure, Span};
 
 /// A group since its latest move.
 #[derive(Deserialize)]
@@ -67,7 +70,18 @@ calls! {
         shares: &'a [Change],
         pause: bool,
         transfer: Option<&'a Transfer>,
+        replay: Option<&'a NewReplay>,
     ) -> MoveId;
+    MeasureSelected<'a> = measure_selected(
+        #[serde(flatten)] name: &'a GroupName,
+        spans: &'a [Span<'a>],
+        key: Option<&'a str>,
+        subjects: &'a [String],
+    ) -> Vec<Measure>, reads;
+    TimesOf<'a> = times_of(stream: &'a str, ids: &'a [Option<MessageId>]) -> [Option<Timestamp>; 2], reads;
+    FindNamed<'a> = find_named(#[serde(flatten)] name: &'a GroupName, ids: &'a IdSet) -> Vec<IdSet>, reads;
+    /// Each group's part in the latest plan that has moved any of them.
+    LatestPlan<'a> = latest_plan(groups: &'a [GroupName]) -> Vec<Option<MoveId>>, reads;
     /// Gives the latest move, once the group is known to be one that may change.
     EnterSubjects<'a> = enter_subjects(#[serde(flatten)] name: &'a GroupName) -> MoveId;
     PreviewSubjects<'a> = preview_subjects(

@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::id_set::IdSet;
 
+/// What an operator chose for the effects of the messages that a move brings back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum EffectsChoice {
+#[non_exhaustive]
+pub enum EffectsChoice {
+    /// Off where they are done or uncertain.
     Suppress,
+    /// On, even for a second time.
     Allow,
 }
 

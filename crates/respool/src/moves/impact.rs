@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::effects::EffectsChoice;
 use crate::base::fields::is_zero;
 use crate::base::ids::{MessageId, MoveId, Share};
 
@@ -21,6 +22,8 @@ pub enum MoveKind {
     Move,
     /// To where the group stood before another move.
     Undo,
+    /// Chosen messages are delivered again, and no position moves.
+    Replay,
     /// The group was made with a start that passes over messages, or a backfill has since put
     /// messages before its start.
     Start,
@@ -36,6 +39,8 @@ pub enum MoveKind {
     Release,
     /// The effects of held messages were declared done.
     Dismiss,
+    /// Dead letters were given up for good.
+    Discard,
     /// The group's subjects changed, so other messages arrive.
     Subjects,
     /// A key was erased, with messages that the group had yet to handle.
@@ -47,7 +52,7 @@ pub enum MoveKind {
 }
 
 impl MoveKind {
-    /// Somebody planned it, so it has positions to go back to.
+    /// Somebody planned it, so an undo can concern it.
     pub(crate) fn was_planned(self) -> bool {
         !matches!(
             self,
@@ -56,6 +61,7 @@ impl MoveKind {
                 | Self::Recovery
                 | Self::Release
                 | Self::Dismiss
+                | Self::Discard
                 | Self::Subjects
                 | Self::Erasure
         )
@@ -90,6 +96,12 @@ pub struct Impact {
     /// In a one-way group: messages that will arrive with effects on, though those are done or
     /// uncertain.
     pub effects_repeated: u64,
+    /// The choice of effects, if one was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effects_choice: Option<EffectsChoice>,
+    /// Dead letters that were given up for good.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub discarded: u64,
     /// Held messages whose effects were declared done.
     #[serde(skip_serializing_if = "is_zero")]
     pub dismissed: u64,
@@ -106,6 +118,10 @@ pub struct Impact {
     /// For a change of subjects: the patterns after it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subjects_after: Option<Vec<String>>,
+    /// For a move that changes no position: the messages that it concerns, in words. It never
+    /// holds a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selection: Option<String>,
     /// The repeats arrive as first deliveries.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rebuild: bool,
@@ -125,6 +141,25 @@ pub struct Impact {
     pub deliveries: DeliveryImpact,
     /// Every share, in order; for a gap, those that lost messages.
     pub shares: Vec<ShareImpact>,
+}
+
+impl Impact {
+    /// Takes in another group's counts and times. Its ids and shares are not carried over.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.repeat += other.repeat;
+        self.skip += other.skip;
+        self.recovered += other.recovered;
+        self.cancelled += other.cancelled;
+        self.effects_off += other.effects_off;
+        self.held += other.held;
+        self.effects_on += other.effects_on;
+        self.effects_repeated += other.effects_repeated;
+        self.gone += other.gone;
+        self.rebuild |= other.rebuild;
+        self.first_time = self.first_time.into_iter().chain(other.first_time).min();
+        self.last_time = self.last_time.max(other.last_time);
+        self.deliveries.add(other.deliveries);
+    }
 }
 
 /// A count of which only the bounds are known.
@@ -176,6 +211,15 @@ pub struct DeliveryImpact {
     pub skipped: u64,
     /// Closed by the move that is being undone, and opened again.
     pub reopened: u64,
+}
+
+impl DeliveryImpact {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.reset += other.reset;
+        self.kept += other.kept;
+        self.skipped += other.skipped;
+        self.reopened += other.reopened;
+    }
 }
 
 /// One entry of a group's history.

@@ -43,9 +43,15 @@ pub(crate) async fn observe(store: &Store, name: &GroupName) -> Result<Observati
     let observed = store.observe(name).await?;
     let latest_move = store.history(name, Some(observed.latest_move), 1).await?.pop();
     let status = observed.status;
+    let awaits_replay = status.replay.as_ref().is_some_and(|replay| replay.left == replay.total);
     let verdicts: Vec<_> = (latest_move.iter().flat_map(|record| &record.impact.shares))
         .zip(observed.shares.iter().zip(&status.shares))
-        .map(|(moved, (since, now))| (moved.share, judge(moved, since, now)))
+        .map(|(moved, (since, now))| match judge(moved, since, now) {
+            Verdict::Resumed if awaits_replay && moved.repeat + moved.recovered > 0 => {
+                (moved.share, Verdict::NotResumed)
+            }
+            verdict => (moved.share, verdict),
+        })
         .collect();
     let verdict = verdicts.iter().map(|&(_, verdict)| verdict).max().unwrap_or(Verdict::NeverMoved);
     let shares = verdicts.iter().filter(|share| share.1 == verdict).map(|share| share.0).collect();

@@ -1,27 +1,23 @@
-//! A previewed move, and its form as a file.
+//! A previewed move.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
 use super::assess;
 use super::assess::Assessment;
-use super::binding::Binding;
+use super::binding::{Binding, Scope};
 use super::planner::{Facts, Request};
 use super::preview::Preview;
+use super::replay;
+use super::saved::{self, Saved};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::names::GroupName;
-use crate::base::text::storable;
 use crate::db::Store;
 use crate::links::hooks::complete_crossing;
 use crate::log::calls::VerifyMark;
 use crate::log::message::Message;
 use crate::log::payload::Raw;
 use crate::log::scan::Scan;
-
-const FILE_FORMAT: u32 = 1;
 
 /// A previewed move. It has changed nothing; printing it shows what applying it would do.
 ///
@@ -54,15 +50,6 @@ pub struct Plan {
     pub(super) binding: Binding,
     preview: Preview,
     refusal: Option<Error>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct File {
-    respool_plan: u32,
-    preview: Preview,
-    binding: Binding,
-    /// Of the rest, so that what was reviewed is what is applied. It guards against slips only.
-    checksum: String,
 }
 
 impl Plan {
@@ -129,25 +116,15 @@ impl Plan {
     /// The plan as JSON, to be reviewed and later given to
     /// [`Client::load_plan`](crate::Client::load_plan). It holds no password.
     pub fn save(&self) -> String {
-        let (preview, binding) = (self.preview.clone(), self.binding.clone());
-        let checksum = checksum(&serde_json::json!([preview, binding]));
-        format!(
-            "{:#}\n",
-            serde_json::json!(File { respool_plan: FILE_FORMAT, preview, binding, checksum })
-        )
+        saved::write_one(self.to_saved())
     }
 
-    /// The name of the stream that a saved plan concerns.
-    pub(crate) fn stream_of(saved: &str) -> Result<String> {
-        Ok(read_file(saved)?.preview.stream)
+    pub(super) fn to_saved(&self) -> Saved {
+        Saved { preview: self.preview.clone(), binding: self.binding.clone() }
     }
 
-    pub(crate) async fn load(store: Store, saved: &str) -> Result<Self> {
-        let File { preview, binding, .. } = read_file(saved)?;
-        let name = GroupName {
-            stream: preview.stream.as_str().into(),
-            group: preview.group.as_str().into(),
-        };
+    pub(crate) async fn load(store: Store, Saved { preview, binding }: Saved) -> Result<Self> {
+        let name = GroupName::new(&preview.stream, &preview.group);
         let promised = Self { store, name, binding, preview, refusal: None };
         let (facts, _) = promised.reassess().await?;
         Self::new(promised.store, promised.name, promised.binding, &facts).await
@@ -185,14 +162,18 @@ impl Plan {
         let assessment = assess(store, name, &facts, binding).await?;
         let (now, promised) = (assessment.impact.skip, self.preview.impact.skip);
         if now > promised {
-            return Err(stale(format!("the move would now skip {now} messages, not {promised}")));
+            let cause =
+                format!("the move would now skip {now} messages, not {promised}, in {name}");
+            return Err(stale(cause));
         }
         let (now, promised) =
             (assessment.impact.effects_repeated, self.preview.impact.effects_repeated);
         if now > promised {
             return Err(Error::new(
                 Code::PlanStale,
-                format!("the move would now repeat the effects of {now} messages, not {promised}"),
+                format!(
+                    "the move would now repeat the effects of {now} messages, not {promised}, in {name}"
+                ),
                 "Pause the group, so that the count stands still, and plan the move again.",
             ));
         }
@@ -206,46 +187,24 @@ async fn assess(
     facts: &Facts,
     binding: &Binding,
 ) -> Result<Assessment> {
-    let mut assessment = assess::within_stream(store, name, facts, &binding.request).await?;
+    let given = (facts, &binding.request);
+    let mut assessment = match &binding.scope {
+        Some(Scope::Replay(selection)) => {
+            replay::assess_start(store, name, given, selection).await?
+        }
+        Some(Scope::RestOfReplay) => replay::assess_end(store, name, given).await?,
+        _ => assess::within_stream(store, name, facts, &binding.request).await?,
+    };
+    assessment.impact.effects_choice = binding.request.effects;
+    assessment.impact.selection = binding.scope.as_ref().map(|scope| match scope {
+        Scope::Replay(selection) => selection.in_words(),
+        _ => binding.target.clone(),
+    });
     if let Some(crossing) = &binding.crossing {
         complete_crossing(store, name, (facts, &binding.request, crossing), &mut assessment)
             .await?;
     }
     Ok(assessment)
-}
-
-fn read_file(saved: &str) -> Result<File> {
-    let invalid =
-        |cause: String| Error::new(Code::InvalidPlan, cause, "Plan the move and save it again.");
-    // The parser quotes a value of the wrong type, however long it is.
-    let unreadable = |error: serde_json::Error| {
-        invalid(format!("this is not a saved plan: {}", storable(&error.to_string(), 200)))
-    };
-    let json: serde_json::Value =
-        serde_json::from_str(saved.trim_start_matches('\u{feff}')).map_err(unreadable)?;
-    if let Some(format) = json["respool_plan"].as_u64().filter(|&n| n != u64::from(FILE_FORMAT)) {
-        return Err(invalid(format!(
-            "the plan has format {format}, which this version does not read"
-        )));
-    }
-    let file = File::deserialize(&json).map_err(unreadable)?;
-    if file.checksum != checksum(&serde_json::json!([json["preview"], json["binding"]])) {
-        return Err(invalid("the plan has been edited since it was saved".to_owned()));
-    }
-    let Request { targets, undoes, .. } = &file.binding.request;
-    if targets.iter().flatten().any(|target| target.get() == 0)
-        || undoes.is_some_and(|id| i64::try_from(id.get()).is_err())
-    {
-        return Err(invalid("the plan names a message or a move that cannot exist".to_owned()));
-    }
-    Ok(file)
-}
-
-/// The same however the JSON is spaced and its fields are ordered.
-fn checksum(json: &serde_json::Value) -> String {
-    let mut json = json.clone();
-    json.sort_all_objects();
-    hex::encode(Sha256::digest(json.to_string()))
 }
 
 impl fmt::Display for Plan {

@@ -42,12 +42,23 @@ pub struct Preview {
     pub notes: Vec<String>,
 }
 
+impl Preview {
+    /// What it does to `subject`, in a few words.
+    pub fn action(&self, subject: &str) -> String {
+        let Self { kind, target, .. } = self;
+        match (&self.impact.selection, kind) {
+            (None, _) => format!("{kind} {subject} to {target}"),
+            (Some(_), MoveKind::Undo) => format!("call off {target} for {subject}"),
+            (Some(_), _) => format!("{kind} {target} for {subject}"),
+        }
+    }
+}
+
 impl fmt::Display for Preview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [group, stream, database, target] =
-            [&self.group, &self.stream, &self.database, &self.target].map(|text| Printable(text));
-        writeln!(f, "Plan: {} group \"{group}\" of stream \"{stream}\" to {target}", self.kind)?;
-        writeln!(f, "  database    {database}")?;
+        let subject = format!("group \"{}\" of stream \"{}\"", self.group, self.stream);
+        writeln!(f, "Plan: {}", Printable(&self.action(&subject)))?;
+        writeln!(f, "  database    {}", Printable(&self.database))?;
         writeln!(f, "  captured    {}", self.time)?;
         write!(f, "{}", self.impact)?;
         if let Some(time) = self.replay_time {
@@ -63,21 +74,32 @@ impl fmt::Display for Preview {
             write!(f, "\n  member      {name}, since {since:.0}, version {version}")?;
         }
 
-        write!(
-            f,
-            "\n\n  share        from          to      unread      repeat        skip   recovered"
-        )?;
-        for share in &self.impact.shares {
-            write!(f, "\n  {:>5}{:>12}{:>12}", share.share, share.from, share.to)?;
-            for count in [share.unread, share.repeat, share.skip, share.recovered] {
-                write!(f, "{count:>12}")?;
-            }
+        if self.impact.selection.is_none() {
+            write_shares(f, &self.impact)?;
         }
-        if !self.notes.is_empty() {
-            writeln!(f)?;
-        }
-        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {}", Printable(note)))
+        write_notes(f, &self.notes)
     }
+}
+
+fn write_shares(f: &mut fmt::Formatter<'_>, impact: &Impact) -> fmt::Result {
+    write!(
+        f,
+        "\n\n  share        from          to      unread      repeat        skip   recovered"
+    )?;
+    for share in &impact.shares {
+        write!(f, "\n  {:>5}{:>12}{:>12}", share.share, share.from, share.to)?;
+        for count in [share.unread, share.repeat, share.skip, share.recovered] {
+            write!(f, "{count:>12}")?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn write_notes(f: &mut fmt::Formatter<'_>, notes: &[String]) -> fmt::Result {
+    if !notes.is_empty() {
+        writeln!(f)?;
+    }
+    notes.iter().try_for_each(|note| write!(f, "\nNote: {}", Printable(note)))
 }
 
 impl fmt::Display for Impact {
@@ -112,6 +134,9 @@ impl fmt::Display for Impact {
                 "\n  cancelled   {} repeats that were on their way will not arrive",
                 self.cancelled
             )?;
+        }
+        if self.discarded > 0 {
+            write!(f, "\n  discarded   {} dead letters are given up", self.discarded)?;
         }
         if self.dismissed > 0 {
             write!(f, "\n  dismissed   {} held messages count as done", self.dismissed)?;

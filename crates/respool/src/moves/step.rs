@@ -27,6 +27,8 @@ pub enum Step {
     Stopped,
     /// All shares have moved, and the record is written.
     Applied(MoveId),
+    /// This many groups have moved together, and their records are written.
+    AppliedToGroups(usize),
     /// Another connection has read the same positions.
     ReadBack,
     /// The members may go on.
@@ -55,6 +57,7 @@ impl fmt::Display for Step {
             Self::Fenced(names) => write!(f, "cut off {}", Printable(&names.join(", "))),
             Self::Stopped => write!(f, "stopped: no member holds a share"),
             Self::Applied(id) => write!(f, "applied to all shares, as move {id}"),
+            Self::AppliedToGroups(count) => write!(f, "applied to {count} groups at once"),
             Self::ReadBack => write!(f, "read back on another connection"),
             Self::Resumed => write!(f, "resumed"),
             Self::StaysPaused => write!(f, "the group stays paused"),

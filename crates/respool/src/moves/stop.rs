@@ -176,16 +176,13 @@ impl<'a> Stop<'a> {
     pub(crate) async fn extend(&self, fence: bool) -> Result<Vec<String>> {
         let mut holders = Vec::new();
         for name in &self.groups {
-            holders.extend(
-                self.store
-                    .call(ExtendStop {
-                        name,
-                        token: self.token,
-                        for_ms: millis::of(STOP_LASTS),
-                        fence,
-                    })
-                    .await?,
-            );
+            let for_ms = millis::of(STOP_LASTS);
+            let members =
+                self.store.call(ExtendStop { name, token: self.token, for_ms, fence }).await?;
+            holders.extend(members.into_iter().map(|member| match self.groups.len() {
+                1 => member,
+                _ => format!("{member} of {}/{}", name.stream, name.group),
+            }));
         }
         Ok(holders)
     }

@@ -8,7 +8,6 @@ use futures_util::future::BoxFuture;
 
 use super::calls::{EnterSubjects, PreviewSubjects, StoreSubjects};
 use super::impact::{Impact, Move};
-use super::propose::storable_reason;
 use super::step::Step;
 use super::stop::{PATIENCE, Stop, StopOptions};
 use crate::base::code::Code;
@@ -16,6 +15,7 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::MoveId;
 use crate::base::names::GroupName;
 use crate::base::retry::retrying;
+use crate::base::text::storable_reason;
 use crate::db::Store;
 use crate::group::calls::client_name;
 use crate::log::subject::check_patterns;
@@ -47,6 +47,23 @@ impl SubjectsPlan {
     /// those that now do.
     pub fn preview(&self) -> &Impact {
         &self.preview
+    }
+
+    pub(crate) fn name(&self) -> &GroupName {
+        &self.name
+    }
+
+    /// The call that makes the change under the stop `token`.
+    pub(crate) fn call<'a>(&'a self, token: i64, reason: Option<&'a str>) -> StoreSubjects<'a> {
+        let Self { name, subjects, latest_move, .. } = self;
+        StoreSubjects {
+            name,
+            token,
+            latest_move: *latest_move,
+            subjects,
+            client: client_name(),
+            reason,
+        }
     }
 
     /// Stops the group, changes its subjects and resumes it.
@@ -113,16 +130,9 @@ impl ApplySubjects {
     }
 
     async fn stop_and_change(&self, stop: &mut Stop<'_>) -> Result<MoveId> {
-        let SubjectsPlan { store, name, subjects, latest_move, .. } = &self.plan;
+        let SubjectsPlan { store, name, .. } = &self.plan;
         stop.begin(std::slice::from_ref(name), false, &self.stop_options).await?;
-        let change = store.call(StoreSubjects {
-            name,
-            token: stop.token,
-            latest_move: *latest_move,
-            subjects,
-            client: client_name(),
-            reason: self.reason.as_deref(),
-        });
+        let change = store.call(self.plan.call(stop.token, self.reason.as_deref()));
         stop.keep_alive_during(change).await.map_err(|error| match error.code() {
             Code::Unavailable => Error::new(
                 Code::OutcomeUnknown,

@@ -2,26 +2,34 @@
 
 use jiff::Timestamp;
 
-use super::binding::{AsOf, Crossing};
-use super::calls::LowestSince;
+use super::binding::{AsOf, Crossing, Scope};
+use super::calls::{FindNamed, LowestSince};
 use super::impact::{Move, MoveKind};
 use super::planner::Facts;
+use super::replay::{Narrowing, Selection};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
+use crate::base::id_set::IdSet;
 use crate::base::ids::{MessageId, MoveId, Share};
 use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::links::hooks::Placement;
 use crate::log::calls::{Locate, LocateByDistance};
+use crate::log::draft::check_key;
+use crate::log::locate::locate;
 use crate::log::position::Position;
+use crate::log::subject::check_patterns;
 
 /// Gaps and a start lie between planned moves, but never many in a row.
 const MOVES_TO_SEARCH: u32 = 1000;
+const MAX_NAMED: usize = 10_000;
+const NAMED_IN_WORDS: usize = 20;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Target {
     Position(Position),
     EachShare(Vec<(Share, MessageId)>),
+    Messages(Vec<MessageId>),
     /// Where the group stood before that move, or before the latest.
     Before(Option<MoveId>),
     /// In the other stream of the window that replaces the named one.
@@ -38,6 +46,8 @@ pub(crate) struct Found {
     pub(crate) undoes: Option<MoveId>,
     pub(crate) as_of: Option<AsOf>,
     pub(crate) crossing: Option<Crossing>,
+    pub(crate) named: Vec<IdSet>,
+    pub(crate) scope: Option<Scope>,
     pub(crate) description: String,
     pub(crate) notes: Vec<String>,
 }
@@ -81,6 +91,16 @@ pub(crate) async fn find(
             found.ids = each_share(&facts, given)?;
             found.description = "the given positions".to_owned();
         }
+        (Target::Messages(ids), _) => {
+            found.ids = vec![None; positions.len()];
+            (found.named, found.description) = named(store, name, &facts, ids).await?;
+            found.scope = Some(Scope::Named);
+        }
+        (_, Some(undone)) if undone.kind == MoveKind::Replay => {
+            found.ids = vec![None; positions.len()];
+            found.description = format!("the rest of replay {}", undone.id);
+            found.scope = Some(Scope::RestOfReplay);
+        }
         (_, undone) => {
             for undone in undone.iter() {
                 found.ids =
@@ -96,11 +116,80 @@ pub(crate) async fn find(
             }
         }
     }
+    if found.scope.is_some() && (only.is_some() || facts.status.config.external.is_some()) {
+        let cause = "only whole groups with members can have single messages passed over";
+        return Err(Error::new(Code::InvalidSetting, cause, "Name no share, or move a position."));
+    }
     found.ids.iter_mut().zip(&positions).for_each(|(id, chosen)| *id = chosen.and(*id));
     check_single_position(&facts, &found.ids)?;
     let rows = facts.shares.iter().zip(&found.ids).map(|(share, &id)| share.last_row_below(id?));
     found.as_of = as_of.map(|time| AsOf { time, rows: rows.collect() });
     Ok((facts, found))
+}
+
+/// Makes the span of a replay from the target of a rewind.
+pub(crate) async fn narrow(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    found: &mut Found,
+    Narrowing { until, key, subjects }: Narrowing,
+) -> Result<()> {
+    key.as_deref().map_or(Ok(()), check_key)?;
+    check_patterns(&subjects)?;
+    if facts.status.config.external.is_some() {
+        let cause = format!("{name} reads by itself, so nothing can deliver to it");
+        return Err(Error::new(Code::GroupIsExternal, cause, "Rewind it, or read the span."));
+    }
+    let (stream, head) = (&name.stream, facts.status.head);
+    let until = match until {
+        None => head,
+        Some(Position::Id(id)) => id.min(head),
+        Some(other) => locate(store, stream, &store.bounds(stream).await?, other).await?.min(head),
+    };
+    // Where a group stood is not known beforehand, so that is no slip.
+    let first = found.ids.iter().flatten().min().filter(|_| found.as_of.is_none());
+    if first.is_some_and(|&first| until < first) {
+        let cause = "the replay would end before it begins";
+        return Err(Error::new(Code::InvalidPosition, cause, "Check which position is which."));
+    }
+    let from = std::mem::replace(&mut found.ids, vec![None; facts.shares.len()]);
+    let selection = Selection { from, until, key, subjects };
+    found.description = match &selection.key {
+        Some(key) => selection.in_words().replacen("one key", &format!("key {key:?}"), 1),
+        None => selection.in_words(),
+    };
+    found.scope = Some(Scope::Replay(selection));
+    Ok(())
+}
+
+/// The ids by share, and in words.
+async fn named(
+    store: &Store,
+    name: &GroupName,
+    facts: &Facts,
+    mut ids: Vec<MessageId>,
+) -> Result<(Vec<IdSet>, String)> {
+    ids.sort_unstable();
+    ids.dedup();
+    if !(1..=MAX_NAMED).contains(&ids.len()) {
+        return Err(Error::invalid_setting("a skip names 1 to 10,000 messages"));
+    }
+    let mut wanted = IdSet::default();
+    let given = ids.iter().filter(|id| (1..facts.status.head.get()).contains(&id.get()));
+    given.for_each(|&id| wanted.insert(id..id.next()));
+    let by_share = store.call(FindNamed { name, ids: &wanted }).await?;
+    if let Some(id) = ids.iter().find(|&&id| !by_share.iter().any(|share| share.contains(id))) {
+        let cause = format!("stream \"{}\" holds no message {id}", name.stream);
+        return Err(Error::new(Code::InvalidPosition, cause, "Check the id."));
+    }
+    let shown: Vec<_> = ids.iter().take(NAMED_IN_WORDS).map(MessageId::to_string).collect();
+    let words = match ids.len() {
+        1 => format!("message {}", shown[0]),
+        2..=NAMED_IN_WORDS => format!("messages {}", shown.join(", ")),
+        count => format!("messages {} and {} more", shown.join(", "), count - NAMED_IN_WORDS),
+    };
+    Ok((by_share, words))
 }
 
 async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Result<Move> {
@@ -119,6 +208,11 @@ async fn move_to_undo(store: &Store, name: &GroupName, id: Option<MoveId>) -> Re
     if moves.iter().filter(is_later).any(|found| found.kind == MoveKind::Subjects) {
         let cause = format!("an undo cannot take {name} back across a change of its subjects");
         return Err(Error::new(Code::UnknownMove, cause, "Change them back, or rewind."));
+    }
+    let replay_of = |undo: &Move| undo.undoes.filter(|_| undo.impact.selection.is_some());
+    if let Some(replay) = moves.iter().find(|found| Some(found.id) == undone).and_then(replay_of) {
+        let cause = format!("the move to undo has called off replay {replay} of {name}");
+        return Err(Error::new(Code::UnknownMove, cause, "Replay again, or name an earlier move."));
     }
     let moves = if id.is_some() { store.history(name, id, 1).await? } else { moves };
     let mut planned = moves.into_iter().filter(|found| found.kind.was_planned());
@@ -195,7 +289,7 @@ impl Finder<'_> {
             Position::Head => self.facts.status.head,
             Position::Id(id) => store.locate_id(stream, id).await?,
             Position::AtTime(time) if time > self.facts.status.time => {
-                if self.kind == MoveKind::Rewind {
+                if matches!(self.kind, MoveKind::Rewind | MoveKind::Replay) {
                     notes.push(format!("{time} is in the future, so there is nothing to rewind."));
                     return Ok(vec![None; self.positions.len()]);
                 }

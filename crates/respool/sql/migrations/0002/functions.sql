@@ -27,7 +27,8 @@ DROP ROUTINE IF EXISTS
     respool.import_chunks, respool.import_place, respool.import_window, respool.insert_chunks, respool.insert_progress,
     respool.is_behind_door, respool.is_open, respool.is_uncommitted, respool.keep_claim, respool.locate_by_margin,
     respool.lock_grants, respool.lock_standby, respool.make_segment, respool.mirror_ends, respool.next_batch,
-    respool.note_fork, respool.open_rows, respool.open_segment, respool.pick, respool.place_share, respool.positions_at,
+    respool.note_fork, respool.open_rows, respool.open_segment, respool.pick, respool.place_share,
+    respool.policies, respool.positions_at,
     respool.promote, respool.pulse, respool.reap, respool.recover_effects, respool.recover_stranded,
     respool.register_group, respool.replica_fork, respool.require_primary, respool.retention_target,
     respool.retire_segments, respool.save_progress, respool.segment_holding, respool.segment_table, respool.segments_of,
@@ -41,4 +42,4 @@ DROP ROUTINE IF EXISTS
     respool.append, respool.append_step, respool.count_messages, respool.drain_step, respool.enqueue,
     respool.find_conversion, respool.id_after, respool.lease_batch, respool.locate_by_distance, respool.measure,
     respool.measure_spans, respool.note_copied, respool.open_window, respool.pack, respool.produce, respool.produce_bytes, respool.read,
-    respool.standings, respool.unpack, respool.upcoming, respool.upkeep_steps;
+    respool.resolve_dead, respool.standings, respool.unpack, respool.upcoming, respool.upkeep_steps;

@@ -27,6 +27,8 @@ CREATE TABLE respool.jobs (
     due_at      timestamptz,
     member_id   bigint,
     token       bigint,
+    -- For one that was carried: when its call began.
+    called_at   timestamptz,
     -- It has succeeded, and the group's place does not show that yet.
     succeeded_at timestamptz,
     -- The largest batch that it may be in, if one has failed with it.

@@ -43,6 +43,7 @@ CREATE TYPE respool.impact AS (
     effects_on bigint, effects_repeated bigint, dismissed bigint, rebuild boolean, uncertain respool.count_bounds,
     first_id bigint, last_id bigint, first_time timestamptz, last_time timestamptz,
     gone bigint, unseen bigint, subjects_before text[], subjects_after text[],
+    effects_choice text, discarded bigint, selection text,
     deliveries respool.delivery_impact, shares respool.share_impact[]);
 COMMENT ON COLUMN respool.moves.impact IS 'impact';
 

@@ -16,6 +16,7 @@ RETURNS jsonb LANGUAGE sql SET jit = off AS $$
     -- A move since the claim may have closed rows that the claimed position relies on.
     SELECT respool.fence(_group_id, _share, _epoch, _token);
     SELECT jsonb_build_object(
+        'effects_off', (SELECT effects_off FROM respool.leases WHERE group_id = _group_id AND share = _share),
         'more_from', min(id) FILTER (WHERE NOT fits),
         'rows', coalesce(jsonb_agg(respool.describe_row(d) ORDER BY id) FILTER (WHERE fits), '[]'))
     FROM (SELECT *, row_number() OVER by_id <= _max_rows AND sum(bytes) OVER by_id - bytes < _max_bytes AS fits

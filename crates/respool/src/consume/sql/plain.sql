@@ -9,6 +9,7 @@ RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF _member.kept IS NOT NULL OR _member.backing_off OR _group.stop_token IS NOT NULL
         OR NOT respool.is_claim_current(_log, _group, _member, _max_version)
+        OR (respool.is_replaying(_group) AND respool.is_replay_due(_group))
     THEN
         RETURN false;
     END IF;

@@ -29,6 +29,7 @@ BEGIN
                 'has_jobs', s.seq IS NOT NULL AND (respool.count_ready(s, 1) > 0 OR (respool.next_due(s) <= statement_timestamp()) IS TRUE),
                 'overdue', coalesce(respool.has_lapsed(g.stop_expires_at, 10000), false) OR respool.has_open_receipts(g.id)
                     OR (s.seq IS NOT NULL AND respool.has_lapsed(respool.oldest_success(g.id, s) + interval '500 ms', 500)) IS TRUE
+                    OR (respool.is_replaying(g) AND respool.is_replay_due(g))
                     OR EXISTS (SELECT FROM respool.members WHERE group_id = g.id AND respool.has_lapsed(expires_at, lease_ms)))
             FROM respool.members m JOIN respool.groups g ON g.id = m.group_id
             LEFT JOIN LATERAL (SELECT * FROM respool.stagings WHERE group_id = g.id ORDER BY seq DESC LIMIT 1) s ON true

@@ -93,6 +93,7 @@ BEGIN
     PERFORM FROM respool.members WHERE id = _id FOR NO KEY UPDATE;
     _has_lost := respool.end_batches(_group, _id, _keep);
     PERFORM respool.evict_expired(_group);
+    PERFORM respool.feed_replay(g) FROM respool.groups g WHERE id = _group.id AND respool.is_replaying(g);
     SELECT * INTO _group FROM respool.groups WHERE id = _group.id;
     SELECT * INTO _member FROM respool.members WHERE id = _id;
     IF NOT _has_lost AND respool.is_claim_current(_log, _group, _member, _max_version) THEN
@@ -176,12 +177,12 @@ DECLARE
     _name text := format('group "%s" of stream "%s"', _group, _stream);
     _left record;
 BEGIN
-    SELECT sum(unread + waiting + retrying) AS messages, sum(unread + retrying) AS runnable, max(awaits_version) AS version,
+    SELECT sum(unread + waiting + retrying) AS messages, sum(unread + retrying) AS runnable, max(awaits_version) AS version, count(halted_at) AS halts,
            bool_and(unread + waiting + retrying = 0 OR halted_at IS NOT NULL) AS is_halted
     INTO _left FROM respool.standings(_found, (respool.head_of(_found.stream_id)).next_id);
-    IF NOT respool.lives_here(_found) OR _left.messages = 0 THEN
+    IF NOT respool.lives_here(_found) OR (_left.messages = 0 AND NOT respool.is_replaying(_found)) THEN
         RETURN respool.lives_here(_found);
-    ELSIF _left.is_halted THEN
+    ELSIF _left.is_halted AND _left.halts > 0 THEN
         PERFORM respool.fail('share_halted', format('%s is strict, and all its work lies behind dead letters', _name),
             'Redrive or discard them.');
     ELSIF _left.version IS NOT NULL AND NOT respool.knows_version(_found.id, _left.version)

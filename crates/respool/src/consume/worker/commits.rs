@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{CallMode, TIMED_CALLS, Worker};
 use crate::base::error::{Error, Result};
+use crate::base::millis;
 use crate::consume::calls::{Carried, CarriedMessage, CommitProgress, NoteRunning};
 use crate::consume::job::Job;
 use crate::consume::reach::Reach;
@@ -150,7 +151,8 @@ impl<'m> Worker<'m, '_, '_> {
                 self.scheduler.touch(job);
                 let (id, share) = (job.envelope.id, job.envelope.share);
                 let key = job.envelope.record.key().map(str::to_owned);
-                messages.push(CarriedMessage { id, share, key });
+                let called_ms_ago = millis::of(call.began.elapsed());
+                messages.push(CarriedMessage { id, share, key, called_ms_ago });
             }
         }
         self.carried = Some(Carried { member_id: self.member.identity.id, token, messages });

@@ -88,7 +88,14 @@ impl<'m> Worker<'m, '_, '_> {
         };
         if !jobs.is_empty() {
             let origin = Arc::clone(&self.assignment.origin);
-            return Ok(Call { jobs, is_probe, origin, mark: self.mark, token: 0 });
+            return Ok(Call {
+                jobs,
+                is_probe,
+                origin,
+                mark: self.mark,
+                token: 0,
+                began: Instant::now(),
+            });
         }
         let made_to_wait = std::mem::take(&mut self.scheduler.made_to_wait);
         outage.note_troubled(made_to_wait, config.outage_after);

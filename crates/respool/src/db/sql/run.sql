@@ -29,7 +29,30 @@ BEGIN
 END
 $$;
 
--- The same, if the caller's grants allow it, with a commit before the answer. A plain SELECT would
+-- Makes several such calls, given as [{function, arguments}], in one transaction.
+CREATE OR REPLACE FUNCTION respool.dispatch_all(_calls jsonb) RETURNS jsonb[] LANGUAGE plpgsql AS $$
+DECLARE
+    _call jsonb;
+    _results jsonb[] := '{}';
+BEGIN
+    FOR _call IN SELECT * FROM jsonb_array_elements(_calls) LOOP
+        _results := array_append(_results, respool.dispatch(_call ->> 'function', _call -> 'arguments')::jsonb);
+    END LOOP;
+    RETURN _results;
+END
+$$;
+
+-- Raises what those calls would, and changes nothing.
+CREATE OR REPLACE FUNCTION respool.try_all(_calls jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM respool.dispatch_all(_calls);
+    RAISE SQLSTATE 'RS001';
+EXCEPTION WHEN SQLSTATE 'RS001' THEN
+    NULL;
+END
+$$;
+
+-- One call, if the caller's grants allow it, with a commit before the answer. A plain SELECT would
 -- keep its locks for as long as a frozen client left the result unread.
 CREATE OR REPLACE PROCEDURE respool.run(_function text, _arguments jsonb, OUT _result text)
 LANGUAGE plpgsql AS $$

@@ -111,7 +111,7 @@ DECLARE
 BEGIN
     IF _items <> '{}' AND NOT EXISTS (SELECT FROM respool.is_of_jobs(_batch)) THEN
         PERFORM respool.carry(_batch.group_id, _batch.member_id, _batch.seq, ARRAY(
-            SELECT respool.carried_job(i.id, i.share, respool.lane_of_key(i.share, respool.key_of(r.record)))
+            SELECT respool.carried_job(i.id, i.share, respool.lane_of_key(i.share, respool.key_of(r.record)), to_timestamp(_batch.seq / 1e6))
             FROM unnest(_items) i JOIN respool.item_records(_batch, _items) r USING (id)));
     END IF;
 END

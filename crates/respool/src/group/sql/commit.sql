@@ -67,6 +67,9 @@ BEGIN
     _commit.uncertain := nullif(_commit.uncertain, '{}');
     _commit.grain := 0;
     _commit.at := clock_timestamp();
+    IF _commit.succeeded_rows IS NOT NULL THEN
+        _commit := respool.widen_replayed(_commit);
+    END IF;
     INSERT INTO respool.progress SELECT (_commit).*;
     IF _commit.uncertain IS NOT NULL THEN
         PERFORM respool.hold_uncertain(_commit);
@@ -76,7 +79,7 @@ BEGIN
         UPDATE respool.deliveries SET
             state = 'succeeded', record = CASE WHEN held_at IS NOT NULL THEN record END,
             history = respool.without_errors(history), effect_only = false, due_at = NULL, awaits_version = NULL,
-            changed_at = clock_timestamp()
+            replayed_from = NULL, changed_at = clock_timestamp()
         WHERE group_id = _commit.group_id AND id = _id AND (history <> '[]' OR held_at IS NOT NULL);
         IF NOT FOUND THEN
             -- A row that only waited has no history worth keeping.
@@ -137,8 +140,8 @@ BEGIN
     PERFORM respool.note_interrupted(_group_id, _shares);
     IF _carried IS NOT NULL THEN
         PERFORM respool.carry(_group_id, (_carried ->> 'member_id')::bigint, (_carried ->> 'token')::bigint, array_agg(
-            respool.carried_job(id, share, respool.lane_of_key(share, convert_to(key, 'UTF8')))))
-        FROM jsonb_to_recordset(_carried -> 'messages') AS carried (id bigint, share integer, key text);
+            respool.carried_job(id, share, respool.lane_of_key(share, convert_to(key, 'UTF8')), now() - respool.millis(called_ms_ago))))
+        FROM jsonb_to_recordset(_carried -> 'messages') AS carried (id bigint, share integer, key text, called_ms_ago bigint);
     END IF;
 END
 $$;

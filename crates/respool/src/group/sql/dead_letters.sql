@@ -9,14 +9,15 @@ DECLARE
         ELSE (SELECT range_agg(int8range(id, id + 1)) FROM unnest(respool.bigints(_filter -> 'ids')) id) END;
     _since timestamptz := _filter ->> 'since';
     _until timestamptz := _filter ->> 'until';
-    _error text := _filter ->> 'error';
+    -- A text that was copied over several lines comes with other white space.
+    _error text := regexp_replace(_filter ->> 'error', E'\\s+', ' ', 'g');
 BEGIN
     RETURN QUERY
     SELECT * FROM respool.deliveries
     WHERE group_id = _group_id AND state = 'dead' AND respool.is_open_row(state, closed_by)
       AND id > greatest(_after, lower(_ids) - 1) AND id < upper(_ids) AND id <@ _ids
       AND coalesce(changed_at >= _since, true) AND coalesce(changed_at <= _until, true)
-      AND coalesce(strpos(history -> -1 ->> 'error', _error) > 0, true)
+      AND (_error IS NULL OR strpos(regexp_replace(history -> -1 ->> 'error', E'\\s+', ' ', 'g'), _error) > 0)
     ORDER BY id LIMIT _limit;
 END
 $$;
@@ -43,9 +44,19 @@ RETURNS jsonb LANGUAGE sql AS $$
 $$;
 CALL respool.allow('count_dead', '{consumer}');
 
--- Redrives or discards the selected letters, and says how many. Locks the group, then deliveries.
+CREATE OR REPLACE FUNCTION respool.count_errors(_stream text, _group text, _filter jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT to_jsonb(ARRAY(
+        SELECT jsonb_build_object('error', error, 'count', count(*))
+        FROM respool.find_group(_stream, _group) g, respool.select_dead(g.id, _filter, 0, NULL) d, coalesce(d.history -> -1 ->> 'error', '') error
+        GROUP BY error ORDER BY count(*) DESC, min(d.id) LIMIT 20))
+$$;
+CALL respool.allow('count_errors', '{consumer}');
+
+-- Redrives or discards the selected letters, and says how many. A discard enters the history.
+-- Locks the group, then deliveries.
 CREATE OR REPLACE FUNCTION respool.resolve_dead(
-    _stream text, _group text, _filter jsonb, _redrive boolean, _client text)
+    _stream text, _group text, _filter jsonb, _redrive boolean, _client text, _reason text)
 RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
@@ -67,6 +78,10 @@ BEGIN
             due_at = NULL, blocked_until = NULL, changed_at = clock_timestamp(), changed_by = respool.actor(_client)
         WHERE group_id = _found.id AND id = _id;
     END LOOP;
+    INSERT INTO respool.moves (group_id, id, kind, actor, reason, impact)
+    SELECT _found.id, respool.next_move(_found.id), 'discard', respool.actor(_client), _reason,
+           jsonb_build_object('discarded', cardinality(_ids), 'first_id', _ids[1], 'last_id', _ids[cardinality(_ids)])
+    WHERE NOT _redrive AND _ids <> '{}';
     UPDATE respool.groups SET generation = generation + 1 WHERE id = _found.id AND _ids <> '{}';
     RETURN cardinality(_ids);
 END

@@ -69,12 +69,12 @@ CREATE OR REPLACE FUNCTION respool.sleeps_aside(_group respool.groups) RETURNS b
     SELECT _group.settings ->> 'ordering' = 'none'
 $$;
 
-CREATE OR REPLACE FUNCTION respool.carried_job(_id bigint, _share integer, _lane bigint)
+CREATE OR REPLACE FUNCTION respool.carried_job(_id bigint, _share integer, _lane bigint, _called_at timestamptz)
 RETURNS respool.jobs LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     _job respool.jobs;
 BEGIN
-    SELECT _id, _share, _lane INTO _job.id, _job.share, _job.lane;
+    SELECT _id, _share, _lane, _called_at INTO _job.id, _job.share, _job.lane, _job.called_at;
     RETURN _job;
 END
 $$;
@@ -83,8 +83,8 @@ $$;
 -- Needs the lock of the group's jobs.
 CREATE OR REPLACE FUNCTION respool.carry(_group_id integer, _member_id bigint, _token bigint, _messages respool.jobs[])
 RETURNS void LANGUAGE sql AS $$
-    INSERT INTO respool.jobs (group_id, id, share, from_id, lane, is_front, member_id, token)
-    SELECT _group_id, id, share, id, lane, lane IS NULL OR id = min(id) OVER (PARTITION BY lane), _member_id, _token
+    INSERT INTO respool.jobs (group_id, id, share, from_id, lane, is_front, member_id, token, called_at)
+    SELECT _group_id, id, share, id, lane, lane IS NULL OR id = min(id) OVER (PARTITION BY lane), _member_id, _token, called_at
     FROM unnest(_messages)
 $$;
 

@@ -41,3 +41,12 @@ BEGIN
     RETURN respool.lock_group(_stream, _group);
 END
 $$;
+
+-- Locks several groups, given as [{stream, group}], in the order in which everybody does.
+CREATE OR REPLACE FUNCTION respool.lock_groups(_groups jsonb) RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    _ids integer[] := ARRAY(SELECT (respool.find_group(stream, "group")).id FROM jsonb_to_recordset(_groups) AS given (stream text, "group" text));
+BEGIN
+    PERFORM FROM respool.groups WHERE id = ANY (_ids) ORDER BY id FOR NO KEY UPDATE;
+END
+$$;

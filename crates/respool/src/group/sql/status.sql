@@ -1,5 +1,5 @@
 -- Brings what is stored about a group up to date: members that have expired, a stop that has
--- lapsed, backfilled history, gaps, and positions kept elsewhere. Locks the group, then leases.
+-- lapsed, backfilled history, gaps, a replay, and positions kept elsewhere. Locks the group, then leases.
 CREATE OR REPLACE FUNCTION respool.refresh_group(_stream text, _group text)
 RETURNS respool.groups LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
@@ -9,6 +9,7 @@ BEGIN
     IF respool.keeps_own_place(_found) THEN
         PERFORM respool.refresh_linked_group(_found);
         PERFORM respool.record_gaps(_found);
+        PERFORM respool.feed_replay(g) FROM respool.groups g WHERE id = _found.id AND respool.is_replaying(g);
         IF _found.external IS NOT NULL AND NOT respool.is_delegated() THEN
             PERFORM respool.sample_external(_found);
         END IF;
@@ -50,12 +51,42 @@ LANGUAGE sql STABLE AS $$
          respool.next_for(_group, l.share, stands) coming, respool.passed_of(l) AS behind (passed),
          LATERAL (SELECT count(*) FILTER (WHERE id >= stands) AS ahead,
                          count(*) FILTER (WHERE state = 'waiting' OR (state = 'retrying' AND awaits_version IS NOT NULL)) AS waiting,
-                         count(*) FILTER (WHERE state = 'retrying' AND awaits_version IS NULL) AS retrying,
+                         -- A replay counts its own until they fail.
+                         count(*) FILTER (WHERE state = 'retrying' AND awaits_version IS NULL
+                                            AND (replayed_from IS NULL OR due_at IS NOT NULL OR NOT respool.is_replaying(_group))) AS retrying,
                          max(awaits_version) AS awaits_version,
                          count(*) FILTER (WHERE state = 'dead') AS dead
                   FROM respool.deliveries WHERE group_id = l.group_id AND share = l.share
                     AND respool.is_open_row(state, closed_by)) d
     WHERE l.group_id = _group.id
+$$;
+
+-- Where a group has stood still for longest, and since when: on `_share`, which holds its oldest unread message of
+-- `_time`; in a call that has outlasted its share's lease; or in a page of its replay.
+CREATE OR REPLACE FUNCTION respool.standstill(_group respool.groups, _share integer, _time timestamptz)
+RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off AS $$
+    WITH could_go_on AS (
+        SELECT greatest(min(started_at), _group.pause_turned_at) AS since
+        FROM respool.members WHERE group_id = _group.id AND expires_at > statement_timestamp())
+    SELECT to_jsonb(stands) FROM (
+        SELECT _share AS share, NULL::bigint AS id, greatest(_time, since, (respool.latest_progress(_group.id, _share)).at) AS since
+        FROM could_go_on WHERE _share IS NOT NULL
+        UNION ALL
+        SELECT share, id, called_at FROM respool.taken_jobs(_group.id) WHERE called_at IS NOT NULL
+        UNION ALL
+        (SELECT share, id, greatest((_group.replay).fed_at, since) FROM could_go_on, respool.replayed_rows(_group.id)
+         WHERE (_group.replay).fed_at IS NOT NULL AND due_at IS NULL ORDER BY id LIMIT 1)
+        ORDER BY since LIMIT 1) stands
+$$;
+
+-- The message that awaits another attempt and has failed most often.
+CREATE OR REPLACE FUNCTION respool.worst_retry(_group_id integer) RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off AS $$
+    SELECT jsonb_build_object(
+        'id', id, 'key', convert_from(respool.key_of(record), 'UTF8'), 'attempts', attempts, 'error', history -> -1 ->> 'error',
+        'since', history -> -least(attempts, jsonb_array_length(history)) -> 'time')
+    FROM respool.deliveries WHERE group_id = _group_id AND id = (
+        SELECT id FROM respool.deliveries WHERE group_id = _group_id AND respool.is_pending_row(state, closed_by) AND attempts > 0
+        ORDER BY attempts DESC, id LIMIT 1) AND history <> '[]'
 $$;
 
 CREATE OR REPLACE FUNCTION respool.describe_group(_group respool.groups)
@@ -75,6 +106,9 @@ RETURNS jsonb LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
         'stream', (s).name, 'group', _group.name, 'config', _group.settings, 'head', head,
         'paused', _group.paused, 'stopped', _group.stop_token IS NOT NULL, 'time', statement_timestamp(),
         'oldest_unread_time', respool.time_of(s, oldest_id),
+        'standstill', respool.standstill(
+            _group, (SELECT share FROM shares WHERE unread > 0 ORDER BY next_id LIMIT 1), respool.time_of(s, oldest_id)),
+        'failing', CASE WHEN totals.retrying > 0 THEN respool.worst_retry(_group.id) END, 'replay', respool.describe_replay(_group),
         'held', respool.held_count(_group.id), 'lost_batches', _group.lost_batches,
         'lost', respool.lost_to_retention(_group.id), 'rate', respool.recent_rate(_group.id),
         'members', ARRAY(
@@ -101,7 +135,8 @@ CALL respool.allow('refreshed_status', '{consumer}');
 CREATE OR REPLACE FUNCTION respool.group_status(stream text, "group" text)
 RETURNS TABLE (
     unread bigint, oldest_unread_time timestamptz, waiting bigint, retrying bigint, dead bigint, held bigint, lost bigint,
-    halted_shares bigint, awaits_version integer, members bigint, backing_off bigint, paused boolean, being_moved boolean)
+    halted_shares bigint, awaits_version integer, members bigint, backing_off bigint, paused boolean, being_moved boolean,
+    to_replay bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _log respool.streams;
@@ -119,8 +154,17 @@ BEGIN
     SELECT sum(s.unread)::bigint, respool.time_of(_log, min(next_id) FILTER (WHERE s.unread > 0)), sum(s.waiting)::bigint,
            sum(s.retrying)::bigint, sum(s.dead)::bigint, respool.held_count(_found.id)::bigint,
            respool.lost_to_retention(_found.id)::bigint, count(halted_at), max(s.awaits_version), members, backing_off,
-           _found.paused, _found.stop_token IS NOT NULL
+           _found.paused, _found.stop_token IS NOT NULL, coalesce((respool.describe_replay(_found) ->> 'left')::bigint, 0)
     FROM respool.standings(_found, (respool.head_of(_log.id)).next_id) s;
 END
 $$;
 COMMENT ON FUNCTION respool.group_status IS 'Public. How a group stands, as of the last drain.';
+
+-- How many unread, waiting and retrying messages the group has below `_id`.
+CREATE OR REPLACE FUNCTION respool.count_left_below(_stream text, _group text, _id bigint) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT sum(respool.count_for(g, l.share, respool.span(respool.position_of(g.id, l.share), _id) - respool.passed_of(l)
+                   - respool.row_ids(g.id, l.share, 0, 'waiting', 'retrying', 'dead', 'discarded'))
+               + respool.id_count(respool.row_ids(g.id, l.share, 0, 'waiting', 'retrying') * respool.span(1, _id)))::bigint
+    FROM respool.find_group(_stream, _group) g JOIN respool.leases l ON l.group_id = g.id
+$$;
+CALL respool.allow('count_left_below', '{consumer}');

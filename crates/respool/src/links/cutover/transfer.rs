@@ -51,12 +51,20 @@ pub(crate) async fn find_crossing(
     place: Placement,
     is_back: bool,
 ) -> Result<(Facts, Found)> {
-    let mut other = store.window_status(&name.stream, Duration::ZERO).await?.new;
+    let window = store.window_status(&name.stream, Duration::ZERO).await?;
+    let mut other = window.new;
     if is_back {
         other = std::mem::replace(&mut name.stream, other.into()).to_string();
     }
     let facts = store.capture(name, None).await?;
-    let found = find(store, name, &facts, (other, place, is_back)).await?;
+    let mut found = find(store, name, &facts, (other.clone(), place, is_back)).await?;
+    let is_awaited =
+        window.groups.iter().any(|one| one.group == *name.group && one.waiting_count > 0);
+    if !is_awaited && !facts.status.members.is_empty() {
+        found.notes.push(format!(
+            "No member waits on \"{other}\", so the group will stop until one is started there."
+        ));
+    }
     Ok((facts, found))
 }
 

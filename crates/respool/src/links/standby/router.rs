@@ -164,6 +164,31 @@ impl Router {
         join_all(Vec::from_iter(answers)).await
     }
 
+    /// The databases in which streams live, for people.
+    pub(crate) fn label(&self) -> String {
+        let labels: Vec<_> = self.in_use().iter().map(|database| database.store.label()).collect();
+        labels.join(" and ")
+    }
+
+    /// The one database in which all of `streams` live, so that one transaction can change them.
+    pub(crate) fn database_of_all<'a>(
+        &self,
+        mut streams: impl Iterator<Item = &'a str>,
+    ) -> Result<&Database> {
+        let Some(first) = streams.next() else { return Ok(self.first()) };
+        let database = self.database_of(first);
+        match streams.find(|other| self.database_of(other).index != database.index) {
+            None => Ok(database),
+            Some(other) => Err(Error::new(
+                Code::InvalidSetting,
+                format!(
+                    "streams \"{first}\" and \"{other}\" live in different databases, which no transaction spans"
+                ),
+                "Change the streams of each database by themselves.",
+            )),
+        }
+    }
+
     /// Where to register `stream`. To create it, both databases must say that they do not have it.
     pub(crate) async fn database_for_new(&self, stream: &str) -> Result<&Database> {
         let [first, second] = &*self.databases else { return Ok(self.first()) };

@@ -14,6 +14,7 @@ use self::cron::Times;
 use super::draft::{Draft, check_size};
 use super::message::Content;
 use super::payload::Encode;
+use super::record::Record;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::names::check_name;
@@ -87,6 +88,14 @@ pub(crate) struct Definition {
     times: Times,
 }
 
+impl Definition {
+    pub(crate) fn new(name: &str, cron: &str, zone: &str, catch_up: CatchUp) -> Result<Self> {
+        check_name("schedule", name)?;
+        let (times, zone) = (Times::of(cron)?, storable(zone, 80));
+        Ok(Self { name: name.to_owned(), cron: cron.to_owned(), zone, catch_up, times })
+    }
+}
+
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Action {
@@ -120,8 +129,7 @@ pub struct CreateSchedule {
     stream: Arc<str>,
     name: String,
     cron: String,
-    /// The message, in hex.
-    record: Result<String>,
+    record: Result<Vec<u8>>,
     zone: String,
     catch_up: CatchUp,
     replace: bool,
@@ -151,7 +159,7 @@ impl CreateSchedule {
 
     /// The time zone of the expression, such as `Europe/Berlin`. Default: UTC.
     pub fn zone(self, zone: &str) -> Self {
-        Self { zone: storable(zone, 80), ..self }
+        Self { zone: zone.to_owned(), ..self }
     }
 
     /// What it does after downtime. Default: one catch-up.
@@ -167,20 +175,27 @@ impl CreateSchedule {
 
     async fn create(self) -> Result<ScheduleStatus> {
         let Self { store, stream, name, cron, record, zone, catch_up, replace } = self;
-        check_name("schedule", &name)?;
-        let schedule = Definition { times: Times::of(&cron)?, name, cron, zone, catch_up };
-        store.call(StoreSchedule { stream: &stream, schedule, record: record?, replace }).await
+        let schedule = Definition::new(&name, &cron, &zone, catch_up)?;
+        let record = hex::encode(record?);
+        store.call(StoreSchedule { stream: &stream, schedule, record, replace }).await
     }
 }
 
-fn record_of<T: Encode>(draft: &Draft<'_, T>, version: Option<u32>) -> Result<String> {
+pub(crate) fn record_of<T: Encode>(draft: &Draft<'_, T>, version: Option<u32>) -> Result<Vec<u8>> {
     if draft.due.is_some() || draft.idempotency_key.is_some() {
         let cause = "a schedule gives each of its messages a time and an idempotency key";
         return Err(Error::new(Code::InvalidMessage, cause, "Leave both out."));
     }
     let mut record = Vec::new();
     check_size("payload of a schedule", draft.write(&mut record, version)?, MAX_PAYLOAD_BYTES)?;
-    Ok(hex::encode(record))
+    Ok(record)
+}
+
+pub(crate) fn content_of<T: Encode>(draft: &Draft<'_, T>) -> Result<Content> {
+    let record = Record::split_from(&mut record_of(draft, None)?.into());
+    record
+        .map(Content::from)
+        .ok_or_else(|| Error::damaged("a schedule's message cannot be read back"))
 }
 
 impl IntoFuture for CreateSchedule {

@@ -12,10 +12,11 @@ use jiff::Timestamp;
 use self::calls::{CountHeld, ListHeld, ResolveHeld, StoredHeld};
 use self::selection::{HeldCount, HeldFilter, HeldMessage};
 use super::impact::MoveKind;
-use super::{Step, Stop, StopOptions, storable_reason};
+use super::{Step, Stop, StopOptions};
 use crate::base::error::Result;
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
+use crate::base::text::storable_reason;
 use crate::db::Store;
 use crate::group::calls::client_name;
 

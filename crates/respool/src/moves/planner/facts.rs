@@ -24,6 +24,9 @@ pub(crate) struct Facts {
     pub(crate) status: GroupStatus,
     /// Its handlers commit its position together with their own rows.
     pub(crate) is_transactional: bool,
+    /// What a replay under way has yet to make rows of: handled messages, and others.
+    pub(crate) unfed_repeats: u64,
+    pub(crate) unfed_others: u64,
     pub(crate) shares: Vec<ShareFacts>,
 }
 
@@ -41,6 +44,8 @@ pub(crate) struct ShareFacts {
     pub(crate) pending: IdSet,
     pub(super) dead: IdSet,
     pub(super) discarded: IdSet,
+    /// The pending rows of a replay that is under way.
+    pub(crate) replayed: IdSet,
     /// For an undo: the rows that the undone move closed and that have not run since.
     pub(super) closed_pending: IdSet,
     pub(super) closed_given_up: IdSet,
@@ -48,7 +53,7 @@ pub(crate) struct ShareFacts {
     pub(super) earlier_handled: Option<IdSet>,
     /// Ids ahead of the position that will not arrive: successes behind a slower message, and
     /// what the group had passed in the stream that it came from.
-    pub(super) passed: IdSet,
+    pub(crate) passed: IdSet,
     pub(super) earlier_passed: Option<IdSet>,
     /// The share's first message at or after the position.
     pub(crate) next_id: Option<MessageId>,

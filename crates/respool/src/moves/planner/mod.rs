@@ -46,6 +46,9 @@ pub(crate) struct Request {
     /// The repeats arrive as first deliveries.
     #[serde(default)]
     pub(crate) rebuild: bool,
+    /// Each share's messages to pass over, wherever they lie.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) named: Vec<IdSet>,
     /// For a failover: how many messages the old primary may have handled, and each share's
     /// doubted ids that somebody vouches it has not.
     #[serde(skip)]
@@ -56,9 +59,18 @@ pub(crate) struct Request {
 
 impl Request {
     pub(crate) fn new(kind: MoveKind) -> Self {
-        let (targets, effects, deliveries, undoes, reason, rebuild, uncertain, cleared) =
-            Default::default();
-        Self { kind, targets, effects, deliveries, undoes, reason, rebuild, uncertain, cleared }
+        Self {
+            kind,
+            targets: Vec::new(),
+            effects: None,
+            deliveries: DeliveryChoice::default(),
+            undoes: None,
+            reason: None,
+            rebuild: false,
+            named: Vec::new(),
+            uncertain: None,
+            cleared: Vec::new(),
+        }
     }
 }
 
@@ -126,8 +138,8 @@ fn plan_shares(
             ShareMove { share, place, target, head, config, request }.plan()
         })
         .collect();
-    // The rest of an earlier replay counts as this move's repeats only if this move does anything.
-    if !plans.iter().any(|plan| plan.changes_anything) {
+    // The rest of an earlier rewind counts as this move's repeats only if this move does anything.
+    if request.kind != MoveKind::Replay && !plans.iter().any(|plan| plan.changes_anything) {
         plans.iter_mut().for_each(|plan| plan.affected = Affected::default());
     }
     plans

@@ -114,8 +114,17 @@ impl ShareMove<'_> {
         })
     }
 
+    fn named(&self) -> IdSet {
+        self.request.named.get(self.share.index()).cloned().unwrap_or_default()
+    }
+
     fn rows(&self, to: MessageId) -> Rows {
-        let Some(target) = self.target else { return Rows::default() };
+        let Some(target) = self.target else {
+            return Rows {
+                skipped: self.place.unresolved().within(&self.named()),
+                ..Rows::default()
+            };
+        };
         let rewound = self.place.rows().within(&IdSet::span(to, self.place.position));
         let (reset, kept) = match self.request.deliveries {
             DeliveryChoice::Reset => (rewound, IdSet::default()),
@@ -147,10 +156,11 @@ impl ShareMove<'_> {
 
     /// The ids ahead of the position that will not arrive.
     fn passed(&self, to: MessageId) -> BeforeAfter {
-        let before = self.place.passed.within(&IdSet::span(self.place.position, self.head));
+        let ahead = IdSet::span(self.place.position, self.head);
+        let before = self.place.passed.within(&ahead);
         let after = match (self.target, &self.place.earlier_passed, self.request.kind) {
             (Some(_), Some(earlier), _) => earlier.clone(),
-            (None, ..) | (_, _, MoveKind::Skip) => before.clone(),
+            (None, ..) | (_, _, MoveKind::Skip) => before.union(&self.named().within(&ahead)),
             // A restart may repeat, but what was skipped ahead of the position stays skipped.
             (_, _, MoveKind::Failover) => before.without(&self.place.handled),
             (Some(target), ..) => before.within(&IdSet::span(to, target)),
@@ -203,13 +213,20 @@ impl ShareMove<'_> {
         let coming = self.coming(due, rows);
         let off_before = self.place.effects_off.within(&coming.before);
         let still_allowed = self.still_allowed(&coming, &off_before, &state);
-        let allowed = state.spent().within(&match self.target.and(self.request.effects) {
+        let allowed = state.spent().within(&match self.effects_choice() {
             Some(EffectsChoice::Suppress) => IdSet::default(),
             Some(EffectsChoice::Allow) => still_allowed.union(&due.after),
             None => still_allowed,
         });
         let off = BeforeAfter { before: off_before, after: state.off(&coming.after, &allowed) };
         EffectsPlan { cleared, state, allowed, off }
+    }
+
+    /// A move that selects messages has no target. Its suppression still covers all that is coming.
+    fn effects_choice(&self) -> Option<EffectsChoice> {
+        let selects = self.request.kind == MoveKind::Replay || !self.request.named.is_empty();
+        let suppresses = self.request.effects == Some(EffectsChoice::Suppress);
+        self.request.effects.filter(|_| self.target.is_some() || (selects && suppresses))
     }
 
     /// The ids that keep their effects even if the move makes no choice.

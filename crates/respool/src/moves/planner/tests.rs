@@ -24,6 +24,7 @@ fn at(position: u64) -> ShareFacts {
         effects_off: none(),
         held: none(),
         pending: none(),
+        replayed: none(),
         dead: none(),
         discarded: none(),
         closed_pending: none(),

@@ -4,18 +4,21 @@
 CREATE OR REPLACE FUNCTION respool.apply_move(
     _stream text, _group text, _token bigint, _latest_move bigint, _mark jsonb,
     _kind text, _client text, _reason text, _undoes bigint, _impact jsonb, _shares jsonb,
-    _pause boolean, _transfer jsonb)
+    _pause boolean, _transfer jsonb, _replay jsonb)
 RETURNS bigint LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     _found respool.groups;
     _log respool.streams;
     _move respool.moves;
+    _calls_off boolean;
 BEGIN
     PERFORM respool.lock_stream(_stream) WHERE _transfer IS NOT NULL;
     _found := respool.lock_group(_stream, _group);
     _log := respool.find_stream(_stream);
     PERFORM respool.require_stop(_found, _token), respool.require_home(_found);
     _move.term := respool.admit_move(_found, _kind);
+    _calls_off := EXISTS (SELECT FROM respool.moves WHERE group_id = _found.id AND id = _undoes AND kind = 'replay');
+    PERFORM respool.refuse_during_replay(_found) WHERE _kind <> 'failover' AND ((_found.replay).move = _undoes) IS NOT TRUE;
     PERFORM respool.verify_mark(_mark), respool.lock_jobs(_found.id);
     PERFORM FROM respool.leases WHERE group_id = _found.id ORDER BY share FOR UPDATE;
     IF _found.external IS NOT NULL THEN
@@ -37,9 +40,13 @@ BEGIN
     _move.stop_token := _token;
     _move.impact := _impact;
     UPDATE respool.groups SET paused = true WHERE id = _found.id AND _pause;
-    _found := respool.write_move(_log, _found, _move, _shares, _can_be_undone => _transfer IS NULL);
+    _found := respool.write_move(_log, _found, _move, _shares, _can_be_undone => _transfer IS NULL AND _kind <> 'replay' AND NOT _calls_off);
     IF _transfer IS NOT NULL THEN
         PERFORM respool.transfer_group(_found, _transfer, _client);
+    ELSIF _replay IS NOT NULL THEN
+        PERFORM respool.begin_replay(_found, _replay);
+    ELSIF _calls_off THEN
+        PERFORM respool.call_replay_off(_found);
     END IF;
     RETURN _found.latest_move;
 END
@@ -90,7 +97,7 @@ BEGIN
         SET passed = _share.passed, handled = coalesce(_share.handled, handled), takeovers = 0, deaths = 0
         WHERE group_id = _group.id AND share = _share.share;
         UPDATE respool.deliveries
-        SET closed_by = _move.id, changed_by = _move.actor, kept_until = coalesce(_move.hold_until, _move.at)
+        SET closed_by = _move.id, replayed_from = NULL, changed_by = _move.actor, kept_until = coalesce(_move.hold_until, _move.at)
         WHERE group_id = _group.id AND share = _share.share AND id <@ _share.close
           AND respool.is_open_row(state, closed_by);
         WITH reopened AS (
@@ -101,7 +108,9 @@ BEGIN
         PERFORM respool.copy_records(_group.id, _emptied) WHERE _emptied IS NOT NULL;
         UPDATE respool.former_subjects SET handled = handled * respool.span(1, _share."to")
         WHERE group_id = _group.id AND share = _share.share AND _move.impact ? 'rebuild' AND _share.handled IS NOT NULL;
-        -- A replay asks for more than the effect.
+        PERFORM respool.leave_out_of_replay(_group.id, _share.share, respool.span(_share."to", _share."from") - coalesce(_share.passed, '{}'))
+        WHERE respool.is_replaying(_group) AND _share."to" < _share."from";
+        -- A rewind asks for more than the effect.
         UPDATE respool.deliveries SET effect_only = false
         WHERE group_id = _group.id AND share = _share.share AND respool.is_open_row(state, closed_by)
           AND effect_only AND id >= _share."to" AND id < _share."from";

@@ -21,6 +21,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
         'latest_move', _group.latest_move, 'kind', s.kind, 'floor', s.floor,
         'stream_id', s.id, 'mark_id', h.mark_id, 'mark_token', h.mark_token,
         'status', respool.describe_group(_group), 'is_transactional', respool.is_transactional(_group.id),
+        'unfed_repeats', coalesce((_group.replay).repeats, 0), 'unfed_others', coalesce((_group.replay).recovered, 0),
         'shares', ARRAY(
             SELECT jsonb_build_object(
                 'position', respool.position_of(p.group_id, p.share),
@@ -30,6 +31,8 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
                 'held', respool.held_ids(p.group_id, p.share),
                 'next_id', respool.next_for(_group, p.share, respool.position_of(p.group_id, p.share)),
                 'pending', respool.row_ids(p.group_id, p.share, 0, 'waiting', 'retrying'),
+                'replayed', respool.id_set(ARRAY(
+                    SELECT id FROM respool.replayed_rows(p.group_id) WHERE share = p.share AND respool.is_replaying(_group))),
                 'dead', respool.row_ids(p.group_id, p.share, 0, 'dead'),
                 'discarded', respool.row_ids(p.group_id, p.share, 0, 'discarded'),
                 'closed_pending', respool.closed_row_ids(p.group_id, p.share, _undoes, 'waiting', 'retrying'),
@@ -62,4 +65,17 @@ RETURNS bigint[] LANGUAGE sql STABLE AS $$
                 WHERE p.group_id = l.group_id AND p.share = l.share AND p.at >= _time)
         FROM respool.find_group(_stream, _group) g JOIN respool.leases l ON l.group_id = g.id
         ORDER BY l.share)
+$$;
+
+-- Those of `_ids` that lie on each share, in the log or in one of the group's delivery rows.
+CREATE OR REPLACE FUNCTION respool.find_named(_stream text, _group text, _ids int8multirange)
+RETURNS int8multirange[] LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
+    WITH found AS MATERIALIZED (
+        SELECT c.share, each.id FROM respool.find_stream(_stream) s, respool.chunks_in(s, _ids) c, LATERAL (SELECT first_id + unnest(offsets)) AS each (id)
+        WHERE each.id <@ _ids AND each.id >= s.floor
+        UNION
+        SELECT d.share, d.id FROM respool.find_group(_stream, _group) g, unnest(_ids) ids, LATERAL (
+            SELECT share, id FROM respool.deliveries WHERE group_id = g.id AND id >= lower(ids) AND id < upper(ids) OFFSET 0) d)
+    SELECT ARRAY(SELECT respool.id_set(ARRAY(SELECT id FROM found WHERE share = n))
+                 FROM generate_series(0, (respool.find_stream(_stream)).shares - 1) n ORDER BY n)
 $$;

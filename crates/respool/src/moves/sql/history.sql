@@ -65,3 +65,14 @@ BEGIN
 END
 $$;
 CALL respool.allow('observe', '{consumer}');
+
+-- For each of `_groups`, given as [{stream, group}], its part in the latest plan that has moved any of them.
+CREATE OR REPLACE FUNCTION respool.latest_plan(_groups jsonb) RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    WITH named AS MATERIALIZED (
+        SELECT n, (respool.find_group(one ->> 'stream', one ->> 'group')).id FROM jsonb_array_elements(_groups) WITH ORDINALITY AS given (one, n)
+    ), planned AS MATERIALIZED (
+        SELECT n, m.id, m.at, m.stop_token FROM named JOIN respool.moves m ON m.group_id = named.id
+        WHERE kind IN ('rewind', 'skip', 'move', 'undo', 'replay', 'failover', 'cutover'))
+    SELECT ARRAY(SELECT (SELECT max(p.id) FROM planned p WHERE p.n = named.n AND stop_token = (SELECT stop_token FROM planned ORDER BY at DESC LIMIT 1))
+                 FROM named ORDER BY n)
+$$;

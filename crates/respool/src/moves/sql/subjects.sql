@@ -156,7 +156,7 @@ CREATE OR REPLACE FUNCTION respool.enter_subjects(_stream text, _group text) RET
 DECLARE
     _found respool.groups := respool.refresh_group(_stream, _group);
 BEGIN
-    PERFORM respool.require_home(_found), respool.admit_change(_found.stream_id);
+    PERFORM respool.require_home(_found), respool.admit_change(_found.stream_id), respool.refuse_during_replay(_found);
     RETURN _found.latest_move;
 END
 $$;

@@ -45,7 +45,9 @@ macro_rules! kinds {
 
 kinds! {
     NoMembers = "no_members", "A group has work and no member.";
-    Stalled = "stalled", "A group has members, and its oldest unread message does not move.";
+    Stalled = "stalled", "A group has members, and its oldest unread message or one of its calls does not move.";
+    FallingBehind = "falling_behind", "A group works, but messages wait long for it, and arrive faster than it handles them.";
+    StuckRetry = "stuck_retry", "A message keeps failing, and later ones of its key may wait behind it.";
     BackingOff = "backing_off", "So many messages fail that members take a dependency to be down.";
     DeadLetters = "dead_letters", "Messages have used up their attempts. In a strict group, their shares stand still.";
     HeldMessages = "held_messages", "Nobody knows whether some messages have had their effects, so those wait for a decision.";

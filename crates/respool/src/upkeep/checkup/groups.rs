@@ -2,7 +2,11 @@
 
 use super::{Clock, Finding, FindingKind, GroupVitals, Severity, StreamVitals, counted};
 use crate::base::text::ShellWord;
+use crate::group::status::Failing;
 use crate::links::standby::copies::StreamRole;
+
+/// One or two failures are what retries are for.
+const STUCK_AFTER_ATTEMPTS: u32 = 3;
 
 pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock) -> Vec<Finding> {
     if stream.role != StreamRole::Primary {
@@ -11,6 +15,7 @@ pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock)
     let names = format!("{} {}", ShellWord(&stream.stream), ShellWord(&group.group));
     let found = [
         standing(group, &names, clock),
+        stuck_retry(group, &names, clock),
         newer_code(group, &names),
         dead_letters(group, &names),
         held(group, &names),
@@ -22,7 +27,7 @@ pub(super) fn findings(stream: &StreamVitals, group: &GroupVitals, clock: Clock)
 
 /// Why the group is not working, if it is not. Only the first cause counts: the rest follow from it.
 fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
-    let backlog = group.unread + group.retrying + group.waiting;
+    let backlog = group.unread + group.retrying + group.waiting + group.to_replay;
     let work = counted(backlog, "message");
     let finding = if let Some(since) = group.paused_since {
         Finding::new(
@@ -62,25 +67,61 @@ fn standing(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
             "Mend what the handlers depend on, and it goes on by itself. This names its members.",
         )
         .run(format!("respool group show {names}"))
+    } else if group.halted > 0 || group.awaits_version.is_some() {
+        return None;
     } else {
-        let stands = group.standstill.as_ref();
-        let stands = stands.filter(|stands| {
-            group.halted == 0 && group.awaits_version.is_none() && clock.is_stalled(stands.since)
-        })?;
-        let (share, age) = (stands.share, clock.age(stands.since));
-        Finding::new(
-            FindingKind::Stalled,
-            Severity::Critical,
-            format!("Share {share} has not moved for {age}, and the group has {work} to handle."),
-            if group.is_external {
-                "Restart the reader that keeps its positions. This shows where each share stands."
-            } else {
-                "A handler hangs or keeps failing. Restart the share's member, which this names."
-            },
-        )
-        .run(format!("respool group show {names}"))
+        let finding = stalled(group, &work, clock).or_else(|| falling_behind(group, clock))?;
+        finding.run(format!("respool group show {names}"))
     };
     Some(finding)
+}
+
+fn stalled(group: &GroupVitals, work: &str, clock: Clock) -> Option<Finding> {
+    let stands = group.standstill.as_ref().filter(|stands| clock.is_stalled(stands.since))?;
+    let (share, age) = (stands.share, clock.age(stands.since));
+    let what = stands.id.map_or(format!("Share {share}"), |id| format!("Message {id}"));
+    Some(Finding::new(
+        FindingKind::Stalled,
+        Severity::Critical,
+        format!("{what} has not moved for {age}, and the group has {work} to handle."),
+        if group.is_external {
+            "Restart the reader that keeps its positions. This shows where each share stands."
+        } else {
+            "A handler hangs or keeps failing. Restart the member that has it, which this names."
+        },
+    ))
+}
+
+fn falling_behind(group: &GroupVitals, clock: Clock) -> Option<Finding> {
+    let oldest = group.oldest_unread_time.filter(|&time| clock.is_stalled(time))?;
+    let (age, unread) = (clock.age(oldest), counted(group.unread, "unread message"));
+    group.is_losing_ground.then(|| {
+        Finding::new(
+            FindingKind::FallingBehind,
+            Severity::Warning,
+            format!("It is {age} behind with {unread}, and is not catching up."),
+            "Add members or concurrency, speed the handler up, or raise its rate limit. This shows \
+             its rate and its members.",
+        )
+    })
+}
+
+fn stuck_retry(group: &GroupVitals, names: &str, clock: Clock) -> Option<Finding> {
+    let Failing { id, attempts, since, .. } = *group.failing.as_ref()?;
+    if attempts < STUCK_AFTER_ATTEMPTS && !clock.is_stalled(since) {
+        return None;
+    }
+    let (times, age) = (counted(attempts.into(), "time"), clock.age(since));
+    let others = counted(group.retrying - 1 + group.waiting, "other");
+    let finding = Finding::new(
+        FindingKind::StuckRetry,
+        Severity::Warning,
+        format!("Message {id} has failed {times} in {age}, with {others} retrying or waiting."),
+        format!(
+            "This shows its error. Mend the cause, or pass over it with `respool skip {names} --id {id}`."
+        ),
+    );
+    Some(finding.run(format!("respool group show {names}")))
 }
 
 fn newer_code(group: &GroupVitals, names: &str) -> Option<Finding> {

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::base::fields::known_fields;
-use crate::base::ids::{MessageId, Share};
+use crate::base::ids::MessageId;
 use crate::group::settings::Effects;
+use crate::group::status::{Failing, Standstill};
 use crate::links::cutover::window::WindowStatus;
 use crate::links::standby::copies::{MirrorStatus, StreamRole};
 use crate::links::standby::policy::Policy;
@@ -143,6 +144,8 @@ pub struct GroupVitals {
     pub waiting: u64,
     /// The newest payload version that messages wait with, as their member does not know it.
     pub awaits_version: Option<u32>,
+    /// Messages that a replay has yet to bring.
+    pub to_replay: u64,
     /// Dead letters.
     pub dead: u64,
     /// Messages whose effects may or may not have happened.
@@ -162,6 +165,11 @@ pub struct GroupVitals {
     #[serde(skip_serializing)]
     pub(super) standstill: Option<Standstill>,
     #[serde(skip_serializing)]
+    pub(super) failing: Option<Failing>,
+    /// The share of its oldest unread message is given more than it passes.
+    #[serde(skip_serializing)]
+    pub(super) is_losing_ground: bool,
+    #[serde(skip_serializing)]
     pub(super) batch_lost_at: Option<Timestamp>,
     /// When retention last overtook it, or may have.
     #[serde(skip_serializing)]
@@ -179,11 +187,4 @@ pub struct GroupVitals {
     pub(super) effects: Effects,
     #[serde(skip_serializing)]
     pub(super) policy: Option<Policy>,
-}
-
-/// The share of a group's oldest unread message, and since when it could have gone on.
-#[derive(Debug, Clone, Deserialize)]
-pub(super) struct Standstill {
-    pub(super) share: Share,
-    pub(super) since: Timestamp,
 }

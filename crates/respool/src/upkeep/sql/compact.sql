@@ -1,7 +1,7 @@
 -- Compaction: making stubs of superseded messages. It rewrites every chunk that holds one, so it goes in
 -- rounds, and a round begins only once a good part of the stream is superseded.
 
--- A message can go if it lies below `dropped_to`, which every group and undo has passed, and every mirror has
+-- A message can go if it lies below `dropped_to`, which every group, replay and undo has passed, and every mirror has
 -- the one that supersedes it. A standby goes as far as its primary has.
 CREATE OR REPLACE FUNCTION respool.compaction_bounds(_log respool.streams, OUT dropped_to bigint, OUT superseded_to bigint)
 LANGUAGE plpgsql STABLE SET jit = off AS $$
@@ -19,6 +19,7 @@ BEGIN
             _log.id, l.share, respool.position_of(g.id, l.share), respool.filter_of_group(g))))
         FROM respool.groups g JOIN respool.leases l ON l.group_id = g.id
         WHERE g.stream_id = _log.id AND respool.lives_here(g)), (
+        SELECT min(respool.replay_hold(g)) FROM respool.groups g WHERE g.stream_id = _log.id), (
         SELECT min(m.hold_id) FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
         WHERE g.stream_id = _log.id AND m.hold_until > statement_timestamp()));
 END

@@ -22,8 +22,8 @@ RETURNS TABLE ("group" text, id bigint) LANGUAGE sql STABLE AS $$
     WHERE g.stream_id = _stream_id AND respool.lives_here(g) GROUP BY g.id
 $$;
 
--- The ids that the floor must not pass: what groups have not read, what mirrors have not copied,
--- and what an undo would need. On a standby with a retention of its own, nothing holds it back.
+-- The ids that the floor must not pass: what groups have not read or are to get again, what mirrors have not
+-- copied, and what an undo would need. On a standby with a retention of its own, nothing holds it back.
 CREATE OR REPLACE FUNCTION respool.retention_holds(_stream respool.streams)
 RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LANGUAGE sql STABLE AS $$
     SELECT * FROM (
@@ -34,6 +34,9 @@ RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LAN
         WHERE other <> _stream.id AND NOT _stream.allow_drop_past_committed
         UNION ALL
         SELECT NULL, id, NULL, mirror FROM respool.link_holds(_stream.id) WHERE NOT _stream.allow_drop_past_committed
+        UNION ALL
+        SELECT name, respool.replay_hold(g), NULL, NULL FROM respool.groups g
+        WHERE stream_id = _stream.id AND respool.replay_hold(g) IS NOT NULL AND respool.lives_here(g)
         UNION ALL
         SELECT g.name, m.hold_id, m.hold_until, NULL
         FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id

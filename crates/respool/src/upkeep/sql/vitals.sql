@@ -1,6 +1,19 @@
 -- The facts behind a checkup, from one snapshot. Nothing here locks, writes or drains, and no
 -- message is read. Whether a fact is a problem is for the client to say.
 
+-- Whether the share has lately been given at least as many messages as it has passed. Lately is its last 1,000 commits
+-- since the latest move, up to 15 minutes. A few seconds say nothing.
+CREATE OR REPLACE FUNCTION respool.is_losing_ground(_stream respool.streams, _group respool.groups, _share integer, _head bigint)
+RETURNS boolean LANGUAGE sql STABLE SET enable_sort = off AS $$
+    SELECT coalesce(produced > 0 AND produced >= passed AND (commits = 1000 OR at < statement_timestamp() - interval '10 seconds'), false) FROM (
+        SELECT min(at) AS at, min(position) AS position, count(*) AS commits FROM (
+            SELECT at, position, latest_move FROM respool.progress WHERE group_id = _group.id AND share = _share
+            ORDER BY epoch DESC, seq DESC LIMIT 1000) latest
+        WHERE latest_move = _group.latest_move AND at > statement_timestamp() - interval '15 minutes') earlier,
+        respool.count_for(_group, _share, respool.span(CASE WHEN at IS NULL THEN _head ELSE respool.id_at(_stream, at) END, _head)) produced,
+        respool.count_for(_group, _share, respool.span(coalesce(position, _head), respool.position_of(_group.id, _share))) passed
+$$;
+
 CREATE OR REPLACE FUNCTION respool.group_vitals(
     _stream respool.streams, _group respool.groups, _head bigint)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
@@ -17,8 +30,7 @@ BEGIN
             SELECT share, respool.time_of(_stream, next_id) AS time FROM shares
             WHERE unread > 0 ORDER BY next_id LIMIT 1
         ), live AS (
-            SELECT count(*) AS members, count(*) FILTER (WHERE backing_off) AS backing_off,
-                   min(started_at) AS since
+            SELECT count(*) AS members, count(*) FILTER (WHERE backing_off) AS backing_off
             FROM respool.members WHERE group_id = _group.id AND expires_at > statement_timestamp()
         )
         SELECT to_jsonb(totals) || jsonb_build_object(
@@ -26,11 +38,10 @@ BEGIN
             'member_count', live.members, 'backing_off_count', live.backing_off,
             'oldest_unread_time', oldest.time, 'lost', respool.lost_to_retention(_group.id),
             'paused_since', CASE WHEN _group.paused THEN coalesce(_group.pause_turned_at, _group.created_at) END,
-            'standstill', CASE WHEN oldest.share IS NOT NULL THEN jsonb_build_object(
-                'share', oldest.share,
-                'since', greatest(oldest.time, live.since, _group.pause_turned_at, (
-                    SELECT at FROM respool.progress WHERE group_id = _group.id AND share = oldest.share
-                    ORDER BY epoch DESC, seq DESC LIMIT 1))) END,
+            'standstill', respool.standstill(_group, oldest.share, oldest.time),
+            'is_losing_ground', CASE WHEN oldest.share IS NULL THEN false ELSE respool.is_losing_ground(_stream, _group, oldest.share, _head) END,
+            'failing', CASE WHEN totals.retrying > 0 THEN respool.worst_retry(_group.id) END,
+            'to_replay', coalesce(respool.describe_replay(_group) -> 'left', '0'),
             -- One record grows for as long as the group handles nothing.
             'gap_at', (
                 SELECT CASE WHEN EXISTS (SELECT FROM respool.progress p

@@ -38,3 +38,20 @@ async fn a_search_for_a_rare_key_is_bounded_and_can_go_on() {
     assert_eq!((ids(&rest), rest.until), (vec![35], rest.head));
     assert_eq!(stream.browse(Position::Earliest).await.unwrap().messages.len(), 8);
 }
+
+#[tokio::test]
+async fn it_pages_backwards_through_a_key_without_a_gap() {
+    let db = Db::new().await;
+    let orders = db.orders(StreamConfig::default()).await;
+    produce(&orders, 1..=1000).await;
+    let newest = orders.browse(Position::Head).backwards().limit(3).await.unwrap();
+    assert_eq!((ids(&newest), newest.from.get()), (vec![998, 999, 1000], 998));
+
+    let (mut found, mut before) = (Vec::new(), 1001);
+    while before > 1 {
+        let page = orders.browse(id(before)).backwards().key("key-5").limit(7).await.unwrap();
+        found.splice(0..0, ids(&page));
+        before = page.from.get();
+    }
+    assert_eq!(found, (5..=1000).step_by(32).collect::<Vec<_>>());
+}

@@ -141,7 +141,7 @@ calls! {
     StreamHolders<'a> = stream_holders(stream: &'a str, fence: bool) -> Vec<String>;
     SetPolicies<'a> = set_policies(entries: &'a [PolicyEntry]);
     TryPolicies<'a> = try_policies(entries: &'a [PolicyEntry]);
-    ListPolicies = policies() -> Vec<PolicyEntry>, reads;
+    ListPolicies = list_policies() -> Vec<PolicyEntry>, reads;
     FindFailoverFacts<'a> = failover_facts(
         stream: &'a str,
         kind: FailoverKind,

@@ -16,7 +16,9 @@ $$;
 -- Needs the group's lock.
 CREATE OR REPLACE FUNCTION respool.doubt_place(_group_id integer, _fork respool.forks)
 RETURNS void LANGUAGE sql AS $$
-    UPDATE respool.leases l SET doubted = doubted + respool.within_reach(l, _fork) WHERE group_id = _group_id
+    UPDATE respool.leases l SET doubted = doubted + respool.within_reach(l, _fork) WHERE group_id = _group_id;
+    -- The lost primary may have gone on with a replay, and used up what that was allowed.
+    UPDATE respool.groups SET replay.allows_effects = false WHERE id = _group_id AND (replay).allows_effects;
 $$;
 
 -- Below this id, some fork that has not been compared may be the reason for a doubt.

@@ -218,7 +218,7 @@ BEGIN
             <> (given.epoch, given.effects_off, given.passed, given.interrupted, given.doubted));
     UPDATE respool.groups SET
         settings = _source.settings, paused = _source.paused, latest_move = _source.latest_move, lives_in = _source.lives_in,
-        earliest_id = _source.earliest_id,
+        earliest_id = _source.earliest_id, replay = _source.replay,
         copy = copy || jsonb_build_object(
             'generation', _source.generation, 'had_members', _news -> 'had_members',
             'ranks', jsonb_path_query_array(_place, '$.leases[*].rank'),

@@ -39,7 +39,7 @@ EXCEPTION WHEN SQLSTATE 'RS001' THEN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.policies() RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION respool.list_policies() RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT to_jsonb(ARRAY(
         SELECT jsonb_build_object('stream', s.name, 'group', nullif(p."group", ''), 'policy', p.policy)
         FROM respool.policies p JOIN respool.streams s ON s.id = p.stream_id

@@ -18,6 +18,7 @@ mod settings;
 mod slow_calls;
 mod traces;
 mod transactions;
+mod until;
 
 use std::collections::HashMap;
 use std::time::Duration;

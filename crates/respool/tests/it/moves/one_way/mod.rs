@@ -5,6 +5,7 @@ mod held;
 mod in_hand;
 mod moves;
 mod random;
+mod replays;
 mod restores;
 mod stranded;
 mod windows;

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use respool::{Apply, DeliveryChoice, Draft, Examine, Plan, Propose, Share};
+use respool::{
+    Apply, DeliveryChoice, Draft, Examine, Group, Groups, GroupsPlan, MoveId, Position, Propose,
+    Raw, Share,
+};
 
-use crate::fault::Result;
 use crate::values::{self, choice};
 
 /// What a command gives every message that it produces.
@@ -39,7 +41,7 @@ pub(crate) struct PlanChoices {
     /// Move only these shares
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub(crate) share: Vec<u16>,
-    /// Turn effects off for the messages whose effects are done or uncertain
+    /// Turn effects off where they are done or uncertain; of several groups, in the one-way ones
     #[arg(long, conflicts_with = "allow_effects")]
     pub(crate) suppress_effects: bool,
     /// Let a group with one-way effects repeat them
@@ -85,7 +87,7 @@ pub(crate) struct ApplyChoices {
 }
 
 impl PlanChoices {
-    pub(crate) async fn plan(&self, mut propose: Propose) -> Result<Plan> {
+    pub(crate) fn onto<P>(&self, mut propose: Propose<P>) -> Propose<P> {
         if !self.share.is_empty() {
             propose = propose.shares(self.share.iter().copied().map(Share::new));
         }
@@ -95,13 +97,13 @@ impl PlanChoices {
             propose = propose.allow_effects();
         }
         propose = self.reason.as_deref().into_iter().fold(propose, Propose::reason);
-        Ok(propose.deliveries(self.deliveries).await?)
+        propose.deliveries(self.deliveries)
     }
 }
 
 impl ApplyChoices {
-    pub(crate) fn apply(&self, plan: Plan) -> Apply {
-        let mut apply = plan.apply().wait(self.patience.wait);
+    pub(crate) fn onto<P>(&self, apply: Apply<P>) -> Apply<P> {
+        let mut apply = apply.wait(self.patience.wait);
         for (is_set, set) in [
             (self.patience.fence, Apply::fence as fn(_) -> _),
             (self.if_stopped, Apply::if_stopped),
@@ -111,6 +113,59 @@ impl ApplyChoices {
             apply = if is_set { set(apply) } else { apply };
         }
         apply
+    }
+}
+
+/// A move that one group can make, and several too.
+#[derive(Debug, Clone)]
+pub(crate) enum Movement {
+    Rewind {
+        to: Position,
+        rebuild: bool,
+    },
+    Skip(Position),
+    Move(Position),
+    Replay {
+        from: Position,
+        until: Option<Position>,
+        key: Option<String>,
+        subjects: Vec<String>,
+    },
+    /// Several groups take back their latest plan.
+    Undo(Option<MoveId>),
+}
+
+impl Movement {
+    pub(crate) fn of_group(&self, group: &Group<Raw>) -> Propose {
+        self.narrow(match *self {
+            Self::Rewind { to, .. } => group.rewind(to),
+            Self::Skip(to) => group.skip(to),
+            Self::Move(to) => group.move_to(to),
+            Self::Replay { from, .. } => group.replay(from),
+            Self::Undo(id) => group.undo(id),
+        })
+    }
+
+    pub(crate) fn of_groups(&self, groups: &Groups) -> Propose<GroupsPlan> {
+        self.narrow(match *self {
+            Self::Rewind { to, .. } => groups.rewind(to),
+            Self::Skip(to) => groups.skip(to),
+            Self::Move(to) => groups.move_to(to),
+            Self::Replay { from, .. } => groups.replay(from),
+            Self::Undo(_) => groups.undo(),
+        })
+    }
+
+    fn narrow<P>(&self, propose: Propose<P>) -> Propose<P> {
+        match self {
+            Self::Rewind { rebuild: true, .. } => propose.rebuild(),
+            Self::Replay { until, key, subjects, .. } => {
+                let propose =
+                    until.iter().copied().fold(propose.subjects(subjects), Propose::until);
+                key.iter().fold(propose, Propose::key)
+            }
+            _ => propose,
+        }
     }
 }
 

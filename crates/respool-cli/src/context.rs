@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::FalseyValueParser;
-use respool::{Client, ClientBuilder, Group, Printable, Raw, Stream};
+use respool::{Client, ClientBuilder, Group, Groups, Printable, Raw, Stream};
 use respool_embedded::Server;
 use serde::Serialize;
 
@@ -60,6 +60,27 @@ pub(crate) struct GroupArgs {
     pub(crate) stream: String,
     /// The group's name
     pub(crate) group: String,
+}
+
+/// Names a group on the command line, or all groups.
+#[derive(Debug, Args)]
+pub(crate) struct GroupsArgs {
+    /// The stream's name; with --all-groups, also several with commas between them
+    pub(crate) stream: String,
+    /// The group's name
+    #[arg(required_unless_present = "all_groups")]
+    pub(crate) group: Option<String>,
+    /// All groups of the stream
+    #[arg(long, conflicts_with = "group")]
+    all_groups: bool,
+    /// Leave this group out, as GROUP or STREAM/GROUP; repeat it for more
+    #[arg(long, value_name = "GROUP", requires = "all_groups", conflicts_with = "group")]
+    except: Vec<String>,
+}
+
+pub(crate) enum Chosen {
+    One(Group<Raw>),
+    Many(Groups),
 }
 
 /// The flag of every command that moves or destroys.
@@ -158,6 +179,20 @@ impl Context {
 
     pub(crate) async fn group(&self, name: &GroupArgs) -> Result<Group<Raw>> {
         Ok(self.stream(&name.stream).await?.group(&name.group))
+    }
+
+    pub(crate) async fn chosen(&self, names: &GroupsArgs) -> Result<Chosen> {
+        let client = self.client().await?;
+        if let Some(group) = &names.group {
+            return Ok(Chosen::One(client.stream(&names.stream).group(group)));
+        }
+        let all = client.all_groups(names.stream.split(',').map(str::trim)).await?;
+        let groups = names.except.iter().try_fold(all, |groups, name| groups.except(name))?;
+        if groups.each().is_empty() {
+            let cause = format!("{} has no group to act on", names.stream);
+            return Err(Fault::new(fault::BAD_USAGE, cause, "See `respool group list`."));
+        }
+        Ok(Chosen::Many(groups))
     }
 
     /// Prints a result: as JSON, or as `text` renders it.

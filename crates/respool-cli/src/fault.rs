@@ -58,6 +58,8 @@ own_codes! {
         "The move stands. Check with `respool group show` that the group has members and is not paused.";
     NEEDS_ATTENTION = "needs_attention", Failed, "The doctor has found a warning or worse.",
         "Follow each finding's next step, or leave its kind out with `respool doctor --ignore`.";
+    CONFIG_DIFFERS = "config_differs", Failed, "The database is not as the configuration file declares it.",
+        "`respool config apply` changes the database, and `respool config export` writes what it has.";
     CANNOT_LISTEN = "cannot_listen", Failed, "The address to serve on is taken, or is not this machine's.",
         "Give `--listen` another address; port 0 takes a free one.";
     INTERRUPTED = "interrupted", Failed, "A signal ended the command before it was done.",

@@ -49,6 +49,8 @@ pub(crate) fn for_code(code: Code) -> Option<&'static str> {
         Code::ProducersHoldOn => "`--wait` allows more time.",
         Code::GroupIsLive => "`respool group show` names them.",
         Code::MoveInProgress => "`respool history` shows what was moved.",
+        Code::ReplayInProgress => "`respool watch` follows it, and `respool undo` calls it off.",
+        Code::NeedsCutover => "See `respool config export` and `respool cutover open`.",
         Code::MembersHoldOn => "`--wait` allows more time, and `--fence` cuts it off.",
         Code::ReadersNotStopped => "Add `--readers-stopped` once they are.",
         Code::EffectsUndecided => {

@@ -12,7 +12,10 @@ use serde::de::DeserializeOwned;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limit<T>(pub(crate) Option<T>);
 
-fn limit<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Limit<T>, String> {
+pub(crate) fn limit<T>(
+    text: &str,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Limit<T>, String> {
     if matches!(text, "none" | "forever") {
         Ok(Limit(None))
     } else {
@@ -64,6 +67,22 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "write a whole number of bytes, as in 4096, 500MB or 8MiB".to_owned())
 }
 
+/// A size that [`size`] reads back as it is.
+pub(crate) fn exact_size(bytes: u64) -> String {
+    let units = [
+        (1 << 40, "TiB"),
+        (10_u64.pow(12), "TB"),
+        (1 << 30, "GiB"),
+        (10_u64.pow(9), "GB"),
+        (1 << 20, "MiB"),
+        (10_u64.pow(6), "MB"),
+        (1 << 10, "KiB"),
+        (1000, "kB"),
+    ];
+    let unit = units.into_iter().find(|&(size, _)| bytes >= size && bytes.is_multiple_of(size));
+    unit.map_or(format!("{bytes}B"), |(size, name)| format!("{}{name}", bytes / size))
+}
+
 /// A position that is a time. Only the database can say which instant a relative one is.
 pub(crate) fn time(text: &str) -> Result<Position, String> {
     match text.parse() {
@@ -79,6 +98,14 @@ pub(crate) fn instant(text: &str) -> Result<jiff::Timestamp, String> {
     match text.parse() {
         Ok(Position::AtTime(time)) => Ok(time),
         _ => Err("write a time with its zone, as in 2026-03-03T09:14:00Z or \"2026-03-03 09:14 Europe/Paris\"".to_owned()),
+    }
+}
+
+pub(crate) fn delimiter(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("write one character, as in ';', or tab".to_owned()),
     }
 }
 

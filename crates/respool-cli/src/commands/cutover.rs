@@ -203,7 +203,7 @@ impl MoveArgs {
             return context
                 .print(&unmoved, |_| format!("Group {} reads {home} already.", self.group));
         }
-        let plan = self.choices.planning.plan(verb(&cutover, &self.group, self.place)).await?;
+        let plan = self.choices.planning.onto(verb(&cutover, &self.group, self.place)).await?;
         if let Some(path) = &self.export_gap {
             export_gap(&plan, path).await?;
         }

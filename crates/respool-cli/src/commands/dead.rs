@@ -28,7 +28,7 @@ pub(crate) enum Command {
     Redrive(Resolve),
     /// Give dead letters up for good
     #[command(after_help = "Example:\n  respool dead discard orders mailer 101 102")]
-    Discard(Resolve),
+    Discard(Discard),
 }
 
 #[derive(Debug, clap::Args)]
@@ -57,6 +57,15 @@ pub(crate) struct Resolve {
     dry_run: DryRun,
 }
 
+#[derive(Debug, clap::Args)]
+pub(crate) struct Discard {
+    #[command(flatten)]
+    resolve: Resolve,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
 #[derive(Serialize)]
 struct LetterJson<'a> {
     #[serde(flatten)]
@@ -78,8 +87,10 @@ impl Command {
                 )),
                 _ => Ok(()),
             },
-            Self::Redrive(resolve) => resolve.run(context, true).await,
-            Self::Discard(resolve) => resolve.run(context, false).await,
+            Self::Redrive(resolve) => resolve.run(context, true, None).await,
+            Self::Discard(Discard { resolve, reason }) => {
+                resolve.run(context, false, reason.as_deref()).await
+            }
         }
     }
 }
@@ -121,14 +132,14 @@ impl Selection {
         if context.json {
             array.end()?;
         } else {
-            output::note(format_args!("{count} dead letters."));
+            output::note(format_args!("{}.", dead_letters(count as u64)));
         }
         Ok(count)
     }
 }
 
 impl Resolve {
-    async fn run(self, context: &Context, redrive: bool) -> Result {
+    async fn run(self, context: &Context, redrive: bool, reason: Option<&str>) -> Result {
         let (client, name) = (context.client().await?, &self.selection.name);
         let stream = client.stream::<Raw>(&name.stream);
         let letters = self.selection.letters(&stream.group(&name.group)).await?;
@@ -154,8 +165,8 @@ impl Resolve {
         if !context.approve(&self.dry_run, text, &result(false, preview.count))? {
             return Ok(());
         }
-        let count = plan.apply().await?;
-        context.print(&result(true, count), |_| format!("{done} {count} dead letters."))
+        let count = reason.into_iter().fold(plan, respool::DeadPlan::reason).apply().await?;
+        context.print(&result(true, count), |_| format!("{done} {}.", dead_letters(count)))
     }
 }
 
@@ -192,4 +203,8 @@ fn show(letters: &[DeadLetter]) -> String {
         format!("{fields}\n")
     };
     letters.iter().map(whole).collect::<Vec<_>>().join("\n")
+}
+
+fn dead_letters(count: u64) -> String {
+    format!("{count} dead letter{}", if count == 1 { "" } else { "s" })
 }

@@ -5,7 +5,7 @@ use respool::Move;
 use crate::context::{Context, GroupArgs};
 use crate::fault::Result;
 use crate::output::{or_dash, table};
-use crate::views::moves::{ids, kind};
+use crate::views::moves::{ids, kind, remarks};
 
 /// List a group's moves and gaps, newest first
 #[derive(Debug, clap::Args)]
@@ -30,6 +30,7 @@ impl Args {
             "SKIP",
             "CANCELLED",
             "RECOVERED",
+            "WHAT",
             "BY",
             "REASON",
         ];
@@ -37,7 +38,7 @@ impl Args {
     }
 }
 
-fn row(record: &Move) -> [String; 10] {
+fn row(record: &Move) -> [String; 11] {
     let impact = &record.impact;
     [
         record.id.to_string(),
@@ -48,6 +49,7 @@ fn row(record: &Move) -> [String; 10] {
         impact.skip.to_string(),
         impact.cancelled.to_string(),
         impact.recovered.to_string(),
+        or_dash(Some(remarks(impact).join("; ")).filter(|text| !text.is_empty())),
         record.actor.clone(),
         or_dash(record.reason.as_ref()),
     ]

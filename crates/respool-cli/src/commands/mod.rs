@@ -1,5 +1,6 @@
 //! One module a command, each with its arguments and what it prints.
 
+mod config;
 mod console;
 mod consume;
 mod cutover;
@@ -54,6 +55,9 @@ pub(crate) enum Command {
     /// Create, list, show, change, pause, export, verify or delete groups
     #[command(subcommand, after_help = "Example:\n  respool group show orders mailer")]
     Group(group::Command),
+    /// Keep streams, groups, policies and schedules in one TOML file
+    #[command(subcommand, after_help = "Example:\n  respool config diff respool.toml")]
+    Config(config::Command),
     /// List, show, redrive or discard a group's dead letters
     #[command(subcommand, after_help = "Example:\n  respool dead list orders mailer")]
     Dead(dead::Command),
@@ -65,11 +69,12 @@ pub(crate) enum Command {
         after_help = "Example:\n  respool rewind orders indexer --to 'as-of:2h ago' --dry-run"
     )]
     Rewind(moves::RewindArgs),
-    /// Move a group forward, so that messages never arrive
+    /// Move a group forward or pass over single messages, so that they never arrive
     #[command(
         after_help = "Example:\n  respool skip orders indexer --to head --reason 'stale backlog'"
     )]
-    Skip(moves::ToArgs),
+    Skip(moves::SkipArgs),
+    Replay(moves::ReplayArgs),
     Move(moves::MoveArgs),
     Undo(moves::UndoArgs),
     Apply(moves::ApplyArgs),
@@ -120,10 +125,12 @@ impl Command {
             Self::Schedule(command) => command.run(context).await,
             Self::Erase(args) => args.run(context).await,
             Self::Group(command) => command.run(context).await,
+            Self::Config(command) => command.run(context).await,
             Self::Dead(command) => command.run(context).await,
             Self::Effects(command) => command.run(context).await,
             Self::Rewind(args) => args.run(context).await,
-            Self::Skip(args) => args.run(context, respool::Group::skip).await,
+            Self::Skip(args) => args.run(context).await,
+            Self::Replay(args) => args.run(context).await,
             Self::Move(args) => args.run(context).await,
             Self::Undo(args) => args.run(context).await,
             Self::Apply(args) => args.run(context).await,

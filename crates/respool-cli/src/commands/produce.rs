@@ -1,5 +1,6 @@
 //! `respool produce`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
@@ -15,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::choices::Stamps;
 use crate::context::Context;
 use crate::fault::{self, Fault, Result};
-use crate::input::{self, FieldPath, Options, read_messages};
+use crate::input::{self, FieldPath, Format, Options, read_messages};
 use crate::progress::progress_bar;
 use crate::{interrupt, output, values};
 
@@ -23,7 +24,7 @@ const BATCH_MESSAGES: usize = 2000;
 /// What may be read and not yet durable, unless one message alone is more.
 const READ_AHEAD_BYTES: u32 = 16 << 20;
 
-/// Produce JSON Lines, or the elements of one JSON array
+/// Produce JSON Lines, the elements of one JSON array, or the rows of a table
 ///
 /// A file is checked first, so one with a bad line produces nothing. A pipe is produced as it
 /// arrives, and an error says how many messages went in.
@@ -47,6 +48,15 @@ pub(crate) struct Args {
     /// Take each line as it is, JSON or not
     #[arg(long)]
     raw: bool,
+    /// csv: a table with a header row; each row becomes a JSON object of strings
+    #[arg(long, default_value = "json", value_parser = ["json", "csv"], conflicts_with_all = ["raw", "envelope"])]
+    format: String,
+    /// The table's separator: one character, or tab [default: that of its header]
+    #[arg(long, value_name = "CHAR", value_parser = values::delimiter)]
+    delimiter: Option<u8>,
+    /// Take whole messages, as `read --json` prints them; each one's time goes into the header original-time
+    #[arg(long, conflicts_with_all = ["raw", "keyed", "idempotency_field", "subject_field", "tombstone"])]
+    envelope: bool,
     #[command(flatten)]
     template: Template,
 }
@@ -112,6 +122,9 @@ struct Message {
     key: Option<String>,
     idempotency_key: Option<String>,
     subject: Option<String>,
+    version: Option<u32>,
+    headers: BTreeMap<String, String>,
+    is_tombstone: bool,
 }
 
 impl Message {
@@ -119,14 +132,33 @@ impl Message {
         read: Result<input::Message, input::InputError>,
         template: &Template,
     ) -> Result<Self> {
-        let input::Message { line, payload, key, idempotency_key, subject } = read?;
+        let input::Message {
+            line,
+            payload,
+            key,
+            idempotency_key,
+            subject,
+            version,
+            headers,
+            is_tombstone,
+        } = read?;
+        let is_tombstone = is_tombstone || template.tombstone;
         let bad_line = |cause: &str, next_step: &str| {
             Fault::new(fault::BAD_INPUT, format!("line {line}: {cause}"), next_step)
         };
-        if template.tombstone && key.is_none() {
+        if is_tombstone && key.is_none() {
             return Err(bad_line("a tombstone has no key", "Give every line the key to delete."));
         }
-        let message = Self { line, payload: Raw::new(payload), key, idempotency_key, subject };
+        let message = Self {
+            line,
+            payload: Raw::new(payload),
+            key,
+            idempotency_key,
+            subject,
+            version,
+            headers,
+            is_tombstone,
+        };
         let checked = message.draft(template).check();
         checked.map_err(|error| bad_line(error.cause(), error.next_step()))?;
         Ok(message)
@@ -134,10 +166,13 @@ impl Message {
 
     fn draft<'a>(&'a self, template: &'a Template) -> Draft<'a, Raw> {
         let draft = match &self.key {
-            Some(key) if template.tombstone => Draft::tombstone(key),
+            Some(key) if self.is_tombstone => Draft::tombstone(key),
             key => key.iter().fold(Draft::new(&self.payload), Draft::key),
         };
         let draft = self.idempotency_key.iter().fold(draft, Draft::idempotency_key);
+        let draft = self.version.into_iter().fold(draft, Draft::version);
+        let draft =
+            self.headers.iter().fold(draft, |draft, (name, value)| draft.header(name, value));
         template.onto(self.subject.iter().fold(draft, Draft::subject))
     }
 }
@@ -150,6 +185,22 @@ impl Args {
             Some(key) if self.template.tombstone => self.delete(context, key).await,
             _ => self.produce_input(context).await,
         }
+    }
+
+    fn format(&self) -> Result<Format> {
+        Ok(match self.format.as_str() {
+            "csv" => Format::Csv(self.delimiter),
+            _ if self.delimiter.is_some() => {
+                return Err(Fault::new(
+                    fault::BAD_USAGE,
+                    "only a table has a delimiter",
+                    "Add --format csv.",
+                ));
+            }
+            _ if self.raw => Format::Raw,
+            _ if self.envelope => Format::Envelope,
+            _ => Format::Json,
+        })
     }
 
     async fn delete(&self, context: &Context, key: &str) -> Result {
@@ -168,7 +219,7 @@ impl Args {
     }
 
     async fn produce_input(self, context: &Context) -> Result {
-        let template = &self.template;
+        let (template, format) = (&self.template, self.format()?);
         let mut file = match self.file.filter(|path| path.as_os_str() != "-") {
             Some(path) if path.is_dir() => {
                 return Err(Fault::bad_path(&path, &io::ErrorKind::IsADirectory.into()));
@@ -179,7 +230,7 @@ impl Args {
         let stream = context.stream(&self.stream).await?;
         let options = Options {
             max_bytes: stream.config().await?.max_message_bytes,
-            raw: self.raw,
+            format,
             key_field: self.key_field,
             idempotency_field: self.idempotency_field,
             subject_field: self.subject_field,

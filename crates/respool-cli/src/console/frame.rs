@@ -20,14 +20,18 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Section {
     Overview,
+    Groups,
     Standby,
     Cutovers,
+    Settings,
 }
 
-const SECTIONS: [(Section, &str, &str); 3] = [
+const SECTIONS: [(Section, &str, &str); 5] = [
     (Section::Overview, "Overview", "./"),
+    (Section::Groups, "Many groups", "groups"),
     (Section::Standby, "Standby", "standby"),
     (Section::Cutovers, "Cut-overs", "cutovers"),
+    (Section::Settings, "Settings", "settings"),
 ];
 
 /// A page's own part. [`surround`] adds the rest.

@@ -30,6 +30,11 @@ pub(super) fn dead(stream: &str, name: &str) -> String {
     group(stream, name) + "/dead"
 }
 
+/// For a link that has a query already.
+pub(super) fn with_more(link: &str, query: impl Serialize) -> String {
+    format!("{link}&{}", serde_urlencoded::to_string(query).unwrap_or_default())
+}
+
 /// `query` is a flat struct, or a list of pairs.
 pub(super) fn with(link: &str, query: impl Serialize) -> String {
     format!("{link}?{}", serde_urlencoded::to_string(query).unwrap_or_default())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use maud::{Markup, html};
-use respool::{GroupStatus, MessageId, ShareImpact, StreamStatus};
+use respool::{GroupStatus, Impact, MessageId, ShareImpact, StreamStatus};
 
 use super::chart::{anchor, percent};
 use super::widgets::time;
@@ -27,6 +27,7 @@ impl Fate {
             _ if share.to < share.from => Some(Self::Again),
             _ if share.skip > 0 => Some(Self::Skipped),
             _ if share.to > share.from && share.unread > 0 => Some(Self::Passed),
+            _ if share.repeat + share.recovered > 0 => Some(Self::Again),
             _ => None,
         }
     }
@@ -130,14 +131,28 @@ fn covered<'a>(shares: impl Iterator<Item = &'a ShareImpact> + Clone) -> Option<
     Some(ids.clone().min()?..ids.max()?)
 }
 
-/// The whole stream, with what `moved` would do. A click on the bar follows `link`.
+/// Where each fate lies. With only one, that is where the plan's own ids lie: a skip also closes
+/// retries behind the position, and a rewind counts the rest of an earlier one ahead of it.
+fn spans(impact: &Impact) -> Vec<(Fate, Range<MessageId>)> {
+    let of = |fate| impact.shares.iter().filter(move |share| Fate::of(share) == Some(fate));
+    let mut spans: Vec<_> =
+        Fate::ALL.iter().filter_map(|&fate| Some((fate, covered(of(fate))?))).collect();
+    if let ([(_, ids)], Some(first), Some(last)) = (&mut spans[..], impact.first_id, impact.last_id)
+    {
+        *ids = first..MessageId::new(last.get() + 1);
+    }
+    spans
+}
+
+/// The whole stream, with what `impact` would do. A click on the bar follows `link`.
 pub(super) fn stream(
     stream: &StreamStatus,
     group: &GroupStatus,
-    moved: &[ShareImpact],
+    impact: Option<&Impact>,
     link: impl Fn(MessageId, bool) -> String,
 ) -> Markup {
     let axis = Axis(stream.earliest..stream.head);
+    let moved = impact.map_or(&[][..], |impact| &impact.shares);
     let places: Vec<_> = match moved {
         [] => group.shares.iter().map(|share| (share.position, share.unread)).collect(),
         _ => moved.iter().map(|share| (share.from, share.unread)).collect(),
@@ -145,10 +160,13 @@ pub(super) fn stream(
     // A share with nothing to read may have an old position, which holds nobody back.
     let busy = places.iter().filter(|&&(_, unread)| unread > 0);
     let position = busy.min().or(places.iter().max()).map_or(group.head, |&(id, _)| id);
-    let of = |fate| moved.iter().filter(move |share| Fate::of(share) == Some(fate));
-    let spans: Vec<_> =
-        Fate::ALL.iter().filter_map(|&fate| Some((fate, covered(of(fate))?))).collect();
-    let target = moved.iter().filter(|share| Fate::of(share).is_some()).map(|share| share.to).min();
+    let spans = impact.map(spans).unwrap_or_default();
+    let is_selective = impact.is_some_and(|impact| impact.selection.is_some());
+    let is_moved = |share: &&ShareImpact| share.to != share.from && Fate::of(share).is_some();
+    let (back, forward): (Vec<_>, Vec<_>) =
+        moved.iter().filter(is_moved).partition(|share| share.to < share.from);
+    let target =
+        back.iter().map(|share| share.to).min().or(forward.iter().map(|share| share.to).max());
     html! {
         figure.picture {
             svg role="img" aria-label={ "The stream, with the group at id " (position) } {
@@ -171,7 +189,12 @@ pub(super) fn stream(
             figcaption {
                 span.key.read { "behind the group" }
                 span.key.unread { "unread" }
-                @for (fate, _) in &spans { span.key.(fate.class()) { (fate.meaning()) } }
+                @for (fate, _) in &spans {
+                    span.key.(fate.class()) {
+                        @if is_selective { "what the plan selects here " }
+                        (fate.meaning())
+                    }
+                }
             }
         }
     }

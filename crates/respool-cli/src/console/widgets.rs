@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
-use maud::{Markup, html};
+use maud::{Markup, PreEscaped, html};
 use respool::Printable;
 
 use crate::fault::Fault;
@@ -39,7 +39,37 @@ pub(super) fn text(text: &str) -> String {
     Printable(text).to_string()
 }
 
-/// The same, cut to about `max_bytes`.
+/// Other people's text as it is stored, so that a copy of it is exact. The style sheet keeps its white
+/// space, and puts a label on each character that is invisible or changes the direction.
+pub(super) fn stored(whole: &str) -> Markup {
+    let is_odd = |c: char| {
+        !matches!(c, '\n' | '\t') && text(c.encode_utf8(&mut [0; 4])).starts_with('\\') && c != '\\'
+    };
+    html! {
+        span.stored {
+            @for part in whole.split_inclusive(is_odd) {
+                @match part.char_indices().next_back().filter(|&(_, c)| is_odd(c)) {
+                    Some((at, odd)) => {
+                        (part[..at])
+                        span.odd data-name=(text(&part[at..])) {
+                            // A browser turns a plain CR into a line break.
+                            @if odd == '\r' { (PreEscaped("&#13;")) } @else { (odd) }
+                        }
+                    }
+                    None => (part),
+                }
+            }
+        }
+    }
+}
+
+/// [`stored`], cut to about `max_bytes`. The mark of the cut is no part of a copy.
+pub(super) fn stored_start(whole: &str, max_bytes: usize) -> Markup {
+    let kept = &whole[..whole.floor_char_boundary(max_bytes)];
+    html! { (stored(kept)) @if kept.len() < whole.len() { span.cut {} } }
+}
+
+/// [`text`], cut to about `max_bytes`.
 pub(super) fn clipped(whole: &str, max_bytes: usize) -> String {
     let kept = &whole[..whole.floor_char_boundary(max_bytes)];
     text(kept) + if kept.len() < whole.len() { "…" } else { "" }
@@ -137,7 +167,7 @@ pub(super) fn empty(sentence: &str) -> Markup {
 /// The very fields that a command prints.
 pub(super) fn fields(fields: &Fields) -> Markup {
     html! {
-        dl.fields { @for (name, value) in fields.iter() { dt { (name) } dd { (text(value)) } } }
+        dl.fields { @for (name, value) in fields.iter() { dt { (name) } dd { (stored(value)) } } }
     }
 }
 
@@ -165,6 +195,10 @@ pub(super) fn fault(fault: &Fault) -> Markup {
     html! { div role="alert" { (notice(Tone::Bad, &sentence(&fault.cause), more)) } }
 }
 
+pub(super) fn checkbox(name: &str, value: &str, is_checked: bool, label: Markup) -> Markup {
+    html! { label.option { input type="checkbox" name=(name) value=(value) checked[is_checked]; span { (label) } } }
+}
+
 /// Links that lead to the sibling pages of the one at `here`.
 pub(super) fn tabs(class: &str, here: &str, tabs: &[(&str, String)]) -> Markup {
     html! {
@@ -185,6 +219,14 @@ mod tests {
         assert_eq!(count(9_007_199_254_740_993), "9,007,199,254,740,993");
         let rates = [0.0, 0.02, 2.25, 1234.6].map(|per_second| rate(Some(per_second)));
         assert_eq!(rates, ["0/s", "<0.1/s", "2.2/s", "1,235/s"]);
+    }
+
+    #[test]
+    fn stored_text_keeps_every_character() {
+        let shown = stored("a\t\\n  <\r\n\u{202e}").into_string();
+        let expected = "<span class=\"stored\">a\t\\n  &lt;<span class=\"odd\" data-name=\"\\r\">&#13;</span>\n\
+                        <span class=\"odd\" data-name=\"\\u{202e}\">\u{202e}</span></span>";
+        assert_eq!(shown, expected);
     }
 
     #[test]

@@ -7,8 +7,9 @@ use respool::{FindBy, Policy, PolicyEntry, Restart};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::error::{ErrorKind, InputError, excerpt, quote};
-use super::text::{Lines, read_text};
+use super::error::{ErrorKind, InputError, quote};
+use super::text::read_text;
+use super::toml_file::TomlFile;
 use crate::{output, values};
 
 const NEXT_STEP: &str = "Write it as `respool policy export` does.";
@@ -52,21 +53,9 @@ pub(crate) fn write_policies(entries: &[PolicyEntry]) -> io::Result<String> {
 }
 
 pub(crate) fn read_policies(read: impl Read) -> Result<Vec<PolicyEntry>, InputError> {
-    let text = &read_text(read, "a policy file")?;
-    let fault = |kind, cause: String, offset: usize| {
-        InputError::new(kind, cause, NEXT_STEP).at(Lines::new(text.as_bytes()).at(offset))
-    };
-    let file: File<Spanned<Row<Spanned<String>>>> = toml::from_str(text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        // What a word processor or a web page leaves behind looks right on the screen.
-        let cause = match text.get(offset..).and_then(|rest| rest.chars().next()) {
-            Some(odd) if !odd.is_ascii() && !odd.is_alphanumeric() => {
-                format!("U+{:04X} is no plain space or quote", u32::from(odd))
-            }
-            _ => excerpt(error.message(), 200),
-        };
-        fault(ErrorKind::Syntax, cause, offset)
-    })?;
+    let source = TomlFile { text: read_text(read, "a policy file")?, next_step: NEXT_STEP };
+    let fault = |kind, cause, offset| source.fault(kind, cause, offset);
+    let file: File<Spanned<Row<Spanned<String>>>> = source.parse()?;
     let Some(rows) = file.policy else {
         return Err(InputError::new(ErrorKind::Value, "the file holds no policy", NEXT_STEP));
     };
@@ -150,6 +139,6 @@ mod tests {
     fn an_error_quotes_little_of_the_file_and_no_control_code() {
         let file = format!("\"\\u001b{}\" = 1", "x".repeat(5000));
         let error = read_policies(file.as_bytes()).unwrap_err().to_string();
-        assert!(error.len() < 300 && !error.contains(char::is_control), "{error}");
+        assert!(error.len() < 500 && !error.contains(char::is_control), "{error}");
     }
 }

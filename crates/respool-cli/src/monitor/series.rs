@@ -27,7 +27,7 @@ const OF_STREAMS: [Metric<StreamVitals>; 6] = [
     ),
 ];
 
-const OF_GROUPS: [Metric<GroupVitals>; 10] = [
+const OF_GROUPS: [Metric<GroupVitals>; 11] = [
     ("respool_group_lag_messages", "Messages that the group has not reached.", |g| g.unread),
     ("respool_group_retrying_messages", "Messages that await another attempt.", |g| g.retrying),
     (
@@ -45,6 +45,7 @@ const OF_GROUPS: [Metric<GroupVitals>; 10] = [
         g.held
     }),
     ("respool_group_halted_shares", "Shares that stand still at a dead letter.", |g| g.halted),
+    ("respool_group_replay_messages", "Messages that a replay has yet to bring.", |g| g.to_replay),
     ("respool_group_lost_messages_total", "Messages that retention removed unread.", |g| g.lost),
     ("respool_group_members", "Live members.", |g| g.member_count),
     ("respool_group_paused", "1 if the group is paused.", |g| g.paused_since.is_some().into()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use respool::{FailoverReport, GroupLanding, Impact, Printable, StreamFailover};
+use respool::{FailoverReport, GroupLanding, Impact, Printable, ShareImpact, StreamFailover};
 
 use super::policy;
 use crate::output::{self, duration, label, or_dash, table};
@@ -60,12 +60,17 @@ pub(crate) fn stream_row(
     ]
 }
 
-/// Where a group's shares land.
+/// Where a group's shares land. One with nothing to read may have an old position, which says
+/// nothing of the group.
 pub(crate) fn place(impact: &Impact) -> String {
-    let places = impact.shares.iter().map(|share| share.to);
+    let has_work = |share: &&ShareImpact| {
+        share.repeat + share.recovered > 0 || share.unread > share.skip + share.cancelled
+    };
+    let places = impact.shares.iter().filter(has_work).map(|share| share.to);
     match places.clone().min().zip(places.max()) {
         Some((lowest, highest)) if lowest < highest => format!("id:{lowest} to id:{highest}"),
-        same => or_dash(same.map(|(id, _)| format!("id:{id}"))),
+        Some((id, _)) => format!("id:{id}"),
+        None => "the head".to_owned(),
     }
 }
 

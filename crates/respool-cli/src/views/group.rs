@@ -1,11 +1,20 @@
 //! Groups as text.
 
-use respool::{DeadLetter, GroupConfig, GroupStatus, MemberStatus, ShareStatus, StreamRole};
+use jiff::{SignedDuration, Timestamp};
+use respool::{
+    DeadLetter, Failing, GroupConfig, GroupStatus, MemberStatus, ShareStatus, StreamRole,
+};
 
 use crate::output::{Fields, duration, label, or_dash, table};
 
 /// The state of a group with which all is as usual.
 pub(crate) const RUNNING: &str = "running";
+/// These two need be no trouble.
+pub(crate) const BEHIND: &str = "behind";
+pub(crate) const REPLAYING: &str = "replaying";
+/// As long as the doctor waits by default.
+const STALLED_AFTER: SignedDuration = SignedDuration::from_mins(5);
+const FAILING_AFTER_ATTEMPTS: u32 = 3;
 
 pub(crate) fn list(groups: &[GroupStatus]) -> String {
     let row = |status: &GroupStatus| {
@@ -40,11 +49,21 @@ pub(crate) fn summary(status: &GroupStatus) -> Fields {
     Fields::default()
         .with("group", format_args!("{} of stream {}", status.group, status.stream))
         .with("state", state(status))
+        .with_each("pausing for", holding_on(status))
+        .with_each("stands still", standstill(status))
         .with_each("reads", &status.lives_in)
         .with("unread", format_args!("{}{}", status.unread, oldest.unwrap_or_default()))
         .with(
             "retrying",
             format_args!("{}, with {} waiting behind them", status.retrying, status.waiting),
+        )
+        .with_each("failing", status.failing.as_ref().map(failing))
+        .with_each(
+            "to replay",
+            status
+                .replay
+                .as_ref()
+                .map(|it| format!("{} of {}, by move {}", it.left, it.total, it.move_id)),
         )
         .with_each(
             "waits for",
@@ -56,6 +75,26 @@ pub(crate) fn summary(status: &GroupStatus) -> Fields {
         .with_each("halted", halts)
         .with_each("gap", gap)
         .with_each("member", status.members.iter().map(member))
+}
+
+/// The members of a paused group that have yet to let go.
+pub(crate) fn holding_on(status: &GroupStatus) -> impl Iterator<Item = &str> {
+    let members = status.members.iter().filter(|member| status.paused && member.holds_on());
+    members.map(|member| member.name.as_str())
+}
+
+fn is_long_ago(time: Timestamp, status: &GroupStatus) -> bool {
+    status.time.duration_since(time) >= STALLED_AFTER
+}
+
+fn standstill(status: &GroupStatus) -> Option<String> {
+    let stands = status.standstill.as_ref().filter(|stands| is_long_ago(stands.since, status))?;
+    let what = stands.id.map_or(format!("share {}", stands.share), |id| format!("message {id}"));
+    (!status.members.is_empty()).then(|| format!("{what}, since {:.0}", stands.since))
+}
+
+fn failing(Failing { id, attempts, error, .. }: &Failing) -> String {
+    format!("message {id}, at attempt {attempts}: {error}")
 }
 
 /// `fields`, and then the group's settings.
@@ -110,6 +149,7 @@ pub(crate) fn state(status: &GroupStatus) -> &'static str {
         _ if status.lives_in.is_some() => "on the other stream",
         _ if status.awaits_failover => "awaits failover",
         _ if status.stopped => "being moved",
+        _ if holding_on(status).next().is_some() => "pausing",
         _ if status.paused => "paused",
         _ if status.awaits_queue.is_some() => "awaits the other queue",
         _ if status.shares.iter().any(|share| share.halted_at.is_some()) => "halted",
@@ -117,6 +157,12 @@ pub(crate) fn state(status: &GroupStatus) -> &'static str {
         _ if status.awaits_version.is_some() => "awaits newer code",
         _ if status.config.external.is_some() => "external",
         _ if status.members.is_empty() => "no members",
+        _ if standstill(status).is_some() => "stalled",
+        _ if status.failing.as_ref().is_some_and(|it| it.attempts >= FAILING_AFTER_ATTEMPTS) => {
+            "failing"
+        }
+        _ if status.oldest_unread_time.is_some_and(|time| is_long_ago(time, status)) => BEHIND,
+        _ if status.replay.is_some() => REPLAYING,
         _ => RUNNING,
     }
 }

@@ -1,5 +1,6 @@
 //! The library's values in words and tables, for the commands and the console alike.
 
+pub(crate) mod config;
 pub(crate) mod cutover;
 pub(crate) mod erasure;
 pub(crate) mod failover;

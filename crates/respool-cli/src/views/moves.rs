@@ -1,12 +1,35 @@
 //! Recorded moves as text.
 
-use respool::{Impact, Move, Observation, Verdict};
+use respool::{
+    EffectsChoice, GroupMoved, GroupsApplied, Impact, Move, MoveKind, Observation, Verdict,
+};
 
 use crate::fault::{self, Fault, Result};
-use crate::output::or_dash;
+use crate::output::{or_dash, table};
 
 pub(crate) fn kind(record: &Move) -> String {
     record.undoes.map_or_else(|| record.kind.to_string(), |undone| format!("undo of {undone}"))
+}
+
+/// What the counts of a record do not say.
+pub(crate) fn remarks(impact: &Impact) -> Vec<String> {
+    let effects = impact.effects_choice.map(|choice| match choice {
+        EffectsChoice::Suppress => "effects suppressed".to_owned(),
+        _ => "effects allowed".to_owned(),
+    });
+    let discarded = (impact.discarded > 0).then(|| format!("{} discarded", impact.discarded));
+    [impact.selection.clone(), effects, discarded].into_iter().flatten().collect()
+}
+
+pub(crate) fn of_groups(applied: &GroupsApplied) -> String {
+    let row = |GroupMoved { stream, group, record, .. }: &GroupMoved| {
+        let Impact { repeat, skip, effects_off, .. } = record.impact;
+        let counts = [repeat, skip, effects_off].map(|count| count.to_string());
+        let [repeat, skip, effects_off] = counts;
+        [stream.clone(), group.clone(), record.id.to_string(), repeat, skip, effects_off]
+    };
+    let header = ["STREAM", "GROUP", "MOVE", "REPEAT", "SKIP", "EFFECTS OFF"];
+    format!("\nApplied:\n{}\n\n{}", applied.totals, table(header, applied.groups.iter().map(row)))
 }
 
 pub(crate) fn ids(impact: &Impact) -> String {
@@ -20,6 +43,14 @@ pub(crate) fn verdict(seen: &Observation) -> Result<String> {
     let shares: Vec<_> = seen.shares.iter().map(ToString::to_string).collect();
     let (id, shares, status) = (record.id, shares.join(", "), &seen.status);
     let (cause, next_step) = match seen.verdict {
+        Verdict::Resumed if record.kind == MoveKind::Replay => {
+            return Ok(match &status.replay {
+                Some(replay) => {
+                    format!("Replay {id} has {} of {} messages left.", replay.left, replay.total)
+                }
+                None => format!("Replay {id} has ended, with {} repeats handled.", record.repeated),
+            });
+        }
         Verdict::Resumed => {
             let (repeated, repeat) = (record.repeated, record.impact.repeat);
             return Ok(format!(

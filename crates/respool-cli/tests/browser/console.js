@@ -1,47 +1,11 @@
-// Drives the console in headless Chromium. tests/it/console/mod.rs prepares the database, starts
-// the console and runs this, with `respool` on the path.
+// Moving one group, and what all pages share.
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { after, test } from "node:test";
+import { test } from "node:test";
 
-import { chromium } from "playwright-core";
+import { click, figure, respool, shell, visit } from "./harness.js";
 
-const shell = (command) => execSync(command, { encoding: "utf8" }).trim();
-const respool = (command) => JSON.parse(shell(`respool ${command} --json`));
-
-// Playwright turns the sandbox off unless told otherwise, and only root needs that.
-const browser = await chromium.launch({
-  executablePath:
-    process.env.RESPOOL_CHROMIUM ??
-    shell("command -v chromium || command -v chromium-browser || command -v google-chrome"),
-  chromiumSandbox: process.getuid() !== 0,
-  args: [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-  ],
-});
-after(() => browser.close());
-
-/** A new visitor, who has opened the start URL. `errors` also gets what the CSP has blocked. */
-async function visit(t, options) {
-  const page = await browser.newPage(options);
-  t.after(() => page.close());
-  page.setDefaultTimeout(120_000);
-  const errors = [];
-  page.on("pageerror", (error) => errors.push(error.message));
-  page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
-  await page.goto(process.env.CONSOLE_URL);
-  return { page, errors, base: page.url() };
-}
-
-const click = (page, role, name) => page.getByRole(role, { name, exact: true }).first().click();
-const figure = (page, name) => page.locator(`.figure:has(dt:text-is("${name}")) strong`).innerText();
 const curveEndsAt = (page, unread) => page.locator(`.chart[aria-label$=" ${unread} now"]`).waitFor();
 
 test("a lagging group is found, rewound, watched and put back", async (t) => {
@@ -51,7 +15,7 @@ test("a lagging group is found, rewound, watched and put back", async (t) => {
   await first.getByRole("link").click();
   await curveEndsAt(page, 100);
 
-  await click(page, "link", "Rewind or skip…");
+  await click(page, "link", "Rewind, skip or replay…");
   await page.waitForURL(/\/move$/);
   await page.keyboard.press("/");
   await page.keyboard.type("id:51\n");

@@ -1,7 +1,12 @@
 //! The commands and the code that the docs show are run as they stand.
 
-use respool_embedded::Server;
+use std::sync::{Arc, Mutex};
 
+use axum::http::StatusCode;
+use respool_embedded::Server;
+use serde_json::{Value, json};
+
+use crate::doctor::sql;
 use crate::standby::{await_copy, pair_on, produce};
 use crate::support::Shell;
 
@@ -67,13 +72,86 @@ fn the_page_on_erasing_works() {
 fn the_bad_deploy_runbook_works() {
     let shell = Shell::with_orders(50);
     shell.ok("respool group create orders billing --effects one-way --start earliest");
-    shell.ok("respool consume orders billing --until-idle");
-    let _member = shell.start("respool consume orders billing > /dev/null");
+    shell.ok("respool stream create payments && seq 5 | respool produce payments");
+    let groups = ["orders billing", "orders audit", "payments ledger"];
+    let _members = groups.map(|group| {
+        shell.ok(&format!("respool consume {group} --until-idle"));
+        shell.start(&format!("respool consume {group} >> printed"))
+    });
+    shell.ok("respool config export respool.toml");
     for command in commands(include_str!("../../../../docs/runbooks/bad-deploy.md")) {
         shell.ok(&command.replace("2026-03-03T09:14:00Z", "1h ago"));
     }
-    let history = shell.json("respool history orders billing");
-    assert!(history.as_array().unwrap().iter().any(|record| record["repeated"] == 50), "{history}");
+    let repeated = groups.map(|group| {
+        let history = shell.json(&format!("respool history {group}"));
+        let counts = history.as_array().unwrap().iter().map(|record| record["repeated"].as_u64());
+        counts.flatten().collect::<Vec<_>>()
+    });
+    assert_eq!(repeated, [vec![2, 50], vec![], vec![5]]);
+    assert_eq!(shell.ok("sort printed"), shell.ok("seq 5"), "billing mails nothing again");
+}
+
+/// The first block of a page in that language.
+fn block<'a>(page: &'a str, language: &str) -> &'a str {
+    page.split_once(&format!("```{language}\n")).unwrap().1.split("```").next().unwrap()
+}
+
+#[test]
+fn the_page_on_settings_works() {
+    let (shell, page) = (Shell::new(), include_str!("../../../../docs/config.md"));
+    shell.write("respool.toml", block(page, "toml"));
+    let printed = outputs(&shell, page);
+    assert!(
+        printed[0].contains("create group orders/mailer") && printed[3].contains("Europe/Berlin")
+    );
+}
+
+const RECIPES: &str = include_str!("../../../../docs/recipes.md");
+
+#[test]
+fn a_trigger_captures_each_committed_change() {
+    let shell = Shell::with_orders(0);
+    sql(&shell, block(RECIPES, "sql"));
+    sql(&shell, "INSERT INTO customers VALUES (1, 'a'); UPDATE customers SET email = 'b'");
+    sql(&shell, "BEGIN; INSERT INTO customers VALUES (2, 'never'); ROLLBACK");
+    sql(&shell, "DELETE FROM customers");
+    let changes = shell.json_lines("respool read customers");
+    let outline = |change: &Value| {
+        json!([change["key"], change["subject"], change["payload"]["after"]["email"]])
+    };
+    assert_eq!(
+        changes.iter().map(outline).collect::<Value>(),
+        json!([
+            ["1", "customer.insert", "a"],
+            ["1", "customer.update", "b"],
+            ["1", "customer.delete", null]
+        ])
+    );
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_webhook_is_called_until_it_accepts_or_rejects() {
+    let (runtime, answers) = (tokio::runtime::Runtime::new().unwrap(), [503, 429, 200, 422, 204]);
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&calls);
+    let hook = axum::Router::new().fallback(async move |body: String| {
+        let mut calls = log.lock().unwrap();
+        calls.push(body);
+        StatusCode::from_u16(answers[calls.len() - 1]).unwrap()
+    });
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let mut shell = Shell::with_orders(0);
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    shell.variables = vec![("WEBHOOK_URL", url), ("no_proxy", "127.0.0.1".into())];
+    runtime.spawn(axum::serve(listener, hook).into_future());
+
+    shell.write("webhook", block(RECIPES, "bash"));
+    shell.ok("chmod +x webhook && seq 3 | respool produce orders --key same");
+    outputs(&shell, RECIPES);
+    assert_eq!(*calls.lock().unwrap(), ["1", "1", "1", "2", "3"]);
+    assert!(shell.ok("respool dead list orders webhook").contains("HTTP 422"));
+    assert_eq!(shell.ok("respool read sample"), "1\n2\n3\n");
 }
 
 #[test]
@@ -116,10 +194,7 @@ fn the_guide_to_rebuilding_works() {
             members.push(shell.start("respool consume orders search-v2 > /dev/null"));
         }
     }
-    assert_eq!(
-        shell.json("respool stream show orders")["groups"],
-        serde_json::json!(["search-v2"])
-    );
+    assert_eq!(shell.json("respool stream show orders")["groups"], json!(["search-v2"]));
 }
 
 #[test]
@@ -181,7 +256,6 @@ fn the_policy_file_of_the_standby_page_is_read() {
     let page = include_str!("../../../../docs/standby.md");
     let shell = Shell::with_orders(1);
     shell.ok("respool group create orders mailer --effects one-way --start earliest");
-    let (_, rest) = page.split_once("```toml\n").unwrap();
-    shell.write("policies.toml", rest.split("```").next().unwrap());
+    shell.write("policies.toml", block(page, "toml"));
     assert_eq!(shell.json("respool policy import policies.toml").as_array().unwrap().len(), 2);
 }

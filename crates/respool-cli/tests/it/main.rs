@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
+mod config;
 mod console;
 mod consume;
 mod cutover;
@@ -16,11 +17,14 @@ mod keys;
 mod labels;
 mod later;
 mod limits;
+mod many_groups;
 mod monitor;
 mod moves;
 mod policies;
 mod produce;
+mod replay;
 mod setups;
 mod standby;
 mod support;
+mod tables_and_envelopes;
 mod usage;

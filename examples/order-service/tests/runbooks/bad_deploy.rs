@@ -33,8 +33,7 @@ fn totals_are_mended_and_nobody_is_mailed_twice() {
     operator.export("DEPLOYED", mailer["members"][0]["started_at"].as_str().unwrap());
 
     // 1. Stop the damage. Orders keep coming.
-    operator.run("respool group pause orders totals");
-    operator.run("respool group pause orders mailer");
+    operator.run("respool group pause orders --all-groups");
     shop.order(&service, 10);
 
     // 2. Deploy the fix.
@@ -49,9 +48,8 @@ fn totals_are_mended_and_nobody_is_mailed_twice() {
 
     // 3. Preview, and 4. apply.
     operator.run(
-        r#"respool rewind orders mailer --to "as-of:$DEPLOYED" --suppress-effects --dry-run
-           respool rewind orders mailer --to "as-of:$DEPLOYED" --suppress-effects \
-               --reason 'discounts were dropped' --save rewind.json
+        r#"respool rewind orders --all-groups --except totals --to "as-of:$DEPLOYED" \
+               --suppress-effects --reason 'discounts were dropped' --save rewind.json
            respool apply rewind.json --yes"#,
     );
     operator.rebuild_totals(&server);
@@ -59,9 +57,9 @@ fn totals_are_mended_and_nobody_is_mailed_twice() {
     // 5. Resume and watch.
     operator.run(
         "respool group set orders mailer --rate-limit 2000
-         respool group resume orders mailer
-         respool watch orders mailer --timeout 1m
-         respool group verify orders mailer --wait 1m
+         respool group resume orders --all-groups
+         respool watch orders --all-groups --timeout 1m
+         respool group verify orders --all-groups --wait 1m
          respool group set orders mailer --rate-limit none",
     );
     let history = operator.json("respool history orders mailer");

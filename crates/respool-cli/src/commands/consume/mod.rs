@@ -47,6 +47,10 @@ pub(crate) struct Args {
     /// End once the group has nothing unread and nothing awaiting a retry
     #[arg(long)]
     until_idle: bool,
+    /// Handle only what lies before this message, and then end: head, a time, or id:101, which it
+    /// waits for. Not on a queue
+    #[arg(long, value_name = "POS")]
+    until: Option<Position>,
     /// A shell command that gets each payload on standard input, and the rest in RESPOOL_* variables
     #[arg(long, value_name = "CMD")]
     exec: Option<String>,
@@ -124,6 +128,9 @@ impl Args {
         if let Some(count) = self.max {
             member = member.max_messages(count);
         }
+        if let Some(position) = self.until {
+            member = member.until_position(position);
+        }
         if let Some(name) = &self.member {
             member = member.name(name);
         }
@@ -176,13 +183,14 @@ impl Args {
                 )?;
                 let config = start.into_iter().fold(GroupConfig::default(), GroupConfig::start);
                 let config = self.max_attempts.into_iter().fold(config, GroupConfig::max_attempts);
-                if group.register(config).await?.created {
-                    output::note(format_args!(
-                        "Created group {name} at {}.",
-                        start.unwrap_or(Position::Earliest)
-                    ));
+                let is_new = group.register(config).await?.created;
+                let status = group.status().await?;
+                // Otherwise it only stands in for the group of the other stream, and has no start.
+                if is_new && status.lives_in.is_none() {
+                    let start = start.unwrap_or(Position::Earliest);
+                    output::note(format_args!("Created group {name} at {start}."));
                 }
-                Ok(group.status().await?)
+                Ok(status)
             }
             status => {
                 let status = status?;

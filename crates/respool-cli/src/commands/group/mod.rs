@@ -1,7 +1,9 @@
 //! `respool group`.
 
+mod pause;
 mod settings;
 mod subjects;
+mod verify;
 
 use std::io;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use serde_json::json;
 
 use self::settings::{External, Settings};
 use self::subjects::SubjectsChange;
-use crate::context::{Context, DryRun, GroupArgs};
+use crate::context::{Context, DryRun, GroupArgs, GroupsArgs};
 use crate::fault::Result;
 use crate::input::{self, Positions, SharePosition};
 use crate::output::{self, merged};
@@ -63,14 +65,14 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  respool group pause orders mailer")]
     Pause {
         #[command(flatten)]
-        name: GroupArgs,
+        names: GroupsArgs,
         /// How long to wait for work that is in hand; the group stays paused in any case
         #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
         wait: Duration,
     },
     /// End a pause
     #[command(after_help = "Example:\n  respool group resume orders mailer")]
-    Resume(GroupArgs),
+    Resume(GroupsArgs),
     /// Print a group's positions, for `move --from-file`
     #[command(after_help = "Example:\n  respool group export orders mailer > positions.csv")]
     Export {
@@ -84,7 +86,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  respool group verify orders indexer-v2 --wait 1h")]
     Verify {
         #[command(flatten)]
-        name: GroupArgs,
+        names: GroupsArgs,
         /// Let it catch up first, for at most this long if that is given
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         wait: Option<Option<Duration>>,
@@ -122,19 +124,8 @@ impl Command {
                 group.configure(|config| settings.over(config)).await?;
                 context.print(&group.status().await?, views::group::show)
             }
-            Self::Pause { name, wait } => {
-                let group = context.group(&name).await?;
-                group.pause().await?;
-                group.wait_for_pause(wait).await?;
-                context
-                    .print(&json!({ "paused": true }), |_| format!("Paused group {}.", name.group))
-            }
-            Self::Resume(name) => {
-                context.group(&name).await?.resume().await?;
-                context.print(&json!({ "paused": false }), |_| {
-                    format!("Resumed group {}.", name.group)
-                })
-            }
+            Self::Pause { names, wait } => pause::pause(context, &names, wait).await,
+            Self::Resume(names) => pause::resume(context, &names).await,
             Self::Export { name, format } => {
                 let positions = positions(context.group(&name).await?.status().await?);
                 let write = if context.json || format == "json" {
@@ -144,12 +135,9 @@ impl Command {
                 };
                 Ok(write(io::stdout().lock(), &positions)?)
             }
-            Self::Verify { name, wait } => {
+            Self::Verify { names, wait } => {
                 let wait = wait.map_or(Duration::ZERO, |limit| limit.unwrap_or(Duration::MAX));
-                let status = context.group(&name).await?.verify(wait).await?;
-                context.print(&merged(&status, &json!({ "verified": true })), |_| {
-                    format!("Group {} is caught up, with no unresolved delivery.", name.group)
-                })
+                verify::verify(context, &names, wait).await
             }
             Self::Delete { name, accept_loss, dry_run } => {
                 delete(context, &name, accept_loss, &dry_run).await

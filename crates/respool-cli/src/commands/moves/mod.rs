@@ -1,36 +1,71 @@
-//! `respool rewind`, `skip`, `move`, `undo` and `apply`: five ways to a plan.
+//! `respool rewind`, `skip`, `replay`, `move`, `undo` and `apply`: six ways to a plan.
 
 mod procedure;
 
 use std::path::PathBuf;
 
-use respool::{Group, MessageId, MoveId, Plan, Position, Propose, Raw, Share};
+use respool::{GroupsPlan, MessageId, MoveId, Plan, Propose, Share};
 
 pub(crate) use self::procedure::Procedure;
-use crate::choices::PlanChoices;
-use crate::context::{Context, GroupArgs, open};
+use crate::choices::{Movement, PlanChoices};
+use crate::context::{Chosen, Context, GroupArgs, GroupsArgs, open};
 use crate::fault::{self, Fault, Result};
 use crate::input;
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct ToArgs {
+pub(crate) struct RewindArgs {
     #[command(flatten)]
-    name: GroupArgs,
+    names: GroupsArgs,
     /// The next message to deliver: earliest, head, id:101, back:500, forward:500, a time with its
     /// zone, "10m ago", or as-of:TIME
     #[arg(long, value_name = "POS")]
     to: String,
+    /// Deliver as for the first time, into tables that you empty; effects stay off where they are done
+    #[arg(long)]
+    rebuild: bool,
     #[command(flatten)]
     choices: Choices,
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct RewindArgs {
+pub(crate) struct SkipArgs {
     #[command(flatten)]
-    to: ToArgs,
-    /// Replay as first deliveries, into tables that you empty; effects stay off where they are done
-    #[arg(long)]
-    rebuild: bool,
+    names: GroupsArgs,
+    /// The next message to deliver, as for `rewind`
+    #[arg(long, value_name = "POS", required_unless_present = "id")]
+    to: Option<String>,
+    /// Pass over only this message, and move no position; repeat it for more
+    #[arg(long, value_name = "ID", value_delimiter = ',', conflicts_with_all = ["to", "all_groups", "share"])]
+    id: Vec<u64>,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+/// Deliver a span, a key or a subject again, beside the new messages
+///
+/// No position moves. `respool watch` follows it, and `respool undo` calls it off.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  respool replay orders indexer --from earliest --key c7 --dry-run"
+)]
+#[command(mut_arg("deliveries", |arg| arg.hide(true)))]
+pub(crate) struct ReplayArgs {
+    #[command(flatten)]
+    names: GroupsArgs,
+    /// The first message, as for `rewind --to`
+    #[arg(long, value_name = "POS", conflicts_with = "deliveries")]
+    from: String,
+    /// End just before this message [default: head]
+    #[arg(long, value_name = "POS")]
+    until: Option<String>,
+    /// Only messages with this key
+    #[arg(long, value_name = "KEY")]
+    key: Option<String>,
+    /// Only messages whose subject matches, as in 'order.*' or 'order.>'; repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    subject: Vec<String>,
+    #[command(flatten)]
+    choices: Choices,
 }
 
 /// Move a group in either direction, or each share to a position from a file
@@ -38,7 +73,7 @@ pub(crate) struct RewindArgs {
 #[command(after_help = "Example:\n  respool move orders indexer --from-file positions.csv")]
 pub(crate) struct MoveArgs {
     #[command(flatten)]
-    name: GroupArgs,
+    names: GroupsArgs,
     /// The next message to deliver, as for `rewind`
     #[arg(
         long,
@@ -48,18 +83,20 @@ pub(crate) struct MoveArgs {
     )]
     to: Option<String>,
     /// CSV or JSON, as `group export` writes it; - for standard input
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "all_groups")]
     from_file: Option<PathBuf>,
     #[command(flatten)]
     choices: Choices,
 }
 
-/// Move a group back to where it stood before a move
+/// Move a group back to where it stood before a move, or call a replay off
+///
+/// With --all-groups it takes back the latest plan, in the groups that this moved.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  respool undo orders indexer")]
 pub(crate) struct UndoArgs {
     #[command(flatten)]
-    name: GroupArgs,
+    names: GroupsArgs,
     /// The move's number in `respool history` [default: the latest]
     #[arg(value_name = "MOVE")]
     id: Option<u64>,
@@ -90,48 +127,70 @@ pub(super) struct Choices {
 }
 
 impl Choices {
-    async fn run(self, context: &Context, propose: Propose) -> Result {
-        let plan = self.planning.plan(propose).await?;
+    async fn run(self, context: &Context, names: &GroupsArgs, movement: Movement) -> Result {
+        match context.chosen(names).await? {
+            Chosen::One(group) => self.run_one(context, movement.of_group(&group)).await,
+            Chosen::Many(groups) => {
+                let plan = self.planning.onto(movement.of_groups(&groups)).await?;
+                self.carry_out_for_groups(context, plan).await
+            }
+        }
+    }
+
+    async fn run_one(self, context: &Context, propose: Propose) -> Result {
+        let plan = self.planning.onto(propose).await?;
         self.carry_out(context, plan).await
     }
 
     pub(super) async fn carry_out(self, context: &Context, plan: Plan) -> Result {
         match self.save {
-            Some(path) => procedure::save(context, &plan, &path),
+            Some(path) => procedure::save(context, &(&plan).into(), &plan.save(), &path),
             None => self.procedure.run(context, plan).await,
+        }
+    }
+
+    async fn carry_out_for_groups(self, context: &Context, plan: GroupsPlan) -> Result {
+        match self.save {
+            Some(path) => procedure::save(context, &(&plan).into(), &plan.save(), &path),
+            None => self.procedure.run_for_groups(context, plan).await,
         }
     }
 }
 
 impl RewindArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        match self.rebuild {
-            true => self.to.run(context, |group, to| group.rewind(to).rebuild()).await,
-            false => self.to.run(context, Group::rewind).await,
-        }
+        let movement = Movement::Rewind { to: self.to.parse()?, rebuild: self.rebuild };
+        self.choices.run(context, &self.names, movement).await
     }
 }
 
-impl ToArgs {
-    pub(super) async fn run(
-        self,
-        context: &Context,
-        verb: fn(&Group<Raw>, Position) -> Propose,
-    ) -> Result {
-        let position = self.to.parse()?;
-        let group = context.group(&self.name).await?;
-        self.choices.run(context, verb(&group, position)).await
+impl SkipArgs {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let Self { names, to, id, choices } = self;
+        if let Some(to) = to {
+            return choices.run(context, &names, Movement::Skip(to.parse()?)).await;
+        }
+        let group = context.stream(&names.stream).await?.group(&names.group.unwrap_or_default());
+        choices.run_one(context, group.skip_messages(id.into_iter().map(MessageId::new))).await
+    }
+}
+
+impl ReplayArgs {
+    pub(super) async fn run(self, context: &Context) -> Result {
+        let Self { names, from, until, key, subject: subjects, choices } = self;
+        let (from, until) = (from.parse()?, until.as_deref().map(str::parse).transpose()?);
+        choices.run(context, &names, Movement::Replay { from, until, key, subjects }).await
     }
 }
 
 impl MoveArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let Self { name, to, from_file, choices } = self;
+        let Self { names, to, from_file, choices } = self;
         let Some(path) = from_file else {
-            return ToArgs { name, to: to.unwrap_or_default(), choices }
-                .run(context, Group::move_to)
-                .await;
+            let to = to.unwrap_or_default().parse()?;
+            return choices.run(context, &names, Movement::Move(to)).await;
         };
+        let name = GroupArgs { stream: names.stream, group: names.group.unwrap_or_default() };
         let file = open(&path)?;
         let stream = context.stream(&name.stream).await?;
         let status = stream.status().await?;
@@ -165,21 +224,25 @@ impl MoveArgs {
             .shares
             .iter()
             .map(|row| (Share::new(row.share), MessageId::new(row.position)));
-        choices.run(context, stream.group(&name.group).move_shares(targets)).await
+        choices.run_one(context, stream.group(&name.group).move_shares(targets)).await
     }
 }
 
 impl UndoArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let group = context.group(&self.name).await?;
-        self.choices.run(context, group.undo(self.id.map(MoveId::new))).await
+        self.choices.run(context, &self.names, Movement::Undo(self.id.map(MoveId::new))).await
     }
 }
 
 impl ApplyArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
         let saved = input::read_text(open(&self.file)?, "a saved plan")?;
-        let plan = context.client().await?.load_plan(&saved).await?;
-        self.procedure.run(context, plan).await
+        let client = context.client().await?;
+        let file: serde_json::Value = serde_json::from_str(&saved).unwrap_or_default();
+        if file.get("groups").is_some() {
+            self.procedure.run_for_groups(context, client.load_groups_plan(&saved).await?).await
+        } else {
+            self.procedure.run(context, client.load_plan(&saved).await?).await
+        }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use respool::{Code, Plan, Preview, Printable, Raw};
+use respool::{Code, GroupsPlan, Plan, Preview, Printable, Raw};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::choices::ApplyChoices;
 use crate::context::{Context, DryRun};
 use crate::fault::{Fault, Result};
 use crate::output::{self, merged};
+use crate::views;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Procedure {
@@ -20,26 +22,30 @@ pub(crate) struct Procedure {
 
 impl Procedure {
     pub(crate) async fn run(self, context: &Context, plan: Plan) -> Result {
-        if plan.refusal().is_some() {
-            return show(context, &plan);
+        let shown = Shown::from(&plan);
+        if shown.refusal.is_some() {
+            return shown.print(context);
         }
         let is_empty = !plan.preview().changes_anything;
         if is_empty && !self.choices.stay_paused {
-            show(context, &plan)?;
-            output::note("The group stands there already, so nothing has changed.");
+            shown.print(context)?;
+            output::note(match plan.preview().impact.selection {
+                Some(_) => "That concerns no message, so nothing has changed.",
+                None => "The group stands there already, so nothing has changed.",
+            });
             return Ok(());
         }
-        if !context.approve(&self.dry_run, &plan, &unapplied(&plan))? {
+        if !context.approve(&self.dry_run, &shown.text, &shown.json)? {
             return Ok(());
         }
 
         if is_empty && self.pause_in_place(context, &plan).await? {
             let text = "The group stands there already, and is paused.";
-            return context.print(&unapplied(&plan), |_| text.into());
+            return context.print(&shown.json, |_| text.into());
         }
 
         let preview = plan.preview().clone();
-        let applied = self.choices.apply(plan).on_step(output::step).await?;
+        let applied = self.choices.onto(plan.apply()).on_step(output::step).await?;
 
         let record = applied.record();
         let result = merged(&merged(&preview, record), &json!({ "applied": true }));
@@ -49,6 +55,39 @@ impl Procedure {
         if preview.kind != respool::MoveKind::Cutover {
             output::note(format_args!("Next: respool watch {stream} {group}"));
         }
+        Ok(())
+    }
+
+    pub(crate) async fn run_for_groups(self, context: &Context, plan: GroupsPlan) -> Result {
+        let (shown, preview) = (Shown::from(&plan), plan.preview().clone());
+        if shown.refusal.is_some() {
+            return shown.print(context);
+        }
+        if !preview.changes_anything && !self.choices.stay_paused {
+            shown.print(context)?;
+            output::note("No group would be any different, so nothing has changed.");
+            return Ok(());
+        }
+        if !context.approve(&self.dry_run, &shown.text, &shown.json)? {
+            return Ok(());
+        }
+        let applied = self.choices.onto(plan.apply()).on_step(output::step).await?;
+
+        // Each group as for a move of its own: its preview, with the final counts if it has moved.
+        let groups = preview.groups.iter().map(|plan| {
+            let moved = applied
+                .groups
+                .iter()
+                .find(|it| (&it.stream, &it.group) == (&plan.stream, &plan.group));
+            merged(&merged(plan, &moved), &json!({ "applied": moved.is_some() }))
+        });
+        let result = json!({ "applied": true, "groups": groups.collect::<Vec<_>>() });
+        context.print(&merged(&merged(&preview, &applied.totals), &result), |_| {
+            views::moves::of_groups(&applied)
+        })?;
+        let mut streams: Vec<_> = preview.groups.iter().map(|plan| plan.stream.as_str()).collect();
+        streams.dedup();
+        output::note(format_args!("Next: respool watch {} --all-groups", streams.join(",")));
         Ok(())
     }
 
@@ -71,24 +110,46 @@ impl Procedure {
     }
 }
 
-pub(super) fn save(context: &Context, plan: &Plan, path: &Path) -> Result {
-    if plan.refusal().is_none() {
-        std::fs::write(path, plan.save()).map_err(|error| Fault::bad_path(path, &error))?;
+pub(super) fn save(context: &Context, plan: &Shown, saved: &str, path: &Path) -> Result {
+    if plan.refusal.is_none() {
+        std::fs::write(path, saved).map_err(|error| Fault::bad_path(path, &error))?;
         let path = path.to_string_lossy();
         output::note(format_args!(
             "Saved, and nothing has changed. Next: respool apply {}",
             Printable(&path)
         ));
     }
-    show(context, plan)
+    plan.print(context)
 }
 
-/// Shows a plan that is not applied, and fails if it could not be.
-fn show(context: &Context, plan: &Plan) -> Result {
-    let shown = context.print(&unapplied(plan), |_| plan.to_string());
-    plan.refusal().map_or(shown, |refusal| Err(refusal.clone().into()))
+/// A plan that is not applied, for one group or for several.
+pub(super) struct Shown {
+    text: String,
+    json: Value,
+    refusal: Option<respool::Error>,
 }
 
-fn unapplied(plan: &Plan) -> Value {
-    merged(plan.preview(), &json!({ "applied": false, "refusal": plan.refusal() }))
+impl Shown {
+    fn new(text: String, preview: &impl Serialize, refusal: Option<&respool::Error>) -> Self {
+        let json = merged(preview, &json!({ "applied": false, "refusal": refusal }));
+        Self { text, json, refusal: refusal.cloned() }
+    }
+
+    /// Fails if the plan could not be applied.
+    fn print(&self, context: &Context) -> Result {
+        let printed = context.print(&self.json, |_| self.text.clone());
+        self.refusal.clone().map_or(printed, |refusal| Err(refusal.into()))
+    }
+}
+
+impl From<&Plan> for Shown {
+    fn from(plan: &Plan) -> Self {
+        Self::new(plan.to_string(), plan.preview(), plan.refusal())
+    }
+}
+
+impl From<&GroupsPlan> for Shown {
+    fn from(plan: &GroupsPlan) -> Self {
+        Self::new(plan.to_string(), plan.preview(), plan.refusal())
+    }
 }

@@ -113,19 +113,40 @@ function showBusy({ target, submitter }) {
 /** @param {KeyboardEvent} event */
 function focusSearch(event) {
   const field = document.querySelector('input[aria-keyshortcuts="/"]');
-  const isTyping = event.target instanceof HTMLInputElement;
+  const isTyping = event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement;
   if (event.key === "/" && !isTyping && field instanceof HTMLInputElement) {
     event.preventDefault();
     field.focus();
   }
 }
 
-/** @param {MouseEvent} event */
-async function copyCommand({ target }) {
-  if (target instanceof HTMLElement && target.dataset.copy) {
-    await navigator.clipboard.writeText(target.dataset.copy);
+/**
+ * Copies a button's own text, or else the payload above it.
+ * @param {MouseEvent} event
+ */
+async function copy({ target }) {
+  if (target instanceof HTMLElement && target.dataset.copy !== undefined) {
+    const payload = target.parentElement?.previousElementSibling?.textContent ?? "";
+    await navigator.clipboard.writeText(target.dataset.copy || payload);
     target.textContent = "Copied";
   }
+}
+
+/**
+ * A click on the picture of a stream takes along what has been typed since the page was made.
+ * @param {MouseEvent} event
+ */
+function pickPosition(event) {
+  const form = document.getElementById("wish");
+  const link = event.target instanceof Element && event.target.closest("a.stop")?.getAttribute("href");
+  if (!link || !(form instanceof HTMLFormElement) || !form.elements.namedItem("to")) return;
+  event.preventDefault();
+  const picked = new URL(link, document.baseURI).searchParams;
+  for (const name of ["verb", "to"]) {
+    const field = form.elements.namedItem(name);
+    if (field && "value" in field) field.value = picked.get(name) ?? "";
+  }
+  form.requestSubmit();
 }
 
 function start() {
@@ -138,7 +159,8 @@ function start() {
   addEventListener("pageshow", (event) => event.persisted && location.reload());
   document.addEventListener("submit", showBusy);
   document.addEventListener("keydown", focusSearch);
-  document.addEventListener("click", copyCommand);
+  document.addEventListener("click", copy);
+  document.addEventListener("click", pickPosition);
 }
 
 // Before the first paint, so that a dark page does not flash.

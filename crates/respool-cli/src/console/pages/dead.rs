@@ -5,13 +5,14 @@ use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
 use jiff::Timestamp;
 use maud::{Markup, html};
-use respool::{DeadFilter, DeadLetter, DeadPlan, MessageId};
+use respool::{DeadFilter, DeadLetter, DeadPlan, ErrorCount, MessageId};
 use serde::{Deserialize, Serialize};
 
 use super::{GroupName, filled, group, messages};
 use crate::console::frame::Page;
 use crate::console::widgets::{
-    self, Tone, card, clipped, counted, empty, notice, table, text, time,
+    self, Tone, card, clipped, count_cell, counted, empty, notice, stored, stored_start, table,
+    time,
 };
 use crate::console::{Console, Shared, links};
 use crate::fault::{self, Fault, Result};
@@ -21,6 +22,7 @@ use crate::views::group::last_error;
 const LETTERS_A_PAGE: usize = 25;
 const ATTEMPTS_SHOWN: usize = 20;
 const PAYLOAD_BYTES: usize = 8 << 10;
+const ERROR_BYTES: usize = 1000;
 const TAB: &str = "Dead letters";
 
 /// Which letters a request is about, and what is to become of them.
@@ -35,6 +37,9 @@ pub(super) struct Selection {
     /// The last id of the page before.
     after: Option<MessageId>,
     discard: bool,
+    /// Why they are discarded.
+    #[serde(skip_serializing)]
+    reason: String,
     /// How many the reader has just redriven or discarded.
     resolved: Option<u64>,
 }
@@ -51,6 +56,16 @@ impl Selection {
         Self { error: self.error.clone(), id: self.id, ..Self::default() }
     }
 
+    /// On one line, as a field takes it. The filter does not tell one white space from another.
+    fn error_line(&self) -> String {
+        self.error.split_ascii_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// The list that the reader came from.
+    fn list_link(&self, here: &str) -> String {
+        links::with(here, Self { error: self.error.clone(), ..Self::default() })
+    }
+
     async fn plan(&self, console: &Console, name: &GroupName) -> Result<DeadPlan> {
         let letters = name.open(console).dead_letters(self.filter());
         Ok(if self.discard { letters.discard().await? } else { letters.redrive().await? })
@@ -65,13 +80,14 @@ pub(super) async fn list(
     let group = name.open(&console);
     let letters = group.dead_letters(selection.filter());
     let (status, checkup) = tokio::try_join!(group.status(), console.checkup())?;
-    let (total, page) = tokio::try_join!(letters.count(), letters.page(selection.after))?;
+    let (total, errors, page) =
+        tokio::try_join!(letters.count(), letters.count_by_error(), letters.page(selection.after))?;
     let shown = &page[..page.len().min(LETTERS_A_PAGE)];
     let last = shown.last().map(|letter| letter.message.id());
     let here = links::dead(&name.stream, &name.group);
     let list = html! {
         @if shown.is_empty() { (empty("There is no dead letter to show.")) }
-        @for dead in shown { (letter(dead, &here)) }
+        @for dead in shown { (letter(dead, &here, &selection)) }
         @if last.is_some() && last < total.last_id {
             p.actions.padded {
                 a.button href=(links::with(&here, Selection { after: last, ..selection.bare() })) {
@@ -96,14 +112,28 @@ pub(super) async fn list(
         form.search role="search" action=(here) {
             label.field {
                 "The last error contains"
-                input name="error" value=(selection.error) aria-keyshortcuts="/"
+                input name="error" value=(selection.error_line()) aria-keyshortcuts="/"
                     placeholder="anything";
             }
             button { "Filter" }
         }
+        @if total.count > 1 { (card("By last error", html! {}, by_error(&errors, &here))) }
         (card(&counted(total.count, "dead letter"), all, list))
     };
     Ok(Page::new(format!("Dead letters of {}", name.group), body))
+}
+
+fn by_error(errors: &[ErrorCount], here: &str) -> Markup {
+    let rows = html! {
+        @for ErrorCount { error, count, .. } in errors {
+            tr {
+                (count_cell(Tone::Plain, *count))
+                td.fill.wrap { code { (stored_start(error, ERROR_BYTES)) } }
+                td { a href=(Selection { error: error.clone(), ..Selection::default() }.list_link(here)) { "Only these" } }
+            }
+        }
+    };
+    html! { div.errors { (table("Errors", &["#Letters", "Error", ""], rows)) } }
 }
 
 fn actions(here: &str, selection: &Selection, which: &str) -> Markup {
@@ -118,7 +148,7 @@ fn actions(here: &str, selection: &Selection, which: &str) -> Markup {
     }
 }
 
-fn letter(letter: &DeadLetter, here: &str) -> Markup {
+fn letter(letter: &DeadLetter, here: &str, selection: &Selection) -> Markup {
     let DeadLetter { message, died_at, attempts, .. } = letter;
     let rows = html! {
         @for (n, attempt) in attempts.iter().enumerate().rev().take(ATTEMPTS_SHOWN) {
@@ -126,20 +156,20 @@ fn letter(letter: &DeadLetter, here: &str) -> Markup {
                 th scope="row" { (n + 1) }
                 td { (time(attempt.time)) }
                 td { (clipped(&attempt.member, 100)) }
-                td.fill.wrap { (text(&attempt.error)) }
+                td.fill.wrap { (stored(&attempt.error)) }
             }
         }
     };
-    let only = Selection { id: Some(message.id()), ..Selection::default() };
+    let only = Selection { id: Some(message.id()), ..selection.bare() };
     html! {
         details.letter {
             summary {
                 strong { (message.id()) }
-                span.error { (clipped(last_error(letter), 200)) }
+                span.error { (stored_start(last_error(letter), 200)) }
                 span.aside { (counted(attempts.len() as u64, "attempt")) " · " (time(*died_at)) }
             }
             (messages::whole(message, PAYLOAD_BYTES))
-            (table("Attempts, the latest first", &["Attempt", "Time", "Member", "Error"], rows))
+            div.attempts { (table("Attempts, the latest first", &["Attempt", "Time", "Member", "Error"], rows)) }
             p.padded { (actions(here, &only, " this one")) }
         }
     }
@@ -174,6 +204,9 @@ pub(super) async fn preview(
         (widgets::fields(&fields))
         form.padded.verdict method="post" action={ (here) "/resolve" } data-busy="Applying…" {
             p { (effect) }
+            @if selection.discard {
+                label.field { "Reason, for the record" input name="reason" maxlength="1000"; }
+            }
             input type="hidden" name="error" value=(selection.error);
             input type="hidden" name="discard" value=(selection.discard);
             @if let Some(id) = selection.id { input type="hidden" name="id" value=(id); }
@@ -184,7 +217,7 @@ pub(super) async fn preview(
                     input type="hidden" name="until" value=(newest);
                     button.primary.danger[selection.discard] { (title) }
                 }
-                a.button href=(here) { "Cancel" }
+                a.button href=(selection.list_link(&here)) { "Cancel" }
             }
         }
     };
@@ -204,7 +237,10 @@ pub(super) async fn resolve(
         let cause = "the request does not say which letters were previewed";
         return Err(Fault::new(fault::NOT_CONFIRMED, cause, "Preview it first."));
     }
-    let resolved = Some(selection.plan(&console, &name).await?.apply().await?);
-    let outcome = Selection { discard: selection.discard, resolved, ..Selection::default() };
+    let plan = filled(&selection.reason)
+        .into_iter()
+        .fold(selection.plan(&console, &name).await?, DeadPlan::reason);
+    let (Selection { error, discard, .. }, resolved) = (selection, Some(plan.apply().await?));
+    let outcome = Selection { error, discard, resolved, ..Selection::default() };
     Ok(console.redirect(&links::with(&links::dead(&name.stream, &name.group), outcome)))
 }

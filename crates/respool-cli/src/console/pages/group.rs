@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
+use jiff::SignedDuration;
 use maud::{Markup, html};
 use respool::{
-    Checkup, GroupStatus, LagCurve, MemberStatus, Move, MoveId, Observation, Position, Raw,
+    Checkup, Failing, GroupStatus, LagCurve, MemberStatus, Move, MoveId, Observation, Position,
+    Raw, Verdict,
 };
 use serde::Deserialize;
 
-use super::GroupName;
-use super::wish::Wish;
+use super::wish::{Verb, Wish};
+use super::{GroupName, plan};
 use crate::console::frame::Page;
 use crate::console::widgets::{
     self, Tone, age, badge, card, count, count_cell, counted, empty, figure, notice, prose, rate,
@@ -28,6 +30,8 @@ const POINTS: u16 = 150;
 const SPANS: [(&str, u64); 6] =
     [("2m", 2), ("10m", 10), ("1h", 60), ("6h", 360), ("24h", 1440), ("7d", 10_080)];
 const USUAL_SPAN: (&str, u64) = SPANS[1];
+/// How long members may take to commit after a move, before that is a warning.
+const FIRST_COMMIT_WITHIN: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -35,6 +39,9 @@ pub(super) struct View {
     span: String,
     /// The move that the reader has just applied.
     applied: Option<MoveId>,
+    /// What its preview showed.
+    repeat: Option<u64>,
+    skip: Option<u64>,
 }
 
 pub(super) async fn show(
@@ -54,8 +61,10 @@ pub(super) async fn show(
     let status = &seen.status;
     let body = html! {
         (heading(&console, status, &checkup, "Status"))
-        div role="status" { (outcome(&name, &seen, view.applied)) }
+        div role="status" { (outcome(&name, &seen, &view)) }
+        div { (pausing(status)) (replay(&name, status)) }
         (findings::of(&checkup, &name.stream, Some(&name.group)))
+        div { @if let Some(message) = &status.failing { (failing(&name, message)) } }
         (figures(status, produced, curve.rate))
         (lag(&name, &curve, &moves, span))
         (moves_card(&name, &moves))
@@ -74,9 +83,19 @@ pub(super) async fn show(
     Ok(Page::new(name.group, body).live())
 }
 
-pub(super) async fn pause(State(console): Shared, Path(name): Path<GroupName>) -> Result<Redirect> {
+/// From a plan, it leads back to that.
+pub(super) async fn pause(
+    State(console): Shared,
+    Path(name): Path<GroupName>,
+    Query(wish): Query<Wish>,
+) -> Result<Redirect> {
     name.open(&console).pause().await?;
-    Ok(console.redirect(&links::group(&name.stream, &name.group)))
+    let is_from_plan = !wish.to.is_empty() || wish.verb != Verb::default();
+    Ok(console.redirect(&if is_from_plan {
+        wish.link(&name)
+    } else {
+        links::group(&name.stream, &name.group)
+    }))
 }
 
 pub(super) async fn resume(
@@ -92,7 +111,9 @@ pub(super) fn state(status: &GroupStatus, checkup: &Checkup) -> Markup {
     let tone = findings::worst(checkup, &status.stream, Some(&status.group));
     match (views::group::state(status), findings::trouble(checkup, status)) {
         (views::group::RUNNING, None) => badge(Tone::Good, views::group::RUNNING),
-        (views::group::RUNNING, Some(found)) => badge(tone, &found.kind.as_str().replace('_', " ")),
+        (views::group::RUNNING | views::group::BEHIND | views::group::REPLAYING, Some(found)) => {
+            badge(tone, &found.kind.as_str().replace('_', " "))
+        }
         (word, _) => badge(tone, word),
     }
 }
@@ -126,7 +147,7 @@ pub(super) fn heading(
                             button { (verb) " the group" }
                         }
                     }
-                    a.button.primary href=(tabs[1].1) { "Rewind or skip…" }
+                    a.button.primary href=(tabs[1].1) { "Rewind, skip or replay…" }
                 }
             }
         }
@@ -140,16 +161,73 @@ pub(super) fn heading(
 }
 
 /// What has become of the move that the reader applied, for as long as it is the latest.
-fn outcome(name: &GroupName, seen: &Observation, applied: Option<MoveId>) -> Markup {
-    let Some(record) = seen.latest_move.as_ref().filter(|record| Some(record.id) == applied) else {
+fn outcome(name: &GroupName, seen: &Observation, view: &View) -> Markup {
+    let Some(record) = seen.latest_move.as_ref().filter(|record| Some(record.id) == view.applied)
+    else {
         return html! {};
     };
-    let (tone, verdict) = match views::moves::verdict(seen) {
-        Ok(verdict) => (Tone::Good, verdict),
-        Err(fault) => (Tone::Warning, format!("{} {}", sentence(&fault.cause), fault.next_step)),
-    };
+    let (tone, verdict) = verdict(seen);
     let headline = format!("Move {} ({}) is applied.", record.id, views::moves::kind(record));
-    notice(tone, &headline, html! { p { (prose(&verdict)) " " (undo(name, record)) } })
+    let more = html! {
+        @if let Some(previewed) = view.repeat.zip(view.skip) { p { (plan::final_counts(previewed, (record.impact.repeat, record.impact.skip))) } }
+        p { (prose(&verdict)) " " (undo(name, record)) }
+    };
+    notice(tone, &headline, more)
+}
+
+/// Members that have only just been let go on, or that were told to wait, are no cause for alarm.
+pub(super) fn verdict(seen: &Observation) -> (Tone, String) {
+    let status = &seen.status;
+    let is_fresh = seen
+        .latest_move
+        .as_ref()
+        .is_some_and(|record| status.time.duration_since(record.time) < FIRST_COMMIT_WITHIN);
+    match views::moves::verdict(seen) {
+        Ok(verdict) => (Tone::Good, verdict),
+        Err(_) if seen.verdict == Verdict::NotResumed && status.paused => {
+            (Tone::Plain, "The group goes on from there once it is resumed.".to_owned())
+        }
+        Err(_) if seen.verdict == Verdict::NotResumed && is_fresh && !status.members.is_empty() => {
+            (Tone::Plain, "Its members have yet to commit from there.".to_owned())
+        }
+        Err(fault) => (Tone::Warning, format!("{} {}", sentence(&fault.cause), fault.next_step)),
+    }
+}
+
+fn pausing(status: &GroupStatus) -> Markup {
+    let names: Vec<_> = views::group::holding_on(status).collect();
+    let more =
+        html! { p { "It waits for " (text(&names.join(", "))) " to finish what is in hand." } };
+    html! { @if !names.is_empty() { (notice(Tone::Warning, "Pausing: the group may still commit.", more)) } }
+}
+
+fn replay(name: &GroupName, status: &GroupStatus) -> Markup {
+    let Some(replay) = &status.replay else { return html! {} };
+    let (left, total) = (count(replay.left), count(replay.total));
+    let more = html! {
+        p { progress max=(replay.total) value=(replay.total.saturating_sub(replay.left)) {} }
+        p { a href=(Wish::undo(replay.move_id).link(name)) { "Call it off…" } }
+    };
+    notice(
+        Tone::Plain,
+        &format!("Replay {} has {left} of {total} messages left.", replay.move_id),
+        more,
+    )
+}
+
+fn failing(name: &GroupName, Failing { id, key, attempts, since, error, .. }: &Failing) -> Markup {
+    let fields = Fields::default().with_each("key", key).with(
+        "failed",
+        format_args!("{} since {}", counted((*attempts).into(), "time"), widgets::utc(*since)),
+    );
+    let actions = html! {
+        span.actions {
+            a.button href=(links::message(&name.stream, *id)) { "See it" }
+            a.button href=(Wish::pass(*id).link(name)) { "Pass over it…" }
+        }
+    };
+    let body = html! { (widgets::fields(&fields)) pre.payload { (widgets::stored(error)) } };
+    card(&format!("Message {id} is failing"), actions, body)
 }
 
 fn undo(name: &GroupName, record: &Move) -> Markup {
@@ -200,7 +278,7 @@ fn lag(name: &GroupName, curve: &LagCurve, moves: &[Move], span: &str) -> Markup
         } @else {
             div.plot { (chart::lag(curve, moves, rewind)) }
             p.caption {
-                "Times are in UTC. Click a moment to preview a rewind to where the group stood then."
+                "Times are in UTC. Click a moment to preview a rewind over all that the group has handled since then."
             }
         }
     };
@@ -208,13 +286,15 @@ fn lag(name: &GroupName, curve: &LagCurve, moves: &[Move], span: &str) -> Markup
 }
 
 fn moves_card(name: &GroupName, moves: &[Move]) -> Markup {
-    let headings =
-        ["Move", "Time", "Ids", "#Repeated", "#Skipped", "#Recovered", "Why, and who", ""];
+    let headings = ["Move", "Time", "Ids", "#Repeated", "#Skipped", "#Recovered", "Why, and who"];
     let rows = html! {
         @for record in moves {
             @let impact = &record.impact;
             tr {
-                th scope="row" { span.aside { "#" (record.id) } " " (views::moves::kind(record)) }
+                th scope="row" {
+                    span.aside { "#" (record.id) } " " (views::moves::kind(record)) " " (undo(name, record))
+                    @for remark in views::moves::remarks(impact) { small.wrap { (text(&remark)) } }
+                }
                 td { (time(record.time)) }
                 td { (views::moves::ids(impact)) }
                 td.number.zero[impact.repeat == 0] {
@@ -226,7 +306,6 @@ fn moves_card(name: &GroupName, moves: &[Move]) -> Markup {
                     (widgets::clipped(record.reason.as_deref().unwrap_or_default(), 500))
                     small { (text(&record.actor)) }
                 }
-                td { (undo(name, record)) }
             }
         }
     };
@@ -272,7 +351,10 @@ pub(super) fn members(members: &[MemberStatus]) -> Markup {
                 th.wrap scope="row" {
                     (text(&member.name))
                     @if member.backing_off { " " (badge(Tone::Warning, "backing off")) }
-                    small { (counted(member.shares.len() as u64, "share")) }
+                    small {
+                        (counted(member.shares.len() as u64, "share"))
+                        @if member.jobs > 0 { ", " (counted(member.jobs, "message")) " in hand" }
+                    }
                 }
                 td.wrap.zero[member.version.is_none()] {
                     (text(member.version.as_deref().unwrap_or("not given")))

@@ -3,24 +3,28 @@
 use axum::extract::{Path, Query, State};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{Markup, html};
-use respool::{Excerpt, Message, MessageId, Position, Raw, StreamStatus};
+use respool::{Browse, Excerpt, Message, MessageId, Position, Raw, Stream, StreamStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{filled, stream};
 use crate::console::frame::Page;
-use crate::console::widgets::{self, card, clipped, counted, empty, table, text, time};
+use crate::console::widgets::{
+    self, card, counted, empty, stored, stored_start, table, text, time,
+};
 use crate::console::{Shared, links};
 use crate::fault::Result;
 use crate::output::{bytes, message_fields};
 
-const MESSAGES_A_PAGE: u64 = 50;
+const MESSAGES_A_PAGE: usize = 50;
 const BYTES_IN_LIST: usize = 240;
 const BYTES_ALONE: usize = 256 << 10;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Search {
     from: String,
+    /// Without `from`: the id before which to look. Default: the head.
+    before: Option<MessageId>,
     /// Not trimmed: a key may begin with a space.
     key: String,
     /// Patterns, with spaces between them.
@@ -32,20 +36,18 @@ impl Search {
         self.key.is_empty() && filled(&self.subject).is_none()
     }
 
-    fn position(&self, status: &StreamStatus) -> Result<Position> {
-        Ok(match filled(&self.from) {
+    fn browse(&self, stream: &Stream<Raw>) -> Result<Browse> {
+        let browse = match filled(&self.from) {
             // Nothing moves here, so a bare number need not be refused.
-            Some(id) if id.bytes().all(|c| c.is_ascii_digit()) => format!("id:{id}").parse()?,
-            Some(position) => position.parse()?,
-            None if self.is_for_all() => page_before(status.head, status),
-            None => Position::Earliest,
-        })
+            Some(id) if id.bytes().all(|c| c.is_ascii_digit()) => {
+                stream.browse(format!("id:{id}").parse()?)
+            }
+            Some(position) => stream.browse(position.parse()?),
+            None => stream.browse(self.before.map_or(Position::Head, Position::Id)).backwards(),
+        };
+        let browse = browse.limit(MESSAGES_A_PAGE).subjects(self.subject.split_whitespace());
+        Ok(if self.key.is_empty() { browse } else { browse.key(&self.key) })
     }
-}
-
-fn page_before(id: MessageId, status: &StreamStatus) -> Position {
-    let start = MessageId::new(id.get().saturating_sub(MESSAGES_A_PAGE));
-    if start > status.earliest { Position::Id(start) } else { Position::Earliest }
 }
 
 pub(super) async fn list(
@@ -55,12 +57,7 @@ pub(super) async fn list(
 ) -> Result<Page> {
     let stream = console.client.stream::<Raw>(&name);
     let status = stream.status().await?;
-    let found = async {
-        let browse = stream.browse(search.position(&status)?).limit(MESSAGES_A_PAGE as usize);
-        let browse = browse.subjects(search.subject.split_whitespace());
-        Result::<_>::Ok(if search.key.is_empty() { browse } else { browse.key(&search.key) }.await?)
-    };
-    let found = found.await;
+    let found = async { Result::<_>::Ok(search.browse(&stream)?.await?) }.await;
     let body = html! {
         (stream::heading(&name, "Messages"))
         form.search role="search" action=(links::messages(&name)) {
@@ -90,18 +87,14 @@ pub(super) async fn list(
 fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup {
     let Excerpt { messages, from, until, head, .. } = excerpt;
     let here = links::messages(&status.stream);
-    let page = |from: Position| {
-        links::with(
-            &here,
-            Search {
-                from: from.to_string(),
-                key: search.key.clone(),
-                subject: search.subject.clone(),
-            },
-        )
-    };
+    let page = |from: String, before| links::with(&here, Search { from, before, ..search.clone() });
+    // A search is mostly for what has lately happened to a key.
+    let mut messages: Vec<_> = messages.iter().collect();
+    if !search.is_for_all() {
+        messages.reverse();
+    }
     let rows = html! {
-        @for message in messages {
+        @for message in &messages {
             tr {
                 th scope="row" {
                     a href=(links::message(&status.stream, message.id())) { (message.id()) }
@@ -110,7 +103,7 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
                 td.number { (message.share()) }
                 td {
                     @if let Some(key) = message.key() {
-                        a href=(links::with(&here, [("key", key)])) { (clipped(key, 60)) }
+                        a href=(links::with(&here, [("key", key)])) { (stored_start(key, 60)) }
                     }
                 }
                 td.fill.wrap {
@@ -133,18 +126,12 @@ fn results(excerpt: &Excerpt, search: &Search, status: &StreamStatus) -> Markup 
         @if messages.is_empty() {
             (empty("There is no such message in that span."))
         } @else {
-            (table("Messages", &["Id", "Time", "#Share", "Key", "Payload"], rows))
+            div.messages { (table("Messages", &["Id", "Time", "#Share", "Key", "Payload"], rows)) }
         }
         p.actions.padded {
-            @if search.is_for_all() && *from > status.earliest {
-                a.button href=(page(page_before(*from, status))) { "Older" }
-            }
-            @if until < head {
-                a.button href=(page(Position::Id(*until))) {
-                    @if search.is_for_all() { "Newer" } @else { "Search on" }
-                }
-            }
-            a.button href=(here) { "Latest" }
+            @if *from > status.earliest { a.button href=(page(String::new(), Some(*from))) { "Older" } }
+            @if until < head { a.button href=(page(Position::Id(*until).to_string(), None)) { "Newer" } }
+            a.button href=(page(String::new(), None)) { "Latest" }
         }
     };
     card(&counted(messages.len() as u64, "message"), aside, body)
@@ -170,30 +157,38 @@ pub(super) async fn show(
     Ok(Page::new(title, body))
 }
 
-pub(super) fn glimpse(payload: &[u8], is_tombstone: bool) -> String {
-    match str::from_utf8(payload) {
-        _ if is_tombstone => "(a tombstone)".to_owned(),
-        Ok(payload) => clipped(payload, BYTES_IN_LIST),
-        Err(_) => format!("({}, not text)", bytes(payload.len() as u64)),
+/// A page cannot hold a NUL.
+fn as_text(payload: &[u8]) -> Option<&str> {
+    str::from_utf8(payload).ok().filter(|text| !text.contains('\0'))
+}
+
+pub(super) fn glimpse(payload: &[u8], is_tombstone: bool) -> Markup {
+    match as_text(payload) {
+        _ if is_tombstone => html! { "(a tombstone)" },
+        Some(payload) => stored_start(payload, BYTES_IN_LIST),
+        None => html! { "(" (bytes(payload.len() as u64)) ", not text)" },
     }
 }
 
 /// A message's fields, and the first `max_bytes` of its payload.
 pub(super) fn whole(message: &Message<Raw>, max_bytes: usize) -> Markup {
-    let (shown, form) = match str::from_utf8(message) {
-        Ok(payload) => {
-            let lines = payload[..payload.floor_char_boundary(max_bytes)].split('\n').map(text);
-            (lines.collect::<Vec<_>>().join("\n"), "as stored")
-        }
-        Err(_) => (BASE64_STANDARD.encode(&message[..message.len().min(max_bytes)]), "in base64"),
+    let (shown, form) = match as_text(message) {
+        Some(payload) => (stored(&payload[..payload.floor_char_boundary(max_bytes)]), "as stored"),
+        None => (
+            html! { (BASE64_STANDARD.encode(&message[..message.len().min(max_bytes)])) },
+            "in base64",
+        ),
     };
     let size = bytes(message.len() as u64);
     html! {
         (widgets::fields(&message_fields(message).with("payload", format_args!("{size}, {form}"))))
-        // A browser drops a line break that follows the opening tag.
-        pre.payload { "\n" (shown) }
-        @if message.len() > max_bytes {
-            p.caption { "Cut to " (bytes(max_bytes as u64)) ". The command line prints it whole." }
+        pre.payload { (shown) }
+        p.caption {
+            @if message.len() > max_bytes {
+                "Cut to " (bytes(max_bytes as u64)) ". The command line prints it whole."
+            } @else {
+                button.quiet type="button" data-copy { "Copy the payload" }
+            }
         }
     }
 }

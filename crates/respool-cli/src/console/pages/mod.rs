@@ -3,6 +3,7 @@
 mod cutovers;
 mod dead;
 mod group;
+mod groups;
 mod held;
 mod keys;
 mod later;
@@ -10,6 +11,7 @@ mod messages;
 mod moves;
 mod overview;
 mod plan;
+mod settings;
 mod standby;
 mod stream;
 mod subjects;
@@ -63,6 +65,12 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/streams/{stream}/keys/erase", get(keys::preview).post(keys::erase))
         .nest("/streams/{stream}/groups/{group}", of_group)
         .route("/apply", post(plan::apply))
+        .route("/groups", get(groups::show))
+        .route("/groups/apply", post(groups::apply))
+        .route("/groups/pause", post(groups::pause))
+        .route("/groups/watch", get(groups::watch))
+        .route("/settings", get(settings::show).post(settings::compare))
+        .route("/settings/apply", post(settings::apply))
         .route("/standby", get(standby::show))
         .route("/cutovers", get(cutovers::show))
 }

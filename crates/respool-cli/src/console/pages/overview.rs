@@ -133,6 +133,7 @@ pub(super) async fn groups(
             }
             @if until - after < total { (after + 1) " to " (until) " of " }
             (counted(total as u64, "group"))
+            @if total > 1 { " · " a href=(super::groups::link(only)) { "Move several…" } }
             @if until < total { " · " a href=(page(until)) { "Next" } }
         }
     };

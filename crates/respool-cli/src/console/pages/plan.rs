@@ -1,15 +1,18 @@
 //! Showing a plan, and applying it. The confirm form carries the saved plan itself, so what is
 //! applied is what was shown, or nothing.
 
+use std::time::Duration;
+
 use axum::Form;
 use axum::extract::State;
 use axum::response::Redirect;
 use maud::{Markup, html};
-use respool::{Code, GroupStatus, Impact, MoveKind, Plan, Preview, StreamStatus};
+use respool::{Apply, Code, GroupStatus, Impact, MoveKind, Plan, Preview, StreamStatus};
 use serde::Deserialize;
 
-use super::{filled, group};
-use crate::choices::{ApplyChoices, Patience, PlanChoices};
+use super::wish::Wish;
+use super::{GroupName, filled, group};
+use crate::choices::{ApplyChoices, Patience};
 use crate::console::picture::Axis;
 use crate::console::widgets::{
     self, Tone, card, count, count_cell, counted, figure, notice, seconds, table, text, utc,
@@ -23,7 +26,10 @@ use crate::views;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Confirmation {
-    plan: String,
+    pub(super) plan: String,
+    /// The counts that the page showed.
+    pub(super) repeat: u64,
+    pub(super) skip: u64,
     wait: String,
     fence: bool,
     if_stopped: bool,
@@ -31,68 +37,166 @@ pub(super) struct Confirmation {
     readers_stopped: bool,
 }
 
+impl Confirmation {
+    pub(super) fn onto<P>(&self, apply: Apply<P>) -> Result<Apply<P>> {
+        let Self { fence, if_stopped, stay_paused, readers_stopped, .. } = *self;
+        let wait =
+            values::duration(filled(&self.wait).unwrap_or(Patience::WAIT)).map_err(|advice| {
+                Fault::new(
+                    fault::BAD_USAGE,
+                    "the wait is not a length of time",
+                    widgets::sentence(&advice),
+                )
+            })?;
+        Ok(ApplyChoices {
+            patience: Patience { wait, fence },
+            if_stopped,
+            stay_paused,
+            readers_stopped,
+        }
+        .onto(apply))
+    }
+}
+
 pub(super) async fn apply(
     State(console): Shared,
     Form(form): Form<Confirmation>,
 ) -> Result<Redirect> {
-    let Confirmation { plan, wait, fence, if_stopped, stay_paused, readers_stopped } = form;
-    let wait = values::duration(filled(&wait).unwrap_or(Patience::WAIT)).map_err(|advice| {
-        Fault::new(fault::BAD_USAGE, "the wait is not a length of time", widgets::sentence(&advice))
-    })?;
-    let plan = console.client.load_plan(&plan).await?;
+    let plan = console.client.load_plan(&form.plan).await?;
     let Preview { stream, group, kind, .. } = plan.preview().clone();
-    let apply = ApplyChoices {
-        patience: Patience { wait, fence },
-        if_stopped,
-        stay_paused,
-        readers_stopped,
-    }
-    .apply(plan);
-    let applied = console.outlive_tab(apply).await?;
+    let applied = console.outlive_tab(form.onto(plan.apply())?).await?;
+    let query =
+        [("applied", applied.record().id.get()), ("repeat", form.repeat), ("skip", form.skip)];
     Ok(console.redirect(&match kind {
         MoveKind::Cutover => "cutovers".to_owned(),
-        _ => links::with(&links::group(&stream, &group), [("applied", applied.record().id)]),
+        _ => links::with(&links::group(&stream, &group), query),
     }))
 }
 
 pub(super) fn show(
     console: &Console,
     plan: &Plan,
-    choices: &PlanChoices,
+    wish: &Wish,
     stream: &StreamStatus,
     status: &GroupStatus,
 ) -> Markup {
     let preview = plan.preview();
-    let Preview { kind, group, target, impact, .. } = preview;
+    let Preview { kind, group, impact, .. } = preview;
+    let is_running = !status.paused && !status.members.is_empty();
+    let offer = Offer {
+        kind: *kind,
+        impact,
+        changes_anything: preview.changes_anything,
+        refusal: plan.refusal(),
+        saved: plan.save(),
+        action: "apply",
+        has_external: status.config.external.is_some(),
+    };
     let body = html! {
-        (figures(preview))
-        (widgets::fields(&details(preview, choices)))
+        (figures(impact, preview.replay_time))
+        (widgets::fields(&details(impact, wish)
+            .with("database", &preview.database)
+            .with("captured", utc(preview.time))))
         div.padded.verdict {
-            @for note in &preview.notes { (notice(Tone::Warning, note, html! {})) }
-            @if let Some(refusal) = plan.refusal() {
-                (widgets::fault(&in_terms_of_the_form(refusal)))
-            } @else if !preview.changes_anything {
-                (notice(
-                    Tone::Plain,
-                    "The group stands there already, so there is nothing to apply.",
-                    html! {},
-                ))
-            } @else if console.is_read_only() {
-                (notice(
-                    Tone::Plain,
-                    "This console is read-only, so it cannot apply the plan.",
-                    html! {},
-                ))
-            } @else {
-                (confirm(plan, status))
-            }
+            (notes(&preview.notes, *kind, impact))
+            @if is_running && preview.changes_anything { (still_running(console, status, wish)) }
+            (offer.verdict(console))
         }
     };
     html! {
-        (card(&format!("Plan: {kind} {group} to {}", text(target)), html! {}, body))
-        (card("Share by share", html! {}, shares(impact, stream)))
+        div.answer { (card(&format!("Plan: {}", text(&preview.action(group))), html! {}, body)) }
+        @if impact.selection.is_none() { (card("Share by share", html! {}, shares(impact, stream))) }
         (card("Members running now", html! {}, group::members(&preview.members)))
     }
+}
+
+/// They warn only beside a plan that loses, holds or may stop something.
+pub(super) fn notes(notes: &[String], kind: MoveKind, impact: &Impact) -> Markup {
+    let is_grave =
+        kind == MoveKind::Cutover || impact.skip + impact.held + impact.effects_repeated > 0;
+    let tone = if is_grave { Tone::Warning } else { Tone::Plain };
+    html! { @for note in notes { (notice(tone, note, html! {})) } }
+}
+
+fn still_running(console: &Console, status: &GroupStatus, wish: &Wish) -> Markup {
+    let name = GroupName { stream: status.stream.clone(), group: status.group.clone() };
+    let action = links::with(&(links::group(&name.stream, &name.group) + "/pause"), wish);
+    let more = html! {
+        p { "The counts are final once it has stopped. A pause makes them stand still." }
+        @if !console.is_read_only() {
+            form.actions method="post" action=(action) { button { "Pause the group" } }
+        }
+    };
+    notice(Tone::Plain, "The group is running, so the counts grow until the plan is applied.", more)
+}
+
+/// What can be done with a plan, for one group or for several.
+pub(super) struct Offer<'a> {
+    pub(super) kind: MoveKind,
+    pub(super) impact: &'a Impact,
+    pub(super) changes_anything: bool,
+    pub(super) refusal: Option<&'a respool::Error>,
+    pub(super) saved: String,
+    pub(super) action: &'static str,
+    pub(super) has_external: bool,
+}
+
+impl Offer<'_> {
+    pub(super) fn verdict(&self, console: &Console) -> Markup {
+        let reason = match self.refusal {
+            Some(refusal) => return widgets::fault(&in_terms_of_the_form(refusal)),
+            None if !self.changes_anything => {
+                "That would change nothing, so there is nothing to apply."
+            }
+            None if console.is_read_only() => {
+                "This console is read-only, so it cannot apply the plan."
+            }
+            None => return self.confirm(),
+        };
+        notice(Tone::Plain, reason, html! {})
+    }
+
+    fn confirm(&self) -> Markup {
+        let option = |name: &str, meaning: &str| {
+            // An error's next step names the flag.
+            let flag = format!("--{}", name.replace('_', "-"));
+            widgets::checkbox(name, "true", false, html! { (meaning) " " code.aside { (flag) } })
+        };
+        html! {
+            form #confirm method="post" action=(self.action) data-busy="Stopping the members and moving…" {
+                input type="hidden" name="plan" value=(self.saved);
+                input type="hidden" name="repeat" value=(self.impact.repeat);
+                input type="hidden" name="skip" value=(self.impact.skip);
+                @if self.has_external {
+                    (option("readers_stopped", "The readers of an external group are not running"))
+                }
+                details {
+                    summary { "How to stop the members" }
+                    label.field {
+                        "How long members have to finish" input name="wait" value=(Patience::WAIT);
+                    }
+                    (option("fence", "Cut off members that have not let go by then"))
+                    (option("if_stopped", "Refuse if there are live members"))
+                    (option("stay_paused", "Stay paused afterwards"))
+                }
+                p.actions {
+                    button.primary.danger[self.impact.skip > 0] { "Apply this " (self.kind) }
+                    span #outdated.aside hidden { "The choices have changed. Preview them first." }
+                }
+            }
+        }
+    }
+}
+
+/// The repeats and skips that a preview showed, beside those that were recorded.
+pub(super) fn final_counts(previewed: (u64, u64), recorded: (u64, u64)) -> String {
+    format!(
+        "Previewed: {} to repeat and {} to skip. Final: {} and {}.",
+        count(previewed.0),
+        count(previewed.1),
+        count(recorded.0),
+        count(recorded.1),
+    )
 }
 
 fn in_terms_of_the_form(refusal: &respool::Error) -> Fault {
@@ -105,7 +209,7 @@ fn in_terms_of_the_form(refusal: &respool::Error) -> Fault {
     }
 }
 
-fn figures(Preview { impact, replay_time, .. }: &Preview) -> Markup {
+pub(super) fn figures(impact: &Impact, replay_time: Option<Duration>) -> Markup {
     let Impact { repeat, skip, recovered, cancelled, .. } = *impact;
     html! {
         dl.figures {
@@ -134,8 +238,7 @@ fn figures(Preview { impact, replay_time, .. }: &Preview) -> Markup {
     }
 }
 
-fn details(preview: &Preview, choices: &PlanChoices) -> Fields {
-    let impact = &preview.impact;
+pub(super) fn details(impact: &Impact, wish: &Wish) -> Fields {
     let times = impact.first_time.zip(impact.last_time);
     let effects = [
         ("off for", impact.effects_off),
@@ -156,47 +259,7 @@ fn details(preview: &Preview, choices: &PlanChoices) -> Fields {
             "deliveries",
             Some(impact.deliveries.to_string()).filter(|text| !text.is_empty()),
         )
-        .with_each("reason", &choices.reason)
-        .with("database", &preview.database)
-        .with(
-            "captured",
-            format_args!("{}; the counts are final once the group has stopped", utc(preview.time)),
-        )
-}
-
-fn confirm(plan: &Plan, status: &GroupStatus) -> Markup {
-    let Preview { kind, impact, .. } = plan.preview();
-    let option = |name: &str, meaning: &str| {
-        // An error's next step names the flag.
-        let flag = format!("--{}", name.replace('_', "-"));
-        html! {
-            label.option {
-                input type="checkbox" name=(name) value="true";
-                span { (meaning) " " code.aside { (flag) } }
-            }
-        }
-    };
-    html! {
-        form #confirm method="post" action="apply" data-busy="Stopping the members and moving…" {
-            input type="hidden" name="plan" value=(plan.save());
-            @if status.config.external.is_some() {
-                (option("readers_stopped", "The readers of this external group are not running"))
-            }
-            details {
-                summary { "How to stop the group" }
-                label.field {
-                    "How long members have to finish" input name="wait" value=(Patience::WAIT);
-                }
-                (option("fence", "Cut off members that have not let go by then"))
-                (option("if_stopped", "Refuse if the group has live members"))
-                (option("stay_paused", "Leave the group paused"))
-            }
-            p.actions {
-                button.primary.danger[impact.skip > 0] { "Apply this " (kind) }
-                span #outdated.aside hidden { "The choices have changed. Preview them first." }
-            }
-        }
-    }
+        .with_each("reason", filled(&wish.reason))
 }
 
 fn shares(impact: &Impact, stream: &StreamStatus) -> Markup {

@@ -1,47 +1,117 @@
 //! How far the mirrors are, and the drill: what a failover would do now. It is never applied here.
 
-use axum::extract::State;
+use std::time::Duration;
 
+use axum::extract::State;
 use maud::{Markup, html};
-use respool::{Checkup, Client, Code, FailoverPlan, FindingKind, GroupLanding};
+use respool::{Checkup, Client, Code, FailoverPlan, FindingKind, GroupLanding, Raw, Severity};
+
+use tokio::time::timeout;
 
 use crate::console::frame::{Page, Section};
 use crate::console::widgets::{
     self, Tone, age, card, count_cell, counted, empty, notice, prose, table, text,
 };
 use crate::console::{Console, Shared, findings, links};
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::hints;
 use crate::output::{bounds, or_dash};
 use crate::views::{failover, policy};
 
-const FINDINGS: [FindingKind; 5] = [
+const FINDINGS: [FindingKind; 8] = [
+    FindingKind::DatabaseDown,
     FindingKind::MirrorStale,
     FindingKind::NoPolicy,
     FindingKind::StandbyTooShort,
     FindingKind::FailoverUnfinished,
     FindingKind::FailoverUnreconciled,
+    FindingKind::ForkUndecided,
+    FindingKind::StrandedMessages,
 ];
+/// How long the drill is kept waiting for a primary that may never answer.
+const PRIMARY_PATIENCE: Duration = Duration::from_secs(2);
+/// A mirror that runs reports every second.
+const MIRROR_STOPPED_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) async fn show(State(console): Shared) -> Result<Page> {
     // Either side may be down, and that is when the other's answer is needed.
-    let (checkup, drill) = tokio::join!(console.checkup(), drill(&console));
+    let patience = if console.standby.is_some() { PRIMARY_PATIENCE } else { Duration::MAX };
+    let (checkup, drill) = tokio::join!(timeout(patience, console.checkup()), drill(&console));
+    let checkup = checkup.ok().map(|checkup| checkup.map_err(Fault::from));
+    let mut news =
+        bad_news(&console, checkup.as_ref(), drill.as_ref().ok().and_then(Option::as_ref));
+    let checkup = checkup.and_then(Result::ok);
+    let is_troubled = |checkup: &Checkup| {
+        checkup
+            .findings
+            .iter()
+            .any(|found| FINDINGS.contains(&found.kind) && found.severity > Severity::Notice)
+    };
+    let is_well = news.is_empty() && !checkup.as_ref().is_some_and(is_troubled);
+    news.extend(drill.as_ref().err().map(widgets::fault));
     let body = html! {
         header.title { h1 { "Standby" } }
-        @if let Ok(checkup) = &checkup { (findings::of_kinds(checkup, &FINDINGS)) }
-        @match &drill {
-            Ok(Some(plan)) => (readiness(plan)),
-            Ok(None) => (notice(Tone::Plain, "Without a standby there is no drill.", html! {
-                p { (prose("Start the console with `--standby-url`, or on the standby.")) }
-            })),
-            Err(fault) => (widgets::fault(fault)),
+        div role="status" { @for notice in news { (notice) } }
+        div { @if let Some(checkup) = &checkup { (findings::of_kinds(checkup, &FINDINGS)) } }
+        div {
+            @match &drill {
+                Ok(Some(plan)) => (readiness(plan, is_well)),
+                Ok(None) => (notice(Tone::Plain, "Without a standby there is no drill.", html! {
+                    p { (prose("Start the console with `--standby-url`, or on the standby.")) }
+                })),
+                Err(_) => {}
+            }
         }
-        @match checkup {
-            Ok(checkup) => (mirrors(&checkup)),
-            Err(error) => (widgets::fault(&error.into())),
-        }
+        @if let Some(checkup) = &checkup { (mirrors(checkup)) }
     };
     Ok(Page::new("Standby", body).within(Section::Standby).live())
+}
+
+/// What has to be said before the drill. With no `checkup`, that has not come in time.
+fn bad_news(
+    console: &Console,
+    checkup: Option<&Result<Checkup>>,
+    drill: Option<&FailoverPlan>,
+) -> Vec<Markup> {
+    let bad =
+        |headline: &str, more: String| notice(Tone::Bad, headline, html! { p { (prose(&more)) } });
+    let mut news = Vec::new();
+    match checkup {
+        None => news.push(bad(
+            "The primary does not answer.",
+            format!(
+                "It has been silent for {} seconds: it hangs, or is very busy.",
+                PRIMARY_PATIENCE.as_secs()
+            ),
+        )),
+        Some(Err(fault)) => {
+            news.push(bad("The primary is out of reach.", widgets::sentence(&fault.cause)))
+        }
+        Some(Ok(checkup)) => {
+            let names = checkup.streams.iter().map(|stream| stream.stream.as_str());
+            let (moved, stayed): (Vec<_>, Vec<_>) =
+                names.partition(|name| console.client.stream::<Raw>(name).lives_at_standby_url());
+            if !moved.is_empty() && !stayed.is_empty() {
+                news.push(notice(Tone::Warning, "Only some streams have failed over.", html! {
+                    p { "On the standby: " (moved.join(", ")) ". Still on the first database: " (stayed.join(", ")) "." }
+                }));
+            }
+        }
+    }
+    let streams = drill.iter().flat_map(|plan| &plan.preview().streams);
+    let stale: Vec<_> =
+        streams.filter(|stream| stream.fork.staleness > MIRROR_STOPPED_AFTER).collect();
+    if let Some(oldest) = stale.iter().map(|stream| stream.fork.staleness).max() {
+        let names: Vec<_> = stale.iter().map(|stream| stream.stream.as_str()).collect();
+        news.push(bad(
+            &format!("The standby's copy is {} old.", widgets::seconds(oldest.as_secs())),
+            format!(
+                "The mirror of {} has stopped or lags. A failover now strands what came since.",
+                names.join(", ")
+            ),
+        ));
+    }
+    news
 }
 
 /// That of the database that is the standby now: after a failover the two have changed places.
@@ -62,7 +132,7 @@ async fn drill_on(client: &Client) -> Result<Option<FailoverPlan>> {
     }
 }
 
-fn readiness(plan: &FailoverPlan) -> Markup {
+fn readiness(plan: &FailoverPlan, is_well: bool) -> Markup {
     let report = plan.preview();
     let notes = failover::notes(report);
     let streams = html! {
@@ -82,7 +152,8 @@ fn readiness(plan: &FailoverPlan) -> Markup {
                 @if let Some(hint) = hints::for_code(refusal.code()) { p { (prose(hint)) } }
             }))
         } @else {
-            (notice(Tone::Good, &format!("Ready to take over {stream_count}."), html! {
+            @let (tone, lead) = if is_well { (Tone::Good, "Ready to take over") } else { (Tone::Plain, "A failover would take over") };
+            (notice(tone, &format!("{lead} {stream_count}."), html! {
                 p {
                     "If the primary is lost, run " code { "respool failover" } " against " (text(database)) "."
                 }

@@ -16,6 +16,11 @@ pub(crate) struct FieldPath {
 }
 
 impl FieldPath {
+    /// A table has no nesting, so a dot is part of a column's name.
+    pub(super) fn flatten(&mut self) {
+        self.names = vec![self.names.join(".")];
+    }
+
     /// The text of this field in the JSON `message`.
     fn find<'a>(&self, message: &'a str) -> Option<&'a str> {
         self.names.iter().try_fold(message, |object, name| {

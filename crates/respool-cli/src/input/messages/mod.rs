@@ -1,17 +1,20 @@
-//! Messages for `produce`, from JSON Lines, one JSON array or raw lines.
+//! Messages for `produce`, from JSON Lines, one JSON array, raw lines, a table or envelopes.
 //!
 //! Memory is bounded by a small multiple of the size limit, however long the input. The first
 //! error ends the iteration: after a broken value there is no telling where the next one starts.
 
+mod envelope;
 mod field;
 mod layout;
 #[cfg(test)]
 mod properties;
 mod source;
+mod table;
 #[cfg(test)]
 mod tests;
 mod value;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use serde::de::IgnoredAny;
@@ -22,13 +25,24 @@ pub(crate) use field::FieldPath;
 use source::Source;
 use value::CORRECT_THE_JSON;
 
+/// What the input holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Json,
+    /// Each line as it is. It has to be JSON only if a field is asked for.
+    Raw,
+    /// Each row becomes an object of strings. The separator is found in the header unless it is given.
+    Csv(Option<u8>),
+    /// Whole messages, as `read --json` prints them.
+    Envelope,
+}
+
 /// How to read messages.
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
     /// The largest payload accepted.
     pub(crate) max_bytes: usize,
-    /// Take each line as it is. It has to be JSON only if a field is asked for.
-    pub(crate) raw: bool,
+    pub(crate) format: Format,
     pub(crate) key_field: Option<FieldPath>,
     pub(crate) idempotency_field: Option<FieldPath>,
     pub(crate) subject_field: Option<FieldPath>,
@@ -38,7 +52,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             max_bytes: 8 << 20,
-            raw: false,
+            format: Format::Json,
             key_field: None,
             idempotency_field: None,
             subject_field: None,
@@ -47,14 +61,26 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The largest value of the input.
+    fn max_value_bytes(&self) -> usize {
+        match self.format {
+            Format::Envelope => envelope::max_bytes_for(self.max_bytes),
+            _ => self.max_bytes,
+        }
+    }
+
     fn message(&self, line: u64, payload: Vec<u8>) -> Result<Message, InputError> {
+        if self.format == Format::Envelope {
+            return envelope::open(line, &payload, self.max_bytes);
+        }
+        let is_raw = self.format == Format::Raw;
         let (key_field, id_field) = (self.key_field.as_ref(), self.idempotency_field.as_ref());
         let subject_field = self.subject_field.as_ref();
-        if self.raw && key_field.or(id_field).or(subject_field).is_none() {
-            return Ok(Message { line, payload, key: None, idempotency_key: None, subject: None });
+        if is_raw && key_field.or(id_field).or(subject_field).is_none() {
+            return Ok(Message { line, payload, ..Message::default() });
         }
         let json = str::from_utf8(&payload).map_err(|_| InputError::encoding())?;
-        if self.raw {
+        if is_raw {
             serde_json::from_str::<IgnoredAny>(json).map_err(|error| {
                 InputError::json(&error, "Correct the line: fields can be read only from JSON.")
             })?;
@@ -62,12 +88,12 @@ impl Options {
         let key = key_field.map(|path| path.key(json)).transpose()?.flatten();
         let idempotency_key = id_field.map(|path| path.idempotency_key(json)).transpose()?;
         let subject = subject_field.map(|path| path.key(json)).transpose()?.flatten();
-        Ok(Message { line, payload, key, idempotency_key, subject })
+        Ok(Message { line, payload, key, idempotency_key, subject, ..Message::default() })
     }
 }
 
 /// One message of the input.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Message {
     /// The line it starts on, counted from 1.
     pub(crate) line: u64,
@@ -75,15 +101,23 @@ pub(crate) struct Message {
     pub(crate) key: Option<String>,
     pub(crate) idempotency_key: Option<String>,
     pub(crate) subject: Option<String>,
+    /// Only an envelope has these.
+    pub(crate) version: Option<u32>,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) is_tombstone: bool,
 }
 
 /// Yields each message as soon as it is complete. It does its own buffering.
-pub(crate) fn read_messages(
-    read: impl Read,
+pub(crate) fn read_messages<'a>(
+    read: impl Read + 'a,
     options: Options,
-) -> impl Iterator<Item = Result<Message, InputError>> {
-    let state = if options.raw { State::Raw } else { State::Start };
-    Reader { source: Source::new(decoded(read)), options, state }
+) -> Box<dyn Iterator<Item = Result<Message, InputError>> + 'a> {
+    let state = match options.format {
+        Format::Csv(separator) => return Box::new(table::read(decoded(read), separator, options)),
+        Format::Raw => State::Raw,
+        Format::Json | Format::Envelope => State::Start,
+    };
+    Box::new(Reader { source: Source::new(decoded(read)), options, state })
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -106,7 +140,7 @@ type Next = Result<Option<Message>, InputError>;
 impl<R: Read> Reader<R> {
     fn first(&mut self) -> Next {
         if self.source.skip_blank()? == Some(b'[')
-            && layout::is_one_array(&mut self.source, self.options.max_bytes)?
+            && layout::is_one_array(&mut self.source, self.options.max_value_bytes())?
         {
             self.source.step();
             return self.next_element(self.source.line(), 0);
@@ -125,7 +159,7 @@ impl<R: Read> Reader<R> {
 
     /// A value with nothing after it on its line: the `1` of `1,2,3` is not a message.
     fn whole_line(&mut self, line: u64) -> Result<Message, InputError> {
-        let payload = value::read(&mut self.source, self.options.max_bytes)?;
+        let payload = value::read(&mut self.source, self.options.max_value_bytes())?;
         match self.source.skip(b" \t")? {
             None | Some(b'\n' | b'\r') => self.options.message(line, payload),
             Some(_) => Err(self.expected("the line to end after its value", line)),
@@ -157,7 +191,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn element(&mut self, line: u64) -> Result<Message, InputError> {
-        let payload = value::read(&mut self.source, self.options.max_bytes)?;
+        let payload = value::read(&mut self.source, self.options.max_value_bytes())?;
         // A number has no closing mark, so only what follows shows that it is whole.
         let is_whole = matches!(payload.last(), Some(b'}' | b']' | b'"'))
             || self.source.peek()?.is_some_and(|byte| b",] \t\r\n".contains(&byte));

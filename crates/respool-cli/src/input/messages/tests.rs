@@ -25,7 +25,7 @@ fn keyed(path: &str) -> Options {
 }
 
 fn raw() -> Options {
-    Options { raw: true, ..Options::default() }
+    Options { format: Format::Raw, ..Options::default() }
 }
 
 #[test]
@@ -110,12 +110,15 @@ fn a_complete_line_does_not_wait_for_the_next() {
 
 #[test]
 fn limits_are_exact() {
-    let small = |raw| Options { max_bytes: 7, raw, ..Options::default() };
-    for raw in [false, true] {
-        let (count, error) = failure(&b"\"12345\"\r\n\"123456\"\n"[..], small(raw));
+    let small = |format| Options { max_bytes: 7, format, ..Options::default() };
+    for format in [Format::Json, Format::Raw] {
+        let (count, error) = failure(&b"\"12345\"\r\n\"123456\"\n"[..], small(format));
         assert_eq!((count, error.kind, error.line), (1, ErrorKind::Limit, Some(2)));
     }
-    assert_eq!(read("{\n    \"a\":    1\n}", small(false)).unwrap()[0].payload, b"{\"a\":1}");
+    assert_eq!(
+        read("{\n    \"a\":    1\n}", small(Format::Json)).unwrap()[0].payload,
+        b"{\"a\":1}"
+    );
     let nested = |depth| format!("{}{}\n", "[".repeat(depth), "]".repeat(depth));
     let (count, error) = failure((nested(128) + &nested(129)).as_bytes(), Options::default());
     assert_eq!((count, error.kind, error.line), (1, ErrorKind::Limit, Some(2)));
@@ -125,16 +128,17 @@ fn limits_are_exact() {
 
 #[test]
 fn endless_values_are_refused_early() {
-    for (start, byte, raw) in [
-        ("\"", b'a', false),
-        ("[", b'[', false),
-        ("{", b' ', false),
-        ("[", b'1', false),
-        ("", b'a', true),
+    for (start, byte, format) in [
+        ("\"", b'a', Format::Json),
+        ("[", b'[', Format::Json),
+        ("{", b' ', Format::Json),
+        ("[", b'1', Format::Json),
+        ("", b'a', Format::Raw),
+        ("", b'a', Format::Csv(None)),
     ] {
         let mut input = start.as_bytes().chain(io::repeat(byte)).take(1 << 20);
         let (_, error) =
-            failure(&mut input, Options { max_bytes: 1000, raw, ..Options::default() });
+            failure(&mut input, Options { max_bytes: 1000, format, ..Options::default() });
         assert_eq!(error.kind, ErrorKind::Limit);
         assert!(input.limit() > 1 << 19);
     }
@@ -185,7 +189,7 @@ fn raw_lines_are_bytes() {
     let got: Vec<_> = messages.iter().map(|message| (message.line, &message.payload[..])).collect();
     assert_eq!(got, [(1, &b"a\0 {"[..]), (3, b" \xFF\rx "), (4, b"[1]")]);
     assert_eq!(read(utf16le("\u{FEFF}ab\r\n"), raw()).unwrap()[0].payload, b"ab");
-    let options = Options { raw: true, ..keyed("k") };
+    let options = Options { format: Format::Raw, ..keyed("k") };
     let message = &read(" {\"k\": 1} ", options.clone()).unwrap()[0];
     assert_eq!((&message.payload[..], message.key.as_deref()), (&b" {\"k\": 1} "[..], Some("1")));
     assert_eq!(read("\nplain", options).unwrap_err().line, Some(2));

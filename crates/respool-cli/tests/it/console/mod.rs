@@ -1,5 +1,6 @@
 //! The console, over HTTP and in a browser.
 
+mod browser;
 mod guard;
 mod messages;
 mod pages;
@@ -123,17 +124,6 @@ fn lagging() -> Shell {
     shell.ok("respool group create orders mailer --effects one-way --start earliest");
     shell.ok("respool consume orders mailer --max 200");
     shell
-}
-
-#[test]
-#[ignore = "needs Chromium, Node.js, and `npm ci` in crates/respool-cli"]
-fn it_works_in_a_browser() {
-    let mut shell = lagging();
-    let console = Console::start(&shell, "");
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/console.js");
-    shell.variables =
-        vec![("CONSOLE_URL", console.start_url.clone()), ("SCRIPT", script.to_owned())];
-    shell.ok(r#"node "$SCRIPT""#);
 }
 
 #[test]

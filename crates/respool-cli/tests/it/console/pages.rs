@@ -64,7 +64,7 @@ fn a_confirm_applies_the_plan_that_was_shown_or_nothing() {
     console.post("apply", &[("plan", &one_byte_too_many)]).is(413);
     // The head has moved on since the preview, and the plan's target has not.
     shell.ok("seq 7 | respool produce orders");
-    assert!(apply(&skip).is(303).header("location").ends_with("mailer?applied=1"));
+    assert!(apply(&skip).is(303).header("location").contains("mailer?applied=1&"));
     apply(&skip).is(409).says("plan_stale");
     apply(&rewind).is(409).says("plan_stale");
 
@@ -122,7 +122,7 @@ fn messages_are_found_by_id_time_and_key_and_stay_as_they_are() {
         .says("not text")
         .lacks("<i>")
         .lacks("<script>")
-        .lacks("\u{202e}");
+        .says("<span class=\"odd\" data-name=\"\\u{202e}\">\u{202e}</span>");
     messages("?from=7").says("ids 7 to 56.").says("67 later messages");
     messages("?from=1h+ago").says("ids 1 to 50.");
     messages("?key=c5").says("6 messages").says("ids 1 to 123. That reaches the head.");

@@ -59,6 +59,23 @@ fn a_share_that_stands_still_under_a_live_member() {
 }
 
 #[test]
+fn a_group_that_works_and_still_falls_behind() {
+    let shell = Shell::with_orders(0);
+    shell.ok("respool stream create clicks --shares 1 && respool group create clicks counter");
+    shell.ok("seq 50 | respool produce clicks && respool consume clicks counter --max 5");
+    // A trend needs some history.
+    sql(&shell, "UPDATE respool.progress SET at = at - interval '1 minute'");
+    shell.ok("respool group set clicks counter --rate-limit 1");
+    let _member = shell.start("respool consume clicks counter > printed");
+    await_state("the finding", || {
+        shell.ok("seq 50 | respool produce clicks");
+        findings(&shell, "--stalled-after 3s").iter().any(|found| found["kind"] == "falling_behind")
+    });
+    shell.ok("respool skip clicks counter --to head --yes");
+    assert_clean(&shell, "");
+}
+
+#[test]
 fn members_that_take_a_dependency_to_be_down() {
     let shell = Shell::with_orders(20);
     shell.ok(

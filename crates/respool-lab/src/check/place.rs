@@ -75,7 +75,7 @@ pub(super) fn replay(
         if recorded.record.kind != MoveKind::Gap
             && let Some((earlier, start)) = era.replace((recorded, place.commits.len()))
         {
-            place.check_repeated(earlier, start, findings);
+            place.check_repeated(earlier, start, place.repeats_ahead_of_loss(recorded), findings);
         }
         let counts = place.apply(recorded);
         place.check_counts(recorded, &counts, findings);
@@ -85,7 +85,7 @@ pub(super) fn replay(
         place.commit(id, due_since, Timestamp::MAX);
     }
     if let Some((latest, start)) = era.filter(|_| log.stream.failover.is_none()) {
-        place.check_repeated(latest, start, findings);
+        place.check_repeated(latest, start, 0, findings);
     }
     place.commits
 }
@@ -253,10 +253,28 @@ impl<'a> Place<'a> {
         }
     }
 
-    fn check_repeated(&self, recorded: &Recorded, start: usize, findings: &mut Findings<'_>) {
+    /// The repeats that a lost primary committed ahead of the copied positions. Any of them may have
+    /// been copied.
+    fn repeats_ahead_of_loss(&self, recorded: &Recorded) -> u64 {
+        let was_repeated = |&(id, &due_since): &(&u64, &Option<Timestamp>)| {
+            let mut rows = self.rows.get(&self.log.payloads[id]).into_iter().flatten();
+            self.handled.contains(id)
+                && rows.any(|&at| Some(at) > due_since && at < recorded.record.time)
+        };
+        let due = self.due.iter().filter(|_| self.follows_lost_primary(recorded));
+        due.filter(was_repeated).count() as u64
+    }
+
+    fn check_repeated(
+        &self,
+        recorded: &Recorded,
+        start: usize,
+        unsure: u64,
+        findings: &mut Findings<'_>,
+    ) {
         let really = self.commits[start..].iter().filter(|commit| commit.is_repeat).count() as u64;
         let said = recorded.record.repeated;
-        if said != really && self.group.style != Style::Flaky {
+        if !(really..=really + unsure).contains(&said) && self.group.style != Style::Flaky {
             let detail =
                 format!("{} records {said} repeated, not {really}", self.name_of(recorded));
             findings.broken(Promise::TrueCounts, detail);

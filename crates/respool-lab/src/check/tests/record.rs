@@ -203,6 +203,30 @@ fn a_wrong_count_or_flag_is_found() {
 }
 
 #[test]
+fn repeats_that_a_lost_primary_committed_ahead_may_or_may_not_be_on_record() {
+    let is_disputed = |repeated: u64, primary_is_lost: bool| {
+        let mut story = story();
+        let at = second(REWOUND + 9);
+        let moves = &mut group(&mut story).moves;
+        moves[0].record.repeated = repeated;
+        moves.push(Recorded { stream: "s".into(), record: moved("failover", REWOUND + 9, 2, 2) });
+        story.streams[0].failover = primary_is_lost.then(|| Failover {
+            at,
+            fork_id: 4,
+            copied_at: at,
+            stranded_count: 0,
+            stranded: BTreeSet::new(),
+            groups: Default::default(),
+        });
+        let violations = all(&story, &mut Tally::default());
+        let complaint = format!("records {repeated} repeated");
+        violations.iter().any(|violation| violation.detail.contains(&complaint))
+    };
+    assert_eq!([1, 2, 3].map(|repeated| is_disputed(repeated, true)), [false, false, true]);
+    assert_eq!([1, 2, 3].map(|repeated| is_disputed(repeated, false)), [true, false, true]);
+}
+
+#[test]
 fn an_effect_too_many_or_too_few_is_found() {
     assert_eq!(broken_by(|story| story.effects[3].repeat = false), [EffectsOnce]);
     assert_eq!(broken_by(|story| _ = story.effects.pop()), [EffectsOnce]);

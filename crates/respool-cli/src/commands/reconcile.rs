@@ -134,7 +134,7 @@ async fn recover(
     let stranded =
         report.unrecovered.unwrap_or(at_hand().filter_map(|fork| fork.unrecovered).sum());
     let mut plan = format!(
-        "{}\n\nPlan: append {stranded} stranded messages, and deliver up to {released} with effects on",
+        "{}\n\nPlan: append up to {stranded} stranded messages, and deliver up to {released} with effects on",
         render(report)
     );
     if *allow_effects && report.groups.iter().any(|group| !group.is_complete) {
@@ -185,8 +185,12 @@ async fn recover(
             0 => String::new(),
             count => format!(" and {count} superseded values"),
         };
+        let gone = match recovered.gone {
+            0 => String::new(),
+            count => format!(" {count} had been erased or compacted."),
+        };
         format!(
-            "\nAppended {}, dropped {} duplicates{superseded}, and delivered {} with effects on.{delayed}\n\n{}",
+            "\nAppended {}, dropped {} duplicates{superseded}, and delivered {} with effects on.{gone}{delayed}\n\n{}",
             recovered.appended,
             recovered.duplicates,
             recovered.redelivered,

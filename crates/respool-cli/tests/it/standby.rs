@@ -189,7 +189,7 @@ fn what_a_lost_primary_cost_is_counted_listed_and_recovered() {
 
     produce(&shell, "$STANDBY", 35..=35);
     let plan = shell.exits(3, &format!("{RECONCILE} --recover")).out;
-    assert!(plan.contains("append 10 stranded") && plan.contains("already: 35"), "{plan}");
+    assert!(plan.contains("append up to 10 stranded") && plan.contains("already: 35"), "{plan}");
     let recover = format!("{RECONCILE} --recover --yes");
     assert_eq!(shell.json(&recover)["recovery"]["appended"], 10);
     assert_eq!(shell.json(&recover)["applied"], false);

@@ -44,6 +44,8 @@ pub struct Recovered {
     pub duplicates: u64,
     /// Stranded messages of a compacted stream that were dropped, as their key has a newer value.
     pub superseded: u64,
+    /// Stranded messages that were left out, as they have been erased or compacted.
+    pub gone: u64,
     /// Delayed messages and schedules that only the old primary had, and that now wait here.
     pub delayed: u64,
     /// Messages that arrive with effects on after all, counted once for each group.
@@ -332,8 +334,11 @@ async fn append(
         recovered.appended += outcome.appended;
         recovered.superseded += outcome.superseded;
         recovered.redelivered += outcome.redelivered;
-        let sent = messages.iter().filter(|message| message.record.label().kind != Kind::Stub);
-        recovered.duplicates += sent.count() as u64 - outcome.appended - outcome.superseded;
+        let stubs = messages.iter().filter(|message| message.record.label().kind == Kind::Stub);
+        let gone = stubs.count() as u64;
+        recovered.gone += gone;
+        recovered.duplicates +=
+            messages.len() as u64 - gone - outcome.appended - outcome.superseded;
         fork.recovered_to = to;
     }
     // From here on the old primary may be deleted.

@@ -220,6 +220,7 @@ async fn neither_side_of_a_fork_brings_a_key_back() {
 
         let recovered = soon(pair.reconcile().await.recover()).await.unwrap();
         assert_eq!((recovered.appended, recovered.duplicates, recovered.delayed), (1, 0, 0));
+        assert_eq!(recovered.gone, 1);
         let back = pair.reversed();
         back.mirror().await;
         apply(back.planned()).await;

@@ -17,6 +17,13 @@ pub(crate) fn known_fields<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 #[serde(bound = "T: DeserializeOwned")]
 pub(crate) struct Stored<T>(#[serde(deserialize_with = "known_fields")] pub(crate) T);
 
+/// As [`known_fields`], where there may be none.
+pub(crate) fn known_fields_if_any<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    source: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Option::deserialize(source)?.map(|Stored(value)| value))
+}
+
 struct KnownFields(Map<String, Value>);
 
 impl<'de> Deserializer<'de> for KnownFields {

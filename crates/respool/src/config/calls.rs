@@ -12,7 +12,7 @@ use crate::base::names::GroupName;
 use crate::db::Store;
 use crate::db::call::calls;
 use crate::group::settings::{Effects, GroupConfig};
-use crate::links::standby::policy::PolicyEntry;
+use crate::links::standby::calls::failover::PolicyRow;
 use crate::links::standby::router::Router;
 use crate::log::position::Position;
 use crate::log::schedule::ScheduleStatus;
@@ -22,7 +22,7 @@ use crate::log::settings::StreamConfig;
 pub(crate) struct Rows {
     streams: Vec<StreamRow>,
     groups: Vec<GroupRow>,
-    policy_entries: Vec<PolicyEntry>,
+    policy_entries: Vec<PolicyRow>,
     schedules: Vec<ScheduleStatus>,
 }
 
@@ -86,9 +86,7 @@ impl Stored {
             config.groups.insert(name, row.config);
         }
         for entry in rows.policy_entries.into_iter().filter(|entry| lives_here(&entry.stream)) {
-            config
-                .policies
-                .extend(entry.policy.map(|policy| ((entry.stream, entry.group), policy)));
+            config.policies.insert((entry.stream, entry.group), entry.policy);
         }
         for status in rows.schedules.into_iter().filter(|status| lives_here(&status.stream)) {
             let ScheduleStatus { name, stream, cron, zone, catch_up, content, paused, .. } = status;

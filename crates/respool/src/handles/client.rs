@@ -162,7 +162,10 @@ impl Client {
     /// The restart policies of all streams and groups, in order.
     pub async fn policies(&self) -> Result<Vec<PolicyEntry>> {
         let ask = |store: Store| async move { store.call(ListPolicies {}).await };
-        self.list(ask, |entry| &entry.stream).await
+        let rows = self.list(ask, |row| &row.stream).await?.into_iter();
+        Ok(rows
+            .map(|row| PolicyEntry::new(&row.stream, row.group.as_deref(), row.policy))
+            .collect())
     }
 
     /// Sets or removes restart policies, all or none. It works on a standby too, where the later

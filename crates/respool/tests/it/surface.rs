@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use respool::{
-    Client, Code, DeadFilter, Draft, Effects, GroupConfig, Message, Plan, Position, Reader,
-    Reconciliation, StreamConfig,
+    Client, Code, DeadFilter, Draft, Effects, GroupConfig, Message, Plan, Policy, PolicyEntry,
+    Position, Reader, Reconciliation, Restart, StreamConfig,
 };
 use serde_json::json;
 
+use crate::links::standby::fixture::{Pair, decide};
 use crate::support::{Db, consume_all, indexer};
 
 /// It only has to compile: a web framework's handlers can await nothing else.
@@ -74,6 +75,33 @@ fn an_unknown_setting_is_an_error_that_names_it() {
     assert!(error.to_string().starts_with("unknown field `retention`"), "{error}");
     let error = serde_json::from_value::<GroupConfig>(json!({ "effect": "one-way" })).unwrap_err();
     assert!(error.to_string().starts_with("unknown field `effect`"), "{error}");
+    // Read leniently, this would set the policy of the whole stream.
+    let policy = Policy::new(Restart::Newest, "the search team");
+    let entry = json!({ "stream": "orders", "grop": "indexer", "policy": policy });
+    let error = serde_json::from_value::<PolicyEntry>(entry).unwrap_err();
+    assert!(error.to_string().starts_with("unknown field `grop`"), "{error}");
+    let mut policy = json!(policy);
+    policy["margin"] = json!("1h");
+    let error = serde_json::from_value::<Policy>(policy).unwrap_err();
+    assert!(error.to_string().starts_with("unknown field `margin`"), "{error}");
+}
+
+#[tokio::test]
+async fn a_field_that_a_later_version_has_stored_in_a_policy_is_left_out() {
+    let pair = Pair::new().await;
+    pair.indexer().await;
+    decide(&pair.primary, None, Policy::new(Restart::Newest, "the search team")).await;
+    let client = &pair.primary.client;
+    let (policies, config) =
+        (client.policies().await.unwrap(), client.export_config().await.unwrap());
+    let later = r#"UPDATE respool.policies SET policy = policy || '{"later": 1}'"#;
+    pair.primary.sql().await.batch_execute(later).await.unwrap();
+
+    assert_eq!(client.policies().await.unwrap(), policies);
+    assert_eq!(client.export_config().await.unwrap(), config);
+    client.checkup().await.unwrap();
+    pair.mirror().await;
+    assert_eq!(pair.unplanned().await.unwrap().preview().streams[0].policy, policies[0].policy);
 }
 
 #[tokio::test]

@@ -37,6 +37,7 @@ pub enum FindBy {
 
 /// A decision, made beforehand, on where groups restart after an unplanned failover.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Policy {
     /// Where they restart.
@@ -110,6 +111,7 @@ impl Policy {
 
 /// The policy of a stream, or of one of its groups.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PolicyEntry {
     /// The stream's name.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::base::fields::known_fields;
+use crate::base::fields::{known_fields, known_fields_if_any};
 use crate::base::ids::MessageId;
 use crate::group::settings::Effects;
 use crate::group::status::{Failing, Standstill};
@@ -73,7 +73,7 @@ pub struct StreamVitals {
     pub window: Option<WindowStatus>,
     #[serde(skip_serializing)]
     pub(super) hold: Option<Hold>,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing, default, deserialize_with = "known_fields_if_any")]
     pub(super) policy: Option<Policy>,
     /// How the database has gone back in time, until a failover has decided on that.
     #[serde(skip_serializing)]
@@ -185,6 +185,6 @@ pub struct GroupVitals {
     pub(super) awaits_queue: Option<String>,
     #[serde(skip_serializing)]
     pub(super) effects: Effects,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing, default, deserialize_with = "known_fields_if_any")]
     pub(super) policy: Option<Policy>,
 }

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::base::code::Code;
 use crate::base::error::Result;
+use crate::base::fields::{known_fields, known_fields_if_any};
 use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
@@ -80,6 +81,7 @@ pub(crate) struct StreamFacts {
     pub(crate) is_unnoticed: bool,
     /// Below this id, an earlier fork may be the reason for a doubt.
     pub(crate) doubt_bound: MessageId,
+    #[serde(default, deserialize_with = "known_fields_if_any")]
     pub(crate) policy: Option<Policy>,
     /// The one that promoting would record, or else that of the current term.
     pub(crate) fork: Option<Fork>,
@@ -93,8 +95,17 @@ pub(crate) struct StreamFacts {
 }
 
 #[derive(Debug, Deserialize)]
+pub(crate) struct PolicyRow {
+    pub(crate) stream: String,
+    pub(crate) group: Option<String>,
+    #[serde(deserialize_with = "known_fields")]
+    pub(crate) policy: Policy,
+}
+
+#[derive(Debug, Deserialize)]
 pub(crate) struct GroupFacts {
     pub(crate) group: String,
+    #[serde(default, deserialize_with = "known_fields_if_any")]
     pub(crate) policy: Option<Policy>,
     pub(crate) had_members: bool,
     pub(crate) transactional: bool,
@@ -141,7 +152,7 @@ calls! {
     StreamHolders<'a> = stream_holders(stream: &'a str, fence: bool) -> Vec<String>;
     SetPolicies<'a> = set_policies(entries: &'a [PolicyEntry]);
     TryPolicies<'a> = try_policies(entries: &'a [PolicyEntry]);
-    ListPolicies = list_policies() -> Vec<PolicyEntry>, reads;
+    ListPolicies = list_policies() -> Vec<PolicyRow>, reads;
     FindFailoverFacts<'a> = failover_facts(
         stream: &'a str,
         kind: FailoverKind,

@@ -122,7 +122,14 @@ $migration$;
 \ir ../src/erasure/sql/erase.sql
 \ir ../src/erasure/sql/search.sql
 
-\ir ../src/links/hooks.sql
+\ir ../src/links/hooks/streams.sql
+\ir ../src/links/hooks/writes.sql
+\ir ../src/links/hooks/delays.sql
+\ir ../src/links/hooks/forks.sql
+\ir ../src/links/hooks/groups.sql
+\ir ../src/links/hooks/moves.sql
+\ir ../src/links/hooks/erasure.sql
+\ir ../src/links/hooks/retention.sql
 
 \ir ../src/links/cutover/sql/catch_up.sql
 \ir ../src/links/cutover/sql/delays.sql

@@ -17,7 +17,7 @@ const ORDER: [&str; 11] = [
     "base", "db", "log", "group", "consume", "moves", "erasure", "links", "upkeep", "config",
     "handles",
 ];
-const HOOKS: &str = "links/hooks";
+const HOOKS: &str = "links/hooks/";
 
 /// The tables and columns that only `links` may name.
 const OF_LINKS: &str = "roles replacements lineages noticed_forks copies windows forks mirrors standbys \
@@ -68,7 +68,7 @@ fn definitions(sql: &[Source]) -> BTreeMap<&str, &Source> {
 }
 
 fn may_use(rank: usize, used: &Source) -> bool {
-    used.rank <= rank || used.path == HOOKS
+    used.rank <= rank || used.path.starts_with(HOOKS)
 }
 
 fn signatures() -> Vec<Signature> {

@@ -1,4 +1,6 @@
-//! All that the earlier folders know of windows and standbys. `hooks.sql` is the same for SQL.
+//! All that the earlier folders know of windows and standbys. `hooks/` is the same for SQL.
+//! They call nothing else in `links`, and read none of its tables. On the paths of producing and
+//! reading, a stream that is not `is_linked` skips these calls.
 
 pub(crate) use super::cutover::calls::Transfer;
 pub(crate) use super::cutover::transfer::{complete_crossing, find_crossing};

@@ -62,7 +62,7 @@ SELECT id, n.* FROM respool.streams, jsonb_to_record(noticed_fork) AS n (
 WHERE noticed_fork IS NOT NULL;
 
 ALTER TABLE respool.streams
-    -- It is in a window or refuses producers, so the log has to ask `links/hooks.sql`.
+    -- It is in a window or refuses producers, so the log has to ask `links/hooks/`.
     ADD is_linked boolean NOT NULL DEFAULT false,
     -- Rises whenever it begins or ceases to refuse producers. As part of a key, that is a change
     -- which a transaction with an old snapshot can detect.

@@ -9,7 +9,7 @@ use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::base::names::GroupName;
 use crate::db::Store;
-use crate::db::call::calls;
+use crate::db::call::{Calls, TryAll, calls};
 use crate::links::standby::copies::{FailoverKind, Fork, StreamCopy, StreamRole};
 use crate::links::standby::policy::{Policy, PolicyEntry};
 use crate::log::calls::FindStream;
@@ -151,7 +151,6 @@ calls! {
     /// The members that hold a share in any of the stream's groups. With `fence`, cuts them off.
     StreamHolders<'a> = stream_holders(stream: &'a str, fence: bool) -> Vec<String>;
     SetPolicies<'a> = set_policies(entries: &'a [PolicyEntry]);
-    TryPolicies<'a> = try_policies(entries: &'a [PolicyEntry]);
     ListPolicies = list_policies() -> Vec<PolicyRow>, reads;
     FindFailoverFacts<'a> = failover_facts(
         stream: &'a str,
@@ -226,7 +225,9 @@ impl Store {
     /// Fails if setting them would.
     pub(crate) async fn try_policies(&self, entries: &[PolicyEntry]) -> Result<()> {
         self.find_subjects(entries).await?;
-        self.call(TryPolicies { entries }).await
+        let mut calls = Calls::default();
+        calls.push(SetPolicies { entries });
+        self.call(TryAll { calls: &calls }).await
     }
 
     /// For the nearest match to a wrong name, which one call for all could not give.

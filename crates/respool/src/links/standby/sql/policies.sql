@@ -29,16 +29,6 @@ BEGIN
 END
 $$;
 
--- Raises what `set_policies` would, and changes nothing.
-CREATE OR REPLACE FUNCTION respool.try_policies(_entries jsonb) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM respool.set_policies(_entries);
-    RAISE SQLSTATE 'RS001';
-EXCEPTION WHEN SQLSTATE 'RS001' THEN
-    NULL;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION respool.list_policies() RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT to_jsonb(ARRAY(
         SELECT jsonb_build_object('stream', s.name, 'group', nullif(p."group", ''), 'policy', p.policy)

@@ -96,6 +96,11 @@ impl<'a> Place<'a> {
         self.commits.push(Commit { id, due_since, by, is_repeat });
     }
 
+    fn has_row_between(&self, id: u64, after: Option<Timestamp>, before: Timestamp) -> bool {
+        let rows = self.rows.get(&self.log.payloads[&id]);
+        rows.is_some_and(|rows| rows.iter().any(|&at| Some(at) > after && at < before))
+    }
+
     /// The ids that lie on a share that the move lists.
     fn on_shares<'r>(
         &self,
@@ -130,10 +135,7 @@ impl<'a> Place<'a> {
             return;
         }
         let time = recorded.record.time;
-        let has_row = |&(id, due_since): &(u64, Option<Timestamp>)| {
-            let rows = self.rows.get(&self.log.payloads[&id]);
-            rows.is_some_and(|rows| rows.iter().any(|&at| Some(at) > due_since && at < time))
-        };
+        let has_row = |&(id, due_since): &(u64, _)| self.has_row_between(id, due_since, time);
         let due = self.due.iter().map(|(&id, &due_since)| (id, due_since));
         for (id, due_since) in Vec::from_iter(due.filter(has_row)) {
             self.due.remove(&id);
@@ -166,10 +168,8 @@ impl<'a> Place<'a> {
     /// many had been copied as handled.
     fn repeat_copied_ahead(&mut self, recorded: &Recorded) {
         let time = recorded.record.time;
-        let has_row = |id: &u64| {
-            let rows = self.rows.get(&self.log.payloads[id]);
-            !self.handled.contains(id) && rows.is_some_and(|rows| rows.iter().any(|&at| at < time))
-        };
+        let has_row =
+            |&id: &u64| !self.handled.contains(&id) && self.has_row_between(id, None, time);
         for (id, share) in self.on_shares(self.due.keys().copied().filter(has_row), recorded) {
             if self.has_fewer_repeats(share, recorded) {
                 let due_since = self.due.insert(id, Some(time)).flatten();
@@ -256,13 +256,13 @@ impl<'a> Place<'a> {
     /// The repeats that a lost primary committed ahead of the copied positions. Any of them may have
     /// been copied.
     fn repeats_ahead_of_loss(&self, recorded: &Recorded) -> u64 {
-        let was_repeated = |&(id, &due_since): &(&u64, &Option<Timestamp>)| {
-            let mut rows = self.rows.get(&self.log.payloads[id]).into_iter().flatten();
-            self.handled.contains(id)
-                && rows.any(|&at| Some(at) > due_since && at < recorded.record.time)
+        if !self.follows_lost_primary(recorded) {
+            return 0;
+        }
+        let was_repeated = |&(&id, &due_since): &(&u64, &Option<Timestamp>)| {
+            self.handled.contains(&id) && self.has_row_between(id, due_since, recorded.record.time)
         };
-        let due = self.due.iter().filter(|_| self.follows_lost_primary(recorded));
-        due.filter(was_repeated).count() as u64
+        self.due.iter().filter(was_repeated).count() as u64
     }
 
     fn check_repeated(

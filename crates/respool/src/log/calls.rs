@@ -70,6 +70,13 @@ impl<'a> Span<'a> {
     }
 }
 
+#[derive(Deserialize)]
+pub(crate) struct LostAnswer {
+    pub(crate) first_id: MessageId,
+    /// Counted from 1.
+    pub(crate) duplicate_delays: Vec<i32>,
+}
+
 calls! {
     RegisterStream<'a> = register_stream(
         stream: &'a str,
@@ -108,8 +115,8 @@ calls! {
     CountGone<'a> = count_gone(stream: &'a str, spans: &'a [Span<'a>]) -> u64, reads;
     LookUp<'a> = look_up(stream: &'a str, key: &'a str) -> LookedUp, reads;
     WantKeyIndex<'a> = want_key_index(stream: &'a str);
-    /// The first id of an append whose answer was lost. `None`: it did not happen, and never will.
-    ResolveAppend<'a> = resolve_append(stream: &'a str, request: i64) -> Option<MessageId>;
+    /// An append's answer that was lost. `None`: it did not happen, and never will.
+    ResolveAppend<'a> = resolve_append(stream: &'a str, request: i64) -> Option<LostAnswer>;
     /// The open transactions that have produced to the stream.
     OpenProducers<'a> = open_producers(stream: &'a str) -> Vec<String>;
     /// Removes some chunks of a deleted stream, and says whether there may be more.

@@ -43,9 +43,14 @@ pub(crate) enum Appended {
 }
 
 impl Appended {
-    pub(crate) fn from_id(first_id: MessageId) -> Self {
-        Self::Stored { first_id, duplicate_delays: Vec::new() }
+    pub(crate) fn stored(first_id: MessageId, duplicate_delays: &[i32]) -> Self {
+        Self::Stored { first_id, duplicate_delays: indexes(duplicate_delays) }
     }
+}
+
+/// SQL counts from 1.
+fn indexes(numbers: &[i32]) -> Vec<usize> {
+    numbers.iter().map(|&n| (n - 1) as usize).collect()
 }
 
 /// What one fetch brought.
@@ -154,13 +159,12 @@ impl Store {
         };
         let rows = self.run(statement).await?;
         let result = AppendResult(expect_row(rows.first())?);
-        let indexes = |numbers: Vec<i32>| numbers.iter().map(|&n| (n - 1) as usize).collect();
         let appended = match result._duplicates()? {
-            Some(numbers) => Appended::Duplicates(indexes(numbers)),
-            None => Appended::Stored {
-                first_id: MessageId::new(result._first_id()?.unsigned_abs()),
-                duplicate_delays: indexes(result._duplicate_delays()?.unwrap_or_default()),
-            },
+            Some(numbers) => Appended::Duplicates(indexes(&numbers)),
+            None => Appended::stored(
+                MessageId::new(result._first_id()?.unsigned_abs()),
+                &result._duplicate_delays()?.unwrap_or_default(),
+            ),
         };
         Ok((appended, Duration::try_from_secs_f64(result._waited_seconds()?).unwrap_or_default()))
     }
@@ -183,7 +187,7 @@ impl Store {
             payloads: &payloads,
         };
         self.run(statement).await?;
-        Ok(Appended::from_id(MessageId::new(0)))
+        Ok(Appended::stored(MessageId::new(0), &[]))
     }
 
     pub(crate) async fn produce_within(

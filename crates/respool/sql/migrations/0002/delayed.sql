@@ -32,7 +32,9 @@ ALTER TABLE respool.heads
     -- No delayed row is due earlier. NULL if there is none.
     ADD next_due      timestamptz,
     -- Counts the changes to delayed rows. A standby has those up to this one.
-    ADD delay_changes bigint NOT NULL DEFAULT 0;
+    ADD delay_changes bigint NOT NULL DEFAULT 0,
+    -- Which delayed messages of `request` were dropped, for a producer that has lost its answer.
+    ADD duplicate_delays integer[];
 -- The latest ended row that is gone. A standby that has not got so far must copy all rows again.
 CREATE TABLE respool.pruned_delays (
     stream_id integer PRIMARY KEY REFERENCES respool.streams ON DELETE CASCADE,

@@ -194,7 +194,9 @@ impl Appender {
             self.store.call(ResolveAppend { stream: &self.stream, request: append.request })
         });
         match timeout(FIND_OUT_WITHIN.saturating_sub(sent.elapsed()), find_out).await {
-            Ok(Ok(Some(first_id))) => Ok(Attempt::Answered(Appended::from_id(first_id))),
+            Ok(Ok(Some(answer))) => {
+                Ok(Attempt::Answered(Appended::stored(answer.first_id, &answer.duplicate_delays)))
+            }
             Ok(Ok(None)) if lost.is_transient() => Ok(Attempt::Interrupted(lost)),
             Ok(Ok(None)) => Err(lost),
             _ => Err(Error::new(

@@ -87,9 +87,11 @@ BEGIN
         -- 0 for none: a queue that is being replaced passes its messages on.
         _first_id := CASE WHEN _head.next_id > _first_id THEN _first_id ELSE 0 END;
         _head.duplicates := _head.duplicates + _dropped;
-        PERFORM respool.save_head(_head, _request);
+        _head := respool.save_head(_head, _request);
         IF _delays IS NOT NULL THEN
             _duplicate_delays := respool.store_delays(_stream, ARRAY(SELECT d FROM respool.sent_delays(_stream, _delays::json) d));
+            UPDATE respool.heads SET duplicate_delays = _duplicate_delays
+            WHERE stream_id = _stream.id AND seq = _head.seq AND _duplicate_delays <> '{}';
         END IF;
     END IF;
 END
@@ -126,31 +128,34 @@ BEGIN
 END
 $$;
 
--- After a lost connection: the first id of the append named `_request`, or 0 if it has none to
--- tell, or NULL if it did not happen. Then it never will: the stream lock waits out an append still
--- running, and a drain drops what is enqueued late. The lock is also a write, so the answer waits
--- until the synchronous standbys have what it tells of.
+-- After a lost connection: the `first_id` of the append named `_request`, or 0 if it has none to tell,
+-- and its `duplicate_delays`. NULL if it did not happen. Then it never will: the stream lock waits out
+-- an append still running, and a drain drops what is enqueued late. The lock is also a write, so the
+-- answer waits until the synchronous standbys have what it tells of.
 CREATE OR REPLACE FUNCTION respool.resolve_append(_stream text, _request bigint)
-RETURNS bigint LANGUAGE plpgsql AS $$
+RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _stream_id integer := (respool.lock_stream(_stream)).id;
     _first_id bigint;
+    _duplicate_delays integer[];
 BEGIN
     -- Asked again, it must give the same answer, even if the rows have arrived since.
     IF EXISTS (SELECT FROM respool.voided_requests WHERE stream_id = _stream_id AND request = _request) THEN
         RETURN NULL;
     END IF;
     SELECT CASE WHEN request = _request AND NOT respool.passes_messages_on(_stream_id)
-                THEN coalesce(mark_id, 0) ELSE 0 END
-    INTO _first_id FROM respool.heads
+                THEN coalesce(mark_id, 0) ELSE 0 END,
+           CASE WHEN request = _request THEN duplicate_delays END
+    INTO _first_id, _duplicate_delays FROM respool.heads
     WHERE stream_id = _stream_id AND (request = _request OR _request = ANY (queued));
     IF NOT FOUND THEN
         SELECT 0 INTO _first_id FROM respool.inbox WHERE stream_id = _stream_id AND request = _request;
     END IF;
     IF NOT FOUND THEN
         INSERT INTO respool.voided_requests VALUES (_stream_id, _request);
+        RETURN NULL;
     END IF;
-    RETURN _first_id;
+    RETURN jsonb_build_object('first_id', _first_id, 'duplicate_delays', coalesce(_duplicate_delays, '{}'));
 END
 $$;
 CALL respool.allow('resolve_append', '{producer}');

@@ -17,6 +17,7 @@ BEGIN
     _head.seq := _head.seq + 1;
     _head.request := _request;
     _head.queued := _queued;
+    _head.duplicate_delays := NULL;
     _head.at := clock_timestamp();
     INSERT INTO respool.heads SELECT (_head).*;
     RETURN _head;

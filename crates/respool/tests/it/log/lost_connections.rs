@@ -1,5 +1,7 @@
 //! After a lost connection a producer knows whether its batch is stored, or says that it cannot.
 
+use std::time::Duration;
+
 use respool::{Client, Code, Draft, MessageId, Position, Stream, StreamConfig};
 use tokio::sync::oneshot;
 
@@ -42,6 +44,21 @@ async fn a_lost_answer_does_not_make_a_message_its_own_duplicate() {
     soon(sprung).await.unwrap();
     assert_eq!((receipt.produced, receipt.duplicates), (1, 0));
     assert_eq!(orders.status().await.unwrap().duplicates, 0);
+}
+
+#[tokio::test]
+async fn a_lost_answer_still_tells_which_delayed_messages_were_duplicates() {
+    let db = Db::new().await;
+    let (orders, proxy, proxied) = two_ways_in(&db).await;
+    let later = |key| Draft::new(&1).idempotency_key(key).delay(Duration::from_secs(3600));
+    orders.produce_batch([later("a")]).await.unwrap();
+
+    for (keys, expected) in [(["a", "b"], (1, 1, 1)), (["c", "d"], (2, 2, 0))] {
+        let sprung = proxy.on(APPEND, Fault::LoseAnswer);
+        let receipt = soon(proxied.produce_batch(keys.map(later))).await.unwrap();
+        soon(sprung).await.unwrap();
+        assert_eq!((receipt.produced, receipt.delayed, receipt.duplicates), expected);
+    }
 }
 
 #[tokio::test]

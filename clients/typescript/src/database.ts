@@ -1,5 +1,7 @@
 /** One database: its connections, and calls that throw only respool's errors. */
 
+import { isIPv6 } from "node:net";
+
 import pg from "pg";
 
 import { RespoolError, Unanswered, fromServer, ownError, textOf } from "./errors.js";
@@ -35,6 +37,15 @@ export class Database {
     this.#pool = new pg.Pool({ ...this.config, max: MAX_CONNECTIONS, allowExitOnIdle: true });
     // A broken connection fails its call, or leaves the pool. With no listener it ends the process.
     this.#pool.on("error", ignore).on("connect", (client) => client.on("error", ignore));
+  }
+
+  /** Its address with no secret. */
+  get label(): string {
+    const { host, port, database = "" } = new pg.Client(this.config);
+    if (host.startsWith("/")) {
+      return `${host.replace(/\/+$/, "")}/${database}`;
+    }
+    return `${isIPv6(host) ? `[${host}]` : host}:${port}/${database}`;
   }
 
   query(sql: string, values: Value[] = []): Promise<Row[]> {

@@ -10,9 +10,11 @@ const SURVEY_EVERY_MS = 500;
 const PATIENCE_MS = 30_000;
 
 interface Route {
+  term: number;
   /** It rises with the term, and within one once its primary has been replaced. */
   rank: number;
   home: Site;
+  proof: string;
 }
 
 interface Site {
@@ -23,7 +25,7 @@ interface Site {
 
 /**
  * With two databases, each is asked twice a second where its streams live. A database's last answer
- * counts while it is down, so an outdated primary is never used again.
+ * counts while it is down, so an outdated primary is never used again. One that answers is fenced.
  */
 export class Router {
   readonly #first: Site;
@@ -63,6 +65,8 @@ export class Router {
       throw this.#first.fault;
     }
     for (const site of this.#second ? this.#sites : []) {
+      // Now, since a program may end before the next survey.
+      await this.#fenceOutdated(site);
       void this.#keepSurveying(site);
     }
   }
@@ -105,15 +109,15 @@ export class Router {
 
   async #keepSurveying(site: Site): Promise<void> {
     while (!this.#isClosed) {
-      await this.#survey(site).catch(ignore);
+      await this.#survey(site).then(() => this.#fenceOutdated(site), ignore);
       await sleep(SURVEY_EVERY_MS, undefined, { ref: false });
     }
   }
 
   async #survey(site: Site): Promise<void> {
-    const other = this.#sites.find((one) => one !== site) ?? site;
+    const other = this.#otherThan(site);
     const rows = await site.database
-      .query("SELECT stream, is_here, term, has_left FROM respool.routes()")
+      .query("SELECT stream, is_here, term, has_left, proof FROM respool.routes()")
       .catch((error: RespoolError) => {
         if (error.code === "not_installed") {
           return [];
@@ -126,13 +130,36 @@ export class Router {
       .filter((it) => this.#known(it) === other);
     site.fault = undefined;
     site.routes = new Map(
-      rows.map(([stream, isHere, term, hasLeft]) => [
+      rows.map(([stream, isHere, term, hasLeft, proof]) => [
         stream ?? "",
-        { rank: 2 * Number(term) + Number(hasLeft === "t"), home: isHere === "t" ? site : other },
+        {
+          term: Number(term),
+          rank: 2 * Number(term) + Number(hasLeft === "t"),
+          home: isHere === "t" ? site : other,
+          proof: proof ?? "",
+        },
       ]),
     );
     if (wereThere.some((stream) => this.#known(stream) === site)) {
       other.database.interrupt();
+    }
+  }
+
+  #otherThan(site: Site): Site {
+    return this.#sites.find((one) => one !== site) ?? site;
+  }
+
+  /** Stops those who know only this database from using a stream that has left it. */
+  async #fenceOutdated(site: Site): Promise<void> {
+    const other = this.#otherThan(site);
+    for (const [stream, own] of site.routes) {
+      const later = other.routes.get(stream);
+      if (own.home === site && later?.home === other && later.term > own.term) {
+        // That takes an operator. This client keeps away from it all the same.
+        await site.database
+          .valueAlone("SELECT respool.fence_outdated($1, $2)", [later.proof, other.database.label])
+          .catch(ignore);
+      }
     }
   }
 

@@ -51,6 +51,8 @@ class Database:
             ) from None
         self._parameters["client_encoding"] = "UTF8"
         self.schema = schema
+        self.label = ""
+        """Its address with no secret, once it has answered."""
         self._begin_pool()
 
     def _begin_pool(self) -> None:
@@ -64,9 +66,13 @@ class Database:
     def connect(self) -> Connection:
         """A connection outside the pool. It prepares nothing, so a pooler may be in between."""
         try:
-            return psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+            connection = psycopg.connect(
+                autocommit=True, prepare_threshold=None, **self._parameters
+            )
         except psycopg.Error as error:
             raise _errors.from_connecting(str(error)) from error
+        self.label = _label_of(connection.info)
+        return connection
 
     def query(self, sql: str, values: Sequence[Any] | None = None) -> list[Row]:
         with self._connection() as connection:
@@ -169,6 +175,13 @@ class Database:
             idle, self._idle, self._is_closed = self._idle, [], True
         for connection in idle:
             connection.close()
+
+
+def _label_of(info: psycopg.ConnectionInfo) -> str:
+    if info.host.startswith("/"):
+        return f"{info.host.rstrip('/')}/{info.dbname}"
+    host = f"[{info.host}]" if ":" in info.host else info.host
+    return f"{host}:{info.port}/{info.dbname}"
 
 
 def _has_heard_something(connection: Connection) -> bool:

@@ -5,28 +5,37 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from respool._database import Database, Unanswered
 from respool._errors import Error, log
 
 T = TypeVar("T")
 
+_FENCE = "SELECT respool.fence_outdated(%s, %s)"
 _SURVEY_EVERY = 0.5
 PATIENCE = 30.0
 """How long a call waits for a database that is out of reach, or for a failover, in seconds."""
+
+
+class _Route(NamedTuple):
+    term: int
+    has_left: bool
+    home: int
+    proof: str
 
 
 class Router:
     """With two databases, each is asked twice a second where its streams live.
 
     A database's last answer counts while it is down, so an outdated primary is never used again.
+    One that answers is fenced.
     """
 
     def __init__(self, databases: list[Database]) -> None:
         self.databases = databases
         self._lock = threading.Lock()
-        self._answers: list[dict[str, tuple[int, bool, int]]] = [{} for _ in databases]
+        self._answers: list[dict[str, _Route]] = [{} for _ in databases]
         self._faults: list[Error | None] = [None for _ in databases]
         self._closed = threading.Event()
         self._surveyors: list[threading.Thread] = []
@@ -47,6 +56,10 @@ class Router:
                 self._faults[index] = error
         if all(self._faults):
             raise next(filter(None, self._faults))
+        if self.has_standby:
+            # Now, since a program may end before the surveyors have had a turn.
+            for index in (0, 1):
+                self._fence_outdated(index)
 
     @property
     def has_standby(self) -> bool:
@@ -79,7 +92,8 @@ class Router:
     def _known(self, stream: str) -> int | None:
         routes = [answer[stream] for answer in self._answers if stream in answer]
         # Of two that disagree within one term, the first URL wins.
-        return max(routes, key=lambda route: (*route[:2], -route[2]))[2] if routes else None
+        best = max(routes, key=lambda one: (one.term, one.has_left, -one.home), default=None)
+        return best.home if best else None
 
     def _main(self) -> int:
         """Where new streams go: the first database, until all its streams have left it."""
@@ -91,6 +105,7 @@ class Router:
             while not self._closed.is_set():
                 try:
                     self._survey(index)
+                    self._fence_outdated(index)
                 except Error as error:
                     log.debug("cannot ask a database for its streams: %s", error)
                 self._closed.wait(_SURVEY_EVERY)
@@ -101,7 +116,9 @@ class Router:
 
     def _survey(self, index: int) -> None:
         try:
-            rows = self.databases[index].query("SELECT * FROM respool.routes()")
+            rows = self.databases[index].query(
+                "SELECT stream, is_here, term, has_left, proof FROM respool.routes()"
+            )
         except Error as error:
             if error.code != "not_installed":
                 self._faults[index] = error
@@ -111,8 +128,8 @@ class Router:
             before = {stream: self._known(stream) for stream, *_ in rows}
             self._faults[index] = None
             self._answers[index] = {
-                stream: (term, has_left, index if is_here else 1 - index)
-                for stream, is_here, term, has_left in rows
+                stream: _Route(term, has_left, index if is_here else 1 - index, proof)
+                for stream, is_here, term, has_left, proof in rows
             }
             has_won = any(
                 home == 1 - index and self._known(stream) == index
@@ -120,6 +137,18 @@ class Router:
             )
         if has_won:
             self.databases[1 - index].interrupt()
+
+    def _fence_outdated(self, index: int) -> None:
+        """Stops those who know only this database from using a stream that has left it."""
+        for stream, own in self._answers[index].items():
+            other = self._answers[1 - index].get(stream)
+            if other and own.home == index != other.home and other.term > own.term:
+                values = [other.proof, self.databases[other.home].label]
+                try:
+                    self.databases[index].query_alone(_FENCE, values)
+                except Error as error:
+                    # That takes an operator. This client keeps away from it all the same.
+                    log.debug("cannot fence an outdated primary: %s", error)
 
     def may_pass(self, error: Error) -> bool:
         """Whether waiting may mend it. With two databases, so may a failover."""

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use respool::{
     Client, Effects, GroupConfig, GroupStatus, Ordering, Policy, PolicyEntry, Position, Raw,
-    Restart, StreamConfig, StreamKind,
+    Restart, StreamConfig, StreamKind, StreamRole,
 };
 use serde_json::json;
 
@@ -399,11 +399,16 @@ async fn it_follows_a_failover(language: Language) {
     scene.status_is(GroupStatus::is_idle).await;
     scene.client.mirror(&standby).once().await.unwrap();
 
-    // The old primary still answers, and nobody fences it.
+    // The old primary still answers, and only the member can fence it.
     standby.failover().force().await.unwrap().apply().await.unwrap();
     let orders = standby.stream::<Raw>("orders");
     orders.produce_batch([draft("ok")]).await.unwrap();
     eventually(async || scene.ids("end").contains(&21)).await;
+    let outdated = scene.client.stream::<Raw>("orders");
+    eventually(async || outdated.status().await.unwrap().role == StreamRole::Former).await;
+    let refusal = outdated.produce_batch([draft("ok")]).await.unwrap_err();
+    let successor = standby.database();
+    assert!(refusal.cause().ends_with(&format!("has moved to {successor}")), "{refusal}");
     member.stop().await;
     let with_effects = scene.starts().into_iter().filter(|start| start.effects);
     assert_eq!(sorted(with_effects.map(|start| start.id).collect()), ids(1..=21));

@@ -38,8 +38,8 @@ impl Stamps {
 /// The choices that shape a plan.
 #[derive(Debug, clap::Args)]
 pub(crate) struct PlanChoices {
-    /// Move only these shares
-    #[arg(long, value_name = "N", value_delimiter = ',')]
+    /// Move only these shares, or with --kafka these partitions
+    #[arg(long, alias = "partition", value_name = "N", value_delimiter = ',')]
     pub(crate) share: Vec<u16>,
     /// Turn effects off where they are done or uncertain; of several groups, in the one-way ones
     #[arg(long, conflicts_with = "allow_effects")]
@@ -58,9 +58,9 @@ pub(crate) struct PlanChoices {
 /// How a procedure that stops groups treats those who are slow to let go.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Patience {
-    /// How long to wait for work that is in hand
-    #[arg(long, value_name = "DURATION", default_value = Self::WAIT, value_parser = values::duration)]
-    pub(crate) wait: Duration,
+    /// How long to wait for work that is in hand [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub(crate) wait: Option<Duration>,
     /// Cut off members that have not let go by then
     #[arg(long)]
     pub(crate) fence: bool,
@@ -68,6 +68,10 @@ pub(crate) struct Patience {
 
 impl Patience {
     pub(crate) const WAIT: &str = "30s";
+
+    pub(crate) fn wait(&self) -> Duration {
+        self.wait.unwrap_or(Duration::from_secs(30))
+    }
 }
 
 /// The choices of how a plan is carried out.
@@ -103,7 +107,7 @@ impl PlanChoices {
 
 impl ApplyChoices {
     pub(crate) fn onto<P>(&self, apply: Apply<P>) -> Apply<P> {
-        let mut apply = apply.wait(self.patience.wait);
+        let mut apply = apply.wait(self.patience.wait());
         for (is_set, set) in [
             (self.patience.fence, Apply::fence as fn(_) -> _),
             (self.if_stopped, Apply::if_stopped),

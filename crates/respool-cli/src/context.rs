@@ -45,6 +45,15 @@ pub(crate) struct Context {
     #[arg(long, global = true, env = "RESPOOL_NO_LISTEN", hide_env_values = true)]
     #[arg(value_parser = FalseyValueParser::new())]
     no_listen: bool,
+    /// Kafka's client properties, for TLS and SASL
+    #[arg(
+        long,
+        global = true,
+        env = "RESPOOL_KAFKA_CONFIG",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
+    pub(crate) kafka_config: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,

@@ -66,6 +66,8 @@ own_codes! {
         "Check how far it got, and run it again.";
     EMBEDDED = "embedded", Failed, "The embedded PostgreSQL could not be found, started or stopped.",
         "See `respool embedded status`, or name a database with `--url`.";
+    NO_KAFKA = "no_kafka", BadInput, "This respool was built without Kafka's client.",
+        "In a clone, run `cargo install --path crates/respool-cli --features kafka`. That takes a C compiler, make and OpenSSL's headers.";
     IO = "io", Failed, "A file or a pipe could not be read or written.",
         "Check the path, its permissions and the free space.";
 }
@@ -99,6 +101,12 @@ impl Fault {
     /// Adds a sentence on what was done before the fault.
     pub(crate) fn after(self, done: &str) -> Self {
         Self { next_step: format!("{done} {}", self.next_step), ..self }
+    }
+
+    /// For a command that concerns Kafka, where other commands and flags mend some errors.
+    pub(crate) fn about_kafka(self) -> Self {
+        let code = respool::Code::ALL.iter().find(|code| code.as_str() == self.code);
+        Self { hint: code.and_then(|&code| hints::about_kafka(code)), ..self }
     }
 
     pub(crate) fn report(&self, as_json: bool) -> ExitCode {

@@ -24,7 +24,9 @@ pub(crate) fn for_code(code: Code) -> Option<&'static str> {
         Code::StreamReplaced => {
             "Until the old stream is retired, `respool cutover reopen` takes a close back."
         }
-        Code::GroupMoved => "`respool cutover back` returns a group.",
+        Code::GroupMoved => {
+            "`respool cutover back` returns a group, and `respool kafka move` brings one from Kafka."
+        }
         Code::GroupNotInWindow => {
             "See `respool cutover open --backfill` and `respool cutover move --place`."
         }
@@ -76,7 +78,29 @@ pub(crate) fn for_code(code: Code) -> Option<&'static str> {
         }
         Code::ReadBackFailed => "See `respool group show` and `respool history`.",
         Code::NotReadBack => "See `respool history` and `respool watch`.",
+        Code::NoLink => "`respool kafka import` and `respool kafka export` begin one.",
+        Code::LinkRefused => "See `respool kafka status`.",
+        Code::TopicReplaced => "`respool kafka unlink --force` ends the link.",
+        Code::LinkOvertaken => "`--accept-gap` goes on without them.",
+        Code::NotCopied => {
+            "`--skip` passes over it. A stream's limit is `respool stream set --max-message-size`."
+        }
+        Code::Kafka => "`--kafka-config` or `RESPOOL_KAFKA_CONFIG` names the client properties.",
         Code::Database => "`respool doctor` checks the server's settings.",
         _ => return None,
     })
+}
+
+pub(crate) fn about_kafka(code: Code) -> Option<&'static str> {
+    match code {
+        Code::GroupIsLive => Some("`--wait DURATION` waits for members in Kafka to leave."),
+        Code::EffectsUndecided => Some("`--allow-effects` allows them."),
+        Code::GroupMoved => Some("`respool kafka move` takes a group either way."),
+        Code::UnknownMove => Some("See `respool history --kafka`."),
+        Code::UnknownGroup
+        | Code::GroupNotInWindow
+        | Code::ReadBackFailed
+        | Code::MoveInProgress => None,
+        other => for_code(other),
+    }
 }

@@ -8,6 +8,7 @@ mod fault;
 mod hints;
 mod input;
 mod interrupt;
+mod kafka;
 mod monitor;
 mod output;
 mod progress;

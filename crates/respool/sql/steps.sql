@@ -24,6 +24,7 @@ $migration$;
 \ir migrations/0002/keys.sql
 \ir migrations/0002/batches.sql
 \ir migrations/0002/replays.sql
+\ir migrations/0002/kafka.sql
 \ir migrations/0002/shapes.sql
 \ir migrations/0002/functions.sql
 $migration$;
@@ -163,6 +164,15 @@ $migration$;
 \ir ../src/links/standby/sql/set_aside.sql
 \ir ../src/links/standby/sql/vitals.sql
 \ir ../src/links/standby/sql/windows.sql
+
+\ir ../src/links/kafka/sql/crossing.sql
+\ir ../src/links/kafka/sql/export.sql
+\ir ../src/links/kafka/sql/import.sql
+\ir ../src/links/kafka/sql/link.sql
+\ir ../src/links/kafka/sql/map.sql
+\ir ../src/links/kafka/sql/mirror.sql
+\ir ../src/links/kafka/sql/moves.sql
+\ir ../src/links/kafka/sql/sides.sql
 
 \ir ../src/upkeep/sql/compact.sql
 \ir ../src/upkeep/sql/erase.sql

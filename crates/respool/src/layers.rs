@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 
 use crate::db::pool::Access;
 use crate::db::signature::{Answer, Shape, Signature};
-use crate::links::{cutover, standby};
+use crate::links::{cutover, kafka, standby};
 use crate::{Client, config, consume, db, erasure, group, log, moves, upkeep};
 
 /// A folder uses only itself, those before it, and the hooks.
@@ -21,7 +21,8 @@ const HOOKS: &str = "links/hooks/";
 
 /// The tables and columns that only `links` may name.
 const OF_LINKS: &str = "roles replacements lineages noticed_forks copies windows forks mirrors standbys \
-                        policies set_asides deletions uses rejects twin_id lives_in begun_at earliest_id";
+                        policies set_asides deletions uses rejects twin_id lives_in begun_at earliest_id \
+                        kafka_links kafka_pages kafka_moves";
 
 struct Source {
     /// From `src`.
@@ -91,6 +92,8 @@ fn signatures() -> Vec<Signature> {
         standby::calls::mirror::declared_statements(),
         standby::calls::reconcile::declared_calls(),
         standby::calls::reconcile::declared_statements(),
+        kafka::calls::declared_calls(),
+        kafka::calls::declared_statements(),
         upkeep::calls::declared_calls(),
         config::calls::declared_calls(),
         upkeep::calls::declared_statements(),

@@ -56,6 +56,7 @@
 //! | Deliver some messages again, or pass over some | [`Group::replay`], [`Group::skip_messages`] | [`ReplayStatus`] |
 //! | Decide on uncertain effects | [`Group::held`] | [`HeldMessages`], [`HeldMessage`], [`HeldPlan`], [`HeldCount`], [`ApplyHeld`] |
 //! | Replace a stream | [`Stream::cutover`] | [`Cutover`], [`OpenWindow`], [`EndWindow`], [`Retire`], [`WindowStatus`], [`WindowMode`], [`WindowState`], [`WindowGroup`], [`Placement`], [`Reject`], [`StreamUser`] |
+//! | Come from Kafka, go to it, or move its groups | [`Client::kafka`], [`Stream::kafka_links`] | The module [`kafka`], [`KafkaImpact`] |
 //! | Keep a standby | [`Client::mirror`], [`Client::set_policies`] | [`Mirror`], [`Mirrored`], [`MirrorStatus`], [`StreamRole`], [`Policy`], [`PolicyEntry`], [`Restart`], [`FindBy`] |
 //! | Fail over | [`Client::failover`] | [`Failover`], [`FailoverKind`], [`FailoverPlan`], [`ApplyFailover`], [`FailoverReport`], [`StreamFailover`], [`GroupLanding`], [`Fork`] |
 //! | Recover what it left behind | [`Client::reconcile`] | [`Reconcile`], [`Reconciliation`], [`ReconcileReport`], [`StreamReconciled`], [`GroupReconciled`], [`ReconcileList`], [`ListedMessage`], [`Recover`], [`Recovered`] |
@@ -132,6 +133,7 @@ pub use links::cutover::window::{
     Placement, Reject, StreamUser, WindowGroup, WindowMode, WindowState, WindowStatus,
 };
 pub use links::cutover::{Cutover, EndWindow, OpenWindow, Retire};
+pub use links::kafka;
 pub use links::standby::copies::{FailoverKind, Fork, MirrorStatus, StreamRole};
 pub use links::standby::policy::{FindBy, Policy, PolicyEntry, Restart};
 pub use links::standby::{
@@ -153,7 +155,7 @@ pub use moves::effects::EffectsChoice;
 pub use moves::held::selection::{HeldCount, HeldMessage};
 pub use moves::held::{ApplyHeld, HeldMessages, HeldPlan};
 pub use moves::impact::Uncertain;
-pub use moves::impact::{DeliveryImpact, Impact, Move, MoveKind, ShareImpact};
+pub use moves::impact::{DeliveryImpact, Impact, KafkaImpact, Move, MoveKind, ShareImpact};
 pub use moves::planner::DeliveryChoice;
 pub use moves::preview::Preview;
 pub use moves::subjects::{ApplySubjects, SubjectsPlan};

@@ -115,7 +115,7 @@ async fn apply(
     if !context.approve(dry_run, text, &unapplied)? {
         return Ok(());
     }
-    let apply = plan.apply().wait(patience.wait);
+    let apply = plan.apply().wait(patience.wait());
     if patience.fence { apply.fence() } else { apply }.await?;
     let applied: Value = output::merged(&unapplied, &json!({ "applied": true }));
     context.print(&applied, |_| "\nApplied.".to_owned())

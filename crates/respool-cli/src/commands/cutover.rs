@@ -50,7 +50,7 @@ pub(crate) enum Command {
     /// Return a group to the old stream
     #[command(after_help = "Example:\n  respool cutover back orders billing")]
     Back(MoveArgs),
-    /// Show the checklist, and the next safe step
+    /// Show the checklist, and the next safe step; also for a link with Kafka
     #[command(after_help = "Example:\n  respool cutover status orders")]
     Status {
         /// The stream that is being replaced
@@ -152,9 +152,15 @@ impl Command {
             }
             Self::Move(args) => args.run(context, &of, false).await,
             Self::Back(args) => args.run(context, &of, true).await,
-            Self::Status { old } => {
-                context.print(&of(&old).status().await?, views::cutover::status)
-            }
+            Self::Status { old } => match of(&old).status().await {
+                Err(error)
+                    if error.code() == Code::NoWindow
+                        && super::kafka::has_links(&client, &old).await? =>
+                {
+                    super::kafka::status(context, &old).await
+                }
+                status => context.print(&status?, views::cutover::status),
+            },
             Self::Close { end, quiet } => {
                 let (cutover, database) = (of(&end.old), database_of(&end.old));
                 end.run(context, &cutover, cutover.close().quiet(quiet), ("close", &database)).await

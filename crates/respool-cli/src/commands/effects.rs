@@ -138,7 +138,7 @@ impl Resolve {
         if !context.approve(&self.dry_run, text, &result(false, preview.count))? {
             return Ok(());
         }
-        let mut apply = plan.apply().wait(self.patience.wait).on_step(output::step);
+        let mut apply = plan.apply().wait(self.patience.wait()).on_step(output::step);
         if let Some(reason) = &self.reason {
             apply = apply.reason(reason);
         }

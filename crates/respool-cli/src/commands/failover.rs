@@ -85,7 +85,7 @@ impl Args {
         if !context.approve(&self.dry_run, render(plan.preview()), &unapplied)? {
             return Ok(());
         }
-        let apply = plan.apply().wait(self.patience.wait).on_step(output::step);
+        let apply = plan.apply().wait(self.patience.wait()).on_step(output::step);
         let report = if self.patience.fence { apply.fence() } else { apply }.await?;
         context.print(&report, |report| format!("\n{}", render(report)))
     }

@@ -3,7 +3,8 @@
 use respool::Move;
 
 use crate::context::{Context, GroupArgs};
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
+use crate::kafka::OnKafka;
 use crate::output::{or_dash, table};
 use crate::views::moves::{ids, kind, remarks};
 
@@ -16,11 +17,19 @@ pub(crate) struct Args {
     /// How many to list
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     max: u32,
+    #[command(flatten)]
+    kafka: OnKafka,
 }
 
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let moves = context.group(&self.name).await?.history(self.max).await?;
+        let moves = match &self.kafka.brokers {
+            Some(brokers) => {
+                let group = super::kafka::groups::named(context, brokers, &self.name).await?;
+                group.history(self.max).await.map_err(|error| Fault::from(error).about_kafka())?
+            }
+            None => context.group(&self.name).await?.history(self.max).await?,
+        };
         let header = [
             "MOVE",
             "KIND",

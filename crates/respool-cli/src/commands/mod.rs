@@ -15,6 +15,7 @@ pub(crate) mod explain;
 mod failover;
 mod group;
 mod history;
+mod kafka;
 mod latest;
 mod migrate;
 mod mirror;
@@ -95,6 +96,12 @@ pub(crate) enum Command {
         after_help = "Example:\n  respool cutover open orders orders-v2 --backfill"
     )]
     Cutover(cutover::Command),
+    /// Come from Kafka or go to it, with the groups' progress
+    #[command(
+        subcommand,
+        after_help = "Example:\n  respool kafka import orders orders --brokers localhost:9092"
+    )]
+    Kafka(kafka::Command),
     Doctor(doctor::Args),
     Upkeep(upkeep::Args),
     Migrate(migrate::Args),
@@ -141,6 +148,7 @@ impl Command {
             Self::Failover(args) => args.run(context).await,
             Self::Reconcile(args) => args.run(context).await,
             Self::Cutover(command) => command.run(context).await,
+            Self::Kafka(command) => command.run(context).await,
             Self::Doctor(args) => args.run(context).await,
             Self::Upkeep(args) => args.run(context).await,
             Self::Migrate(args) => args.run(context).await,

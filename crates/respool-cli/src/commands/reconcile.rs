@@ -167,7 +167,7 @@ async fn recover(
     if !context.approve(dry_run, plan, &unapplied)? {
         return Ok(());
     }
-    let recover = found.recover().wait(patience.wait).on_step(output::step);
+    let recover = found.recover().wait(patience.wait()).on_step(output::step);
     let recover = if *allow_effects { recover.allow_effects() } else { recover };
     let recovered = if patience.fence { recover.fence() } else { recover }.await?;
     let after = match again.await {

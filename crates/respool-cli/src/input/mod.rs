@@ -17,5 +17,7 @@ pub(crate) use config::{ConfigFile, read_config};
 pub(crate) use error::{ErrorKind, InputError};
 pub(crate) use messages::{FieldPath, Format, Message, Options, read_messages};
 pub(crate) use policies::{read_policies, write_policies};
-pub(crate) use positions::{Positions, SharePosition, read_positions, write_csv, write_json};
+pub(crate) use positions::{
+    Positions, SharePosition, read_offsets, read_positions, write_csv, write_json,
+};
 pub(crate) use text::read_text;

@@ -59,6 +59,7 @@ pub(super) fn render(checkup: Option<&Checkup>) -> String {
         streams(&mut out, checkup);
         groups(&mut out, checkup);
         mirrors(&mut out, checkup);
+        kafka_links(&mut out, checkup);
         findings(&mut out, checkup);
         out.family(
             "respool_upkeep_age_seconds",
@@ -139,6 +140,17 @@ fn mirrors(out: &mut Exposition, checkup: &Checkup) {
         "respool_mirror_lag_seconds",
         "Time since the mirror last finished a copy.",
         heard.map(|(labels, end)| (labels.clone(), age(checkup, end.last_seen))),
+    );
+}
+
+fn kafka_links(out: &mut Exposition, checkup: &Checkup) {
+    let primaries = checkup.streams.iter().filter(|stream| stream.role == StreamRole::Primary);
+    let links =
+        primaries.flat_map(|stream| stream.kafka.iter().map(move |link| (&*stream.stream, link)));
+    out.family(
+        "respool_kafka_lag_messages",
+        "Messages that an import from Kafka or an export to it has yet to copy.",
+        links.map(|(stream, link)| (vec![("stream", stream), ("topic", &*link.topic)], link.lag)),
     );
 }
 

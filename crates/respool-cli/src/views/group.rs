@@ -146,6 +146,7 @@ fn member(member: &MemberStatus) -> String {
 pub(crate) fn state(status: &GroupStatus) -> &'static str {
     match status {
         _ if status.role != StreamRole::Primary => "not the primary",
+        _ if status.is_in_kafka() => "in Kafka",
         _ if status.lives_in.is_some() => "on the other stream",
         _ if status.awaits_failover => "awaits failover",
         _ if status.stopped => "being moved",

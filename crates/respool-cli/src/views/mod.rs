@@ -6,6 +6,7 @@ pub(crate) mod erasure;
 pub(crate) mod failover;
 pub(crate) mod group;
 pub(crate) mod held;
+pub(crate) mod kafka;
 pub(crate) mod moves;
 pub(crate) mod policy;
 pub(crate) mod reconcile;

@@ -18,7 +18,11 @@ pub(crate) fn remarks(impact: &Impact) -> Vec<String> {
         _ => "effects allowed".to_owned(),
     });
     let discarded = (impact.discarded > 0).then(|| format!("{} discarded", impact.discarded));
-    [impact.selection.clone(), effects, discarded].into_iter().flatten().collect()
+    let kafka = impact.kafka.as_ref().and_then(|kafka| match kafka.offsets {
+        Some(_) => Some(format!("Kafka topic {}", kafka.topic)),
+        None => kafka.is_bound.then(|| "the counts are bounds".to_owned()),
+    });
+    [impact.selection.clone(), kafka, effects, discarded].into_iter().flatten().collect()
 }
 
 pub(crate) fn of_groups(applied: &GroupsApplied) -> String {

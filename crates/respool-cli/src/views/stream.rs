@@ -14,6 +14,13 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
         (None, _) if hold.reason.is_some() => {
             format!("{}, from id {}", or_dash(hold.reason.as_ref()), hold.id)
         }
+        (None, _) if hold.topic.is_some() => {
+            format!(
+                "the export to topic {}, which has not copied id {}",
+                or_dash(hold.topic.as_ref()),
+                hold.id
+            )
+        }
         (None, _) => format!(
             "the mirror to {}, which has not copied id {}",
             or_dash(hold.mirror.as_ref()),
@@ -33,6 +40,7 @@ pub(crate) fn fields(status: &StreamStatus) -> Fields {
         .with_each("replaced by", &status.replaced_by)
         .with_each("mirrored to", status.mirrors.iter().map(mirror))
         .with_each("mirrored from", status.mirrored_from.iter().map(mirror))
+        .with_each("kafka", status.kafka.iter().map(super::kafka::summary))
         .with_each("stranded here", Some(status.stranded).filter(|&count| count > 0))
         .with("shares", config.shares)
         .with("messages", status.messages)

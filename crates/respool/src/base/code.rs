@@ -101,10 +101,17 @@ codes! {
     NoWindow = "no_window", NotFound, "No cut-over replaces that stream.",
         "Name the old stream of the two, or open a window.";
 
+    UnknownTopic = "unknown_topic", NotFound, "Kafka has no topic of that name.",
+        "Check its name and the brokers, or create it.";
+    NoLink = "no_link", NotFound, "The stream has no such import from Kafka or export to it.",
+        "Check the names of the stream and the topic, or begin one.";
+
+    LinkRefused = "link_refused", Refused, "A step of a link with Kafka is not safe yet.",
+        "The link's status shows what remains, and the next safe step.";
     StreamReplaced = "stream_replaced", Refused, "A cut-over has put another stream in this one's place.",
         "Use the stream that the error names.";
-    GroupMoved = "group_moved", Refused, "The group reads the other stream of a cut-over.",
-        "Point its members at that stream, or move it back.";
+    GroupMoved = "group_moved", Refused, "The group reads the other stream of a cut-over, or the other side of a link with Kafka.",
+        "Point its members there, or move it back.";
     GroupNotInWindow = "group_not_in_window", Refused, "The group has not reached what the other stream holds.",
         "Let it catch up, or backfill the history.";
     NoWayBack = "no_way_back", Refused, "Groups on the old stream could not read what is produced to the new one.",
@@ -158,7 +165,7 @@ codes! {
     QueueCannotRewind = "queue_cannot_rewind", Refused, "What a queue has finished is gone.",
         "Produce the work again, or redrive what failed.";
 
-    Unavailable = "unavailable", TryAgain, "The database cannot be reached or is busy.",
+    Unavailable = "unavailable", TryAgain, "The database or Kafka cannot be reached or is busy.",
         "Try again shortly. If it lasts, check the server, the network and its limit on connections.";
     StreamChanged = "stream_changed", TryAgain, "The stream's settings changed during a produce.",
         "Try again; the client reads the settings anew.";
@@ -181,6 +188,16 @@ codes! {
         "Check both URLs. If they are right, delete the stream on the standby, and mirror it afresh.";
     MirrorOvertaken = "mirror_overtaken", Failed, "Messages expired before the mirror had copied them.",
         "Delete the stream on the standby, and mirror it afresh.";
+    TopicReplaced = "topic_replaced", Failed, "A linked topic has been made again or has lost records, or the brokers are another cluster's.",
+        "Check the brokers. To begin anew with this topic, end the link first.";
+    LinkOvertaken = "link_overtaken", Failed, "Records or messages expired before an import or an export had copied them.",
+        "Get them from their source if you can, and then accept the gap.";
+    NotCopied = "not_copied", Failed, "The other side refuses a record or a message, so an import or an export has halted at it.",
+        "Raise the limit that the error names, or tell the link to pass over it.";
+    LinkTakenOver = "link_taken_over", Failed, "Another process has begun the same import or export.",
+        "Run one at a time. Nothing was copied twice.";
+    Kafka = "kafka", Failed, "Kafka refused the login or a request.",
+        "Check the client properties and the user's rights, and read the broker's log.";
     Damaged = "damaged", Failed, "Stored data is not in a form that this version reads.",
         "If a newer respool wrote it, upgrade; otherwise restore it from a backup.";
     Undecodable = "undecodable", Failed, "A payload is not of the stream's type.",

@@ -334,7 +334,10 @@ impl Member<'_> {
         carry_on: impl Fn(Running<'m>),
     ) -> Result<()> {
         for lease in &mut leases {
-            lease.halted_at = lease.halted_at.into_iter().chain(self.end_id).min();
+            lease.halted_at = [lease.halted_at, self.end_id, assignment.claim().barrier]
+                .into_iter()
+                .flatten()
+                .min();
         }
         for lease in leases.iter_mut().filter(|lease| lease.has_pending_rows) {
             let (group_id, max_bytes) = (assignment.claim().group_id, assignment.bytes_a_share());

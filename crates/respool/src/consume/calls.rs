@@ -47,6 +47,8 @@ pub(crate) struct Claim {
     pub(crate) is_queue: bool,
     /// The group is paused, is being moved, or may not run here.
     pub(crate) is_halted: bool,
+    /// A move waits for the group to reach this id, and nothing from there on may run.
+    pub(crate) barrier: Option<MessageId>,
     /// It is to lease messages one by one, and has no shares.
     pub(crate) takes_jobs: bool,
     pub(crate) share_count: u16,

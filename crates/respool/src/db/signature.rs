@@ -63,7 +63,9 @@ fn sql_types(rust: &str) -> Vec<Type> {
         "i64" | "u64" | "MessageId" | "MoveId" => vec![Type::INT8],
         "usize" => vec![Type::INT4, Type::INT8],
         "str" | "String" => vec![Type::TEXT, Type::UUID],
-        "Action" | "FailoverKind" | "MoveKind" | "StreamRole" | "WindowState" => vec![Type::TEXT],
+        "Action" | "Direction" | "FailoverKind" | "MoveKind" | "StreamRole" | "WindowState" => {
+            vec![Type::TEXT]
+        }
         "Timestamp" => vec![Type::TIMESTAMPTZ],
         "IdSet" => vec![Type::INT8MULTI_RANGE],
         _ => vec![Type::JSONB],

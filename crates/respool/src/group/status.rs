@@ -56,7 +56,8 @@ pub struct GroupStatus {
     pub awaits_failover: bool,
     /// In a cut-over of queues: the other one, while this group waits for its jobs with keys.
     pub awaits_queue: Option<String>,
-    /// In a cut-over: the other stream, if the group is live there. Its figures here are then old.
+    /// In a cut-over: the other stream, if the group is live there, or else `Kafka topic NAME`. Its
+    /// figures here are then old.
     pub lives_in: Option<String>,
     /// Its stored settings.
     #[serde(deserialize_with = "known_fields")]
@@ -73,6 +74,11 @@ impl GroupStatus {
         self.lives_in.is_none()
             && self.replay.is_none()
             && self.shares.iter().all(ShareStatus::is_idle)
+    }
+
+    /// It is live on a Kafka topic, which [`lives_in`](Self::lives_in) then names.
+    pub fn is_in_kafka(&self) -> bool {
+        self.lives_in.as_ref().is_some_and(|home| home.starts_with("Kafka topic "))
     }
 
     /// The version that messages wait with, if no member knows it.

@@ -18,6 +18,8 @@ use crate::db::endpoint::password::{Login, PasswordSource};
 use crate::db::names::StreamNames;
 use crate::db::schema::Schema;
 use crate::db::{Store, errors};
+use crate::links::kafka::Kafka;
+use crate::links::kafka::driver::Cluster;
 use crate::links::standby::calls::failover::ListPolicies;
 use crate::links::standby::copies::FailoverKind;
 use crate::links::standby::policy::PolicyEntry;
@@ -98,6 +100,11 @@ impl Client {
             }
         }
         Ok(Groups::new(self.clone(), names))
+    }
+
+    /// The handle on a Kafka cluster. The crate `respool-kafka` connects to one.
+    pub fn kafka(&self, cluster: impl Cluster + 'static) -> Kafka {
+        Kafka::new(self.router.clone(), Arc::new(cluster))
     }
 
     /// The handle on the schedule `name`.

@@ -199,8 +199,9 @@ impl<T> Group<T> {
         let began = Instant::now();
         let mut status = self.status().await?;
         if let Some(stream) = &status.lives_in {
-            let cause =
-                format!("group \"{}\" reads stream \"{stream}\", not this one", self.name());
+            let home =
+                if status.is_in_kafka() { stream.clone() } else { format!("stream \"{stream}\"") };
+            let cause = format!("group \"{}\" reads {home}, not this one", self.name());
             return Err(Error::new(Code::GroupMoved, cause, format!("Use \"{stream}\" instead.")));
         }
         while !status.can_go_no_further() && began.elapsed() < wait {

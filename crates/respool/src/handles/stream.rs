@@ -18,6 +18,7 @@ use crate::erasure::calls::ListErasures;
 use crate::erasure::report::Erasure;
 use crate::group::calls::{DeleteStream, StreamVersions};
 use crate::links::cutover::Cutover;
+use crate::links::kafka;
 use crate::links::standby::calls::failover::ForgetDeparture;
 use crate::links::standby::calls::mirror::ForgetMirror;
 use crate::links::standby::router::Router;
@@ -262,6 +263,11 @@ impl<T> Stream<T> {
     /// The handle on its replacement by another stream.
     pub fn cutover(&self) -> Cutover {
         Cutover::new(self.store().clone(), Arc::clone(&self.name))
+    }
+
+    /// The handle on its import from Kafka and its export to it.
+    pub fn kafka_links(&self) -> kafka::Links {
+        kafka::Links::new(self.store().clone(), Arc::clone(&self.name))
     }
 
     /// Reads from `position` without a group.

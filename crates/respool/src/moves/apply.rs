@@ -30,8 +30,8 @@ impl Plan {
 #[derive(Debug)]
 #[must_use = "nothing moves until this is awaited"]
 pub struct Apply<P = Plan> {
-    pub(super) plan: P,
-    pub(super) options: Options,
+    pub(crate) plan: P,
+    pub(crate) options: Options,
 }
 
 impl<P> Apply<P> {

@@ -55,6 +55,7 @@ calls! {
         for_ms: u64,
         fence: bool,
     ) -> Vec<String>;
+    SetBarrier<'a> = set_barrier(#[serde(flatten)] name: &'a GroupName, token: i64, id: Option<MessageId>);
     LiftStop = lift_stop(token: i64);
     /// Applies a planned move under the stop `token`, if `latest_move` and `mark` still hold.
     ApplyMove<'a> = apply_move(

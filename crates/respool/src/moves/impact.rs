@@ -29,7 +29,7 @@ pub enum MoveKind {
     Start,
     /// Retention removed messages that the group had not read.
     Gap,
-    /// The group went to the other stream of a window, or came from there.
+    /// The group went to the other stream of a window or to Kafka, or came from there.
     Cutover,
     /// A failover placed the group by its policy.
     Failover,
@@ -129,6 +129,9 @@ pub struct Impact {
     /// an unpaired cut-over: the bounds of the overlap or the gap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncertain: Option<Uncertain>,
+    /// For a move that crosses to or from Kafka, and for one of Kafka's own groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<KafkaImpact>,
     /// The lowest id that it affects.
     pub first_id: Option<MessageId>,
     /// The highest id that it affects.
@@ -160,6 +163,22 @@ impl Impact {
         self.last_time = self.last_time.max(other.last_time);
         self.deliveries.add(other.deliveries);
     }
+}
+
+/// Kafka's side of a move.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KafkaImpact {
+    /// The topic's name.
+    pub topic: String,
+    /// Tells it from any other topic of that name.
+    pub topic_id: String,
+    /// For a crossing: each partition's next offset, where the Kafka group stood or is put. A move of
+    /// Kafka's own group has partitions and offsets in place of shares and ids instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offsets: Option<Vec<u64>>,
+    /// The counts are differences between offsets. A compacted or transactional topic has fewer records.
+    pub is_bound: bool,
 }
 
 /// A count of which only the bounds are known.

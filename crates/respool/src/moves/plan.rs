@@ -70,6 +70,7 @@ impl Plan {
             changes_anything: assessment.changes_anything,
             replay_time: assessment.replay_time(facts),
             members: facts.status.members.clone(),
+            kafka_members: None,
             notes: [binding.notes.clone(), assessment.notes(facts, &binding.request)].concat(),
             impact: assessment.impact,
         };

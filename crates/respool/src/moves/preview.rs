@@ -18,7 +18,7 @@ use crate::group::status::MemberStatus;
 pub struct Preview {
     /// The host and the database.
     pub database: String,
-    /// The stream's name.
+    /// The stream's name, or for one of Kafka's own groups the topic's.
     pub stream: String,
     /// The group's name.
     pub group: String,
@@ -38,6 +38,9 @@ pub struct Preview {
     pub replay_time: Option<Duration>,
     /// The live members, to show whether a fix is deployed.
     pub members: Vec<MemberStatus>,
+    /// If the move concerns Kafka: the group's live members there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kafka_members: Option<Vec<String>>,
     /// What else the operator should know.
     pub notes: Vec<String>,
 }
@@ -56,7 +59,8 @@ impl Preview {
 
 impl fmt::Display for Preview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let subject = format!("group \"{}\" of stream \"{}\"", self.group, self.stream);
+        let log = if is_in_offsets(&self.impact) { "Kafka topic" } else { "stream" };
+        let subject = format!("group \"{}\" of {log} \"{}\"", self.group, self.stream);
         writeln!(f, "Plan: {}", Printable(&self.action(&subject)))?;
         writeln!(f, "  database    {}", Printable(&self.database))?;
         writeln!(f, "  captured    {}", self.time)?;
@@ -65,8 +69,12 @@ impl fmt::Display for Preview {
             let seconds = SignedDuration::from_secs(time.as_secs_f64().ceil() as i64);
             write!(f, "\n  replay      about {seconds:#} at the group's recent rate")?;
         }
-        if self.members.is_empty() {
+        let in_kafka = self.kafka_members.as_deref().unwrap_or_default();
+        if self.members.is_empty() && in_kafka.is_empty() {
             write!(f, "\n  members     none")?;
+        }
+        for member in in_kafka {
+            write!(f, "\n  member      {}, in Kafka", Printable(member))?;
         }
         for member in &self.members {
             let version = Printable(member.version.as_deref().unwrap_or("not given"));
@@ -81,11 +89,13 @@ impl fmt::Display for Preview {
     }
 }
 
+fn is_in_offsets(impact: &Impact) -> bool {
+    impact.kafka.as_ref().is_some_and(|kafka| kafka.offsets.is_none())
+}
+
 fn write_shares(f: &mut fmt::Formatter<'_>, impact: &Impact) -> fmt::Result {
-    write!(
-        f,
-        "\n\n  share        from          to      unread      repeat        skip   recovered"
-    )?;
+    let part = if is_in_offsets(impact) { "partition" } else { "share" };
+    write!(f, "\n\n  {part:<13}from          to      unread      repeat        skip   recovered")?;
     for share in &impact.shares {
         write!(f, "\n  {:>5}{:>12}{:>12}", share.share, share.from, share.to)?;
         for count in [share.unread, share.repeat, share.skip, share.recovered] {
@@ -112,8 +122,12 @@ impl fmt::Display for Impact {
             writeln!(f, "  subjects    from {} to {}", Printable(&before), Printable(&after))?;
         }
         let how = if self.rebuild { "as first deliveries" } else { "again" };
-        writeln!(f, "  repeat      {} handled before will arrive {how}", self.repeat)?;
-        write!(f, "  skip        {} never handled will not arrive", self.skip)?;
+        let is_bound = self.kafka.as_ref().is_some_and(|kafka| kafka.is_bound);
+        let count = |count| {
+            if is_bound && count > 0 { format!("at most {count}") } else { format!("{count}") }
+        };
+        writeln!(f, "  repeat      {} handled before will arrive {how}", count(self.repeat))?;
+        write!(f, "  skip        {} never handled will not arrive", count(self.skip))?;
         if let Some(uncertain) = self.uncertain.filter(|uncertain| uncertain.max > 0) {
             write!(f, "\n  uncertain   {} to {}", uncertain.min, uncertain.max)?;
         }
@@ -155,6 +169,12 @@ impl fmt::Display for Impact {
         }
         if let (Some(first), Some(last)) = (self.first_time, self.last_time) {
             write!(f, "\n  times       {first} to {last}")?;
+        }
+        if let Some(offsets) = self.kafka.as_ref().and_then(|kafka| kafka.offsets.as_ref()) {
+            write!(f, "\n  offsets    ")?;
+            (0..)
+                .zip(offsets)
+                .try_for_each(|(partition, offset): (u32, _)| write!(f, " {partition}:{offset}"))?;
         }
         if self.deliveries != DeliveryImpact::default() {
             write!(f, "\n  deliveries  {}", self.deliveries)?;

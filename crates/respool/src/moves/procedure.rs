@@ -25,10 +25,10 @@ use crate::group::calls::{ConfigureGroup, LockGroups, client_name};
 const STILL_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Options {
-    pub(super) stop: StopOptions,
-    pub(super) if_stopped: bool,
-    pub(super) stay_paused: bool,
+pub(crate) struct Options {
+    pub(crate) stop: StopOptions,
+    pub(crate) if_stopped: bool,
+    pub(crate) stay_paused: bool,
     pub(super) readers_stopped: bool,
 }
 

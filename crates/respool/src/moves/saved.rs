@@ -12,6 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text::storable;
 
 const FILE_FORMAT: u32 = 1;
+const EDITED: &str = "the plan has been edited since it was saved";
 
 /// One group's part of a file.
 #[derive(Serialize, Deserialize)]
@@ -28,7 +29,8 @@ pub(super) fn write_many(plans: Vec<Saved>) -> String {
     write(json!({ "groups": plans }))
 }
 
-fn write(mut file: Value) -> String {
+/// `file` has a `preview` and a `binding`, or `groups` of those.
+pub(crate) fn write(mut file: Value) -> String {
     file["respool_plan"] = FILE_FORMAT.into();
     file["checksum"] = checksum(&file).into();
     format!("{file:#}\n")
@@ -47,8 +49,11 @@ fn invalid(cause: impl Into<String>) -> Error {
     Error::new(Code::InvalidPlan, cause.into(), "Plan the move and save it again.")
 }
 
-/// The plans of a file, of which there is at least one.
-pub(crate) fn read(text: &str) -> Result<Vec<Saved>> {
+/// What `parse` makes of a file that has not been edited.
+pub(crate) fn read_with<T>(
+    text: &str,
+    parse: impl FnOnce(&Value) -> serde_json::Result<T>,
+) -> Result<T> {
     // The parser quotes a value of the wrong type, however long it is.
     let unreadable = |error: serde_json::Error| {
         invalid(format!("this is not a saved plan: {}", storable(&error.to_string(), 200)))
@@ -61,13 +66,21 @@ pub(crate) fn read(text: &str) -> Result<Vec<Saved>> {
     }
     let Head { respool_plan: format, checksum: stated } =
         Head::deserialize(&file).map_err(unreadable)?;
-    let plans = match file.get("groups") {
+    let content = parse(&file).map_err(unreadable)?;
+    if format != FILE_FORMAT || stated != checksum(&file) {
+        return Err(invalid(EDITED));
+    }
+    Ok(content)
+}
+
+/// The plans of a file, of which there is at least one.
+pub(crate) fn read(text: &str) -> Result<Vec<Saved>> {
+    let plans = read_with(text, |file| match file.get("groups") {
         Some(groups) => Vec::deserialize(groups),
-        None => Saved::deserialize(&file).map(|plan| vec![plan]),
-    };
-    let plans = plans.map_err(unreadable)?;
-    if format != FILE_FORMAT || stated != checksum(&file) || plans.is_empty() {
-        return Err(invalid("the plan has been edited since it was saved"));
+        None => Saved::deserialize(file).map(|plan| vec![plan]),
+    })?;
+    if plans.is_empty() {
+        return Err(invalid(EDITED));
     }
     if plans.iter().any(|plan| names_the_impossible(&plan.binding)) {
         return Err(invalid("the plan names a message or a move that cannot exist"));

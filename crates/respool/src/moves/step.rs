@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::base::ids::MoveId;
+use crate::base::ids::{MessageId, MoveId};
 use crate::base::text::Printable;
 
 /// One step of a move or a failover, reported as it happens.
@@ -25,6 +25,10 @@ pub enum Step {
     Fenced(Vec<String>),
     /// No member holds a share.
     Stopped,
+    /// The members go on up to this id, so that all shares stand at one place.
+    RunningUpTo(MessageId),
+    /// Kafka has taken the group's offsets, and has given the same back.
+    OffsetsWritten,
     /// All shares have moved, and the record is written.
     Applied(MoveId),
     /// This many groups have moved together, and their records are written.
@@ -56,6 +60,8 @@ impl fmt::Display for Step {
             Self::WaitingFor(names) => write!(f, "waiting for {}", Printable(&names.join(", "))),
             Self::Fenced(names) => write!(f, "cut off {}", Printable(&names.join(", "))),
             Self::Stopped => write!(f, "stopped: no member holds a share"),
+            Self::RunningUpTo(id) => write!(f, "letting the members go on up to id {id}"),
+            Self::OffsetsWritten => write!(f, "wrote the offsets to Kafka, and read them back"),
             Self::Applied(id) => write!(f, "applied to all shares, as move {id}"),
             Self::AppliedToGroups(count) => write!(f, "applied to {count} groups at once"),
             Self::ReadBack => write!(f, "read back on another connection"),

@@ -7,15 +7,16 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Step;
-use super::calls::{ExtendStop, LiftStop, StopGroup};
+use super::calls::{ExtendStop, LiftStop, SetBarrier, StopGroup};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::base::ids::unique_token;
+use crate::base::ids::{MessageId, unique_token};
 use crate::base::millis;
 use crate::base::names::GroupName;
 use crate::base::retry::retrying;
 use crate::db::Store;
 use crate::db::names::GroupNames;
+use crate::group::calls::CountLeftBelow;
 use crate::log::calls::OpenProducers;
 
 /// How long a group stays stopped after the last sign of life from the operator.
@@ -105,7 +106,7 @@ impl StopOptions {
     }
 
     /// Those whom `ask` still names once the wait is over.
-    async fn wait_out<F>(&self, ask: impl Fn(bool) -> F) -> Result<Vec<String>>
+    pub(crate) async fn wait_out<F>(&self, ask: impl Fn(bool) -> F) -> Result<Vec<String>>
     where
         F: Future<Output = Result<Vec<String>>>,
     {
@@ -170,6 +171,32 @@ impl<'a> Stop<'a> {
         let groups = self.store.call(GroupNames { stream }).await?;
         let names: Vec<_> = groups.iter().map(|group| GroupName::new(stream, group)).collect();
         self.begin(&names, false, stop_options).await
+    }
+
+    /// Lets the members go on until they have dealt with all below `barrier` or the wait is over, and
+    /// stops them again.
+    pub(crate) async fn run_up_to(
+        &self,
+        name: &GroupName,
+        barrier: MessageId,
+        stop_options: &StopOptions,
+    ) -> Result<()> {
+        let (store, token, began) = (self.store, self.token, Instant::now());
+        store.call(SetBarrier { name, token, id: Some(barrier) }).await?;
+        stop_options.report(Step::RunningUpTo(barrier));
+        let reach = async {
+            while began.elapsed() < stop_options.wait
+                && store.call(CountLeftBelow { name, id: barrier }).await? > 0
+            {
+                sleep(ASK_EVERY).await;
+            }
+            Ok(())
+        };
+        self.keep_alive_during(reach).await?;
+        store.call(SetBarrier { name, token, id: None }).await?;
+        stop_options.await_members(|fence| self.extend(fence)).await?;
+        stop_options.report(Step::Stopped);
+        Ok(())
     }
 
     /// Keeps it from lapsing, and names the members that hold on. With `fence`, cuts them off.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::base::fields::known_fields;
 use crate::base::ids::MessageId;
+use crate::links::kafka;
 use crate::links::standby::copies::{MirrorStatus, StreamRole};
 use crate::log::settings::StreamConfig;
 
@@ -59,6 +60,9 @@ pub struct StreamStatus {
     pub mirrors: Vec<MirrorStatus>,
     /// The primary that feeds it.
     pub mirrored_from: Option<MirrorStatus>,
+    /// Its import from Kafka and its export to it.
+    #[serde(default)]
+    pub kafka: Vec<kafka::Link>,
 }
 
 /// Why retention stops where it does.
@@ -69,6 +73,8 @@ pub struct RetentionHold {
     pub group: Option<String>,
     /// The standby that needs them, if one does.
     pub mirror: Option<String>,
+    /// The topic to which they have yet to be exported, if there is one.
+    pub topic: Option<String>,
     /// Whatever else needs them, in words.
     pub reason: Option<String>,
     /// The oldest id that it needs.

@@ -148,10 +148,10 @@ impl Args {
             .fold(client.stream(&self.name.stream), Stream::version);
         let group = stream.group(&self.name.group);
         super::read::warn_if_closed(&stream).await?;
-        if let Some(other) = self.join(context, &client, &group, start).await?.lives_in {
-            output::note(format_args!(
-                "The group reads {other}; it comes here only with a cut-over."
-            ));
+        let status = self.join(context, &client, &group, start).await?;
+        if let Some(other) = &status.lives_in {
+            let way = if status.is_in_kafka() { "`respool kafka move`" } else { "a cut-over" };
+            output::note(format_args!("The group reads {other}; it comes here only with {way}."));
         }
         Ok(group)
     }

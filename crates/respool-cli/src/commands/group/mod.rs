@@ -13,9 +13,11 @@ use serde_json::json;
 
 use self::settings::{External, Settings};
 use self::subjects::SubjectsChange;
+use super::kafka::groups as in_kafka;
 use crate::context::{Context, DryRun, GroupArgs, GroupsArgs};
 use crate::fault::Result;
 use crate::input::{self, Positions, SharePosition};
+use crate::kafka::OnKafka;
 use crate::output::{self, merged};
 use crate::values;
 use crate::views;
@@ -50,7 +52,12 @@ pub(crate) enum Command {
     },
     /// Show a group's shares, members and backlog
     #[command(after_help = "Example:\n  respool group show orders mailer")]
-    Show(GroupArgs),
+    Show {
+        #[command(flatten)]
+        name: GroupArgs,
+        #[command(flatten)]
+        kafka: OnKafka,
+    },
     /// Change a group's settings; live members pick them up
     #[command(after_help = "Example:\n  respool group set orders indexer --rate-limit 500")]
     Set {
@@ -81,6 +88,8 @@ pub(crate) enum Command {
         /// The format; --json also chooses JSON
         #[arg(long, default_value = "csv", value_parser = ["csv", "json"])]
         format: String,
+        #[command(flatten)]
+        kafka: OnKafka,
     },
     /// Exit with 0 only if a group is caught up and has no waiting, retrying, dead or held message
     #[command(after_help = "Example:\n  respool group verify orders indexer-v2 --wait 1h")]
@@ -113,7 +122,9 @@ impl Command {
                 create(context, &name, start.as_deref(), subject, &settings, &external).await
             }
             Self::List { stream } => list(context, stream).await,
-            Self::Show(name) => {
+            Self::Show { name, kafka: OnKafka { brokers: Some(brokers) } } => context
+                .print(&in_kafka::status(context, &brokers, &name).await?, views::kafka::group),
+            Self::Show { name, .. } => {
                 context.print(&context.group(&name).await?.status().await?, views::group::show)
             }
             Self::Set { name, subjects, .. } if subjects.is_asked_for() => {
@@ -126,7 +137,15 @@ impl Command {
             }
             Self::Pause { names, wait } => pause::pause(context, &names, wait).await,
             Self::Resume(names) => pause::resume(context, &names).await,
-            Self::Export { name, format } => {
+            Self::Export { name, format, kafka: OnKafka { brokers: Some(brokers) } } => {
+                let status = in_kafka::status(context, &brokers, &name).await?;
+                if format == "json" {
+                    Ok(output::json(&status)?)
+                } else {
+                    context.print(&status, in_kafka::offsets_file)
+                }
+            }
+            Self::Export { name, format, .. } => {
                 let positions = positions(context.group(&name).await?.status().await?);
                 let write = if context.json || format == "json" {
                     input::write_json

@@ -7,10 +7,12 @@ use std::path::PathBuf;
 use respool::{GroupsPlan, MessageId, MoveId, Plan, Propose, Share};
 
 pub(crate) use self::procedure::Procedure;
+use super::kafka::groups as in_kafka;
 use crate::choices::{Movement, PlanChoices};
 use crate::context::{Chosen, Context, GroupArgs, GroupsArgs, open};
 use crate::fault::{self, Fault, Result};
 use crate::input;
+use crate::kafka::{self, OnKafka};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct RewindArgs {
@@ -24,6 +26,8 @@ pub(crate) struct RewindArgs {
     #[arg(long)]
     rebuild: bool,
     #[command(flatten)]
+    kafka: OnKafka,
+    #[command(flatten)]
     choices: Choices,
 }
 
@@ -35,8 +39,10 @@ pub(crate) struct SkipArgs {
     #[arg(long, value_name = "POS", required_unless_present = "id")]
     to: Option<String>,
     /// Pass over only this message, and move no position; repeat it for more
-    #[arg(long, value_name = "ID", value_delimiter = ',', conflicts_with_all = ["to", "all_groups", "share"])]
+    #[arg(long, value_name = "ID", value_delimiter = ',', conflicts_with_all = ["to", "all_groups", "share", "brokers"])]
     id: Vec<u64>,
+    #[command(flatten)]
+    kafka: OnKafka,
     #[command(flatten)]
     choices: Choices,
 }
@@ -82,9 +88,11 @@ pub(crate) struct MoveArgs {
         conflicts_with = "from_file"
     )]
     to: Option<String>,
-    /// CSV or JSON, as `group export` writes it; - for standard input
+    /// CSV or JSON, as `group export` writes it, or Kafka's offsets with --kafka; - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "all_groups")]
     from_file: Option<PathBuf>,
+    #[command(flatten)]
+    kafka: OnKafka,
     #[command(flatten)]
     choices: Choices,
 }
@@ -101,6 +109,8 @@ pub(crate) struct UndoArgs {
     #[arg(value_name = "MOVE")]
     id: Option<u64>,
     #[command(flatten)]
+    kafka: OnKafka,
+    #[command(flatten)]
     choices: Choices,
 }
 
@@ -110,6 +120,9 @@ pub(crate) struct UndoArgs {
 pub(crate) struct ApplyArgs {
     /// The saved plan; - for standard input
     file: PathBuf,
+    /// For a plan that concerns Kafka: its brokers [default: those that the plan names]
+    #[arg(long, value_name = "LIST")]
+    brokers: Option<String>,
     #[command(flatten)]
     procedure: Procedure,
 }
@@ -119,6 +132,13 @@ pub(crate) struct ApplyArgs {
 pub(super) struct Choices {
     #[command(flatten)]
     pub(super) planning: PlanChoices,
+    #[command(flatten)]
+    outcome: Outcome,
+}
+
+/// Whether a plan is saved or applied.
+#[derive(Debug, clap::Args)]
+pub(super) struct Outcome {
     /// Write the plan to a file for `respool apply`, and change nothing
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -126,7 +146,53 @@ pub(super) struct Choices {
     procedure: Procedure,
 }
 
+impl Outcome {
+    pub(super) async fn of_kafka_plan(
+        self,
+        context: &Context,
+        plan: respool::kafka::Plan,
+    ) -> Result {
+        match self.save {
+            Some(path) => procedure::save(context, &(&plan).into(), &plan.save(), &path),
+            None => self.procedure.run_with_kafka(context, plan).await,
+        }
+    }
+}
+
 impl Choices {
+    async fn run_anywhere(
+        self,
+        context: &Context,
+        names: &GroupsArgs,
+        kafka: OnKafka,
+        movement: Movement,
+    ) -> Result {
+        match kafka.brokers {
+            Some(brokers) => {
+                self.run_in_kafka(context, &brokers, names, |group| {
+                    in_kafka::propose(group, &movement)
+                })
+                .await
+            }
+            None => self.run(context, names, movement).await,
+        }
+    }
+
+    async fn run_in_kafka(
+        self,
+        context: &Context,
+        brokers: &str,
+        names: &GroupsArgs,
+        propose: impl FnOnce(&respool::kafka::Group) -> Result<respool::kafka::Propose>,
+    ) -> Result {
+        let run = async {
+            let group = in_kafka::chosen(context, brokers, names).await?;
+            let plan = in_kafka::with_choices(propose(&group)?, &self.planning)?.await?;
+            self.outcome.of_kafka_plan(context, plan).await
+        };
+        run.await.map_err(Fault::about_kafka)
+    }
+
     async fn run(self, context: &Context, names: &GroupsArgs, movement: Movement) -> Result {
         match context.chosen(names).await? {
             Chosen::One(group) => self.run_one(context, movement.of_group(&group)).await,
@@ -143,16 +209,16 @@ impl Choices {
     }
 
     pub(super) async fn carry_out(self, context: &Context, plan: Plan) -> Result {
-        match self.save {
+        match self.outcome.save {
             Some(path) => procedure::save(context, &(&plan).into(), &plan.save(), &path),
-            None => self.procedure.run(context, plan).await,
+            None => self.outcome.procedure.run(context, plan).await,
         }
     }
 
     async fn carry_out_for_groups(self, context: &Context, plan: GroupsPlan) -> Result {
-        match self.save {
+        match self.outcome.save {
             Some(path) => procedure::save(context, &(&plan).into(), &plan.save(), &path),
-            None => self.procedure.run_for_groups(context, plan).await,
+            None => self.outcome.procedure.run_for_groups(context, plan).await,
         }
     }
 }
@@ -160,15 +226,15 @@ impl Choices {
 impl RewindArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
         let movement = Movement::Rewind { to: self.to.parse()?, rebuild: self.rebuild };
-        self.choices.run(context, &self.names, movement).await
+        self.choices.run_anywhere(context, &self.names, self.kafka, movement).await
     }
 }
 
 impl SkipArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let Self { names, to, id, choices } = self;
+        let Self { names, to, id, kafka, choices } = self;
         if let Some(to) = to {
-            return choices.run(context, &names, Movement::Skip(to.parse()?)).await;
+            return choices.run_anywhere(context, &names, kafka, Movement::Skip(to.parse()?)).await;
         }
         let group = context.stream(&names.stream).await?.group(&names.group.unwrap_or_default());
         choices.run_one(context, group.skip_messages(id.into_iter().map(MessageId::new))).await
@@ -185,11 +251,15 @@ impl ReplayArgs {
 
 impl MoveArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        let Self { names, to, from_file, choices } = self;
+        let Self { names, to, from_file, kafka, choices } = self;
         let Some(path) = from_file else {
             let to = to.unwrap_or_default().parse()?;
-            return choices.run(context, &names, Movement::Move(to)).await;
+            return choices.run_anywhere(context, &names, kafka, Movement::Move(to)).await;
         };
+        if let Some(brokers) = &kafka.brokers {
+            let propose = |group: &_| in_kafka::propose_from_file(group, &names, &path);
+            return choices.run_in_kafka(context, brokers, &names, propose).await;
+        }
         let name = GroupArgs { stream: names.stream, group: names.group.unwrap_or_default() };
         let file = open(&path)?;
         let stream = context.stream(&name.stream).await?;
@@ -230,15 +300,32 @@ impl MoveArgs {
 
 impl UndoArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
-        self.choices.run(context, &self.names, Movement::Undo(self.id.map(MoveId::new))).await
+        self.choices
+            .run_anywhere(
+                context,
+                &self.names,
+                self.kafka,
+                Movement::Undo(self.id.map(MoveId::new)),
+            )
+            .await
     }
 }
 
 impl ApplyArgs {
     pub(super) async fn run(self, context: &Context) -> Result {
         let saved = input::read_text(open(&self.file)?, "a saved plan")?;
-        let client = context.client().await?;
         let file: serde_json::Value = serde_json::from_str(&saved).unwrap_or_default();
+        if let Some(named) = file["brokers"].as_str() {
+            let run = async {
+                let plan = kafka::connect(context, self.brokers.as_deref().unwrap_or(named))
+                    .await?
+                    .load_plan(&saved)
+                    .await?;
+                self.procedure.run_with_kafka(context, plan).await
+            };
+            return run.await.map_err(Fault::about_kafka);
+        }
+        let client = context.client().await?;
         if file.get("groups").is_some() {
             self.procedure.run_for_groups(context, client.load_groups_plan(&saved).await?).await
         } else {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use respool::{Code, GroupsPlan, Plan, Preview, Printable, Raw};
+use respool::{Code, GroupsPlan, Plan, Preview, Printable, Raw, kafka};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -47,14 +47,34 @@ impl Procedure {
         let preview = plan.preview().clone();
         let applied = self.choices.onto(plan.apply()).on_step(output::step).await?;
 
-        let record = applied.record();
-        let result = merged(&merged(&preview, record), &json!({ "applied": true }));
-        context
-            .print(&result, |_| format!("\nApplied as move {}:\n{}", record.id, record.impact))?;
+        print_applied(context, &preview, applied.record())?;
         let (stream, group) = (&preview.stream, &preview.group);
         if preview.kind != respool::MoveKind::Cutover {
             output::note(format_args!("Next: respool watch {stream} {group}"));
         }
+        Ok(())
+    }
+
+    pub(crate) async fn run_with_kafka(self, context: &Context, plan: kafka::Plan) -> Result {
+        let (shown, preview) = (Shown::from(&plan), plan.preview().clone());
+        if shown.refusal.is_some() || !preview.changes_anything {
+            shown.print(context)?;
+            output::note("The group stands there already, so nothing has changed.");
+            return Ok(());
+        }
+        if !context.approve(&self.dry_run, &shown.text, &shown.json)? {
+            return Ok(());
+        }
+        // Nothing makes members in Kafka leave, so they are waited for only on request.
+        let wait =
+            self.choices.patience.wait.filter(|_| !self.choices.if_stopped).unwrap_or_default();
+        let record =
+            self.choices.onto(plan.apply()).wait_for_kafka(wait).on_step(output::step).await?;
+        print_applied(context, &preview, &record)?;
+        output::note(match preview.kind {
+            respool::MoveKind::Cutover => "Next: start the group's consumers on its new side.",
+            _ => "Next: start the group's consumers, and follow them with `respool watch --kafka`.",
+        });
         Ok(())
     }
 
@@ -102,12 +122,17 @@ impl Procedure {
         let client = context.client().await?;
         let group = client.stream::<Raw>(stream).group(group);
         group.pause().await?;
-        match group.wait_for_pause(choices.patience.wait).await {
+        match group.wait_for_pause(choices.patience.wait()).await {
             Err(error) if error.code() == Code::StillWorking && choices.patience.fence => Ok(false),
             Err(error) => Err(error.into()),
             Ok(()) => Ok(!client.load_plan(&plan.save()).await?.preview().changes_anything),
         }
     }
+}
+
+fn print_applied(context: &Context, preview: &Preview, record: &respool::Move) -> Result {
+    let result = merged(&merged(preview, record), &json!({ "applied": true }));
+    context.print(&result, |_| format!("\nApplied as move {}:\n{}", record.id, record.impact))
 }
 
 pub(super) fn save(context: &Context, plan: &Shown, saved: &str, path: &Path) -> Result {
@@ -144,6 +169,12 @@ impl Shown {
 
 impl From<&Plan> for Shown {
     fn from(plan: &Plan) -> Self {
+        Self::new(plan.to_string(), plan.preview(), plan.refusal())
+    }
+}
+
+impl From<&kafka::Plan> for Shown {
+    fn from(plan: &kafka::Plan) -> Self {
         Self::new(plan.to_string(), plan.preview(), plan.refusal())
     }
 }

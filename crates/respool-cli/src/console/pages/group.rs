@@ -152,7 +152,9 @@ pub(super) fn heading(
             }
         }
         (widgets::tabs("tabs", tab, &tabs))
-        @if let Some(other) = &status.lives_in {
+        @if let Some(topic) = status.lives_in.as_ref().filter(|_| status.is_in_kafka()) {
+            (notice(Tone::Warning, "These figures are old: the group is in Kafka.", html! { p { "It reads " (topic) "." } }))
+        } @else if let Some(other) = &status.lives_in {
             (notice(Tone::Warning, "These figures are old: the group reads another stream.", html! {
                 p { a href=(links::group(other, group)) { "See " (group) " of " (other) } }
             }))

@@ -49,7 +49,7 @@ impl Confirmation {
                 )
             })?;
         Ok(ApplyChoices {
-            patience: Patience { wait, fence },
+            patience: Patience { wait: Some(wait), fence },
             if_stopped,
             stay_paused,
             readers_stopped,

@@ -4,6 +4,7 @@
 
 mod json;
 mod number;
+mod offsets;
 mod rows;
 mod table;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::io::Read;
 
 use super::error::InputError;
 use super::text::{Lines, read_unchecked};
+pub(crate) use offsets::read_offsets;
 pub(crate) use write::{write_csv, write_json};
 
 /// Where a group stands. A file need not name its stream and group, nor list every share.

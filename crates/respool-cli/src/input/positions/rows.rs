@@ -86,7 +86,7 @@ fn position(Cell(text, notation): Cell<'_>) -> Result<u64, InputError> {
     }
 }
 
-fn unreadable(what: &str, text: &str, problem: Problem) -> InputError {
+pub(super) fn unreadable(what: &str, text: &str, problem: Problem) -> InputError {
     const PLAIN: &str = "Write it in plain digits, or remove the row.";
     let (is, next_step) = match problem {
         Problem::Missing => return invalid(format!("the {what} is missing"), PLAIN),

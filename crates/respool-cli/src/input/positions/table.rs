@@ -51,7 +51,7 @@ pub(super) fn read(text: &[u8], rows: &mut Rows) -> Result<(), InputError> {
     Ok(())
 }
 
-fn reader(text: &[u8], separator: u8) -> csv::Reader<&[u8]> {
+pub(super) fn reader(text: &[u8], separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -106,7 +106,7 @@ fn named(record: &ByteRecord, name: &str) -> impl Iterator<Item = usize> {
 }
 
 /// A cell without its padding and the marks that keep it text. Nothing if it is not UTF-8.
-fn cell(record: &ByteRecord, column: Option<usize>) -> Option<&str> {
+pub(super) fn cell(record: &ByteRecord, column: Option<usize>) -> Option<&str> {
     let bytes = column.and_then(|column| record.get(column)).unwrap_or_default();
     let padding = |c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}');
     let text = str::from_utf8(bytes).ok()?.trim_matches(padding);
@@ -116,7 +116,7 @@ fn cell(record: &ByteRecord, column: Option<usize>) -> Option<&str> {
 }
 
 /// A blank row or a comment. Any other row might be a mistyped position, and is not skipped.
-fn is_filler(record: &ByteRecord) -> bool {
+pub(super) fn is_filler(record: &ByteRecord) -> bool {
     let mut cells = (0..record.len()).map(|column| cell(record, Some(column)));
     cells.next().flatten().is_some_and(|first| first.is_empty() || first.starts_with('#'))
         && cells.all(|text| text == Some(""))

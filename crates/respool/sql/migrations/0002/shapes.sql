@@ -38,12 +38,13 @@ CREATE TYPE respool.delivery_impact AS (reset bigint, kept bigint, skipped bigin
 CREATE TYPE respool.share_impact AS (
     share integer, "from" bigint, "to" bigint, unread bigint, repeat bigint, skip bigint, recovered bigint,
     cancelled bigint, uncertain bigint, held bigint, effects_off bigint, first_id bigint, last_id bigint);
+CREATE TYPE respool.kafka_impact AS (topic text, topic_id text, offsets bigint[], is_bound boolean);
 CREATE TYPE respool.impact AS (
     repeat bigint, skip bigint, recovered bigint, cancelled bigint, effects_off bigint, held bigint,
     effects_on bigint, effects_repeated bigint, dismissed bigint, rebuild boolean, uncertain respool.count_bounds,
     first_id bigint, last_id bigint, first_time timestamptz, last_time timestamptz,
     gone bigint, unseen bigint, subjects_before text[], subjects_after text[],
-    effects_choice text, discarded bigint, selection text,
+    effects_choice text, discarded bigint, selection text, kafka respool.kafka_impact,
     deliveries respool.delivery_impact, shares respool.share_impact[]);
 COMMENT ON COLUMN respool.moves.impact IS 'impact';
 
@@ -52,9 +53,11 @@ CREATE TYPE respool.policy AS (
 COMMENT ON COLUMN respool.policies.policy IS 'policy';
 
 -- `groups` gives, under each group's name, the rows of `respool.last_progress` with two counts.
+CREATE TYPE respool.import_report AS (topic_id text, reached bigint[], ids int8multirange);
 CREATE TYPE respool.set_aside_report AS (
     was_primary boolean, is_whole boolean, forked_at timestamptz, stranded bigint, expired bigint,
-    forks respool.forks[], groups jsonb, subjects jsonb, subjects_changed jsonb, last_time timestamptz, delayed bigint);
+    forks respool.forks[], groups jsonb, subjects jsonb, subjects_changed jsonb, last_time timestamptz, delayed bigint,
+    import respool.import_report);
 COMMENT ON COLUMN respool.set_asides.report IS 'set_aside_report';
 
 CREATE TYPE respool.conversion AS (name text, type text, version integer);

@@ -29,6 +29,7 @@ BEGIN
         _latest := respool.latest_progress(_group.id, _lease.share);
         _lease.passed := _lease.passed + coalesce(_latest.ahead, '{}');
         lease := _lease;
+        barrier := NULL;
         stands := _latest.position;
         CASE _group.settings ->> 'ordering'
             WHEN 'key' THEN due := respool.free_rows(_group.id, _lease.share, stands, _now, _limit);
@@ -41,6 +42,7 @@ BEGIN
                 FROM unnest('{retrying, waiting}'::text[]) state,
                      respool.oldest_rows(_group.id, _lease.share, state, 9223372036854775807, _limit + 1);
         END CASE;
+        barrier := least(barrier, respool.barrier_of(_group));
         RETURN NEXT;
     END LOOP;
 END

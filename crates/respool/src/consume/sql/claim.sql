@@ -94,7 +94,7 @@ BEGIN
     PERFORM respool.hand_back(_found.id, _member_id);
     _found := respool.apply_waiting_policy(respool.refresh_group(_stream, _group));
     _awaited_queue := respool.awaited_queue(_found);
-    _is_halted := _found.paused OR _found.stop_token IS NOT NULL OR NOT respool.may_run(_found) OR _awaited_queue IS NOT NULL;
+    _is_halted := _found.paused OR respool.is_stopped(_found) OR NOT respool.may_run(_found) OR _awaited_queue IS NOT NULL;
     _by_jobs := respool.works_by_jobs(_found);
     PERFORM respool.unstage(_found.id) WHERE (respool.latest_staging(_found.id)).generation <> _found.generation;
 
@@ -115,7 +115,7 @@ BEGIN
     _head := respool.head_of(_found.stream_id);
     _claim := jsonb_build_object(
         'stream_id', _found.stream_id, 'group_id', _found.id, 'generation', _found.generation,
-        'latest_move', _found.latest_move, 'config', _found.settings,
+        'latest_move', _found.latest_move, 'config', _found.settings, 'barrier', respool.barrier_of(_found),
         'awaits_failover', respool.waits_for_failover(_found), 'awaits_queue', _awaited_queue,
         'has_jobs', EXISTS (SELECT FROM respool.jobs WHERE group_id = _found.id AND member_id = _member_id),
         'share_count', cardinality(_head.counts), 'wanted', _wanted,

@@ -164,7 +164,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _member_id bigint := (respool.open_batch(batch, _or_committed => true)).member_id;
 BEGIN
-    SELECT g.paused OR g.stop_token IS NOT NULL, m.lease_ms INTO wind_down, lease_ms
+    SELECT g.paused OR respool.is_stopped(g), m.lease_ms INTO wind_down, lease_ms
     FROM respool.members m JOIN respool.groups g ON g.id = m.group_id WHERE m.id = _member_id;
 END
 $$;

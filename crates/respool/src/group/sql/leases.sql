@@ -171,6 +171,15 @@ BEGIN
 END
 $$;
 
+-- A stop with a barrier lets the members go on, up to that id.
+CREATE OR REPLACE FUNCTION respool.barrier_of(_group respool.groups) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN _group.stop_token IS NOT NULL THEN _group.barrier END
+$$;
+
+CREATE OR REPLACE FUNCTION respool.is_stopped(_group respool.groups) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT _group.stop_token IS NOT NULL AND _group.barrier IS NULL
+$$;
+
 -- Also refuses wherever the stream is not the primary.
 CREATE OR REPLACE FUNCTION respool.refuse_during_move(_group respool.groups)
 RETURNS void LANGUAGE sql AS $$

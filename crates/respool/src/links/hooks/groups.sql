@@ -21,7 +21,7 @@ DECLARE
 BEGIN
     UPDATE respool.groups SET
         settings = respool.inherit_effects(stream_id, settings),
-        lives_in = CASE WHEN external IS NULL THEN respool.home_elsewhere(stream_id, name) END,
+        lives_in = CASE WHEN external IS NULL THEN coalesce(respool.home_elsewhere(stream_id, name), respool.home_in_kafka(stream_id, name)) END,
         earliest_id = CASE WHEN external IS NULL AND _starts_at_earliest THEN coalesce(_copy.begun_at, 1) END
     WHERE id = _group.id RETURNING * INTO _group;
     IF _group.lives_in IS NULL AND _copy.replaced_by IS NOT NULL AND _copy.kind = 'log' THEN
@@ -53,7 +53,7 @@ CREATE OR REPLACE FUNCTION respool.doubt_first_group(_group respool.groups) RETU
     WHERE group_id = _group.id AND _group.settings ->> 'effects' = 'one-way';
 $$;
 
--- False for a group that only stands in for one on the other stream of a window.
+-- False for a group that only stands in for one on the other stream of a window, or in Kafka.
 CREATE OR REPLACE FUNCTION respool.lives_here(_group respool.groups) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT _group.lives_in IS NULL
 $$;
@@ -61,6 +61,9 @@ $$;
 CREATE OR REPLACE FUNCTION respool.fail_group_moved(_group text, _home text) RETURNS void LANGUAGE sql STABLE AS $$
     SELECT respool.fail('group_moved',
         format('group "%s" reads stream "%s", not this one', _group, _home), format('Use "%s" instead.', _home))
+    WHERE NOT respool.is_in_kafka(_home);
+    SELECT respool.fail('group_moved',
+        format('group "%s" reads %s, not this stream', _group, _home), 'Run its consumers there, or move it here first.')
 $$;
 
 CREATE OR REPLACE FUNCTION respool.require_home(_group respool.groups)
@@ -103,8 +106,9 @@ $$;
 -- Raises unless a member may join, if only to wait. Needs the group's lock, which a change of role takes too.
 CREATE OR REPLACE FUNCTION respool.admit_member(_group respool.groups) RETURNS void LANGUAGE sql STABLE AS $$
     SELECT respool.require_primary(c) FROM respool.copy_by_id(_group.stream_id) c WHERE role = 'former';
-    -- On the new stream of a window, members wait for their group's move.
-    SELECT respool.require_home(_group) WHERE (respool.window_of(_group.stream_id)).new_id IS DISTINCT FROM _group.stream_id;
+    -- On the new stream of a window, and on one that a topic feeds, members wait for their group's move.
+    SELECT respool.require_home(_group) WHERE _group.lives_in IS NOT NULL
+      AND (respool.window_of(_group.stream_id)).new_id IS DISTINCT FROM _group.stream_id AND NOT respool.is_expected_from_kafka(_group);
 $$;
 
 -- The group once its own policy has placed it, if it waits at a noticed fork. Needs the group's lock.

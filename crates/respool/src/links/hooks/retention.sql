@@ -5,10 +5,12 @@ CREATE OR REPLACE FUNCTION respool.may_compact(_stream_id integer) RETURNS boole
     SELECT role = 'primary' AND twin_id IS NULL AND noticed_change IS NULL FROM respool.copy_by_id(_stream_id)
 $$;
 
--- The oldest id that each mirror has not copied.
+-- The oldest id that each mirror and export has not copied.
 CREATE OR REPLACE FUNCTION respool.link_holds(_stream_id integer)
-RETURNS TABLE (mirror text, id bigint) LANGUAGE sql STABLE AS $$
-    SELECT standby, copied_to FROM respool.mirrors WHERE stream_id = _stream_id
+RETURNS TABLE (mirror text, topic text, id bigint) LANGUAGE sql STABLE AS $$
+    SELECT standby, NULL, copied_to FROM respool.mirrors WHERE stream_id = _stream_id
+    UNION ALL
+    SELECT NULL, topic, end_id FROM respool.kafka_links WHERE stream_id = _stream_id AND direction = 'export'
 $$;
 
 -- Where the history begins that a backfill owes to a group; NULL if it owes none.
@@ -60,5 +62,5 @@ CREATE OR REPLACE FUNCTION respool.prune_links() RETURNS boolean LANGUAGE sql AS
         SELECT r.ctid FROM respool.windows w JOIN respool.streams s ON s.id IN (w.old_id, w.new_id), LATERAL (
             SELECT ctid FROM respool.rejects WHERE stream_id = s.id AND id < s.floor AND error <> '(erased)'
             FOR UPDATE SKIP LOCKED) r LIMIT 100000));
-    SELECT bool_or(has_more) FROM (VALUES (respool.erase_stranded()), (respool.erase_released_rows())) AS steps (has_more);
+    SELECT bool_or(has_more) FROM (VALUES (respool.erase_stranded()), (respool.erase_released_rows()), (respool.prune_maps())) AS steps (has_more);
 $$;

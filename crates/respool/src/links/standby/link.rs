@@ -17,6 +17,7 @@ use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId};
 use crate::db::Store;
+use crate::links::kafka::calls::{ExportKafkaLinks, ImportKafkaLinks, KnownKafkaLinks};
 use crate::log::calls::FindStream;
 use crate::moves::StopOptions;
 
@@ -141,6 +142,9 @@ impl<'a> Link<'a> {
     async fn ship(&mut self, goal: MessageId) -> Result<()> {
         let mut next = self.export(self.head, self.mark).await?;
         while let Some(shipment) = next.take() {
+            if shipment.has_import {
+                self.copy_kafka_links().await?;
+            }
             let read_ahead = async {
                 if shipment.end >= goal {
                     Ok(None)
@@ -163,6 +167,18 @@ impl<'a> Link<'a> {
             }
         }
         Ok(())
+    }
+
+    /// So that the standby never holds an imported message without its offset.
+    async fn copy_kafka_links(&self) -> Result<()> {
+        let StreamCopy { stream, uid, term, .. } = &self.source;
+        loop {
+            let known = self.standby.call(KnownKafkaLinks { stream }).await?;
+            let news = self.primary.call(ExportKafkaLinks { stream, known }).await?;
+            if self.standby.call(ImportKafkaLinks { stream, uid, term: *term, news }).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// Makes the standby a whole copy of the primary as that stands now.

@@ -38,7 +38,7 @@ pub(crate) struct ShareFacts {
     pub(crate) handled: IdSet,
     #[serde(flatten)]
     pub(crate) effects: EffectState,
-    pub(super) effects_off: IdSet,
+    pub(crate) effects_off: IdSet,
     pub(super) held: IdSet,
     /// Delivery rows: waiting or retrying, dead, and discarded.
     pub(crate) pending: IdSet,
@@ -60,13 +60,37 @@ pub(crate) struct ShareFacts {
 }
 
 impl ShareFacts {
+    /// A place with no delivery rows, whose `handled` ids have all had their effects.
+    pub(crate) fn plain(position: MessageId, handled: IdSet) -> Self {
+        let none = IdSet::default;
+        Self {
+            position,
+            expired_id: MessageId::new(0),
+            effects: EffectState { done: handled.clone(), ..EffectState::default() },
+            handled,
+            effects_off: none(),
+            held: none(),
+            pending: none(),
+            dead: none(),
+            discarded: none(),
+            replayed: none(),
+            closed_pending: none(),
+            closed_given_up: none(),
+            earlier_effects_off: None,
+            earlier_handled: None,
+            passed: none(),
+            earlier_passed: None,
+            next_id: None,
+        }
+    }
+
     /// The delivery rows that stand in for the log.
     pub(crate) fn rows(&self) -> IdSet {
         self.pending.union(&self.given_up())
     }
 
     /// The rows that a retry or a redrive could still run.
-    pub(super) fn unresolved(&self) -> IdSet {
+    pub(crate) fn unresolved(&self) -> IdSet {
         self.pending.union(&self.dead)
     }
 

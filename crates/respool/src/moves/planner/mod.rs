@@ -126,7 +126,7 @@ pub(crate) fn plan(facts: &Facts, request: &Request) -> Vec<SharePlan> {
     plan_shares(&facts.shares, facts.status.head, &facts.status.config, request)
 }
 
-fn plan_shares(
+pub(crate) fn plan_shares(
     shares: &[ShareFacts],
     head: MessageId,
     config: &GroupConfig,

@@ -20,7 +20,7 @@ BEGIN
         PERFORM respool.refuse_live_members(_found, 'Stop them, or let the move stop them.');
     END IF;
     UPDATE respool.groups SET
-        stop_token = _token, stop_expires_at = clock_timestamp() + respool.millis(_for_ms),
+        stop_token = _token, stop_expires_at = clock_timestamp() + respool.millis(_for_ms), barrier = NULL,
         generation = generation + 1
     WHERE id = _found.id;
 END
@@ -37,6 +37,17 @@ BEGIN
     UPDATE respool.groups SET stop_expires_at = clock_timestamp() + respool.millis(_for_ms)
     WHERE id = _found.id;
     RETURN respool.holders(_found, _fence);
+END
+$$;
+
+-- Lets the members of a stopped group go on up to `_id`, or with NULL stops them again.
+CREATE OR REPLACE FUNCTION respool.set_barrier(_stream text, _group text, _token bigint, _id bigint)
+RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    _found respool.groups := respool.lock_group(_stream, _group);
+BEGIN
+    PERFORM respool.require_stop(_found, _token);
+    UPDATE respool.groups SET barrier = _id, generation = generation + 1 WHERE id = _found.id;
 END
 $$;
 

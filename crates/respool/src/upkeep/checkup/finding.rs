@@ -56,12 +56,14 @@ kinds! {
     QueueAwaited = "queue_awaited", "A queue's group waits for the last jobs of the queue that it replaces, so that keys keep their order.";
     Paused = "paused", "A group is paused.";
     Gap = "gap", "Retention has lately removed messages that a group had not read, and may again.";
-    RetentionHeldBack = "retention_held_back", "A group or a mirror keeps messages that are due to go.";
+    RetentionHeldBack = "retention_held_back", "A group, a mirror or an export keeps messages that are due to go.";
     InboxUndrained = "inbox_undrained", "Messages from transactions wait for their ids, and count as nobody's backlog yet.";
     DelaysOverdue = "delays_overdue", "Delayed messages or schedules are due, and nothing runs that would fire them.";
     OccurrencesMissed = "occurrences_missed", "A schedule has lately missed occurrences, as nothing ran at their times.";
     ErasureUnfinished = "erasure_unfinished", "A key that was erased is still in this database, or on a standby.";
     WindowOpen = "window_open", "A cut-over is not finished, so messages are stored twice.";
+    KafkaLinkStopped = "kafka_link_stopped", "An import from Kafka or an export to it has halted, or does not run.";
+    LiveOnBothSides = "live_on_both_sides", "A group reads both a stream and the topic that is linked with it, and so gets messages twice.";
     NoPolicy = "no_policy", "A stream is mirrored, and nobody has decided where its groups restart.";
     MirrorStale = "mirror_stale", "A mirror has not reported lately.";
     StandbyTooShort = "standby_too_short", "A standby's retention does not cover a policy's margin or a group's place.";

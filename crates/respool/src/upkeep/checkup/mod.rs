@@ -8,6 +8,7 @@ mod database;
 pub(crate) mod examine;
 mod finding;
 mod groups;
+mod kafka;
 mod pair;
 mod streams;
 mod vitals;
@@ -58,6 +59,7 @@ impl Checkup {
         for stream in &vitals.streams {
             let of_stream = streams::findings(stream, has_upkeep, clock)
                 .chain(copies::findings(stream, clock))
+                .chain(kafka::findings(stream, clock))
                 .chain(
                     stream.groups.iter().flat_map(|group| groups::findings(stream, group, clock)),
                 );

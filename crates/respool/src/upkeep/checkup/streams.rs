@@ -79,6 +79,11 @@ fn held_back(stream: &StreamVitals) -> Option<Finding> {
         let cause = format!("{holder} keeps {kept} past the stream's retention.");
         Finding::new(FindingKind::RetentionHeldBack, Severity::Warning, cause, next_step)
     };
+    if let Some(topic) = &hold.topic {
+        let next_step = "Run the export. Only if that topic is no longer needed, end the link.";
+        let command = format!("respool kafka status {}", ShellWord(&stream.stream));
+        return Some(finding(format!("The export to topic {topic}"), next_step).run(command));
+    }
     if let Some(mirror) = &hold.mirror {
         let (name, standby) = (ShellWord(&stream.stream), ShellWord(mirror));
         let next_step = "Run the mirror. Only if that standby is gone for good, forget it.";

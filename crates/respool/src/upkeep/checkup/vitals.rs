@@ -8,6 +8,7 @@ use crate::base::ids::MessageId;
 use crate::group::settings::Effects;
 use crate::group::status::{Failing, Standstill};
 use crate::links::cutover::window::WindowStatus;
+use crate::links::kafka;
 use crate::links::standby::copies::{MirrorStatus, StreamRole};
 use crate::links::standby::policy::Policy;
 use crate::log::settings::StreamConfig;
@@ -67,6 +68,8 @@ pub struct StreamVitals {
     pub mirrors: Vec<MirrorStatus>,
     /// The primary that feeds it.
     pub mirrored_from: Option<MirrorStatus>,
+    /// Its import from Kafka and its export to it.
+    pub kafka: Vec<kafka::Link>,
     /// Its groups, in order, without those that a cut-over has made live elsewhere.
     pub groups: Vec<GroupVitals>,
     /// The cut-over that replaces it, on the primary.
@@ -118,6 +121,7 @@ pub(super) struct Hold {
     /// With the stream on which it is live first.
     pub(super) group: Option<(String, String)>,
     pub(super) mirror: Option<String>,
+    pub(super) topic: Option<String>,
 }
 
 /// A failover that has not been recovered.

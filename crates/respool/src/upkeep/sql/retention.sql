@@ -22,23 +22,23 @@ RETURNS TABLE ("group" text, id bigint) LANGUAGE sql STABLE AS $$
     WHERE g.stream_id = _stream_id AND respool.lives_here(g) GROUP BY g.id
 $$;
 
--- The ids that the floor must not pass: what groups have not read or are to get again, what mirrors have not
+-- The ids that the floor must not pass: what groups have not read or are to get again, what links have not
 -- copied, and what an undo would need. On a standby with a retention of its own, nothing holds it back.
 CREATE OR REPLACE FUNCTION respool.retention_holds(_stream respool.streams)
-RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text) LANGUAGE sql STABLE AS $$
+RETURNS TABLE ("group" text, id bigint, undo_until timestamptz, mirror text, topic text) LANGUAGE sql STABLE AS $$
     SELECT * FROM (
-        SELECT *, NULL::timestamptz, NULL FROM respool.oldest_unread(_stream.id)
+        SELECT *, NULL::timestamptz, NULL, NULL FROM respool.oldest_unread(_stream.id)
         WHERE NOT _stream.allow_drop_past_committed
         UNION ALL
-        SELECT u.*, NULL, NULL FROM unnest(respool.sharing_ids(_stream.id)) other, respool.oldest_unread(other) u
+        SELECT u.*, NULL, NULL, NULL FROM unnest(respool.sharing_ids(_stream.id)) other, respool.oldest_unread(other) u
         WHERE other <> _stream.id AND NOT _stream.allow_drop_past_committed
         UNION ALL
-        SELECT NULL, id, NULL, mirror FROM respool.link_holds(_stream.id) WHERE NOT _stream.allow_drop_past_committed
+        SELECT NULL, id, NULL, mirror, topic FROM respool.link_holds(_stream.id) WHERE NOT _stream.allow_drop_past_committed
         UNION ALL
-        SELECT name, respool.replay_hold(g), NULL, NULL FROM respool.groups g
+        SELECT name, respool.replay_hold(g), NULL, NULL, NULL FROM respool.groups g
         WHERE stream_id = _stream.id AND respool.replay_hold(g) IS NOT NULL AND respool.lives_here(g)
         UNION ALL
-        SELECT g.name, m.hold_id, m.hold_until, NULL
+        SELECT g.name, m.hold_id, m.hold_until, NULL, NULL
         FROM respool.groups g JOIN respool.moves m ON m.group_id = g.id
         WHERE g.stream_id = _stream.id AND m.hold_id IS NOT NULL AND m.hold_until > statement_timestamp()
     ) holds WHERE NOT respool.ignores_holds(_stream.id)

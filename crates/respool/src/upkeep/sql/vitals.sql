@@ -86,7 +86,7 @@ BEGIN
     THEN
         RETURN NULL;
     END IF;
-    SELECT "group", mirror, greatest(id, _stream.floor) AS id INTO _hold
+    SELECT "group", mirror, greatest(id, _stream.floor) AS id, topic INTO _hold
     FROM respool.retention_holds(_stream) WHERE undo_until IS NULL AND id < _head ORDER BY 3 LIMIT 1;
     IF NOT FOUND THEN
         RETURN NULL;
@@ -95,7 +95,7 @@ BEGIN
     _stream.floor := _hold.id;
     _target := respool.retention_target(_stream, _head);
     RETURN CASE WHEN _hold.id < _target THEN jsonb_build_object(
-        'messages', _target - _hold.id, 'target', _target, 'mirror', _hold.mirror, 'group', (
+        'messages', _target - _hold.id, 'target', _target, 'mirror', _hold.mirror, 'topic', _hold.topic, 'group', (
             SELECT jsonb_build_array(s.name, g.name)
             FROM respool.groups g JOIN respool.streams s ON s.id = g.stream_id
             WHERE s.id = ANY (respool.written_together(_stream)) AND g.name = _hold."group" AND respool.lives_here(g)

@@ -142,6 +142,8 @@ BEGIN
         PERFORM respool.fail_window(
             format('"%s" is in another cut-over already', CASE WHEN _old.twin_id IS NULL THEN _new ELSE _stream END),
             'Retire or abort that one first.');
+    ELSIF EXISTS (SELECT FROM respool.kafka_links WHERE stream_id IN (_old.id, _to.id)) THEN
+        PERFORM respool.fail_window('one of the two streams is linked with Kafka', 'End that link first.');
     ELSIF respool.is_erasing(_old.id) THEN
         PERFORM respool.fail_window(format('a key is being erased from "%s"', _stream), 'Let that end, and open the window then.');
     ELSIF _wanted.mode = 'paired' AND _new_head.next_id > 1 THEN

@@ -27,6 +27,8 @@ pub(crate) struct Shipment {
     /// The id that follows them, and the mark that vouches for them on the primary.
     pub(crate) end: MessageId,
     pub(crate) mark: Mark,
+    /// Some may have come from Kafka.
+    pub(crate) has_import: bool,
 }
 
 impl Shipment {
@@ -54,7 +56,7 @@ impl Shipment {
                 );
             }
         }
-        Ok(Some(Self { rows, labels, idempotency_keys, end, mark }))
+        Ok(Some(Self { rows, labels, idempotency_keys, end, mark, has_import: false }))
     }
 }
 
@@ -159,6 +161,7 @@ calls! {
 
 columns! {
     TokenColumns<'r> { token: i64, tokens: Option<Vec<i64>> }
+    ImportColumn<'r> { has_import: bool }
     ImportResult<'r> { _next_id: i64 }
 }
 
@@ -170,7 +173,7 @@ statements! {
         mark_id: Option<i64>,
         mark_token: Option<i64>,
         is_unpaired: bool,
-    ) -> ChunkColumns + TokenColumns, reads;
+    ) -> ChunkColumns + TokenColumns + ImportColumn, reads;
     SELECT ExportHistory = export_history(stream_id: i32, before: i64) -> ChunkColumns + TokenColumns, reads;
     CALL ImportChunks<'a> = import_chunks(
         name: &'a str,
@@ -217,7 +220,10 @@ impl Store {
             mark_token: mark.mark_token,
             is_unpaired: source.begun_at.is_none(),
         };
-        Shipment::of(self.run(export).await?, &source.stream, mark)
+        let rows = self.run(export).await?;
+        let has_import = rows.first().map_or(Ok(false), |row| ImportColumn(row).has_import())?;
+        Ok(Shipment::of(rows, &source.stream, mark)?
+            .map(|shipment| Shipment { has_import, ..shipment }))
     }
 
     /// The messages just before `before`, if there are any.

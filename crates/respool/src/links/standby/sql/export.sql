@@ -37,9 +37,10 @@ CREATE OR REPLACE FUNCTION respool.export_chunks(
     _stream_id integer, _from bigint, _budget integer, _mark_id bigint, _mark_token bigint, _is_unpaired boolean)
 RETURNS TABLE (
     share integer, first_id bigint, format integer, offsets integer[],
-    first_time timestamptz, times timestamptz[], body bytea, checksum bytea, token bigint, tokens bigint[])
+    first_time timestamptz, times timestamptz[], body bytea, checksum bytea, token bigint, tokens bigint[], has_import boolean)
 LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
+    _has_import boolean := EXISTS (SELECT FROM respool.kafka_links WHERE stream_id = _stream_id AND direction = 'import');
     _stream respool.copies := respool.copy_by_id(_stream_id);
     _head respool.heads := respool.head_of(_stream_id);
 BEGIN
@@ -56,7 +57,7 @@ BEGIN
     END IF;
     IF _from < _head.next_id THEN
         RETURN QUERY
-        SELECT c.share, c.first_id, c.format, c.offsets, c.time, c.times, c.body, c.checksum, c.token, c.tokens
+        SELECT c.share, c.first_id, c.format, c.offsets, c.time, c.times, c.body, c.checksum, c.token, c.tokens, _has_import
         FROM respool.chunks_between(_stream_id, _from, respool.page_end(_stream_id, _from, _budget, 512)) c;
     END IF;
 END
@@ -226,6 +227,7 @@ RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
             'external', ARRAY(SELECT name FROM respool.groups WHERE stream_id = s.id AND external IS NOT NULL),
             'forks', ARRAY(SELECT f FROM respool.forks f WHERE f.stream_id = s.id),
             'policies', ARRAY(SELECT p FROM respool.policies p WHERE p.stream_id = s.id),
+            'kafka', respool.export_kafka_links(s.name, coalesce(_known -> 'kafka', '{}')),
             'rejects', respool.export_rejects(s.id, (_known ->> 'rejects')::int8range),
             'left_jobs', respool.export_left_jobs(s.id, _known -> 'left_jobs'),
             'delays', respool.export_delays(s.id, _known -> 'delays'),

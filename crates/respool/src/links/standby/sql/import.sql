@@ -63,7 +63,7 @@ RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.forks AS old
     SELECT f.* FROM jsonb_array_elements(_forks) given,
         jsonb_populate_record(NULL::respool.forks,
-            given || jsonb_build_object('stream_id', _stream_id, 'recovered_as', NULL)) f
+            given || jsonb_build_object('stream_id', _stream_id, 'recovered_as', NULL, 'recovered_from', NULL)) f
     ON CONFLICT (stream_id, term) DO UPDATE SET
         -- A later recovery stands in for what this copy had recovered before it was cut back.
         recovered_to = CASE WHEN old.recovered_in < excluded.recovered_in THEN excluded.recovered_to
@@ -147,7 +147,7 @@ CREATE OR REPLACE FUNCTION respool.known_places(_stream text) RETURNS jsonb LANG
         FROM respool.groups g WHERE g.stream_id = s.id), '{}')
         || jsonb_build_object('left_jobs', respool.known_left_jobs(s.id), 'rejects', respool.known_rejects(s.id),
             'delays', jsonb_build_object('change', (respool.head_of(s.id)).delay_changes, 'begun_at', b.delays_begun_at),
-            'erasures', b.erasures_copied))
+            'erasures', b.erasures_copied, 'kafka', respool.known_kafka_links(s.name)))
     FROM respool.find_copy(_stream) s LEFT JOIN respool.standbys b ON b.stream_id = s.id
 $$;
 
@@ -236,6 +236,7 @@ DECLARE
     _source respool.copies := jsonb_populate_record(NULL::respool.copies, _places -> 'stream');
     _copy respool.copies;
     _whole boolean;
+    _has_whole_links boolean;
 BEGIN
     -- A window that is about to arrive needs both locks, and in their order.
     PERFORM FROM respool.streams AS own WHERE id IN (
@@ -275,6 +276,11 @@ BEGIN
     IF NOT respool.import_rejects(_copy.id, _places -> 'rejects')
         OR (_copy.kind = 'queue' AND NOT respool.import_left_jobs(_copy.stream, _places -> 'left_jobs'))
     THEN
+        RETURN false;
+    END IF;
+    -- An import's map has come along with the messages, so that of a busy one is newer here already.
+    _has_whole_links := respool.import_kafka_links(_stream, _source.uid, _source.term, _places -> 'kafka') OR _places #> '{kafka,whole}' = 'true';
+    IF NOT _has_whole_links THEN
         RETURN false;
     END IF;
     _copy := respool.copy_by_id(_copy.id);

@@ -142,6 +142,7 @@ DECLARE
     _group respool.groups;
     _gaps jsonb;
 BEGIN
+    PERFORM respool.trim_kafka_links(_copy.id) WHERE _copy.role = 'standby';
     PERFORM respool.set_role(_copy.id, 'primary', NULL);
     FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _copy.id AND external IS NULL AND lives_in IS NULL
     LOOP

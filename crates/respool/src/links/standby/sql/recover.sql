@@ -73,7 +73,11 @@ BEGIN
              unnest(there.recovered_as) ids
         WHERE f.stream_id = _copy.id AND term < _term AND f.recovered_in >= _term)
     WHERE stream_id = _copy.id AND term = _term;
+    -- What it had imported comes from Kafka again.
+    UPDATE respool.forks SET doubles = coalesce(doubles, '{}') + (_report #>> '{import,ids}')::int8multirange
+    WHERE stream_id = _copy.id AND term = _term AND _report #>> '{import,ids}' IS NOT NULL;
     IF _report -> 'is_whole' = 'true' THEN
+        PERFORM respool.weigh_import(_copy.id, _term, _report -> 'import');
         UPDATE respool.forks SET state = 'compared' WHERE stream_id = _copy.id AND term = _term;
         UPDATE respool.forks f SET recovered_to = greatest(f.recovered_to, there.recovered_to)
         FROM jsonb_populate_recordset(NULL::respool.forks, _report -> 'forks') there
@@ -184,6 +188,8 @@ DECLARE
     _target respool.streams;
     _stored record;
     _kept bigint[];
+    -- The old id of the record at index 0.
+    _before_first bigint;
     _superseded bigint := 0;
     _appended int8multirange;
     -- A primary that was lost since then may have appended and handled them already.
@@ -218,8 +224,8 @@ BEGIN
     -- A key that has been produced since the fork counts, however long ago its window ended.
     SELECT coalesce(array_agg(ROW(n, NULL, clock_timestamp(), _copy.id, m.key, idempotency_key,
                nullif(headers::text, '{}'), payload, NULL, NULL, label, NULL, NULL)::respool.inbox ORDER BY n) FILTER (WHERE is_new), '{}'),
-           _head.duplicates + count(*) FILTER (WHERE NOT is_new AND NOT respool.is_stub(label))
-    INTO _rows, _head.duplicates
+           _head.duplicates + count(*) FILTER (WHERE NOT is_new AND NOT respool.is_stub(label)), min(old_id - n)
+    INTO _rows, _head.duplicates, _before_first
     FROM (SELECT *, _to - count(*) OVER () + n - 1 AS old_id FROM respool.unpack(decode(_records, 'hex'))) m,
     LATERAL (SELECT NOT respool.is_stub(label) AND (old_id <@ _fork.doubles) IS NOT TRUE AND NOT EXISTS (
         SELECT FROM respool.idempotency_keys k WHERE k.stream_id = coalesce(_copy.key_space, _copy.id)
@@ -236,7 +242,8 @@ BEGIN
     _kept := ARRAY(SELECT seq FROM unnest(_rows) WITH ORDINALITY
                    WHERE ordinality NOT IN (SELECT unnest(_stored._duplicates)) ORDER BY seq);
     _appended := respool.span(_head.next_id, (_stored._saved).next_id);
-    UPDATE respool.forks f SET recovered_in = s.term, recovered_as = coalesce(recovered_as, '{}') + _appended
+    UPDATE respool.forks f SET recovered_in = s.term, recovered_as = coalesce(recovered_as, '{}') + _appended,
+        recovered_from = coalesce(recovered_from, '{}') + respool.id_set(ARRAY(SELECT _before_first + unnest(_kept)))
     FROM respool.copies s
     WHERE s.id = f.stream_id AND (s.id, f.term) IN ((_copy.id, _term), (_copy.twin_id, _twin_term));
 

@@ -84,7 +84,7 @@ BEGIN
     DELETE FROM respool.set_asides WHERE stream_id = _copy.id AND term = _term;
     INSERT INTO respool.set_asides (stream_id, term, report)
     SELECT _copy.id, _term, jsonb_build_object(
-        'was_primary', _copy.role = 'former', 'is_whole', _is_whole, 'forked_at', _at,
+        'was_primary', _copy.role = 'former', 'is_whole', _is_whole, 'forked_at', _at, 'import', respool.report_import(_copy.id, _fork_id),
         'stranded', greatest(_head - greatest(_fork_id, _copy.floor), 0),
         'last_time', (SELECT max((respool.head_of(id)).last_time) FROM unnest(respool.streams_of_window(_copy.id)) id),
         'delayed', (SELECT count(*) FROM respool.delayed WHERE stream_id = _copy.id AND change > _delay_changes AND due_at IS NOT NULL
@@ -245,8 +245,9 @@ BEGIN
     PERFORM respool.set_role(_copy.id, 'standby', NULL);
     PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _copy.id AND g.external IS NULL;
     DELETE FROM respool.mirrors WHERE stream_id = _copy.id;
+    DELETE FROM respool.kafka_links WHERE stream_id = _copy.id;
     DELETE FROM respool.standbys WHERE stream_id = _copy.id;
-    UPDATE respool.forks SET recovered_as = NULL WHERE stream_id = _copy.id;
+    UPDATE respool.forks SET recovered_as = NULL, recovered_from = NULL WHERE stream_id = _copy.id;
     UPDATE respool.roles SET term = _term, source_revision = NULL, succeeded_at = NULL, has_handed_over = false
     WHERE stream_id = _copy.id;
     UPDATE respool.replacements SET begun_at = NULL WHERE stream_id = _copy.id AND _cut_id <= 1;

@@ -4,7 +4,8 @@ CREATE OR REPLACE FUNCTION respool.describe_links(_stream_id integer, _head bigi
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT respool.mirror_ends(c, _head) || jsonb_build_object(
         'role', role, 'term', term, 'moved_to', moved_to, 'replaced_by', replaced_by,
-        'twin', (SELECT name FROM respool.streams WHERE id = c.twin_id), 'stranded', respool.only_here(c))
+        'twin', (SELECT name FROM respool.streams WHERE id = c.twin_id), 'stranded', respool.only_here(c),
+        'kafka', respool.describe_kafka_links(_stream_id, _head))
     FROM respool.copy_by_id(_stream_id) c
 $$;
 
@@ -25,7 +26,7 @@ BEGIN
             FROM respool.forks f LEFT JOIN respool.set_asides a USING (stream_id, term),
                  greatest(stranded, (a.report ->> 'stranded')::bigint) known
             WHERE stream_id = _stream_id AND respool.awaits_recovery(f) ORDER BY term),
-        'only_here', respool.only_here(_copy),
+        'only_here', respool.only_here(_copy), 'kafka', respool.describe_kafka_links(_stream_id, _head),
         'window', (
             SELECT respool.window_status(_copy.name, _recent_ms => 60000) FROM respool.windows
             WHERE old_id = _stream_id AND _copy.role = 'primary'));

@@ -104,7 +104,7 @@ DECLARE
     _group respool.groups;
     _other respool.groups;
 BEGIN
-    FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _copy.id AND _copy.kind = 'log' LOOP
+    FOR _group IN SELECT * FROM respool.groups WHERE stream_id = _copy.id AND _copy.kind = 'log' AND NOT respool.is_in_kafka(lives_in) LOOP
         SELECT g.* INTO _other FROM respool.groups g JOIN respool.copies s ON s.id = g.stream_id
         WHERE g.name = _group.name AND g.external IS NULL AND (s.id = _copy.twin_id OR s.name = _group.lives_in);
         IF _group.lives_in IS NULL AND _other.id IS NOT NULL AND _other.lives_in IS NULL

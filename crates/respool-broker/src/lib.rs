@@ -22,7 +22,8 @@ pub fn is_installed() -> bool {
 }
 
 fn java_options() -> io::Result<[String; 2]> {
-    let libs = std::env::var(LIBS).map_err(|_| io::Error::other(format!("Kafka is missing. {ADVICE}")))?;
+    let libs =
+        std::env::var(LIBS).map_err(|_| io::Error::other(format!("Kafka is missing. {ADVICE}")))?;
     Ok(["-cp".to_owned(), format!("{libs}/*")])
 }
 
@@ -56,11 +57,13 @@ impl Broker {
     /// Starts one with one more listener, such as `SASL_SSL://127.0.0.1:9093`, and more lines of settings.
     pub fn start_with(listener: &str, settings: &str) -> io::Result<Self> {
         let (folder, port, controller) = (TempDir::new()?, free_port()?, free_port()?);
-        let listeners = format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller},{listener}");
+        let listeners =
+            format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller},{listener}");
         let (listeners, data) = (listeners.trim_end_matches(','), folder.path().join("data"));
         let settings = format!(
             "process.roles=broker,controller\nnode.id=1\nlog.dirs={}\n\
              listeners={listeners}\ncontroller.listener.names=CONTROLLER\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL\n\
              controller.quorum.bootstrap.servers=127.0.0.1:{controller}\n\
              offsets.topic.replication.factor=1\noffsets.topic.num.partitions=2\n\
              transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n\
@@ -72,7 +75,13 @@ impl Broker {
         fs::write(broker.settings(), settings)?;
 
         let mut format = java("kafka.tools.StorageTool")?;
-        format.args(["format", "--standalone", "--cluster-id", &format!("respool-tests-{port:07}A"), "--config"]);
+        format.args([
+            "format",
+            "--standalone",
+            "--cluster-id",
+            &format!("respool-tests-{port:07}A"),
+            "--config",
+        ]);
         let formatted = format.arg(broker.settings()).output()?;
         if !formatted.status.success() {
             return Err(io::Error::other(String::from_utf8_lossy(&formatted.stderr).into_owned()));
@@ -102,14 +111,22 @@ impl Broker {
     pub fn resume(&mut self) -> io::Result<()> {
         let mut command = Command::new("sh");
         command.args(["-c", WATCHDOG, "sh", "java", "-Xmx1g"]).args(java_options()?);
-        command.args(["-Dorg.slf4j.simpleLogger.logFile=System.out", "kafka.Kafka"]).arg(self.settings());
+        command
+            .args(["-Dorg.slf4j.simpleLogger.logFile=System.out", "kafka.Kafka"])
+            .arg(self.settings());
         let errors = File::create(self.folder.path().join("errors"))?;
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors).spawn()?;
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors).spawn()?;
         let log = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         self.process = Some(process);
 
         let (mut log, mut said) = (BufReader::new(log), String::new());
-        while !said.trim_end().lines().next_back().is_some_and(|line| line.contains("Kafka Server started")) {
+        while !said
+            .trim_end()
+            .lines()
+            .next_back()
+            .is_some_and(|line| line.contains("Kafka Server started"))
+        {
             if log.read_line(&mut said)? == 0 {
                 return Err(io::Error::other(format!("the broker has ended:\n{said}")));
             }

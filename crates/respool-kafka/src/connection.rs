@@ -1,10 +1,12 @@
 //! A connection to a cluster.
 
 use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -23,13 +25,15 @@ const ASK_EVERY: Duration = Duration::from_millis(250);
 /// What a topic takes at once, unless it is configured otherwise.
 const USUAL_BATCH_BYTES: usize = 1_000_000;
 
+/// It only asks. A producer is the lightest client that can.
+type Asker = BaseProducer<Reports>;
+
 /// A connection to one Kafka cluster, for [`Client::kafka`](respool::Client::kafka).
 pub struct Connection {
     brokers: String,
     properties: Properties,
     cluster_id: String,
-    /// It only asks. A producer is the lightest client that can.
-    asker: BaseProducer<Reports>,
+    asker: Mutex<Arc<Asker>>,
 }
 
 impl Connection {
@@ -42,20 +46,18 @@ impl Connection {
                 "the brokers are not a list of host:port; a login belongs in the client properties";
             return Err(Fault::Lasting(cause.to_owned()).into());
         }
-        let asker = properties
-            .config(brokers)
-            .create_with_context(Reports::default())
-            .map_err(faults::of)?;
-        let mut connection =
-            Self { brokers: brokers.to_owned(), properties, cluster_id: String::new(), asker };
-
+        let asker = new_asker(&properties, brokers)?;
         let (began, mut trouble) = (Instant::now(), "no broker answers".to_owned());
         while began.elapsed() < CONNECT_WITHIN {
-            if let Some(id) = connection.asker.client().fetch_cluster_id(ASK_EVERY) {
-                connection.cluster_id = id;
-                return Ok(connection);
+            if let Some(cluster_id) = asker.client().fetch_cluster_id(ASK_EVERY) {
+                return Ok(Self {
+                    brokers: brokers.to_owned(),
+                    properties,
+                    cluster_id,
+                    asker: Mutex::new(asker),
+                });
             }
-            match connection.latest_trouble() {
+            match latest_trouble(&asker) {
                 Some(Fault::Passing(cause)) => trouble = cause,
                 Some(lasting) => return Err(lasting.into()),
                 None => {}
@@ -68,23 +70,23 @@ impl Connection {
         self.properties.config(&self.brokers)
     }
 
-    /// Also keeps the client's events from piling up.
-    fn latest_trouble(&self) -> Option<Fault> {
-        self.asker.poll(Duration::from_millis(1));
-        self.asker.context().troubles.take_latest()
-    }
-
-    /// A request that has only timed out gets the reason for that.
-    fn explain<T>(&self, result: Result<T>) -> Result<T> {
-        if result.is_ok() {
-            self.asker.poll(Duration::ZERO);
+    /// A request that fails because of a connection gets the reason for that. The next one has a new client,
+    /// which begins again with the brokers that were named.
+    fn ask<T>(&self, request: impl FnOnce(&Client<Reports>) -> Result<T>) -> Result<T> {
+        let current = || self.asker.lock().unwrap_or_else(PoisonError::into_inner);
+        let asker = Arc::clone(&current());
+        let (began, result) = (Instant::now(), request(asker.client()));
+        // Or its events would pile up.
+        asker.poll(Duration::ZERO);
+        let Err(Fault::Passing(cause)) = result else { return result };
+        let trouble = latest_trouble(&asker);
+        if trouble.is_some() || began.elapsed() >= admin::ANSWER_WITHIN {
+            *current() = new_asker(&self.properties, &self.brokers)?;
         }
-        result.map_err(|fault| match (fault, self.latest_trouble()) {
-            (Fault::Passing(cause), Some(Fault::Passing(reason) | Fault::Lasting(reason))) => {
-                Fault::Passing(format!("{cause} ({reason})"))
-            }
-            (fault, _) => fault,
-        })
+        Err(Fault::Passing(match trouble {
+            Some(Fault::Passing(reason) | Fault::Lasting(reason)) => format!("{cause} ({reason})"),
+            _ => cause,
+        }))
     }
 
     fn administrator(&self) -> Result<(AdminClient<Troubles>, AdminOptions)> {
@@ -99,6 +101,17 @@ impl Connection {
             block_on(client.describe_configs([&ResourceSpecifier::Topic(&topic.name)], &options));
         described.ok()?.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok()
     }
+}
+
+fn new_asker(properties: &Properties, brokers: &str) -> Result<Arc<Asker>> {
+    Ok(Arc::new(
+        properties.config(brokers).create_with_context(Reports::default()).map_err(faults::of)?,
+    ))
+}
+
+fn latest_trouble(asker: &Asker) -> Option<Fault> {
+    asker.poll(Duration::from_millis(1));
+    asker.context().troubles.take_latest()
 }
 
 impl fmt::Debug for Connection {
@@ -145,9 +158,7 @@ impl Cluster for Connection {
     }
 
     fn topic(&self, name: &str) -> Result<Option<Topic>> {
-        let Some((id, partitions)) =
-            self.explain(admin::describe_topic(self.asker.client(), name))?
-        else {
+        let Some((id, partitions)) = self.ask(|client| admin::describe_topic(client, name))? else {
             return Ok(None);
         };
         let partitions = match u16::try_from(partitions) {
@@ -184,8 +195,7 @@ impl Cluster for Connection {
             // First, so that a record which arrives in between is not passed over.
             Edge::Time(time) => (Offset::Offset(time), self.offsets(topic, Edge::End)?),
         };
-        let found =
-            self.explain(admin::list_offsets(self.asker.client(), &everywhere(topic, wanted)?))?;
+        let found = self.ask(|client| admin::list_offsets(client, &everywhere(topic, wanted)?))?;
         let offsets = in_order(topic, found).into_iter().enumerate();
         let offsets =
             offsets.map(|(partition, offset)| offset?.or(or_else.get(partition).copied()));
@@ -195,23 +205,22 @@ impl Cluster for Connection {
     }
 
     fn groups(&self) -> Result<Vec<String>> {
-        self.explain(admin::list_groups(self.asker.client()))
+        self.ask(|client| admin::list_groups(client))
     }
 
     fn members(&self, group: &str) -> Result<Vec<Member>> {
-        self.explain(admin::list_members(self.asker.client(), group))
+        self.ask(|client| admin::list_members(client, group))
     }
 
     fn committed(&self, group: &str, topic: &Topic) -> Result<Vec<Option<Committed>>> {
-        let found =
-            admin::list_committed(self.asker.client(), group, &everywhere(topic, Offset::Invalid)?);
-        Ok(in_order(topic, self.explain(found)?))
+        let partitions = everywhere(topic, Offset::Invalid)?;
+        Ok(in_order(topic, self.ask(|client| admin::list_committed(client, group, &partitions))?))
     }
 
     fn commit(&self, group: &str, topic: &Topic, offsets: &[Option<u64>]) -> Result<()> {
         match partition_list(topic, offsets.iter().map(|offset| offset.map(at)))? {
             none if none.count() == 0 => Ok(()),
-            list => self.explain(admin::alter_committed(self.asker.client(), group, &list)),
+            list => self.ask(|client| admin::alter_committed(client, group, &list)),
         }
     }
 

@@ -159,6 +159,9 @@ impl Properties {
         config.set("bootstrap.servers", brokers).set("allow.auto.create.topics", "false");
         // So that a broker which has restarted is found again soon.
         config.set("reconnect.backoff.max.ms", "1000");
+        // Otherwise librdkafka forgets its brokers once all have been down, and then never again sends a request
+        // that needs a group's coordinator. A client that fails is replaced instead.
+        config.set("metadata.recovery.strategy", "none");
         config
     }
 }

@@ -135,12 +135,15 @@ impl Transactions {
         Ok(())
     }
 
-    /// Waits until every record has had its answer, which its timeout bounds, and fails if one has.
+    /// Waits until every record has arrived or one has failed, which its timeout bounds.
     fn await_reports(&self) -> Result<()> {
-        while self.producer.context().delivered().count < self.sent {
+        loop {
             self.producer.poll(NAP);
+            let delivered = self.producer.context().delivered();
+            if delivered.fault.is_some() || delivered.count == self.sent {
+                return delivered.fault.clone().map_or(Ok(()), Err);
+            }
         }
-        self.producer.context().delivered().fault.clone().map_or(Ok(()), Err)
     }
 }
 

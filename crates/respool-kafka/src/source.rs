@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode;
 use respool::kafka::driver::{Fetched, Result, Source, Topic};
 
 use crate::connection::{at, partition_list};
@@ -60,9 +61,11 @@ impl Source for Partitions {
     }
 
     fn wait(&mut self, limit: Duration) -> Result<()> {
-        // What arrives here concerns the connections, which librdkafka mends by itself.
-        if let Some(Err(error)) = self.split.consumer().poll(self.nap.min(limit)) {
-            tracing::debug!(%error, "a consumer has trouble");
+        // librdkafka mends single connections by itself.
+        if let Some(Err(error)) = self.split.consumer().poll(self.nap.min(limit))
+            && error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown)
+        {
+            return Err(faults::of(error));
         }
         self.nap = (self.nap * 2).min(LONGEST_NAP);
         Ok(())

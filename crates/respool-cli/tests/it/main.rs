@@ -13,6 +13,8 @@ mod embedded;
 mod examples;
 mod exec;
 mod failures;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod keys;
 mod labels;
 mod later;

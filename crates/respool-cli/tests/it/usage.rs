@@ -203,3 +203,19 @@ fn bash_completes_commands_and_flags() {
         assert!(shell.ok(&format!("respool completions {other}")).contains("accept-loss"));
     }
 }
+
+#[test]
+#[cfg(not(feature = "kafka"))]
+fn without_kafka_s_client_its_commands_say_how_to_get_it() {
+    let shell = Shell::new();
+    for command in [
+        "kafka import orders orders --brokers localhost:9092",
+        "kafka export orders orders --brokers localhost:9092",
+        "kafka move orders billing",
+        "rewind orders billing --to earliest --kafka localhost:9092",
+        "history orders billing --kafka localhost:9092",
+        "watch orders billing --kafka localhost:9092",
+    ] {
+        assert!(shell.exits(2, &format!("respool {command}")).err.contains("--features kafka"));
+    }
+}

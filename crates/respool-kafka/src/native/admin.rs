@@ -13,7 +13,7 @@ use respool::kafka::driver::{Committed, Fault, Member, Result};
 use super::{Owned, c_text, check, no_answer, slice, text};
 use crate::faults;
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 type Options = *mut c::rd_kafka_AdminOptions_t;
 type Queue = *mut c::rd_kafka_queue_t;

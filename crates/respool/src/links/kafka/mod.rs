@@ -84,13 +84,8 @@ impl Kafka {
     /// A one-way group that turns out to be live on both sides is paused here.
     pub async fn survey(&self, stream: &str, topic: &str) -> Result<()> {
         let store = self.store(stream);
-        survey::look(
-            store,
-            &self.remote,
-            stream,
-            &link::find_state(store, stream, Some(topic)).await?,
-        )
-        .await
+        let link = link::find_state(store, stream, Some(topic)).await?;
+        survey::look(store, &self.remote, stream, &link).await.map(drop)
     }
 
     /// A plan that [`Plan::save`] wrote, with its counts taken anew.

@@ -3,15 +3,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep};
+
 use super::driver::{self, Cluster, Committed, Edge, Fault, Member, Sink, Source, Topic};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::mutex::lock;
-use crate::base::retry::retrying;
 use crate::moves::StopOptions;
 
 /// How long a question waits for partitions or a group that are between two brokers.
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
+const PATIENCE: Duration = Duration::from_secs(15);
+const ASK_EVERY: Duration = Duration::from_millis(50);
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
@@ -52,11 +54,16 @@ impl Remote {
         &self,
         question: impl Fn(&dyn Cluster) -> driver::Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
-        retrying(PATIENCE, move || {
+        let began = Instant::now();
+        loop {
             let (cluster, question) = (Arc::clone(&self.0), question.clone());
-            blocking(move || question(&*cluster))
-        })
-        .await
+            match blocking(move || question(&*cluster)).await {
+                Err(error) if error.is_transient() && began.elapsed() < PATIENCE => {
+                    sleep(ASK_EVERY).await
+                }
+                answer => return answer,
+            }
+        }
     }
 
     pub(super) async fn find_topic(&self, name: &str) -> Result<Option<Topic>> {

@@ -16,24 +16,25 @@ use crate::base::text::{Printable, storable};
 use crate::db::Store;
 
 const LOOK_EVERY: Duration = Duration::from_secs(3);
-/// On a cluster with very many groups, it rests this many times as long as a look has taken.
-const REST_FACTOR: u32 = 10;
-const LONGEST_REST: Duration = Duration::from_secs(60);
+/// So that a cluster with very many groups is asked less often.
+const REST_FOR_EACH_GROUP: Duration = Duration::from_millis(10);
 const GROUPS_AT_ONCE: usize = 8;
 /// How many of a group's members are stored by name.
 const NAMED_MEMBERS: usize = 20;
 
+/// Returns how many groups it has asked about.
 pub(super) async fn look(
     store: &Store,
     remote: &Remote,
     stream: &str,
     link: &LinkState,
-) -> Result<()> {
+) -> Result<u32> {
     let began = Instant::now();
     let topic = remote.same_topic(&link.topic, &link.topic_id).await?;
     let mut groups = remote.groups().await?;
     groups.retain(|group| !group.starts_with(POSITION_PREFIX));
     groups.sort();
+    let count = u32::try_from(groups.len()).unwrap_or(u32::MAX);
     let found =
         stream::iter(groups).map(|group| sight(remote, &topic, group)).buffered(GROUPS_AT_ONCE);
     let sightings: Vec<_> = found.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
@@ -50,7 +51,7 @@ pub(super) async fn look(
             link.topic
         );
     }
-    Ok(())
+    Ok(count)
 }
 
 async fn sight(remote: &Remote, topic: &Topic, group: String) -> Result<Option<Sighting>> {
@@ -72,10 +73,9 @@ pub(super) async fn keep_looking(
     let mut rest = LOOK_EVERY;
     loop {
         sleep(rest).await;
-        let began = Instant::now();
-        if let Err(error) = look(store, remote, stream, link).await {
-            tracing::warn!(%error, "cannot look at Kafka's groups");
+        match look(store, remote, stream, link).await {
+            Ok(groups) => rest = LOOK_EVERY.max(REST_FOR_EACH_GROUP * groups),
+            Err(error) => tracing::warn!(%error, "cannot look at Kafka's groups"),
         }
-        rest = (began.elapsed() * REST_FACTOR).clamp(LOOK_EVERY, LONGEST_REST);
     }
 }

@@ -27,7 +27,7 @@ use crate::links::standby::router::Database;
 
 /// How often a link with nothing to copy shows that it is alive.
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(5);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a run that does not follow goes on trying.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -177,7 +177,8 @@ impl Run {
                 },
                 () = router.moved(&self.stream, database), if router.has_standby() => continue,
             };
-            if self.copied.load(Ordering::Relaxed) > copied {
+            let is_fault = error.code() != Code::StreamChanged;
+            if !is_fault || self.copied.load(Ordering::Relaxed) > copied {
                 (pause, failing_since) = (SHORTEST_PAUSE, Instant::now());
             }
             let awaits_failover = router.has_standby()
@@ -187,7 +188,7 @@ impl Run {
             {
                 return Err(error);
             }
-            if error.code() != Code::StreamChanged {
+            if is_fault {
                 tracing::warn!(%error, "the {} begins again from its stored position", self.direction);
             }
             self.shutdown.run_until_cancelled(sleep(pause)).await;

@@ -30,10 +30,11 @@ $$;
 -- Creates a group that is still in Kafka, unless it exists. Takes the stream lock.
 CREATE OR REPLACE FUNCTION respool.add_awaited_group(_stream text, _group text, _settings jsonb, _topic text, _client text)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _is_new boolean := respool.add_group(_stream, _group, _settings, NULL, _client) -> 'created';
 BEGIN
-    IF respool.add_group(_stream, _group, _settings, NULL, _client) -> 'created' THEN
-        UPDATE respool.groups SET lives_in = respool.in_kafka(_topic) WHERE id = (respool.find_group(_stream, _group)).id;
-    END IF;
+    UPDATE respool.groups SET lives_in = respool.in_kafka(_topic)
+    WHERE _is_new AND stream_id = (respool.find_stream(_stream)).id AND name = _group;
 END
 $$;
 

@@ -41,6 +41,9 @@ pub(crate) struct SetAside {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_null")]
     last_time: Option<Value>,
     forks: Value,
+    /// What it had imported from Kafka, also for SQL alone.
+    #[serde(default)]
+    import: Value,
 }
 
 /// Null says that it had no message, which a report without the field does not.

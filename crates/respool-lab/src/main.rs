@@ -26,6 +26,10 @@ enum Command {
     Bench(bench::Options),
     /// Strikes processes, servers and connections at random, and checks every promise.
     Faults(faults::Options),
+    /// The import or export whose memory the benchmark measures.
+    #[cfg(feature = "kafka")]
+    #[command(hide = true)]
+    KafkaLink(bench::LinkOptions),
     /// A member for the table of scenarios, in Rust unless a language is given.
     #[command(hide = true)]
     Scripted { options: String, language: Option<languages::Language> },
@@ -50,6 +54,8 @@ async fn main() -> ExitCode {
         Command::Actor(options) => actor::run(options).await,
         Command::Bench(options) => bench::run(options).await,
         Command::Faults(options) => faults::run(options).await,
+        #[cfg(feature = "kafka")]
+        Command::KafkaLink(options) => bench::run_link(options).await,
         Command::Scripted { options, language } => scripted::run(&options, language).await,
         Command::SlowMember { url } => bench::run_slow_member(&url).await,
         Command::Worker { queue, url } => bench::run_worker(&url, queue).await,

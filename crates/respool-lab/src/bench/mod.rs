@@ -24,6 +24,8 @@ use self::contenders::Peers;
 use self::report::Report;
 use self::workloads::Workload;
 pub(crate) use self::workloads::backlog::run_slow_member;
+#[cfg(feature = "kafka")]
+pub(crate) use self::workloads::kafka_links::{LinkOptions, run_link};
 pub(crate) use self::workloads::workers::{Queue, run_worker};
 use crate::Result;
 

@@ -16,7 +16,7 @@ fn bench(arguments: &str) -> [String; 2] {
 #[test]
 #[ignore = "needs PgQ, pgmq's crate and the clients: see .ci/run"]
 fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
-    let [report, _] = bench("--scale 0.005 --runs 1 --without redis,nats --json");
+    let [report, _] = bench("--scale 0.005 --runs 1 --without redis,nats,kafka --json");
     let report: Value = serde_json::from_str(&report).unwrap();
     assert_eq!(report["missing"], serde_json::json!([]));
 
@@ -33,8 +33,23 @@ fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
 }
 
 #[test]
+#[cfg(feature = "kafka")]
+#[ignore = "needs Kafka: see .ci/kafka"]
+fn kafka_runs_with_both_durabilities_and_its_links_are_judged() {
+    let [table, _] = bench("flow kafka-links --scale 0.005 --runs 1 --without pgq,pgmq,redis,nats");
+    for figure in [
+        "respool / Kafka (default: no fsync)",
+        "respool / Kafka (fsync each batch)",
+        "export / producer",
+        "import, resident",
+    ] {
+        assert!(table.contains(figure), "{table}");
+    }
+}
+
+#[test]
 fn a_workload_prints_a_table_and_a_missing_peer_is_named() {
-    let [table, notes] = bench("flow --scale 0.003 --runs 2 --without pgq,pgmq,redis");
+    let [table, notes] = bench("flow --scale 0.003 --runs 2 --without pgq,pgmq,redis,kafka");
     let (_, rows) = table.split_once("TARGET\n").unwrap();
     assert!(rows.lines().all(|row| row.starts_with("flow ")), "{table}");
     assert!(rows.contains("respool / bare blobs") && !rows.contains("PgQ"), "{table}");

@@ -4,6 +4,8 @@ pub(crate) mod bare_blobs;
 pub(crate) mod bare_copy;
 #[cfg(feature = "brokers")]
 pub(crate) mod brokers;
+#[cfg(feature = "kafka")]
+pub(crate) mod kafka;
 pub(crate) mod ours;
 pub(crate) mod pgmq;
 pub(crate) mod pgq;
@@ -33,6 +35,7 @@ pub(crate) enum Peer {
     Pgmq,
     Redis,
     Nats,
+    Kafka,
 }
 
 /// The peers that are installed. Nothing is ever installed from here.
@@ -59,12 +62,18 @@ impl Peers {
             (is_here, format!("Install {program}, and build with `--features brokers`."))
         };
 
+        let kafka = (
+            cfg!(feature = "kafka") && respool_broker::is_installed(),
+            format!("{} Build with `--features kafka`.", respool_broker::ADVICE),
+        );
+
         let mut peers = Self::default();
         for (peer, name, (is_here, advice)) in [
             (Peer::Pgq, "PgQ", (has_pgq, format!("On Debian, install postgresql-{major}-pgq3."))),
             (Peer::Pgmq, "pgmq", (pgmq_sql.is_some(), pgmq::advice())),
             (Peer::Redis, "Redis", broker("redis-server")),
             (Peer::Nats, "NATS", broker("nats-server")),
+            (Peer::Kafka, "Kafka", kafka),
         ] {
             match is_here {
                 _ if without.contains(&peer) => {}

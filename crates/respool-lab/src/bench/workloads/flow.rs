@@ -8,6 +8,8 @@ use crate::bench::contenders::bare_blobs::BareBlobs;
 use crate::bench::contenders::bare_copy::BareCopy;
 #[cfg(feature = "brokers")]
 use crate::bench::contenders::brokers::{Nats, Redis};
+#[cfg(feature = "kafka")]
+use crate::bench::contenders::kafka::{Durability, Kafka};
 use crate::bench::contenders::ours::Ours;
 use crate::bench::contenders::pgmq::Pgmq;
 use crate::bench::contenders::pgq::{Pgq, Way};
@@ -28,6 +30,8 @@ enum Entrant {
     Redis,
     #[cfg(feature = "brokers")]
     Nats,
+    #[cfg(feature = "kafka")]
+    Kafka(Durability),
 }
 
 /// Each with its name, and the peer that it needs.
@@ -42,6 +46,10 @@ const ENTRANTS: &[(Entrant, &str, Option<Peer>)] = &[
     (Entrant::Redis, "Redis (appendfsync always)", Some(Peer::Redis)),
     #[cfg(feature = "brokers")]
     (Entrant::Nats, "NATS (acks before fsync)", Some(Peer::Nats)),
+    #[cfg(feature = "kafka")]
+    (Entrant::Kafka(Durability::Unsynced), "Kafka (default: no fsync)", Some(Peer::Kafka)),
+    #[cfg(feature = "kafka")]
+    (Entrant::Kafka(Durability::Synced), "Kafka (fsync each batch)", Some(Peer::Kafka)),
 ];
 
 pub(super) async fn measure(
@@ -117,6 +125,14 @@ async fn cost_of(bench: &Bench, entrant: Entrant, orders: &Arc<[Order]>) -> Resu
         Entrant::Redis => flow(&database, Redis::open().await?, orders).await?,
         #[cfg(feature = "brokers")]
         Entrant::Nats => flow(&database, Nats::open().await?, orders).await?,
+        #[cfg(feature = "kafka")]
+        Entrant::Kafka(durability) => {
+            let broker = respool_broker::Broker::start()?;
+            // A JVM is slow until it has compiled its hot code.
+            let warm_up = Kafka::open(&broker, "warm-up", durability).await?;
+            produce_and_consume(&Arc::new(warm_up), orders).await?;
+            flow(&database, Kafka::open(&broker, "orders", durability).await?, orders).await?
+        }
     };
     database.remove().await?;
     Ok(cost)

@@ -4,6 +4,8 @@ pub(super) mod backlog;
 mod delays;
 mod flow;
 mod idle;
+#[cfg(feature = "kafka")]
+pub(super) mod kafka_links;
 mod latency;
 mod lookup;
 mod members;
@@ -43,6 +45,9 @@ pub(super) enum Workload {
     SqlLatency,
     /// A mirror to a second server, beside one producer
     Mirror,
+    /// An export into Kafka and an import from it, beside one producer
+    #[cfg(feature = "kafka")]
+    KafkaLinks,
     /// 50 worker processes on a queue, and their rolling restart, beside pgmq
     Workers,
     /// A member in SQL with batches of 100, beside pgmq's read and delete
@@ -88,6 +93,8 @@ impl Workload {
                 Self::Latency => latency::measure(bench, run, report).await,
                 Self::SqlLatency => latency::measure_sql(bench, report).await,
                 Self::Mirror => mirror::measure(bench, report).await,
+                #[cfg(feature = "kafka")]
+                Self::KafkaLinks => kafka_links::measure(bench, report).await,
                 Self::Workers => workers::measure(bench, run, report).await,
                 Self::SqlMember => members::measure_sql(bench, run, report).await,
                 Self::Clients => members::measure_clients(bench, run, report).await,

@@ -38,7 +38,7 @@ fn the_readme_commands_work() {
 }
 
 /// What each of a page's commands prints.
-fn outputs(shell: &Shell, page: &str) -> Vec<String> {
+pub(crate) fn outputs(shell: &Shell, page: &str) -> Vec<String> {
     lines_of_blocks(page).into_iter().map(|command| shell.ok(command)).collect()
 }
 

@@ -6,6 +6,7 @@ mod exports;
 mod failovers;
 mod groups;
 mod imports;
+mod manual;
 mod security;
 
 use std::io::{BufRead, BufReader, Write};

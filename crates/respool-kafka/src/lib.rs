@@ -3,6 +3,7 @@
 //! This crate only speaks to the brokers. What can be done with them is in [`respool::kafka`].
 //!
 //! ```no_run
+//! # #[cfg(feature = "librdkafka")]
 //! # async fn example(client: respool::Client) -> Result<(), Box<dyn std::error::Error>> {
 //! use respool_kafka::{Connection, Properties};
 //!

@@ -116,14 +116,16 @@ impl Transactions {
             .set("message.max.bytes", "1000000000")
             .set("batch.size", (batch_bytes * 9 / 10).max(1).to_string());
         config.set("queue.buffering.max.messages", "0").set("linger.ms", "5");
+        // A transaction that begins just after a commit is often told to try again.
+        config.set("retry.backoff.ms", "5");
         let producer: BaseProducer<_> =
             config.create_with_context(Reports::default()).map_err(faults::of)?;
-        producer.init_transactions(TRANSACTION_TIMEOUT).map_err(faults::of)?;
-        // Or its first records would wait for the next look at all topics.
+        // Or its first request and its first records would each wait for a timer.
         producer
             .client()
             .fetch_metadata(Some(&topic.name), TRANSACTION_TIMEOUT)
             .map_err(faults::of)?;
+        producer.init_transactions(TRANSACTION_TIMEOUT).map_err(faults::of)?;
         Ok(Self { producer, topic: topic.clone(), group, is_open: false, sent: 0 })
     }
 

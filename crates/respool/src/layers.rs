@@ -221,7 +221,7 @@ async fn every_call_agrees_with_the_catalog() {
             Answer::Ignored | Answer::Json(Shape::Any) => true,
             Answer::Json(Shape::Bool) => category == "B",
             Answer::Json(Shape::Number) => category == "N",
-            Answer::Json(Shape::Text) => !is_json && "SDU".contains(category),
+            Answer::Json(Shape::Text) => !is_json && "SDUR".contains(category),
             Answer::Json(Shape::List) => is_json || category == "A",
             Answer::Json(Shape::Object(fields)) if !outputs.is_empty() => {
                 fields.iter().all(|field| output(field).is_some())

@@ -108,7 +108,8 @@ mod tests {
         let mut root = crate::Cli::command();
         root.build();
         let entries: Vec<_> = entries().collect();
-        for quoted in entries.iter().flat_map(|entry| entry.remedy.split('`').skip(1).step_by(2)) {
+        let quotes = entries.iter().flat_map(|entry| entry.remedy.split('`').skip(1).step_by(2));
+        for quoted in quotes.filter(|quoted| !quoted.starts_with("cargo ")) {
             let mut command = &root;
             for word in quoted.split(' ').filter(|&word| word != "respool") {
                 if let Some(flag) = word.strip_prefix("--") {

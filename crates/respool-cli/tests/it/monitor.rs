@@ -73,6 +73,11 @@ fn troubled() -> (Shell, Exporter) {
         &shell,
         r#"UPDATE respool.mirrors SET standby = E'a"b\\c\nd', at = at - interval '1 hour'"#,
     );
+    sql(
+        &shell,
+        "INSERT INTO respool.kafka_links (stream_id, direction, brokers, topic, topic_id, first_id, end_id, offsets, term) \
+         SELECT id, 'export', 'kafka:9092', 'copy', 'x', 1, 7, '{6}', 1 FROM respool.streams WHERE name = 'orders'",
+    );
     (shell, exporter)
 }
 
@@ -90,6 +95,7 @@ fn a_scrape_gives_the_figures_and_forgets_a_deleted_stream() {
         (r#"respool_group_lost_messages_total{stream="clicks",group="counter"}"#, 6),
         (r#"respool_group_lag_seconds{stream="clicks",group="counter"}"#, 0),
         (r#"respool_mirror_lag_messages{stream="orders",peer="a\"b\\c\nd"}"#, 5),
+        (r#"respool_kafka_lag_messages{stream="orders",topic="copy"}"#, 2),
         (r#"respool_findings{kind="gap",severity="warning",stream="clicks",group="counter"}"#, 1),
     ] {
         assert_eq!(value(&scrape, series), f64::from(expected), "{series}");

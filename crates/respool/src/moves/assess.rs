@@ -75,7 +75,7 @@ pub(crate) async fn within_stream(
         let [repeat, skip, recovered, cancelled, _revived, off, held, on, repeated, undecided] =
             sets(&plan.affected).map(count);
         let Change { share, from, to, .. } = plan.change;
-        impact.shares.push(ShareImpact {
+        impact.add_share(ShareImpact {
             share,
             from,
             to,
@@ -85,10 +85,6 @@ pub(crate) async fn within_stream(
             recovered,
             cancelled,
         });
-        impact.repeat += repeat;
-        impact.skip += skip;
-        impact.recovered += recovered;
-        impact.cancelled += cancelled;
         impact.effects_off += off;
         impact.held += held;
         impact.effects_on += on;

@@ -147,6 +147,15 @@ pub struct Impact {
 }
 
 impl Impact {
+    /// Lists one more share, and adds its counts to the totals.
+    pub(crate) fn add_share(&mut self, share: ShareImpact) {
+        self.repeat += share.repeat;
+        self.skip += share.skip;
+        self.recovered += share.recovered;
+        self.cancelled += share.cancelled;
+        self.shares.push(share);
+    }
+
     /// Takes in another group's counts and times. Its ids and shares are not carried over.
     pub(crate) fn add(&mut self, other: &Self) {
         self.repeat += other.repeat;

@@ -90,6 +90,14 @@ fn syntax(cause: impl Into<String>) -> InputError {
     InputError::new(ErrorKind::Syntax, cause, next_step)
 }
 
+/// Whether `named` is a topic's name, and more than a slip away from `topic`.
+fn is_other_topic(named: &str, topic: &str) -> bool {
+    const MARKS: [char; 3] = ['.', '_', '-'];
+    let is_name = named.chars().all(|c| c.is_ascii_alphanumeric() || MARKS.contains(&c));
+    let bare = named.trim_matches(MARKS);
+    is_name && !bare.is_empty() && !bare.eq_ignore_ascii_case(topic)
+}
+
 /// Reads the offsets for `topic`. Another group's are a fair target, if the file has only that one.
 pub(crate) fn read_offsets(
     read: impl Read,
@@ -97,7 +105,8 @@ pub(crate) fn read_offsets(
     group: &str,
 ) -> Result<Offsets, InputError> {
     let text = read_text(read, "an offsets file")?;
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));
+    let is_remark = |line: &str| line.trim_start().starts_with('#') || line.starts_with("sep=");
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !is_remark(line));
     let rows = lines
         .map(|(number, line)| (number, split(line)))
         .filter(|(_, (row, _))| !row.is_empty() && !is_filler(row));
@@ -136,7 +145,7 @@ pub(crate) fn read_offsets(
         };
         let (partition, named) =
             (number("partition", columns.partition)?, text_of(row, Some(columns.topic)));
-        if named != topic && (named.is_empty() || named.eq_ignore_ascii_case(topic)) {
+        if named != topic && !is_other_topic(named, topic) {
             return Err(
                 syntax(format!("the topic is {}, not {}", quote(named), quote(topic))).at(*line)
             );
@@ -172,7 +181,7 @@ mod tests {
     fn each_way_to_write_the_same_offsets_reads_alike() {
         for (text, left_out) in [
             ("\norders,1,1234\norders,0,0\n\n", 0),
-            ("\u{feff}# ours\r\n\"orders\";0;0;;\r\norders;1;1 234;;\r\n", 0),
+            ("\u{feff}sep=;\r\n# ours\r\n\"orders\";0;0;;\r\norders;1;1 234;;\r\n", 0),
             ("orders,0,0\norders,1,\"1,234\"\npayments,0,9", 1),
             ("audit,orders,0,7\nbilling,orders,0,0\nbilling,orders,1,1234\n", 1),
             ("Offset\tTopic\tPartition\n0\torders\t0\n1234.0\torders\t1\n", 0),
@@ -202,6 +211,8 @@ mod tests {
             ("orders,1,-1", "negative"),
             ("orders,0,6", "twice"),
             ("Orders,1,6", "the topic is"),
+            ("orders.,1,6", "the topic is"),
+            ("**orders**,1,6", "the topic is"),
             ("total,,11", "partition is missing"),
         ] {
             let error = read(&format!("orders,0,5\n{row}\n")).unwrap_err();

@@ -42,4 +42,4 @@ DROP ROUTINE IF EXISTS
     respool.append, respool.append_step, respool.count_messages, respool.drain_step, respool.enqueue,
     respool.find_conversion, respool.id_after, respool.lease_batch, respool.locate_by_distance, respool.measure,
     respool.measure_spans, respool.note_copied, respool.open_window, respool.pack, respool.produce, respool.produce_bytes, respool.read,
-    respool.resolve_dead, respool.standings, respool.unpack, respool.upcoming, respool.upkeep_steps;
+    respool.resolve_dead, respool.retention_holds, respool.standings, respool.unpack, respool.upcoming, respool.upkeep_steps;

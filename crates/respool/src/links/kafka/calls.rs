@@ -154,7 +154,6 @@ calls! {
         next_id: MessageId,
         offsets: &'a [u64],
     ) -> LinkState;
-    PrepareExport<'a> = prepare_export(stream: &'a str, turn: i64, places: String);
     ConfirmExport<'a> = confirm_export(stream: &'a str, turn: i64, end_id: MessageId, offsets: &'a [u64], lost: u64);
     /// The recovered messages that are in Kafka already.
     ExportedBefore<'a> = exported_before(stream: &'a str) -> IdSet;
@@ -236,6 +235,7 @@ statements! {
         skipped: i64,
         stop_token: Option<i64>,
     ) -> Imported;
+    CALL PrepareExport<'a> = prepare_export(stream: &'a str, turn: i64, places: &'a [u8]);
 }
 
 /// Records as messages, with all that commits together with them.
@@ -253,6 +253,16 @@ pub(super) struct Append<'a> {
 
 impl Store {
     /// `false` if nothing was stored, as the stream cannot take those times.
+    pub(super) async fn prepare_export(
+        &self,
+        stream: &str,
+        turn: i64,
+        places: &[u8],
+    ) -> Result<()> {
+        self.run(PrepareExport { stream, turn, places }).await?;
+        Ok(())
+    }
+
     pub(super) async fn append_imported(
         &self,
         stream: &str,

@@ -16,25 +16,7 @@ fn none() -> IdSet {
 
 /// A share on which everything before `position` is handled, with its effect.
 fn at(position: u64) -> ShareFacts {
-    ShareFacts {
-        position: MessageId::new(position),
-        expired_id: MessageId::new(0),
-        handled: ids(1..position),
-        effects: EffectState { done: ids(1..position), ..EffectState::default() },
-        effects_off: none(),
-        held: none(),
-        pending: none(),
-        replayed: none(),
-        dead: none(),
-        discarded: none(),
-        closed_pending: none(),
-        closed_given_up: none(),
-        earlier_effects_off: None,
-        earlier_handled: None,
-        passed: none(),
-        earlier_passed: None,
-        next_id: None,
-    }
+    ShareFacts::plain(MessageId::new(position), ids(1..position))
 }
 
 /// A share at 11 on which 7 is retrying and 8 is dead.

@@ -22,7 +22,7 @@ use crate::base::ids::{Mark, MessageId};
 use crate::base::mutex::lock;
 use crate::db::Store;
 use crate::links::kafka::calls::{
-    ConfirmExport, ExportedBefore, KeepLink, LinkState, PrepareExport, ReadLinks, ResumeExport,
+    ConfirmExport, ExportedBefore, KeepLink, LinkState, ReadLinks, ResumeExport,
 };
 use crate::links::kafka::driver::{Edge, Record, Sink, Topic};
 use crate::links::kafka::link::Direction;
@@ -471,9 +471,7 @@ impl Writer<'_> {
                 place.into_iter().for_each(|place| map::advance(&mut self.offsets, place));
                 map::write(&mut page, place);
             }
-            self.store
-                .call(PrepareExport { stream, turn: self.turns.take(), places: hex::encode(page) })
-                .await?;
+            self.store.prepare_export(stream, self.turns.take(), &page).await?;
         }
 
         let Transaction { end_id, lost, .. } = self.open;

@@ -7,18 +7,17 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::merge::{Batch, FOR_EVER, Reader};
-use super::{Copied, Ending, Run, SIGN_OF_LIFE_EVERY, Turns, begin_again, convert};
+use super::pack::{Cursor, Packed, Packer};
+use super::{Copied, Ending, Run, SIGN_OF_LIFE_EVERY, Turns, begin_again};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
-use crate::base::ids::Share;
 use crate::db::Store;
 use crate::links::kafka::calls::{Append, KeepLink, LinkState, ResumeImport};
 use crate::links::kafka::driver::{Edge, Place, Topic};
 use crate::links::kafka::link::Direction;
-use crate::links::kafka::map::{self, is_below, offset_of};
+use crate::links::kafka::map::{is_below, offset_of};
 use crate::links::kafka::{Kafka, survey};
 use crate::links::standby::router::Database;
-use crate::log::chunks;
 use crate::moves::{Stop, StopOptions};
 
 /// An import about to run. Await it to copy until it is told to end.
@@ -104,7 +103,7 @@ impl Importer {
         let mut writer = Writer::new(self, &store, &topic, &link);
         let copy = async {
             if let Some(bound) =
-                link.doubt_to.as_ref().filter(|bound| is_below(&writer.reached, bound))
+                link.doubt_to.as_ref().filter(|bound| is_below(&writer.cursor.reached, bound))
             {
                 writer.copy_in_doubt(bound).await?;
             }
@@ -143,33 +142,15 @@ impl Importer {
     }
 }
 
-/// A batch's messages, up to the first record that cannot be one.
-#[derive(Default)]
-struct Packed {
-    chunks: Vec<chunks::NewChunk>,
-    times: Vec<Timestamp>,
-    places: Vec<u8>,
-    offsets: Vec<u64>,
-    reached: Vec<u64>,
-    skipped: u32,
-    refusal: Option<Error>,
-}
-
 /// One attempt's appends.
 struct Writer<'a> {
     importer: &'a Importer,
     store: &'a Store,
     topic: &'a Topic,
-    link: &'a LinkState,
+    packer: Packer<'a>,
     turns: Turns,
-    offsets: Vec<u64>,
-    reached: Vec<u64>,
-    last_time: Timestamp,
-    /// When `link` was read.
-    began: Instant,
+    cursor: Cursor,
     last_step: Instant,
-    /// Something else gives the stream times too, so every message notes its own.
-    notes_every_time: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -179,18 +160,19 @@ impl<'a> Writer<'a> {
         topic: &'a Topic,
         link: &'a LinkState,
     ) -> Self {
+        let (began, skipped) = (Instant::now(), &importer.skipped);
         Self {
             importer,
             store,
             topic,
-            link,
+            packer: Packer { link, began, skipped, notes_every_time: false },
             turns: Turns::of(link),
-            offsets: link.offsets.clone(),
-            reached: link.reached.clone().unwrap_or_default(),
-            last_time: link.last_time.unwrap_or(Timestamp::UNIX_EPOCH),
-            began: Instant::now(),
-            last_step: Instant::now(),
-            notes_every_time: false,
+            cursor: Cursor {
+                offsets: link.offsets.clone(),
+                reached: link.reached.clone().unwrap_or_default(),
+                last_time: link.last_time.unwrap_or(Timestamp::UNIX_EPOCH),
+            },
+            last_step: began,
         }
     }
 
@@ -214,22 +196,32 @@ impl<'a> Writer<'a> {
     async fn copy(&mut self, until: &[u64], stop_token: Option<i64>) -> Result<()> {
         let run = &self.importer.run;
         let spans = self
+            .cursor
             .reached
             .iter()
             .enumerate()
             .map(|(partition, &next)| next..offset_of(until, partition));
         let reader = Reader::open(&run.kafka.remote, self.topic, spans.collect()).await?;
-        let mut batch = reader.next().await?;
+        let prepare = async |packer: Packer<'_>, from: Cursor| {
+            reader.next().await.map(|batch| (packer.pack(&from, &batch), batch))
+        };
+        let (mut packed, mut batch) = prepare(self.packer, self.cursor.clone()).await?;
         while !batch.is_last && !run.shutdown.is_cancelled() {
-            let (next, appended) = tokio::join!(reader.next(), self.append(&batch, stop_token));
-            batch = appended.and(next)?;
+            let next = prepare(self.packer, packed.after.clone());
+            let (appended, next) = tokio::join!(self.append(packed, &batch, stop_token), next);
+            (packed, batch) = appended.and(next)?;
         }
-        self.append(&batch, stop_token).await
+        self.append(packed, &batch, stop_token).await
     }
 
-    async fn append(&mut self, batch: &Batch, stop_token: Option<i64>) -> Result<()> {
+    async fn append(
+        &mut self,
+        mut packed: Packed,
+        batch: &Batch,
+        stop_token: Option<i64>,
+    ) -> Result<()> {
         let (run, stream) = (&self.importer.run, self.importer.run.stream.as_str());
-        let has_news = batch.reached != self.reached;
+        let has_news = batch.reached != self.cursor.reached;
         if !has_news && self.last_step.elapsed() < SIGN_OF_LIFE_EVERY {
             return Ok(());
         }
@@ -245,86 +237,25 @@ impl<'a> Writer<'a> {
                 .await;
         }
         loop {
-            let packed = self.pack(batch);
+            if packed.notes_every_time != self.packer.notes_every_time {
+                packed = self.packer.pack(&self.cursor, batch);
+            }
             let append = Append {
                 chunks: &packed.chunks,
                 times: &packed.times,
-                may_shift: self.notes_every_time,
+                may_shift: packed.notes_every_time,
                 places: &packed.places,
-                offsets: &packed.offsets,
-                reached: &packed.reached,
+                offsets: &packed.after.offsets,
+                reached: &packed.after.reached,
                 skipped: packed.skipped,
                 stop_token,
             };
             if self.store.append_imported(stream, self.turns.take(), append).await? {
                 run.count(packed.times.len());
-                self.last_time = packed.times.last().copied().unwrap_or(self.last_time);
-                (self.offsets, self.reached) = (packed.offsets, packed.reached);
+                self.cursor = packed.after;
                 return packed.refusal.map_or(Ok(()), Err);
             }
-            self.notes_every_time = true;
+            self.packer.notes_every_time = true;
         }
-    }
-
-    fn pack(&self, batch: &Batch) -> Packed {
-        let config = &self.link.config;
-        let now = self.link.time.checked_add(self.began.elapsed()).unwrap_or(self.link.time);
-        let mut packed = Packed {
-            offsets: self.offsets.clone(),
-            reached: self.reached.clone(),
-            ..Packed::default()
-        };
-        let (mut bytes, mut messages) =
-            (Vec::with_capacity(batch.bytes), Vec::with_capacity(batch.records.len()));
-        let mut last_time = self.last_time;
-        for &(place, ref record) in &batch.records {
-            if self.importer.skipped.contains(&place) {
-                packed.skipped += 1;
-                map::advance(&mut packed.reached, place);
-                continue;
-            }
-            let original = record.time.and_then(|time| Timestamp::from_millisecond(time).ok());
-            let time = original.unwrap_or(now).min(now).max(last_time);
-            let (start, notes_time) =
-                (bytes.len(), self.notes_every_time || original != Some(time));
-            match convert::write_message(&mut bytes, record, notes_time, config.max_message_bytes) {
-                Ok(key_hash) => {
-                    // Records with no key keep the order of their partition.
-                    let by_partition = Share::new(place.partition % config.shares);
-                    messages.push((
-                        key_hash.map_or(by_partition, |hash| hash.share(config.shares)),
-                        start..bytes.len(),
-                    ));
-                }
-                Err(reason) => {
-                    packed.refusal = Some(self.refusal(place, &reason));
-                    break;
-                }
-            }
-            last_time = time;
-            packed.times.push(time);
-            map::write(&mut packed.places, Some(place));
-            map::advance(&mut packed.offsets, place);
-            map::advance(&mut packed.reached, place);
-        }
-        if packed.refusal.is_none() {
-            packed.reached.clone_from(&batch.reached);
-        }
-        let messages: Vec<_> =
-            messages.into_iter().map(|(share, range)| (share, &bytes[range])).collect();
-        packed.chunks = chunks::cut(&messages, config.shares);
-        packed
-    }
-
-    fn refusal(&self, Place { partition, offset }: Place, reason: &str) -> Error {
-        let topic = &self.topic.name;
-        let cause = format!(
-            "record {partition}:{offset} of topic \"{topic}\" cannot be a message: {reason}"
-        );
-        Error::new(
-            Code::NotCopied,
-            cause,
-            "Raise the stream's limit, or tell the import to skip that record.",
-        )
     }
 }

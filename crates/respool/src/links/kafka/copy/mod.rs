@@ -5,6 +5,7 @@ mod convert;
 pub(super) mod export;
 pub(super) mod import;
 pub(super) mod merge;
+mod pack;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

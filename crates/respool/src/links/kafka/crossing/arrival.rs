@@ -218,7 +218,7 @@ async fn place(scene: &Scene<'_>, sorted: &Sorted, assessment: &mut Assessment) 
         assessment.changes.iter().zip(counts.as_chunks().0)
     {
         let ShareChange { share, from, to, .. } = *change;
-        impact.shares.push(ShareImpact {
+        impact.add_share(ShareImpact {
             share,
             from,
             to,
@@ -228,9 +228,6 @@ async fn place(scene: &Scene<'_>, sorted: &Sorted, assessment: &mut Assessment) 
             recovered: 0,
             cancelled,
         });
-        impact.repeat += repeat;
-        impact.skip += skip;
-        impact.cancelled += cancelled;
         (consumed, left) = (consumed + done, left + unread);
     }
     assessment.notes.push(format!(

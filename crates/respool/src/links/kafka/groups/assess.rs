@@ -113,7 +113,7 @@ impl Binding {
         for ((share, from, to, unread), [repeat, skip, recovered, cancelled, effects]) in
             moves.into_iter().zip(counted.counts)
         {
-            impact.shares.push(ShareImpact {
+            impact.add_share(ShareImpact {
                 share,
                 from,
                 to,
@@ -123,10 +123,6 @@ impl Binding {
                 recovered,
                 cancelled,
             });
-            impact.repeat += repeat;
-            impact.skip += skip;
-            impact.recovered += recovered;
-            impact.cancelled += cancelled;
             impact.effects_repeated += effects;
         }
         let refusal = self.refusal(&namesake, &impact);

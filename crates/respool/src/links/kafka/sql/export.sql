@@ -38,8 +38,13 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION respool.prepare_export(_stream text, _turn bigint, _places text) RETURNS void LANGUAGE sql AS $$
-    SELECT respool.extend_map(l, l.end_id, decode(_places, 'hex')) FROM respool.take_turn(_stream, 'export', _turn) l
+-- Notes where the records of the open transaction lie. A procedure of its own, so that they travel as bytes.
+CREATE OR REPLACE PROCEDURE respool.prepare_export(_stream text, _turn bigint, _places bytea) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL respool.begin_own_transaction();
+    PERFORM respool.extend_map(l, l.end_id, _places) FROM respool.take_turn(_stream, 'export', _turn) l;
+    COMMIT;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION respool.confirm_export(_stream text, _turn bigint, _end_id bigint, _offsets jsonb, _lost bigint)

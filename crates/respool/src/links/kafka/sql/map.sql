@@ -99,7 +99,7 @@ $$;
 -- Adds the places of the ids from `_first_id` on. A trickle fills up one page, and so does not cost a row
 -- for each message. Needs the link's lock.
 CREATE OR REPLACE FUNCTION respool.extend_map(_link respool.kafka_links, _first_id bigint, _places bytea)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     _last respool.kafka_pages := respool.page_below(_link, 9223372036854775807);
 BEGIN

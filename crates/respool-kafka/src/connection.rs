@@ -205,7 +205,7 @@ impl Cluster for Connection {
     }
 
     fn groups(&self) -> Result<Vec<String>> {
-        self.ask(|client| admin::list_groups(client))
+        self.ask(admin::list_groups)
     }
 
     fn members(&self, group: &str) -> Result<Vec<Member>> {

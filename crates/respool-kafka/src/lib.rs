@@ -1,4 +1,4 @@
-//! Connects [respool](respool) to Kafka, on librdkafka. Turn the feature `librdkafka` on.
+//! Connects [respool] to Kafka, on librdkafka. Turn the feature `librdkafka` on.
 //!
 //! This crate only speaks to the brokers. What can be done with them is in [`respool::kafka`].
 //!

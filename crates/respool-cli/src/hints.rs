@@ -31,7 +31,9 @@ pub(crate) fn for_code(code: Code) -> Option<&'static str> {
             "See `respool cutover open --backfill` and `respool cutover move --place`."
         }
         Code::NoWayBack => "See `respool cutover open --convert-back`.",
-        Code::WindowRefused => "`respool cutover status` gives the command for the next safe step.",
+        Code::WindowRefused => {
+            "`respool cutover status` gives the command for the next safe step. `respool kafka move --back` returns a group across a link with Kafka."
+        }
         Code::StreamIsStandby => "See `respool failover`.",
         Code::StreamMoved => {
             "`--standby-url` gives a command both databases. `respool stream forget` frees the name of a deleted copy."

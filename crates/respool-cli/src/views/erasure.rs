@@ -7,7 +7,7 @@ use respool::{Erased, Erasure, GroupErased};
 use crate::output::{Fields, or_dash, table};
 
 pub(crate) const OUT_OF_REACH: &str = "It cannot reach the write-ahead log, backups, dead rows \
-    until they are vacuumed, or what handlers have made of the messages.";
+    until they are vacuumed, Kafka's topics, or what handlers have made of the messages.";
 
 pub(crate) fn counts(erased: &BTreeMap<String, Erased>) -> Fields {
     erased.iter().fold(Fields::default(), |fields, (stream, counts)| {

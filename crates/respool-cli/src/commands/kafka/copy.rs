@@ -45,7 +45,8 @@ pub(crate) struct ExportArgs {
     topic: String,
     #[command(flatten)]
     common: Common,
-    /// Where a new export begins: earliest, head, id:101, back:500 or a time [default: earliest]
+    /// Where a new export begins: earliest, head, id:101, back:500 or a time [default: after what
+    /// the topic has of this stream, or else earliest]
     #[arg(long, value_name = "POS")]
     start: Option<String>,
     /// How many partitions the topic gets if it has to be created [default: the stream's shares]

@@ -6,17 +6,18 @@ use super::{BROKER, CONSUME, EXPORT, IMPORT, MOVE, Scene, assert_each_once};
 use crate::standby::{await_state, pair_on};
 use crate::support::SERVER;
 
-const MIRROR: &str = r#"respool mirror --url "$PRIMARY" --to "$STANDBY" --once"#;
-const RECOVER: &str = r#"respool reconcile --url "$STANDBY" --primary "$PRIMARY" --recover --yes"#;
+pub(super) const MIRROR: &str = r#"respool mirror --url "$PRIMARY" --to "$STANDBY" --once"#;
+pub(super) const RECOVER: &str =
+    r#"respool reconcile --url "$STANDBY" --primary "$PRIMARY" --recover --yes"#;
 
-fn mirrored(partitions: u16) -> Scene {
+pub(super) fn mirrored(partitions: u16) -> Scene {
     let mut scene = Scene::on(&BROKER, pair_on(&SERVER, 0));
     scene.ask("create", json!({ "partitions": partitions }));
     scene.ok("respool policy set orders --restart early --margin 0s --owner shop");
     scene
 }
 
-fn fail_over(scene: &mut Scene) {
+pub(super) fn fail_over(scene: &mut Scene) {
     scene.ok(r#"respool failover --url "$STANDBY" --force --yes"#);
     scene.shell.url = scene.ok(r#"printf %s "$STANDBY""#);
 }

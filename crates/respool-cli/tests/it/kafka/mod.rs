@@ -7,6 +7,7 @@ mod failovers;
 mod groups;
 mod imports;
 mod manual;
+mod one_way;
 mod security;
 
 use std::io::{BufRead, BufReader, Write};

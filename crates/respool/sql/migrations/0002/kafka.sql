@@ -90,6 +90,21 @@ CREATE TABLE respool.kafka_moves (
 );
 COMMENT ON COLUMN respool.kafka_moves.impact IS 'impact';
 
+-- Where the imports stood that have been ended. A new one goes on from there.
+CREATE TABLE respool.ended_imports (
+    stream_id integer NOT NULL REFERENCES respool.streams ON DELETE CASCADE,
+    topic_id  text NOT NULL,
+    reached   bigint[] NOT NULL,
+    PRIMARY KEY (stream_id, topic_id)
+);
+
+-- One-way groups that went to Kafka, and have since been deleted here.
+CREATE TABLE respool.one_way_in_kafka (
+    topic_id text NOT NULL,
+    "group"  text COLLATE "C" NOT NULL,
+    PRIMARY KEY (topic_id, "group")
+);
+
 -- Under a stop: the members go on, but run nothing from this id on.
 ALTER TABLE respool.groups ADD barrier bigint;
 

@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION respool.own_tables() RETURNS SETOF text LANGUAGE sql 
         departures, heartbeats, left_jobs, left_places, recovered_pages, roles, replacements, lineages,
         noticed_forks, deletions, jobs, stagings, suspects, paces, receipts, former_subjects, delayed,
         pruned_delays, stranded_delays, key_indexes, latest_keys, superseded, erasures, finished, read_ahead,
-        troubles, kafka_links, kafka_pages, kafka_moves}'::text[]) name
+        troubles, kafka_links, kafka_pages, kafka_moves, ended_imports, one_way_in_kafka}'::text[]) name
 $$;
 
 -- Makes the rights of `_role` in this schema exactly those of `_kinds`.

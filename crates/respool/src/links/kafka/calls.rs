@@ -97,6 +97,8 @@ pub(crate) struct ShareChange {
     pub(super) close: IdSet,
     /// What the group has handled in Kafka.
     pub(super) consumed: IdSet,
+    /// What it may have run on a lost primary.
+    pub(super) uncertain: IdSet,
 }
 
 /// A move of one of Kafka's own groups.
@@ -106,18 +108,23 @@ pub(crate) struct Recorded {
     pub(super) is_applied: bool,
     /// It was never confirmed, and its operator is taken to be dead.
     pub(super) is_abandoned: bool,
+    /// A crossing has placed the group anew.
+    pub(super) has_crossed_since: bool,
     /// Each partition's offsets that the group had consumed before it.
     pub(super) handled: Vec<IdSet>,
 }
 
 /// What the linked streams know of a Kafka group.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(crate) struct Namesake {
     #[serde(rename = "_is_one_way")]
     pub(super) is_one_way: bool,
     /// The stream to which it has crossed.
     #[serde(rename = "_reads")]
     pub(super) reads: Option<String>,
+    /// The same, if it can still come back from there.
+    #[serde(rename = "_reads_linked")]
+    pub(super) reads_linked: Option<String>,
 }
 
 calls! {
@@ -167,6 +174,7 @@ calls! {
     ImportKafkaLinks<'a> = import_kafka_links(stream: &'a str, uid: &'a str, term: u32, news: Value) -> bool;
 
     CaptureCrossing<'a> = capture_crossing(#[serde(flatten)] name: &'a GroupName, direction: Direction) -> Option<Captured>;
+    WithinLostReach<'a> = within_lost_reach(#[serde(flatten)] name: &'a GroupName, direction: Direction) -> IdSet, reads;
     VisibleByShare<'a> = visible_by_share(
         stream: &'a str,
         ids: &'a IdSet,

@@ -68,6 +68,8 @@ pub struct Link {
     /// How many messages it has yet to copy. For an import, that is a difference between offsets at the
     /// latest survey, and so a bound.
     pub lag: u64,
+    /// For an export: the stream has delayed messages or schedules, which are copied only when they are due.
+    pub awaits_delayed: bool,
     /// How many records or messages somebody has let it pass over.
     pub lost: u64,
     /// The last sign of life from the process that copies.
@@ -117,6 +119,10 @@ impl Link {
         } else if *lag > 0 {
             let cause = format!("the {direction} with topic \"{topic}\" has {lag} messages to go");
             (cause, "Stop the producers and let it finish, or force it.")
+        } else if self.awaits_delayed {
+            let cause =
+                format!("delayed messages or schedules would never reach topic \"{topic}\"");
+            (cause, "Wait for them or cancel them, or force it.")
         } else {
             return None;
         };

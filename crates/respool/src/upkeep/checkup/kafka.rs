@@ -45,7 +45,7 @@ fn on_both_sides(stream: &str, link: &Link, group: &str) -> Finding {
         FindingKind::LiveOnBothSides,
         Severity::Critical,
         format!("It is live here and on topic {}, and so gets messages twice.", link.topic),
-        "Stop its consumers in Kafka, and count what they have read as done. A one-way group has been paused here.",
+        "Stop its consumers in Kafka, and count what they have read as done. A running link pauses a one-way group here.",
     );
     let back = if link.direction == Direction::Export { " --back" } else { "" };
     let (stream, name, topic) = (ShellWord(stream), ShellWord(group), ShellWord(&link.topic));

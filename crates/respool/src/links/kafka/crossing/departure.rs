@@ -56,6 +56,8 @@ struct Landing {
     /// Due messages that have no record, and handled ones that an export has yet to reach.
     lacking: u64,
     ahead: u64,
+    /// Due messages whose records Kafka has removed.
+    expired: u64,
 }
 
 pub(super) async fn assess(
@@ -103,7 +105,7 @@ pub(super) async fn assess(
         );
     } else if let Some(barrier) = landing.barrier.filter(|_| landing.overlap > 0) {
         notes.push(format!(
-            "Its shares do not stand at one id, so {} messages arrive again. With live members, it would first go on up to id {barrier}.",
+            "Kafka keeps one offset a partition, so {} messages arrive that are not due. That ends once the group has handled everything below id {barrier}.",
             landing.overlap
         ));
     }
@@ -120,6 +122,7 @@ pub(super) async fn assess(
         passed: place.passed.clone(),
         close: close.clone(),
         consumed: IdSet::default(),
+        uncertain: IdSet::default(),
     });
     let changes = changes.collect();
     let refusal = refusal(scene, facts, choices, &landing, rows);
@@ -157,6 +160,7 @@ async fn walk(scene: &Scene<'_>, facts: &Facts, places: &[Place]) -> Result<Land
             .map(|place| place.rows.within(&place.due).within(&expired).len())
             .sum(),
         ahead: 0,
+        expired: 0,
     };
 
     let mut first_due = vec![None; scene.topic.partitions.into()];
@@ -174,6 +178,9 @@ async fn walk(scene: &Scene<'_>, facts: &Facts, places: &[Place]) -> Result<Land
             let place = &places[share.index()];
             let is_due = place.due.contains(id);
             let record = if id < link.end_id { map.place_of(id).await? } else { None };
+            let has_expired =
+                record.is_some_and(|it| it.offset < offset_of(&scene.starts, it.partition));
+            landing.expired += u64::from(is_due && has_expired);
             let arrives = match record
                 .and_then(|it| Some((first_due.get_mut(usize::from(it.partition))?, it.offset)))
             {
@@ -211,8 +218,10 @@ async fn walk(scene: &Scene<'_>, facts: &Facts, places: &[Place]) -> Result<Land
     }
     let ends = link.reached.as_ref().unwrap_or(&link.offsets);
     let offsets = first_due.into_iter().enumerate();
+    // A consumer that is given a removed offset goes wherever its own settings say.
+    let end_of = |partition| offset_of(ends, partition).max(offset_of(&scene.starts, partition));
     landing.offsets =
-        offsets.map(|(partition, first)| first.unwrap_or(offset_of(ends, partition))).collect();
+        offsets.map(|(partition, first)| first.unwrap_or(end_of(partition))).collect();
     Ok(landing)
 }
 
@@ -274,6 +283,12 @@ fn refusal(
             landing.lacking
         );
         (Code::GroupNotInWindow, cause, "Let the group pass them here first.")
+    } else if landing.expired > 0 {
+        let cause = format!(
+            "{name} has {} messages to go that topic \"{topic}\" no longer retains",
+            landing.expired
+        );
+        (Code::TargetExpired, cause, "Let the group pass them here first.")
     } else if scene.committed.iter().enumerate().any(has_read_on) {
         let cause =
             format!("a Kafka group \"{}\" has read further in topic \"{topic}\"", name.group);

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Kafka;
 use super::calls::{CaptureCrossing, Captured, LinkState, ShareChange};
-use super::driver::Topic;
+use super::driver::{Edge, Topic};
 use super::link::{Direction, find_state};
 use super::plan::{self, Plan, stale};
 use super::remote::Remote;
@@ -150,6 +150,8 @@ struct Scene<'a> {
     captured: Option<Captured>,
     /// Where the Kafka group stands.
     committed: Vec<Option<u64>>,
+    /// Each partition's oldest retained offset.
+    starts: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -241,6 +243,7 @@ impl Binding {
         let link = find_state(store, &self.stream, Some(&self.topic)).await?;
         let topic = remote.same_topic(&link.topic, &link.topic_id).await?;
         let committed = remote.positions(&self.group, &topic).await?;
+        let starts = remote.offsets(&topic, Edge::Start).await?;
         store.drain(Some(&self.stream)).await?;
         let captured =
             store.call(CaptureCrossing { name: &name, direction: link.direction }).await?;
@@ -249,7 +252,7 @@ impl Binding {
         } else if latest_move(captured.as_ref()) != self.latest_move {
             return Err(stale(format!("{name} has been moved since the preview")));
         }
-        let scene = Scene { store, remote, name, topic, link, captured, committed };
+        let scene = Scene { store, remote, name, topic, link, captured, committed, starts };
         scene.check()?;
         Ok(scene)
     }

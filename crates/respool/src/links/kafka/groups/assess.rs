@@ -62,9 +62,7 @@ impl Binding {
             .call(FindNamesake { topic_id: &self.topic_id, group: &self.group })
             .await
         {
-            Err(error) if error.code() == Code::NotInstalled => {
-                Namesake { is_one_way: false, reads: None }
-            }
+            Err(error) if error.code() == Code::NotInstalled => Namesake::default(),
             found => found?,
         };
         let config = GroupConfig::default().effects(if namesake.is_one_way {
@@ -131,7 +129,7 @@ impl Binding {
 
     fn refusal(&self, namesake: &Namesake, impact: &Impact) -> Option<Error> {
         let group = &self.group;
-        if let Some(stream) = &namesake.reads {
+        if let Some(stream) = &namesake.reads_linked {
             let cause = format!("group \"{group}\" has crossed to stream \"{stream}\"");
             return Some(Error::new(
                 Code::GroupMoved,
@@ -139,9 +137,10 @@ impl Binding {
                 "Move it there, or take it back to Kafka first.",
             ));
         }
-        let count = impact.effects_repeated;
-        (count > 0 && self.request.effects.is_none()).then(|| {
-            let cause = format!("group \"{group}\" has one-way effects, and {count} records would come back whose effects are done");
+        // Other tools move offsets too, so what the record has as skipped may have been consumed since.
+        let count = impact.effects_repeated + impact.recovered;
+        (namesake.is_one_way && count > 0 && self.request.effects.is_none()).then(|| {
+            let cause = format!("group \"{group}\" has one-way effects, and {count} records would come back that may have had theirs");
             Error::new(Code::EffectsUndecided, cause, "Nothing can suppress them in Kafka. Allow them, if they may happen again.")
         })
     }

@@ -105,20 +105,25 @@ impl Captured {
         self.latest.as_ref().map_or(MoveId::new(0), |latest| latest.record.id)
     }
 
-    /// Each partition's offsets that the group has consumed: all below its own, but for what a move skipped.
     fn handled(&self) -> Vec<IdSet> {
         let of_partition = |now: &PartitionStatus| {
-            let (index, end) =
-                (usize::from(now.partition), MessageId::new(now.offset.unwrap_or(0)));
-            let latest = self.latest.as_ref();
-            match latest
-                .and_then(|it| it.handled.get(index).zip(it.record.impact.shares.get(index)))
-            {
-                Some((before, moved)) => before.union(&IdSet::span(moved.to, end)),
-                None => IdSet::below(end),
-            }
+            handled(self.latest.as_ref(), now.partition.into(), now.offset.unwrap_or(0))
         };
         self.status.partitions.iter().map(of_partition).collect()
+    }
+}
+
+/// The offsets that a group has consumed if it stands at `offset`: all below that but for what a move
+/// skipped, and what a move took back.
+pub(super) fn handled(latest: Option<&Recorded>, partition: usize, offset: u64) -> IdSet {
+    let end = MessageId::new(offset);
+    let known = latest.and_then(|it| {
+        Some((it, it.handled.get(partition)?, it.record.impact.shares.get(partition)?))
+    });
+    match known {
+        Some((it, before, _)) if it.has_crossed_since => before.union(&IdSet::below(end)),
+        Some((_, before, moved)) => before.union(&IdSet::span(moved.to, end)),
+        None => IdSet::below(end),
     }
 }
 

@@ -17,6 +17,20 @@ BEGIN
 END
 $$;
 
+-- The ids that a group which is in Kafka may have run all the same: it can have come in on a primary that was then
+-- lost. Its offsets in Kafka would not show that.
+CREATE OR REPLACE FUNCTION respool.within_lost_reach(_stream text, _group text, _direction text)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce((
+        SELECT range_agg(ids) FROM (
+            SELECT at, respool.span(1, doubt_to) + coalesce(recovered_as, '{}') FROM respool.forks WHERE stream_id = s.id AND kind <> 'planned'
+            UNION ALL SELECT at, respool.span(1, fork_id) FROM respool.noticed_forks WHERE stream_id = s.id
+        ) AS lost (at, reach), unnest(reach + l.doubted) ids
+        WHERE at > ALL (SELECT m.at FROM respool.crossings_of(l.topic_id, _group) m
+                        JOIN respool.groups g ON g.id = m.group_id WHERE g.stream_id = s.id)), '{}')
+    FROM respool.find_stream(_stream) s, respool.kafka_link_of(s.id, _direction) l
+$$;
+
 -- As `ids_by_share`, but only what a reader with `_subjects` is given.
 CREATE OR REPLACE FUNCTION respool.visible_by_share(_stream text, _ids int8multirange, _subjects jsonb)
 RETURNS jsonb LANGUAGE sql STABLE SET jit = off AS $$
@@ -39,7 +53,8 @@ END
 $$;
 
 -- Applies a crossing under the stop `_token`. Each of `_shares` is as for `write_move`, and may name the ids that the
--- group has `consumed` in Kafka. `_topic` is where it goes, or NULL if it comes here. Locks the stream, then the group.
+-- group has `consumed` in Kafka, and those that become `uncertain`. `_topic` is where it goes, or NULL if it comes here.
+-- Locks the stream, then the group.
 CREATE OR REPLACE FUNCTION respool.apply_crossing(
     _stream text, _group text, _token bigint, _latest_move bigint, _mark jsonb, _client text, _reason text,
     _impact jsonb, _shares jsonb, _topic text, _pause boolean)
@@ -59,12 +74,14 @@ BEGIN
         UPDATE respool.leases SET done = '{}' WHERE group_id = _found.id;
         DELETE FROM respool.former_subjects WHERE group_id = _found.id;
     END IF;
-    _shares := (SELECT jsonb_agg(given || jsonb_build_object('allowed', respool.allowed_so_far(_found, p)) ORDER BY l.share)
+    _shares := (SELECT jsonb_agg(given || jsonb_build_object('allowed', respool.allowed_so_far(_found, p) + CASE
+                    WHEN _found.settings ->> 'effects' = 'one-way' THEN '{}'
+                    ELSE (given ->> 'consumed')::int8multirange + (given ->> 'uncertain')::int8multirange END) ORDER BY l.share)
                 FROM respool.leases l, respool.place_of(l) p, LATERAL (SELECT _shares -> l.share) AS own (given) WHERE l.group_id = _found.id);
     UPDATE respool.leases l SET
-        handled = handled + consumed, done = done + consumed, interrupted = interrupted - consumed, doubted = doubted - consumed
-    FROM jsonb_to_recordset(_shares) AS given (share integer, consumed int8multirange)
-    WHERE l.group_id = _found.id AND l.share = given.share AND consumed IS NOT NULL;
+        handled = handled + consumed, done = done + consumed, interrupted = interrupted + uncertain - consumed, doubted = doubted - consumed
+    FROM jsonb_to_recordset(_shares) AS given (share integer, consumed int8multirange, uncertain int8multirange)
+    WHERE l.group_id = _found.id AND l.share = given.share;
 
     UPDATE respool.groups SET lives_in = NULL WHERE id = _found.id;
     _move := respool.apply_move(

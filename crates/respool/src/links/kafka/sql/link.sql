@@ -43,6 +43,7 @@ DECLARE
     _copy respool.copies := respool.lock_copy(_stream);
     _link respool.kafka_links := respool.kafka_link_of(_copy.id, _direction);
     _starts bigint[] := respool.bigints(_offsets);
+    _earlier bigint[] := (SELECT reached FROM respool.ended_imports WHERE (stream_id, topic_id, 'import') = (_copy.id, _topic_id, _direction));
 BEGIN
     PERFORM respool.require_primary(_copy), respool.require_writable(_copy.id), respool.notice_fork(_copy.id);
     _copy := respool.copy_by_id(_copy.id);
@@ -50,8 +51,8 @@ BEGIN
         PERFORM respool.admit_link(_copy, _direction, _topic, _topic_id, _from, _is_new);
         INSERT INTO respool.kafka_links (
             stream_id, direction, brokers, topic, topic_id, first_id, end_id, offsets, reached, has_own_start, term)
-        SELECT _copy.id, _direction, _brokers, _topic, _topic_id, first_id, first_id, _starts,
-               CASE WHEN _direction = 'import' THEN _starts END, _from IS NOT NULL,
+        SELECT _copy.id, _direction, _brokers, _topic, _topic_id, first_id, first_id, coalesce(_earlier, _starts),
+               CASE WHEN _direction = 'import' THEN coalesce(_earlier, _starts) END, _from IS NOT NULL,
                -- A lost primary may have had an import of which this copy never heard.
                coalesce((SELECT min(term) - 1 FROM respool.forks f
                          WHERE _direction = 'import' AND stream_id = _copy.id AND respool.awaits_recovery(f)),
@@ -144,7 +145,9 @@ DECLARE
     _copy respool.copies := respool.lock_copy(_stream);
 BEGIN
     PERFORM respool.require_primary(_copy);
-    DELETE FROM respool.kafka_links WHERE stream_id = _copy.id AND uid = _uid;
+    WITH ended AS (DELETE FROM respool.kafka_links WHERE stream_id = _copy.id AND uid = _uid RETURNING *)
+    INSERT INTO respool.ended_imports SELECT stream_id, topic_id, reached FROM ended WHERE direction = 'import'
+    ON CONFLICT (stream_id, topic_id) DO UPDATE SET reached = excluded.reached;
     -- Members that wait for their group learn that it will not come.
     UPDATE respool.groups SET generation = generation + 1 WHERE id IN (
         SELECT id FROM respool.groups WHERE stream_id = _copy.id AND respool.is_in_kafka(lives_in) ORDER BY id FOR NO KEY UPDATE);
@@ -158,6 +161,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         SELECT jsonb_build_object(
             'direction', direction, 'brokers', brokers, 'topic', topic, 'last_seen', seen_at, 'halted', halted, 'lost', lost,
             'surveyed_at', surveyed_at, 'groups', respool.groups_of_link(l),
+            'awaits_delayed', direction = 'export' AND EXISTS (SELECT FROM respool.delayed WHERE stream_id = _stream_id AND due_at IS NOT NULL),
             'lag', CASE direction WHEN 'export' THEN greatest(_head - end_id, 0) ELSE (
                 SELECT coalesce(sum(greatest(ends - coalesce(reached, 0), 0)), 0) FROM unnest(l.ends, l.reached) AS each (ends, reached)) END)
         FROM respool.kafka_links l WHERE stream_id = _stream_id ORDER BY direction DESC))

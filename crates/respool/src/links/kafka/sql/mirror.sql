@@ -7,7 +7,9 @@ $$;
 
 -- Each link with the next pages that the standby lacks. If there are more, it comes as it was after those.
 CREATE OR REPLACE FUNCTION respool.export_kafka_links(_stream text, _known jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object('known', _known, 'whole', coalesce(bool_and(rest.first_id IS NULL), true), 'links', coalesce(jsonb_agg(
+    SELECT jsonb_build_object(
+        'ended', ARRAY(SELECT e FROM respool.ended_imports e WHERE stream_id = (respool.find_stream(_stream)).id),
+        'known', _known, 'whole', coalesce(bool_and(rest.first_id IS NULL), true), 'links', coalesce(jsonb_agg(
         jsonb_build_object('pages', pages, 'link', to_jsonb(l) || '{"runner": null, "turn": null}' || CASE WHEN rest.first_id IS NULL THEN '{}'
             ELSE jsonb_build_object('end_id', rest.first_id, 'offsets', rest.starts, 'reached', CASE WHEN reached IS NOT NULL THEN rest.starts END) END)), '[]'))
     FROM respool.kafka_links l CROSS JOIN LATERAL (
@@ -32,6 +34,9 @@ BEGIN
     END IF;
     DELETE FROM respool.kafka_links WHERE stream_id = _copy.id
       AND NOT jsonb_path_query_array(_news, '$.links[*].link.uid') ? uid::text;
+    INSERT INTO respool.ended_imports AS old
+    SELECT _copy.id, topic_id, reached FROM jsonb_populate_recordset(NULL::respool.ended_imports, _news -> 'ended')
+    ON CONFLICT (stream_id, topic_id) DO UPDATE SET reached = excluded.reached WHERE old.reached <> excluded.reached;
     FOR _one IN SELECT * FROM jsonb_array_elements(_news -> 'links') LOOP
         _link := jsonb_populate_record(NULL::respool.kafka_links, _one -> 'link' || _own);
         INSERT INTO respool.kafka_links SELECT (_link).* ON CONFLICT (stream_id, direction) DO UPDATE SET

@@ -13,11 +13,11 @@ CREATE OR REPLACE FUNCTION respool.sightings_of(_link respool.kafka_links) RETUR
     SELECT * FROM jsonb_populate_recordset(NULL::respool.sighting, _link.sightings)
 $$;
 
--- The home of a new group, if Kafka has one of its name on the topic that the stream imports.
+-- The home of a new group, if Kafka has one of its name on a linked topic.
 CREATE OR REPLACE FUNCTION respool.home_in_kafka(_stream_id integer, _group text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT respool.in_kafka(topic) FROM respool.kafka_links l JOIN respool.streams s ON s.id = l.stream_id
-    WHERE stream_id = _stream_id AND direction = 'import' AND s.kind = 'log'
-      AND EXISTS (SELECT FROM respool.sightings_of(l) WHERE "group" = _group)
+    WHERE stream_id = _stream_id AND s.kind = 'log' AND EXISTS (SELECT FROM respool.sightings_of(l) WHERE "group" = _group)
+    ORDER BY direction LIMIT 1
 $$;
 
 -- Whether the group is on a topic from which it is expected, so that its members wait.

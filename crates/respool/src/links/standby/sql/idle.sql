@@ -20,6 +20,7 @@ BEGIN
                 (SELECT dropped_to + superseded_to FROM respool.key_indexes WHERE s.compact AND stream_id = s.id),
                 ARRAY(SELECT xmin::text FROM respool.forks WHERE stream_id = s.id),
                 ARRAY(SELECT xmin::text FROM respool.kafka_links WHERE stream_id = s.id),
+                ARRAY(SELECT xmin::text FROM respool.ended_imports WHERE stream_id = s.id),
                 ARRAY(SELECT xmin::text FROM respool.policies WHERE stream_id = s.id),
                 ARRAY(SELECT concat_ws(' ', g.xmin, EXISTS (SELECT FROM respool.members WHERE group_id = g.id), ARRAY(
                           SELECT (SELECT ARRAY[epoch, seq]::text FROM respool.progress WHERE group_id = g.id AND share = n

@@ -246,6 +246,7 @@ BEGIN
     PERFORM respool.drop_group(g) FROM respool.groups g WHERE g.stream_id = _copy.id AND g.external IS NULL;
     DELETE FROM respool.mirrors WHERE stream_id = _copy.id;
     DELETE FROM respool.kafka_links WHERE stream_id = _copy.id;
+    DELETE FROM respool.ended_imports WHERE stream_id = _copy.id;
     DELETE FROM respool.standbys WHERE stream_id = _copy.id;
     UPDATE respool.forks SET recovered_as = NULL, recovered_from = NULL WHERE stream_id = _copy.id;
     UPDATE respool.roles SET term = _term, source_revision = NULL, succeeded_at = NULL, has_handed_over = false

@@ -22,7 +22,7 @@ const HOOKS: &str = "links/hooks/";
 /// The tables and columns that only `links` may name.
 const OF_LINKS: &str = "roles replacements lineages noticed_forks copies windows forks mirrors standbys \
                         policies set_asides deletions uses rejects twin_id lives_in begun_at earliest_id \
-                        kafka_links kafka_pages kafka_moves";
+                        kafka_links kafka_pages kafka_moves ended_imports one_way_in_kafka";
 
 struct Source {
     /// From `src`.

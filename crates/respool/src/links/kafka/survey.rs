@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::calls::{LinkState, NoteSurvey, Sighting};
-use super::copy::export::POSITION_PREFIX;
+use super::copy::export::position::POSITION_PREFIX;
 use super::driver::{Edge, Topic};
 use super::remote::Remote;
 use crate::base::error::Result;

@@ -9,7 +9,7 @@ use crate::group::settings::Effects;
 use crate::links::kafka::calls::{
     ExportedBefore, FindNamesake, KafkaHistory, MapBelow, ShareChange, WithinLostReach,
 };
-use crate::links::kafka::copy::export::stored_position;
+use crate::links::kafka::copy::export::position::stored_position;
 use crate::links::kafka::groups;
 use crate::links::kafka::link::Direction;
 use crate::links::kafka::map::{MapReader, is_below, offset_of};
@@ -22,7 +22,6 @@ const MAX_RANGES: usize = 500_000;
 const MAX_MOVES: i32 = 1000;
 
 /// The stream's ids, by what the Kafka group has done with their records.
-#[derive(Default)]
 struct Sorted {
     /// It has gone past them since the latest crossing.
     behind: IdSet,
@@ -231,11 +230,10 @@ async fn place(scene: &Scene<'_>, sorted: &Sorted, assessment: &mut Assessment) 
     let Scene { store, name, link, captured, .. } = scene;
     let head = store.bounds(&name.stream).await?.head;
     let new = ShareFacts::plain(link.floor, IdSet::default());
-    let subjects =
-        captured.as_ref().map_or(&[][..], |captured| &captured.facts.status.config.subjects);
     let is_fresh = captured.as_ref().is_none_or(|captured| captured.is_fresh);
 
     let status = captured.as_ref().map(|captured| &captured.facts.status);
+    let subjects = status.map_or(&[][..], |status| &status.config.subjects);
     let doubtful = match status.is_some_and(|status| status.lives_in.is_none()) {
         true => IdSet::default(),
         false => store.call(WithinLostReach { name, direction: link.direction }).await?,

@@ -24,7 +24,7 @@ RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT coalesce((
         SELECT range_agg(ids) FROM (
             SELECT at, respool.span(1, doubt_to) + coalesce(recovered_as, '{}') FROM respool.forks WHERE stream_id = s.id AND kind <> 'planned'
-            UNION ALL SELECT at, respool.span(1, fork_id) FROM respool.noticed_forks WHERE stream_id = s.id
+            UNION ALL SELECT at, respool.span(1, doubt_to) FROM respool.noticed_forks WHERE stream_id = s.id
         ) AS lost (at, reach), unnest(reach + l.doubted) ids
         WHERE at > ALL (SELECT m.at FROM respool.crossings_of(l.topic_id, _group) m
                         JOIN respool.groups g ON g.id = m.group_id WHERE g.stream_id = s.id)), '{}')

@@ -165,7 +165,8 @@ impl Sink for Transactions {
                 partition: None,
                 key: record.key.as_deref(),
                 payload: record.value.as_deref(),
-                timestamp: record.time,
+                // librdkafka takes 0 to mean now.
+                timestamp: record.time.map(|time| if time == 0 { 1 } else { time }),
                 headers: headers_of(record),
                 delivery_opaque: self.sent,
             };

@@ -1,12 +1,13 @@
 //! One partition's fetched records.
 
+use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::types::RDKafkaRespErr;
 use respool::bytes::Bytes;
-use respool::kafka::driver::{Fetched, Record, Result};
+use respool::kafka::driver::{Fault, Fetched, Record, Result};
 
 use super::{Owned, c_text, slice, text};
 use crate::faults;
@@ -83,7 +84,7 @@ unsafe fn record(message: &c::rd_kafka_message_t) -> Result<Record> {
                 &raw mut value,
                 &raw mut length,
             ))?;
-            headers.push((text(name).into_owned(), copy(value.cast(), length)));
+            headers.push((header_name(name, value)?, copy(value.cast(), length)));
         }
         Ok(Record {
             time: Some(c::rd_kafka_message_timestamp(message, ptr::null_mut()))
@@ -92,5 +93,27 @@ unsafe fn record(message: &c::rd_kafka_message_t) -> Result<Record> {
             value: copy(message.payload.cast(), message.len),
             headers,
         })
+    }
+}
+
+/// A header's whole name, which may hold a NUL. No function gives its length.
+///
+/// # Safety
+/// `name` and `value` come from one call of `rd_kafka_header_get_all`.
+unsafe fn header_name(name: *const c_char, value: *const c_void) -> Result<String> {
+    /// The fields of `rd_kafka_header_t` that its name follows.
+    #[repr(C)]
+    struct Before {
+        name_length: usize,
+        value: *const c_void,
+    }
+    // SAFETY: a header is one allocation, and the check shows that it still has this layout.
+    unsafe {
+        let before = name.cast::<Before>().sub(1).read_unaligned();
+        if before.value != value {
+            return Err(Fault::Lasting("this version of librdkafka is not supported".to_owned()));
+        }
+        let name = slice(name.cast::<u8>(), before.name_length).unwrap_or_default();
+        Ok(String::from_utf8_lossy(name).into_owned())
     }
 }

@@ -87,14 +87,16 @@ impl Client {
     }
 
     /// The handle on all groups that now read these streams. In a cut-over, a group counts for the
-    /// stream on which it is live.
+    /// stream on which it is live. One that has gone to Kafka is among them, and makes their moves
+    /// fail until it is [left out](Groups::except).
     pub async fn all_groups(&self, streams: impl IntoIterator<Item: AsRef<str>>) -> Result<Groups> {
         let streams: Vec<_> =
             streams.into_iter().map(|name| self.stream::<Raw>(name.as_ref())).collect();
         let mut names = Vec::new();
         for stream in streams {
             for group in stream.group_names().await? {
-                if stream.group(&group).status().await?.lives_in.is_none() {
+                let status = stream.group(&group).status().await?;
+                if status.lives_in.is_none() || status.is_in_kafka() {
                     names.push(GroupName::new(stream.name(), &group));
                 }
             }

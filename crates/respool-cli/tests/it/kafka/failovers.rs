@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{BROKER, CONSUME, EXPORT, IMPORT, MOVE, Scene, assert_each_once};
+use crate::doctor::sql;
 use crate::standby::{await_state, pair_on};
 use crate::support::SERVER;
 
@@ -143,13 +144,10 @@ fn a_standby_whose_map_is_ahead_of_its_messages_imports_the_rest() {
     let planted =
         "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''planted''; END';
                    CREATE TRIGGER planted BEFORE INSERT ON respool.chunks EXECUTE FUNCTION fail()";
-    crate::doctor::sql(&standby, planted);
+    sql(&standby, planted);
     assert!(scene.exits(1, MIRROR).err.contains("planted"));
     assert_eq!(
-        crate::doctor::sql(
-            &standby,
-            "DROP FUNCTION fail CASCADE; SELECT end_id FROM respool.kafka_links"
-        ),
+        sql(&standby, "DROP FUNCTION fail CASCADE; SELECT end_id FROM respool.kafka_links"),
         "91"
     );
 
@@ -158,42 +156,80 @@ fn a_standby_whose_map_is_ahead_of_its_messages_imports_the_rest() {
     assert_each_once(&scene.json_lines("respool read orders"), 1..=90);
 }
 
+/// Dumps the database, lets it go on with `meanwhile`, and turns to a restore of the dump.
+fn restore_after(scene: &mut Scene, meanwhile: impl FnOnce(&mut Scene)) {
+    let dump = scene.folder.path().join("dump.sql");
+    let run = |program: &str, options: &[&str], url: &str| {
+        let ran = SERVER.command(program).args(options).arg(&dump).arg(url).output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+    };
+    run("pg_dump", &["--file"], &scene.url);
+    meanwhile(scene);
+    scene.shell.url = SERVER.create_database().unwrap();
+    run("psql", &["-Xq", "--file"], &scene.url);
+}
+
+/// Leaves these orders in the inbox, where they have no ids yet.
+fn produce_in_sql(scene: &Scene, numbers: &[u64]) {
+    let each = format!("FROM unnest(ARRAY{numbers:?}) n");
+    sql(
+        scene,
+        &format!("SELECT respool.produce('orders', jsonb_build_object('n', n), 'c') {each}"),
+    );
+}
+
 #[test]
 #[ignore = "needs Kafka"]
 fn an_export_from_a_restored_dump_sends_the_messages_that_get_the_same_ids() {
     let mut scene = Scene::new(2);
     scene.produce(1..=50);
     scene.once(EXPORT);
-    let dump = scene.folder.path().join("dump.sql");
-    assert!(
-        SERVER
-            .command("pg_dump")
-            .arg("--file")
-            .arg(&dump)
-            .arg(&scene.url)
-            .status()
-            .unwrap()
-            .success()
-    );
-    scene.produce(51..=80);
-    scene.once(EXPORT);
-
-    scene.shell.url = SERVER.create_database().unwrap();
-    assert!(
-        SERVER
-            .command("psql")
-            .args(["-Xq", "--file"])
-            .arg(&dump)
-            .arg(&scene.url)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    restore_after(&mut scene, |scene| {
+        scene.produce(51..=80);
+        scene.once(EXPORT);
+    });
     scene.produce(81..=100);
     assert_eq!(scene.once(EXPORT)["copied"], 20);
     scene.ok("respool failover --restored --lossless --yes");
     scene.produce(101..=110);
     assert_eq!(scene.once(EXPORT)["copied"], 10);
     assert_each_once(&scene.ask("read", json!({})), 1..=110);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn an_export_from_a_restored_dump_leaves_out_what_both_took_from_the_inbox() {
+    for is_exported in [false, true] {
+        let mut scene = Scene::new(2);
+        scene.ok("respool group create orders reader");
+        scene.once(EXPORT);
+        // Equal messages, which only their number tells apart.
+        produce_in_sql(&scene, &[1, 1]);
+        sql(&scene, "CALL respool.drain()");
+        produce_in_sql(&scene, &[1, 2, 1]);
+        restore_after(&mut scene, |scene| {
+            if !is_exported {
+                sql(scene, "DELETE FROM respool.inbox");
+            }
+            scene.once(EXPORT);
+        });
+        sql(&scene, "CALL respool.drain()");
+        produce_in_sql(&scene, &[2, 3]);
+        scene.once(EXPORT);
+        assert_eq!(numbers(&scene.ask("read", json!({}))), [1, 1, 1, 1, 2, 2, 3]);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_group_that_comes_into_a_restored_dump_holds_what_was_in_its_inbox() {
+    let mut scene = Scene::new(1);
+    scene.send(1..=2);
+    scene.ask("consume", json!({ "max": 1 }));
+    scene.once(IMPORT);
+    scene.ok("respool group create orders $GROUP --effects one-way --start earliest");
+    scene.ok("respool group create orders reader");
+    produce_in_sql(&scene, &[3, 4, 5]);
+    restore_after(&mut scene, |_| {});
+    assert_eq!(scene.json(&format!("{MOVE} --yes"))["held"], 4);
 }

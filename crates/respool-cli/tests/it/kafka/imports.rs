@@ -49,7 +49,7 @@ fn odd_records_survive_a_round_trip() {
         { "key": "\u{ff}\u{0}\u{80}", "value": "\u{0}\u{fe}", "time": epoch(), "headers": [] },
         { "key": "k".repeat(3000), "value": "", "time": epoch() + 10, "headers": [["h", "1"], ["h", "2"], ["none", null], ["raw", "\u{ff}"]] },
         { "key": "plain", "value": null, "time": epoch() + 11, "headers": [["kafka-key", "00"], ["respool-unconverted", "x"]] },
-        { "key": null, "value": null, "time": epoch() + 12, "headers": [] },
+        { "key": null, "value": null, "time": epoch() + 12, "headers": [["a\0b", "1"], ["a\0", null]] },
         { "key": "", "value": "2", "time": tomorrow, "headers": [] },
     ]);
     scene.ask("produce", json!({ "records": odd }));
@@ -71,6 +71,15 @@ fn odd_records_survive_a_round_trip() {
     let back = scene.ask("read", json!({ "topic": format!("{}-back", scene.topic) }));
     assert_eq!(back, scene.ask("read", json!({})));
     scene.fails(2, "respool kafka move orders $GROUP", "invalid_setting");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_time_of_zero_comes_out_as_the_nearest_that_can_be_sent() {
+    let mut scene = Scene::new(1);
+    scene.ok(r#"echo 1 | respool produce orders --header kafka-timestamp=0"#);
+    scene.once(super::EXPORT);
+    assert_eq!(scene.ask("read", json!({}))[0]["time"], 1);
 }
 
 #[test]

@@ -139,3 +139,15 @@ fn an_export_is_not_ended_before_its_delayed_messages_and_a_group_in_kafka_is_no
     scene.ok(&format!("respool group delete orders $GROUP --yes && {CREATE}"));
     scene.fails(3, CONSUME, "group_moved");
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_move_of_all_groups_does_not_pass_over_one_that_is_in_kafka() {
+    let scene = exported();
+    scene.ok("respool group create orders reader --start earliest");
+    scene.ok(&format!("{MOVE} --yes"));
+    let skip = "respool skip orders --all-groups --to head --yes";
+    assert!(scene.fails(3, skip, "group_moved").contains(&scene.group));
+    scene.fails(3, "respool group pause orders --all-groups", "group_moved");
+    assert_eq!(scene.json(&format!("{skip} --except $GROUP"))["skip"], 10);
+}

@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION respool.fail_group_moved(_group text, _home text) RET
         format('group "%s" reads stream "%s", not this one', _group, _home), format('Use "%s" instead.', _home))
     WHERE NOT respool.is_in_kafka(_home);
     SELECT respool.fail('group_moved',
-        format('group "%s" reads %s, not this stream', _group, _home), 'Run its consumers there, or move it here first.')
+        format('group "%s" reads %s, not this stream', _group, _home), 'Run and move it there, or bring it here first.')
 $$;
 
 CREATE OR REPLACE FUNCTION respool.require_home(_group respool.groups)

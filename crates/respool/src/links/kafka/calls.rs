@@ -54,6 +54,15 @@ pub(crate) struct LinkState {
     pub(super) time: Timestamp,
     pub(super) forked_at: Option<Timestamp>,
     pub(super) awaits_recovery: bool,
+    pub(super) in_doubt: Option<Doubted>,
+}
+
+/// Messages after a fork that the lost primary may have exported under other ids.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Doubted {
+    pub(super) ids: IdSet,
+    /// How many messages it had exported past the fork.
+    pub(super) exported: u64,
 }
 
 /// One of Kafka's groups on a linked topic.

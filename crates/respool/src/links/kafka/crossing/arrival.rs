@@ -78,7 +78,7 @@ pub(super) async fn assess(scene: &mut Scene<'_>) -> Result<Assessment> {
     if !unknown.is_empty() {
         let partitions = unknown.join(", ");
         assessment.notes.push(format!(
-            "It has committed nothing on partitions {partitions}, so those count as unread."
+            "It has committed nothing on partitions {partitions}, so all that Kafka has there is unread."
         ));
     }
 

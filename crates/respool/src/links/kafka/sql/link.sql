@@ -24,7 +24,13 @@ CREATE OR REPLACE FUNCTION respool.link_state(_link respool.kafka_links) RETURNS
         'forked_at', (SELECT max(at) FROM (SELECT at FROM respool.forks WHERE stream_id = c.id
                                            UNION ALL SELECT at FROM respool.noticed_forks WHERE stream_id = c.id) forks),
         'awaits_recovery', c.noticed_change IS NOT NULL
-            OR EXISTS (SELECT FROM respool.forks f WHERE f.stream_id = c.id AND respool.awaits_recovery(f)))
+            OR EXISTS (SELECT FROM respool.forks f WHERE f.stream_id = c.id AND respool.awaits_recovery(f)),
+        'in_doubt', (
+            SELECT jsonb_build_object('ids', respool.span(fork_id, doubt_to), 'exported', to_id - fork_id)
+            FROM unnest(_link.overshot_terms, _link.overshot_to) AS overshot (term, to_id)
+            JOIN (SELECT term, fork_id, doubt_to FROM respool.forks WHERE stream_id = c.id
+                  UNION ALL SELECT c.term + 1, fork_id, doubt_to FROM respool.noticed_forks WHERE stream_id = c.id) forks USING (term)
+            WHERE doubt_to > greatest(fork_id, _link.end_id) AND to_id > fork_id ORDER BY term DESC LIMIT 1))
     FROM respool.copy_by_id(_link.stream_id) c
 $$;
 

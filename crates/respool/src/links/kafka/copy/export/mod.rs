@@ -1,18 +1,17 @@
 //! Copying a stream into a topic. The position commits in Kafka, in the transaction of the records.
 
 pub(in crate::links::kafka) mod position;
+mod repeats;
 mod writer;
 
-use std::collections::HashSet;
 use std::sync::{Mutex, OnceLock};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use self::position::{Note, position_name, stored_position};
+use self::repeats::Repeats;
 use self::writer::{Transaction, Writer};
-use super::merge::Reader;
-use super::{Copied, Ending, Run, Turns, convert};
+use super::{Copied, Ending, Run, Turns};
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Mark, MessageId};
@@ -20,16 +19,12 @@ use crate::db::Store;
 use crate::links::kafka::calls::{LinkState, ReadLinks, ResumeExport};
 use crate::links::kafka::driver::{Edge, Topic};
 use crate::links::kafka::link::Direction;
-use crate::links::kafka::map::offset_of;
 use crate::links::kafka::{Kafka, survey};
 use crate::links::standby::router::Database;
 use crate::log::calls::{Bounds, VerifyMark};
 use crate::log::feed::Feed;
 use crate::log::locate::locate;
 use crate::log::position::Position;
-
-/// How many idempotency keys of a lost primary's last records are remembered.
-const MAX_LOST_KEYS: usize = 500_000;
 
 /// An export about to run. Await it to copy until it is told to end.
 ///
@@ -136,7 +131,7 @@ impl Exporter {
             next_id: link.end_id,
             offsets: link.offsets.clone(),
             mark: bounds.mark,
-            lost_keys: self.lost_keys(&topic, &link).await?,
+            repeats: Repeats::find(&store, remote, stream, &topic, &link).await?,
             open: Transaction::at(link.end_id),
         };
         let copy = async {
@@ -205,34 +200,5 @@ impl Exporter {
         };
         let (stream, turn) = (self.run.stream.as_str(), Turns::of(link).take());
         store.call(ResumeExport { stream, turn, term, next_id, offsets: &offsets }).await
-    }
-
-    /// The idempotency keys of the records that a lost primary exported last. Their producers may have
-    /// tried again here, and their delays may have fired again.
-    async fn lost_keys(&self, topic: &Topic, link: &LinkState) -> Result<HashSet<Bytes>> {
-        let (remote, mut keys) = (&self.run.kafka.remote, HashSet::new());
-        let age = link.forked_at.map(|time| link.time.duration_since(time).unsigned_abs());
-        let may_repeat =
-            link.awaits_recovery || age.is_some_and(|age| age < link.config.idempotency_window);
-        let (Some(from), Some(to), true) = (&link.blind_from, &link.blind_to, may_repeat) else {
-            return Ok(keys);
-        };
-        let starts = remote.offsets(topic, Edge::Start).await?.into_iter().enumerate();
-        let spans = starts.map(|(partition, start)| {
-            start.max(offset_of(from, partition))..offset_of(to, partition)
-        });
-        let reader = Reader::open(remote, topic, spans.collect()).await?;
-        loop {
-            let batch = reader.next().await?;
-            let headers = batch.records.into_iter().flat_map(|(_, record)| record.headers);
-            keys.extend(
-                headers
-                    .filter(|(name, _)| name == convert::IDEMPOTENCY_KEY)
-                    .filter_map(|(_, key)| key),
-            );
-            if batch.is_last || keys.len() >= MAX_LOST_KEYS {
-                return Ok(keys);
-            }
-        }
     }
 }

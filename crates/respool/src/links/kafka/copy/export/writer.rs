@@ -4,14 +4,13 @@
 //! Kafka commits them. Whichever step a process dies in, the next run fences it, and reads from Kafka
 //! how far it got.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
 use super::Exporter;
 use super::position::Note;
+use super::repeats::Repeats;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
 use crate::base::id_set::IdSet;
@@ -62,7 +61,7 @@ pub(super) struct Writer<'a> {
     pub(super) next_id: MessageId,
     pub(super) offsets: Vec<u64>,
     pub(super) mark: Mark,
-    pub(super) lost_keys: HashSet<Bytes>,
+    pub(super) repeats: Repeats,
     pub(super) open: Transaction,
 }
 
@@ -191,13 +190,9 @@ impl Writer<'_> {
         }
         let mut records: Vec<Record> = Vec::with_capacity(messages.len());
         for message in messages {
-            let is_known = |key: &str| self.lost_keys.contains(key.as_bytes());
             if self.exporter.skipped.contains(&message.id) {
                 self.open.lost += 1;
-            } else if !exported_before.contains(message.id)
-                && (self.lost_keys.is_empty()
-                    || !message.record.idempotency_key().is_some_and(is_known))
-            {
+            } else if !exported_before.contains(message.id) && !self.repeats.contains(message) {
                 self.open.ids.insert(message.id..message.id.next());
                 self.open.bytes += message.size();
                 records.push(convert::to_record(message));

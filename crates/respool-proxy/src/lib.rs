@@ -1,6 +1,7 @@
 //! A TCP proxy in front of one PostgreSQL server. It cuts, stalls or turns away all traffic, or
 //! catches one chosen request and leaves its fate to the caller.
 
+use std::collections::HashMap;
 use std::future::pending;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -89,7 +90,8 @@ impl Proxy {
         self.switches.stalled_until.send_replace(Some(Instant::now() + duration));
     }
 
-    /// Catches the next request that contains `text`, unless the receiver is dropped first.
+    /// Catches the next request that contains `text` or runs a prepared statement that does, unless
+    /// the receiver is dropped first.
     pub fn catch(&self, text: &'static str) -> oneshot::Receiver<Caught> {
         let (sender, receiver) = oneshot::channel();
         *self.switches.trap.lock().unwrap_or_else(PoisonError::into_inner) = Some((text, sender));
@@ -98,11 +100,33 @@ impl Proxy {
 }
 
 impl Switches {
-    fn catcher_of(&self, request: &[u8]) -> Option<oneshot::Sender<Caught>> {
+    fn catcher_of(&self, texts: [&[u8]; 2]) -> Option<oneshot::Sender<Caught>> {
         let mut trap = self.trap.lock().unwrap_or_else(PoisonError::into_inner);
-        let (_, catcher) = trap
-            .take_if(|(text, _)| request.windows(text.len()).any(|part| part == text.as_bytes()))?;
+        let (_, catcher) = trap.take_if(|(wanted, _)| {
+            let mut parts = texts.iter().flat_map(|text| text.windows(wanted.len()));
+            parts.any(|part| part == wanted.as_bytes())
+        })?;
         (!catcher.is_closed()).then_some(catcher)
+    }
+}
+
+/// The texts of one connection's prepared statements, by name.
+#[derive(Default)]
+struct Statements(HashMap<Vec<u8>, Vec<u8>>);
+
+impl Statements {
+    /// The text of the prepared statement that `request` runs, if any. `None` if it only prepares one.
+    fn follow(&mut self, request: &[u8]) -> Option<&[u8]> {
+        // Parse begins with a name and a text, and Bind with a portal and that name.
+        let mut strings = request.get(5..).unwrap_or_default().split(|&byte| byte == 0);
+        match (request.first(), strings.next(), strings.next()) {
+            (Some(b'P'), Some(name @ [_, ..]), Some(text)) => {
+                self.0.insert(name.to_vec(), text.to_vec());
+                None
+            }
+            (Some(b'B'), _, Some(name)) => Some(self.0.get(name).map_or(&[], Vec::as_slice)),
+            _ => Some(&[]),
+        }
     }
 }
 
@@ -112,6 +136,7 @@ async fn relay(mut client: TcpStream, server_port: u16, switches: Arc<Switches>)
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let [mut request, mut answer] = [(); 2].map(|()| Vec::with_capacity(BUFFER_BYTES));
+    let mut statements = Statements::default();
     loop {
         let read = tokio::select! {
             read = client.read_buf(&mut request) => read?,
@@ -133,7 +158,9 @@ async fn relay(mut client: TcpStream, server_port: u16, switches: Arc<Switches>)
             switches.turned_away.fetch_add(1, Ordering::SeqCst);
             return client.write_all(&error).await;
         }
-        if let Some(catcher) = switches.catcher_of(&request) {
+        if let Some(statement) = statements.follow(&request)
+            && let Some(catcher) = switches.catcher_of([&request, statement])
+        {
             catcher.send(Caught { request, client, server }).ok();
             return Ok(());
         }

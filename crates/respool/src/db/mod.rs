@@ -1,13 +1,14 @@
 //! Reaching a database: connections, typed calls, callers' transactions, installing and grants.
 //!
-//! Every statement is one round trip with no session state, so it passes a transaction pooler, and
-//! whatever takes a lock runs in a procedure that commits before it answers.
+//! Every statement is one round trip that needs no session state, so it passes a transaction pooler,
+//! and whatever takes a lock runs in a procedure that commits before it answers.
 
 pub(crate) mod call;
 pub(crate) mod endpoint;
 pub(crate) mod errors;
 pub(crate) mod names;
 pub(crate) mod pool;
+mod prepared;
 pub(crate) mod schema;
 #[cfg(test)]
 pub(crate) mod signature;

@@ -13,6 +13,7 @@ use tokio_postgres::{AsyncMessage, Client, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::Endpoint;
+use super::prepared::Prepared;
 use super::{Parameters, errors};
 use crate::base::error::{Error, Result};
 
@@ -97,7 +98,8 @@ impl Pool {
             CancelOnDrop((access == Access::Reads).then(|| {
                 (Arc::clone(&connection.session), Arc::clone(&self.0.manager().endpoint))
             }));
-        let answer = connection.session.client.query_typed(sql, parameters).await;
+        let Connection { session, prepared, .. } = &mut *connection;
+        let answer = prepared.query(&session.client, sql, parameters).await;
         cancel.0 = None;
         if connection.has_left_standby_behind() {
             connection.reusable = answer.is_ok();
@@ -180,6 +182,7 @@ struct Session {
 #[derive(Debug)]
 struct Connection {
     session: Arc<Session>,
+    prepared: Prepared,
     /// False while a statement runs, so that a cancelled one never delays the next caller's.
     reusable: bool,
     generation: u64,
@@ -219,7 +222,8 @@ impl managed::Manager for Dialer {
             }
         }));
         let session = Arc::new(Session { client, _io: io });
-        Ok(Connection { session, reusable: true, generation, is_unreplicated })
+        let prepared = Prepared::default();
+        Ok(Connection { session, prepared, reusable: true, generation, is_unreplicated })
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {

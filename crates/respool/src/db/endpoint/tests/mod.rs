@@ -12,6 +12,8 @@ mod logins;
 mod modes;
 mod parsing;
 #[cfg(unix)]
+mod preparing;
+#[cfg(unix)]
 mod providers;
 mod secrecy;
 

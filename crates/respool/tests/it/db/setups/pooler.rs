@@ -83,17 +83,19 @@ async fn everything_works_with_no_session_state_and_no_listen() {
 
 #[tokio::test]
 #[ignore = "needs pgbouncer"]
-async fn a_client_that_is_not_told_leaves_no_listen_in_a_shared_session() {
+async fn a_client_that_is_not_told_leaves_no_listen_and_no_statement_in_a_shared_session() {
     let pooler = Pooler::start("default_pool_size = 1").await;
     let db = pooler.database().await;
     let orders = db.orders(StreamConfig::default()).await;
     let member = Member::start(&indexer(&orders, GroupConfig::default()).await);
     // The member may find the first by itself, but must be woken for a later one.
-    for n in 1..=3 {
+    for n in 1..=12 {
         produce(&orders, [n]).await;
         member.sees(n as usize).await;
     }
-    assert_eq!(number(&db.sql().await, "SELECT count(*) FROM pg_listening_channels()").await, 0);
+    let left = "SELECT (SELECT count(*) FROM pg_listening_channels()) + count(*) \
+                FROM pg_prepared_statements WHERE statement LIKE '%respool.%' AND statement NOT LIKE '%pg_%'";
+    assert_eq!(number(&db.sql().await, left).await, 0);
     member.stop().await;
 }
 

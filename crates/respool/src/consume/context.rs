@@ -1,6 +1,6 @@
 //! What a handler can know and do besides its messages.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
@@ -82,12 +82,16 @@ pub(crate) struct Handout {
 pub(super) struct Notes {
     has_returned: bool,
     pub(super) failures: BTreeMap<MessageId, Failure>,
-    first_failures: HashMap<LaneId, MessageId>,
+    first_failures: BTreeMap<LaneId, MessageId>,
     /// The token of its receipt, once it has tried to commit in its own transaction.
     pub(super) receipt: Option<i64>,
 }
 
 impl Notes {
+    fn close(&mut self) -> Self {
+        std::mem::replace(self, Self { has_returned: true, ..Self::default() })
+    }
+
     pub(super) fn holds_back(&self, envelope: &Envelope, ordering: Ordering) -> bool {
         !self.first_failures.is_empty()
             && (self.first_failures.get(&LaneId::of(envelope, true, ordering)))
@@ -163,7 +167,13 @@ impl Handout {
 
     /// Refuses any later commit, and gives what the handler has said.
     pub(super) fn close(&self) -> Notes {
-        std::mem::replace(&mut lock(&self.notes), Notes { has_returned: true, ..Notes::default() })
+        lock(&self.notes).close()
+    }
+
+    /// The same, unless it has tried to commit in its own transaction.
+    pub(super) fn close_unless_pledged(&self) -> Option<Notes> {
+        let mut notes = lock(&self.notes);
+        notes.receipt.is_none().then(|| notes.close())
     }
 
     pub(super) fn peek<R>(&self, read: impl FnOnce(&Notes) -> R) -> R {

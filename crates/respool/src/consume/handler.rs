@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::future::ready;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,22 +81,28 @@ fn started<'a>(
     call.map_or_else(|failure| ready(Err(failure)).boxed(), FutureExt::boxed)
 }
 
-/// Makes the call in its span, with a panic or a timeout as a failure.
-pub(super) async fn guard(
-    handler: &Handler<'_>,
+/// Makes the call in its span, with a panic as a failure.
+pub(super) fn guard<'a>(
+    handler: &Handler<'a>,
     arguments: Arguments,
     handout: Arc<Handout>,
-    timeout: Duration,
-) -> Outcome {
+) -> impl Future<Output = Outcome> + Unpin + use<'a> {
     let span = arguments.span(&handout.context().name);
-    let call = async { handler(arguments, handout).await };
-    let call = AssertUnwindSafe(call).catch_unwind().instrument(span);
-    let how = match tokio::time::timeout(timeout, call).await {
-        Ok(Ok(outcome)) => return outcome,
-        Ok(Err(panic)) => format!("panicked: {}", panic_text(&*panic)),
-        Err(_) => format!("timed out after {timeout:?}"),
-    };
-    Err(Failure::uncertain(format!("the handler {how}")))
+    let call = span.in_scope(|| catch_unwind(AssertUnwindSafe(|| handler(arguments, handout))));
+    let call = call.unwrap_or_else(|panic| ready(panicked(panic)).boxed());
+    AssertUnwindSafe(call)
+        .catch_unwind()
+        .map(|ended| ended.unwrap_or_else(panicked))
+        .instrument(span)
+}
+
+pub(super) async fn within(timeout: Duration, call: impl Future<Output = Outcome>) -> Outcome {
+    let timed_out = |_| Err(Failure::uncertain(format!("the handler timed out after {timeout:?}")));
+    tokio::time::timeout(timeout, call).await.unwrap_or_else(timed_out)
+}
+
+fn panicked(panic: Box<dyn Any + Send>) -> Outcome {
+    Err(Failure::uncertain(format!("the handler panicked: {}", panic_text(&*panic))))
 }
 
 fn panic_text(panic: &dyn Any) -> &str {

@@ -246,7 +246,7 @@ impl<'m, 'h> JobRunner<'m, 'h> {
         let next_probe = lock(outage).next_probe();
         let is_alone = self.suspect.is_some() || self.is_running_alone;
         let may_take = |taking: &&Taking| {
-            !is_alone && capacity.quota() > 0 && taking.assignment.watch.holds_now()
+            !is_alone && capacity.quota() > 0 && taking.assignment.watch.holds_at(Instant::now())
         };
         let taking = self.taking.as_ref().filter(may_take);
         let ask_at = taking.and(self.ask_at).map(|at| at.max(self.not_before));
@@ -428,7 +428,7 @@ impl<'m, 'h> JobRunner<'m, 'h> {
     async fn start(&mut self, call: Call, slots: Slots<'m>) {
         let may_start = self.taking.as_ref().is_some_and(|Taking { assignment, .. }| {
             !assignment.end.is_cancelled()
-                && assignment.watch.holds_now()
+                && assignment.watch.holds_at(Instant::now())
                 && assignment.claim().member_token == call.origin.claim.member_token
         });
         if may_start && self.member.capacity.quota() >= call.jobs.len() {

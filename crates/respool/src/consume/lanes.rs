@@ -2,7 +2,7 @@
 //! that can go on, the lowest id goes first.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{DefaultHasher, Hasher};
 
 use tokio::time::Instant;
 
@@ -11,7 +11,7 @@ use crate::base::ids::{MessageId, Share};
 use crate::group::settings::Ordering;
 use crate::log::message::Envelope;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum LaneId {
     Share(Share),
     /// Two keys with one hash only lose some concurrency.
@@ -23,17 +23,17 @@ impl LaneId {
     pub(super) fn of(envelope: &Envelope, is_asleep: bool, ordering: Ordering) -> Self {
         match ordering {
             Ordering::None if is_asleep => Self::Alone(envelope.id),
-            _ => Self::of_key(envelope.id, envelope.share, envelope.record.key(), ordering),
+            _ => Self::of_key(envelope.id, envelope.share, envelope.record.key_bytes(), ordering),
         }
     }
 
-    pub(super) fn of_key(id: MessageId, share: Share, key: Option<&str>, order: Ordering) -> Self {
+    pub(super) fn of_key(id: MessageId, share: Share, key: Option<&[u8]>, order: Ordering) -> Self {
         match (order, key) {
             (Ordering::Strict, _) => Self::Share(share),
             (_, None) => Self::Alone(id),
             (_, Some(key)) => {
                 let mut hasher = DefaultHasher::new();
-                key.hash(&mut hasher);
+                hasher.write(key);
                 Self::Key(share, hasher.finish())
             }
         }

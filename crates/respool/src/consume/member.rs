@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Subscription;
@@ -130,6 +130,15 @@ impl<'h> Member<'h> {
 
     pub(super) fn remember_mark(&self, mark: Mark) {
         self.remember(|memory| memory.mark = memory.mark.or_later(mark));
+    }
+
+    /// Counts the time of a call of so many `messages`, if it was timed.
+    pub(super) fn note_duration(&self, began: Option<Instant>, messages: usize) {
+        if let Some(took) = began.map(|began| began.elapsed()) {
+            self.meters.handler_duration.record(took);
+            let cost = took.div_f64((messages * self.capacity.options.concurrency) as f64);
+            lock(&self.speed).note(cost);
+        }
     }
 
     /// Counts what a commit has landed.

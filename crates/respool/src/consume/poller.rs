@@ -82,8 +82,8 @@ impl LeaseWatch {
         self.state.subscribe()
     }
 
-    pub(crate) fn holds_now(&self) -> bool {
-        self.state.borrow().holds_at(Instant::now())
+    pub(crate) fn holds_at(&self, now: Instant) -> bool {
+        self.state.borrow().holds_at(now)
     }
 
     pub(crate) fn set_backing_off(&self, backing_off: bool) {

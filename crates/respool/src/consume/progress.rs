@@ -120,7 +120,11 @@ impl ProgressTracker {
     pub(super) fn decide(&mut self, id: MessageId, status: Status) {
         // Also for a row, which goes with the next commit and needs this share's fence.
         self.has_news = true;
-        if let Ok(at) = self.taken.binary_search_by_key(&id, |&(id, _)| id) {
+        let found = match self.taken.front() {
+            Some(&(first, _)) if first == id => Ok(0),
+            _ => self.taken.binary_search_by_key(&id, |&(id, _)| id),
+        };
+        if let Ok(at) = found {
             self.taken[at].1 = status;
             self.advance();
         } else if let Status::Succeeded(success) = status {

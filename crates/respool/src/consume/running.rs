@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
+use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, poll_immediate};
+use futures_util::future::{BoxFuture, Either, poll_immediate};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::Instant;
 
@@ -16,7 +17,6 @@ use super::job::Job;
 use super::member::Member;
 use crate::base::error::Result;
 use crate::base::ids::Mark;
-use crate::base::mutex::lock;
 
 #[derive(Debug)]
 pub(super) struct Call {
@@ -90,18 +90,25 @@ impl<'m> Running<'m> {
         };
         let caller = Caller::Member(Arc::clone(&call.origin), call.mark);
         let handout = Handout::new(caller, member.batch_size.is_some());
-        let (number, group_id) = (member.next_number(), call.origin.claim.group_id);
-        let (messages, options) = (call.jobs.len(), &member.capacity.options);
+        let (messages, began) = (call.jobs.len(), is_timed.then(Instant::now));
+        let mut work = handler::guard(&member.handler, arguments, Arc::clone(&handout));
 
-        let mut future = Box::pin(async move {
-            let began = is_timed.then(Instant::now);
-            let outcome =
-                handler::guard(&member.handler, arguments, Arc::clone(&handout), options.timeout)
-                    .await;
-            if let Some(took) = began.map(|began| began.elapsed()) {
-                member.meters.handler_duration.record(took);
-                lock(&member.speed).note(took.div_f64((messages * options.concurrency) as f64));
-            }
+        // Most calls that never wait end here, and are spared a future and a timer of their own.
+        let rest = match poll_immediate(&mut work).await {
+            Some(outcome) => match handout.close_unless_pledged() {
+                Some(notes) => {
+                    member.note_duration(began, messages);
+                    return self.returned.push_back((call, Returned { notes, ..outcome.into() }));
+                }
+                None => Either::Left(ready(outcome)),
+            },
+            None => Either::Right(work),
+        };
+        let (number, group_id) = (member.next_number(), call.origin.claim.group_id);
+        self.calls.insert(number, call);
+        self.futures.push(Box::pin(async move {
+            let outcome = handler::within(member.capacity.options.timeout, rest).await;
+            member.note_duration(began, messages);
             let notes = handout.close();
             let has_committed = match notes.receipt {
                 None => Ok(false),
@@ -113,14 +120,7 @@ impl<'m> Running<'m> {
             };
             drop(slots);
             (number, Returned { outcome, notes, has_committed, is_too_new: false })
-        });
-        match poll_immediate(&mut future).await {
-            Some((_, returned)) => self.returned.push_back((call, returned)),
-            None => {
-                self.calls.insert(number, call);
-                self.futures.push(future);
-            }
-        }
+        }));
     }
 
     /// Lets the calls go on, and takes in one that returns without being waited for.

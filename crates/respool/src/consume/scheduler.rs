@@ -78,7 +78,8 @@ impl Scheduler {
         for lease in leases {
             let share = lease.share;
             for taken in &lease.taken {
-                let lane = LaneId::of_key(taken.id, share, taken.key.as_deref(), limits.ordering);
+                let key = taken.key.as_deref().map(str::as_bytes);
+                let lane = LaneId::of_key(taken.id, share, key, limits.ordering);
                 scheduler.lanes.begin_taken(lane);
                 scheduler.taken.insert(taken.id, (share, lane));
             }
@@ -130,7 +131,7 @@ impl Scheduler {
 
     /// The jobs for one call: at most `limit`, and from the backlog at most `look_ahead`.
     pub(super) fn next_call(&mut self, mut limit: usize, mut look_ahead: usize) -> Vec<Job> {
-        let mut jobs = Vec::new();
+        let mut jobs = Vec::with_capacity(limit.min(self.backlog.len()));
         while jobs.len() < limit {
             let job = match self.lanes.peek() {
                 Some(job) if job.batch_limit <= jobs.len() => break,
@@ -142,8 +143,10 @@ impl Scheduler {
                     self.admit(envelope)
                 }
             };
-            limit = job.iter().fold(limit, |limit, job| limit.min(job.batch_limit));
-            jobs.extend(job);
+            if let Some(job) = job {
+                limit = limit.min(job.batch_limit);
+                jobs.push(job);
+            }
         }
         jobs
     }

@@ -4,8 +4,6 @@
 //!
 //! If the top bit of the last length is set, the last part begins with a [`Label`].
 
-use std::ops::Range;
-
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -51,39 +49,38 @@ pub(crate) fn has_label(record: &[u8]) -> bool {
 
 /// Where the parts lie in the record at the start of some bytes.
 pub(crate) struct Layout<'a> {
-    bytes: &'a [u8],
-    texts: [Option<Range<usize>>; 3],
-    label_at: usize,
-    payload: Range<usize>,
+    texts: [Option<&'a [u8]>; 3],
+    label: &'a [u8],
+    payload: &'a [u8],
+    length: usize,
 }
 
 impl<'a> Layout<'a> {
-    /// `None` if the record is cut short.
+    /// `None` if the record is cut short. Inlined, so that a caller pays only for the part that it wants.
+    #[inline(always)]
     pub(crate) fn of(bytes: &'a [u8]) -> Option<Self> {
-        let lengths: &[u8; LENGTHS] = bytes.first_chunk()?;
-        let mut at = LENGTHS;
-        let texts = [0, 2, 4].map(|n| {
-            let length = u16::from_be_bytes([lengths[n], lengths[n + 1]]);
-            let start = at;
-            (length != ABSENT).then(|| {
-                at += usize::from(length);
-                start..at
-            })
-        });
-        let length = u32::from_be_bytes([lengths[6], lengths[7], lengths[8], lengths[9]]);
-        let end = at.checked_add((length & !HAS_LABEL) as usize)?;
-        let last_part = bytes.get(at..end)?;
-        let label_bytes = if length & HAS_LABEL == 0 { 0 } else { Label::read(last_part)?.1 };
-        Some(Self { bytes, texts, label_at: at, payload: at + label_bytes..end })
+        let (lengths, mut rest) = bytes.split_first_chunk::<LENGTHS>()?;
+        let mut texts = [None; 3];
+        for (text, &length) in texts.iter_mut().zip(lengths.as_chunks().0) {
+            let length = u16::from_be_bytes(length);
+            if length != ABSENT {
+                *text = Some(rest.split_off(..usize::from(length))?);
+            }
+        }
+        let length = u32::from_be_bytes(*lengths.last_chunk()?);
+        let mut payload = rest.split_off(..(length & !HAS_LABEL) as usize)?;
+        let label_bytes = if length & HAS_LABEL == 0 { 0 } else { Label::read(payload)?.1 };
+        let label = payload.split_off(..label_bytes)?;
+        Some(Self { texts, label, payload, length: bytes.len() - rest.len() })
     }
 
     /// The whole record's.
     pub(crate) fn length(&self) -> usize {
-        self.payload.end
+        self.length
     }
 
     pub(crate) fn label_bytes(&self) -> Option<&'a [u8]> {
-        Some(&self.bytes[self.label_at..self.payload.start]).filter(|bytes| !bytes.is_empty())
+        Some(self.label).filter(|bytes| !bytes.is_empty())
     }
 
     pub(crate) fn label(&self) -> Label<'a> {
@@ -91,7 +88,7 @@ impl<'a> Layout<'a> {
     }
 
     fn text(&self, n: usize) -> Option<&'a str> {
-        str::from_utf8(&self.bytes[self.texts[n].clone()?]).ok()
+        str::from_utf8(self.texts[n]?).ok()
     }
 
     pub(crate) fn key(&self) -> Option<&'a str> {
@@ -107,7 +104,7 @@ impl<'a> Layout<'a> {
     }
 
     pub(crate) fn payload(&self) -> &'a [u8] {
-        &self.bytes[self.payload.clone()]
+        self.payload
     }
 }
 
@@ -131,9 +128,13 @@ impl Record {
     /// Splits the first record off `body`; `None` if it is damaged.
     pub(crate) fn split_from(body: &mut Bytes) -> Option<Self> {
         let layout = Layout::of(body)?;
-        let is_text = |n: usize| layout.texts[n].is_none() || layout.text(n).is_some();
-        let end = layout.payload.end;
-        (0..3).all(is_text).then(|| Self(body.split_to(end)))
+        let is_text = |text: &[u8]| text.is_ascii() || str::from_utf8(text).is_ok();
+        let (is_sound, end) = (layout.texts.into_iter().flatten().all(is_text), layout.length);
+        is_sound.then(|| Self(body.split_to(end)))
+    }
+
+    pub(crate) fn key_bytes(&self) -> Option<&[u8]> {
+        Layout::of(&self.0)?.texts[0]
     }
 
     pub(crate) fn key(&self) -> Option<&str> {

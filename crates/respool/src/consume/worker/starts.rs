@@ -23,7 +23,7 @@ const HOLD_UP_AT_MOST: Duration = Duration::from_millis(20);
 type NotYet = Option<Instant>;
 
 impl<'m> Worker<'m, '_, '_> {
-    pub(super) async fn start_calls(&mut self, now: Instant) -> NotYet {
+    pub(super) async fn start_calls(&mut self, mut now: Instant) -> NotYet {
         if self.assignment.end.is_cancelled() {
             // What has not started stays unread, or keeps its row.
             self.ending_since.get_or_insert(now);
@@ -31,7 +31,7 @@ impl<'m> Worker<'m, '_, '_> {
         }
         // A call that has returned without waiting is taken in before the next one starts.
         while !self.running.has_returned() && self.running.len() < self.mode.calls_at_once() {
-            if !self.may_start() {
+            if !self.may_start(now) {
                 self.slot_line.leave();
                 break;
             }
@@ -46,16 +46,19 @@ impl<'m> Worker<'m, '_, '_> {
                     return not_yet;
                 }
             }
+            if !self.running.has_returned() {
+                // That call may have held the task up for any length of time.
+                now = Instant::now();
+            }
         }
         None
     }
 
-    fn may_start(&self) -> bool {
+    fn may_start(&self, now: Instant) -> bool {
         !self.is_fenced
             && self.ending_since.is_none()
             && self.hunt_left > 0
-            // The calls before this one may have held the task up for any length of time.
-            && self.assignment.watch.holds_now()
+            && self.assignment.watch.holds_at(now)
             && self.member.capacity.quota() > 0
     }
 
@@ -88,14 +91,7 @@ impl<'m> Worker<'m, '_, '_> {
         };
         if !jobs.is_empty() {
             let origin = Arc::clone(&self.assignment.origin);
-            return Ok(Call {
-                jobs,
-                is_probe,
-                origin,
-                mark: self.mark,
-                token: 0,
-                began: Instant::now(),
-            });
+            return Ok(Call { jobs, is_probe, origin, mark: self.mark, token: 0, began: now });
         }
         let made_to_wait = std::mem::take(&mut self.scheduler.made_to_wait);
         outage.note_troubled(made_to_wait, config.outage_after);
@@ -183,7 +179,9 @@ impl<'m> Worker<'m, '_, '_> {
             }
         }
         let has_waited = !matches!(self.mode, CallMode::Messages(_));
-        if has_waited && !(self.may_start() && self.member.capacity.quota() >= call.jobs.len()) {
+        if has_waited
+            && !(self.may_start(Instant::now()) && self.member.capacity.quota() >= call.jobs.len())
+        {
             if let Some(reach) = &mut self.reach {
                 reach.finish(&call.jobs);
             }

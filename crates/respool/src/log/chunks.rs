@@ -16,6 +16,9 @@ use crate::db::statement::columns;
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 const MAX_CHUNK_MESSAGES: usize = 4096;
 
+/// The SHA-256 of a chunk's body, which goes into its checksum.
+pub(crate) type BodyDigest = [u8; 32];
+
 /// A run of one share's messages, before it has ids.
 pub(crate) struct NewChunk {
     pub(crate) share: i32,
@@ -24,6 +27,7 @@ pub(crate) struct NewChunk {
     /// Each message's index, less `start`.
     pub(crate) offsets: Vec<i32>,
     pub(crate) body: Vec<u8>,
+    pub(crate) digest: BodyDigest,
     pub(crate) has_labels: bool,
 }
 
@@ -46,6 +50,7 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
                 start: index,
                 offsets: vec![],
                 body,
+                digest: BodyDigest::default(),
                 has_labels: false,
             });
             chunks.len() - 1
@@ -56,6 +61,9 @@ pub(crate) fn cut(messages: &[(Share, &[u8])], shares: u16) -> Vec<NewChunk> {
         chunk.offsets.push(index - chunk.start);
         chunk.body.extend_from_slice(record);
         chunk.has_labels |= has_label(record);
+    }
+    for chunk in &mut chunks {
+        chunk.digest = Sha256::digest(&chunk.body).into();
     }
     chunks
 }
@@ -87,7 +95,7 @@ columns! {
 }
 
 /// Adds the messages of one row of `respool.fetch` to `messages`.
-pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<()> {
+pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> Result<BodyDigest> {
     let chunk = ChunkColumns(row);
     let (first_id, format) = (chunk.first_id()?, chunk.format()?);
     let damaged = |fault: &str| {
@@ -96,20 +104,22 @@ pub(crate) fn unpack(row: &Row, stream: &str, messages: &mut Vec<Envelope>) -> R
     if format != FORMAT {
         return Err(damaged(&format!("has format {format}")));
     }
-    if checksum(row)? != chunk.checksum()? {
+    let digest = Sha256::digest(chunk.body()?).into();
+    if checksum(row, &digest)? != chunk.checksum()? {
         return Err(damaged("is damaged"));
     }
-    unpack_format_1(chunk, first_id, messages).ok_or_else(|| damaged("is damaged"))
+    unpack_format_1(chunk, first_id, messages).ok_or_else(|| damaged("is damaged"))?;
+    Ok(digest)
 }
 
 /// As `respool.checksum`, which goes by the same binary form in which the columns arrive.
-fn checksum(row: &Row) -> Result<[u8; 8]> {
+fn checksum(row: &Row, body: &BodyDigest) -> Result<[u8; 8]> {
     let mut hasher = Sha256::new();
     for name in ["first_id", "share", "format", "offsets", "first_time", "times"] {
         let column = row.try_get::<_, Option<AsSent<'_>>>(name).map_err(driver)?;
         hasher.update(column.map_or(&[][..], |column| column.0));
     }
-    hasher.update(Sha256::digest(ChunkColumns(row).body()?));
+    hasher.update(body);
     let digest = hasher.finalize();
     Ok(std::array::from_fn(|n| digest[n]))
 }

@@ -29,6 +29,14 @@ BEGIN
         autovacuum_vacuum_cost_limit = 2000, toast.autovacuum_vacuum_cost_limit = 2000,
         vacuum_truncate = false, toast.vacuum_truncate = false);
 
+    BEGIN
+        -- The default would take longer over these than lz4 does over the body.
+        ALTER TABLE respool.chunks
+            ALTER offsets SET COMPRESSION lz4, ALTER times SET COMPRESSION lz4, ALTER tokens SET COMPRESSION lz4;
+    EXCEPTION WHEN feature_not_supported THEN
+        NULL; -- a server built without lz4 keeps its default
+    END;
+
     CREATE FUNCTION respool.checksum(
         _first_id bigint, _share integer, _format integer, _offsets integer[],
         _time timestamptz, _times timestamptz[], _body bytea)

@@ -127,7 +127,8 @@ BEGIN
         RETURN;
     END IF;
 
-    PERFORM respool.verify_mark(_mark), respool.use_receipts(_receipts), respool.store_rows(_group_id, _member, _rows);
+    PERFORM respool.verify_mark(_mark), CASE WHEN _receipts <> '[]' THEN respool.use_receipts(_receipts) END,
+        respool.store_rows(_group_id, _member, _rows);
     FOR _commit IN SELECT * FROM jsonb_populate_recordset(NULL::respool.progress, _shares) LOOP
         _latest := respool.latest_progress(_group_id, _commit.share);
         -- That would be a move.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::calls::failover::StreamHolders;
@@ -24,6 +25,9 @@ use crate::moves::StopOptions;
 const SHIPMENT_BYTES: i32 = 4 << 20;
 /// How long the members of an outdated primary have to commit before they are cut off.
 const LAST_COMMITS: Duration = Duration::from_secs(5);
+
+/// The id that follows some messages, and the mark of their last append.
+type Tip = (MessageId, Mark);
 
 pub(super) struct Link<'a> {
     primary: &'a Store,
@@ -98,10 +102,6 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
-    async fn export(&self, from: MessageId, mark: Mark) -> Result<Option<Shipment>> {
-        self.primary.export_chunks(&self.source, mark, from, SHIPMENT_BYTES).await
-    }
-
     /// Copies what lies before the standby's oldest message, down to `floor`: what a backfill has
     /// added, or what the standby let expire while it was a former primary.
     async fn copy_history(&mut self, floor: MessageId) -> Result<()> {
@@ -140,33 +140,54 @@ impl<'a> Link<'a> {
     }
 
     async fn ship(&mut self, goal: MessageId) -> Result<()> {
-        let mut next = self.export(self.head, self.mark).await?;
-        while let Some(shipment) = next.take() {
-            if shipment.has_import {
-                self.copy_kafka_links().await?;
+        loop {
+            let mut reached = (self.head, self.mark);
+            let shipped = self.ship_in_order(goal, &mut reached).await;
+            self.copied += reached.0.get().saturating_sub(self.head.get());
+            (self.head, self.mark) = reached;
+            if shipped? {
+                return Ok(());
             }
-            let read_ahead = async {
-                if shipment.end >= goal {
-                    Ok(None)
-                } else {
-                    self.export(shipment.end, shipment.mark).await
-                }
-            };
-            let (head, ahead) = tokio::join!(
-                self.standby.import_chunks(&self.source, &shipment, false),
-                read_ahead
-            );
-            if head? == shipment.end {
-                self.copied += shipment.end.get().saturating_sub(self.head.get());
-                (self.head, self.mark, next) = (shipment.end, shipment.mark, ahead?);
-            } else {
-                // Another mirror was faster.
-                self.find_head().await?;
-                next =
-                    if self.head < goal { self.export(self.head, self.mark).await? } else { None };
+            self.find_head().await?;
+            if self.head >= goal {
+                return Ok(());
             }
         }
-        Ok(())
+    }
+
+    /// Sends each shipment while the standby stores the one before, and keeps `reached` up to date.
+    /// False if one did not fit the standby's head: it was too early, or another mirror was faster.
+    async fn ship_in_order(&self, goal: MessageId, reached: &mut Tip) -> Result<bool> {
+        let exports = stream::try_unfold(Some(*reached), |from| self.export(from, goal));
+        let mut imports = exports.map(|shipment| self.import(shipment)).buffered(2).boxed();
+        while let Some(stored) = imports.try_next().await? {
+            let Some(stored) = stored else { return Ok(false) };
+            *reached = stored;
+        }
+        Ok(true)
+    }
+
+    /// The shipment at `from`, and where the next begins if one is needed.
+    async fn export(
+        &self,
+        from: Option<Tip>,
+        goal: MessageId,
+    ) -> Result<Option<(Shipment, Option<Tip>)>> {
+        let Some((from, mark)) = from else { return Ok(None) };
+        let exported = self.primary.export_chunks(&self.source, mark, from, SHIPMENT_BYTES).await?;
+        let Some(shipment) = exported else { return Ok(None) };
+        if shipment.has_import {
+            self.copy_kafka_links().await?;
+        }
+        let next = (shipment.end < goal).then_some((shipment.end, shipment.mark));
+        Ok(Some((shipment, next)))
+    }
+
+    /// A failed export comes here too, so that it is reported after the shipments before it.
+    async fn import(&self, shipment: Result<Shipment>) -> Result<Option<Tip>> {
+        let shipment = shipment?;
+        let head = self.standby.import_chunks(&self.source, &shipment, false).await?;
+        Ok((head == shipment.end).then_some((head, shipment.mark)))
     }
 
     /// So that the standby never holds an imported message without its offset.

@@ -1,6 +1,6 @@
 //! A client's producers: one for each stream in each database that it has produced to.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(500);
 const LAST_ANSWER: Duration = Duration::from_secs(2);
 
 /// By the index of the database, and the stream's name.
-type ByStream = HashMap<(usize, Arc<str>), Arc<Producer>>;
+type ByStream = BTreeMap<usize, BTreeMap<Arc<str>, Arc<Producer>>>;
 
 #[derive(Debug)]
 pub(crate) struct Producers {
@@ -40,7 +40,8 @@ impl Producers {
         &self.router.database_of(stream).store
     }
 
-    /// Produces wherever the stream lives, and follows it if that changes meanwhile.
+    /// Produces wherever the stream lives. Every message pays for the size of this future, so what
+    /// few of them need is boxed.
     pub(super) async fn produce(
         &self,
         stream: &Arc<str>,
@@ -48,9 +49,19 @@ impl Producers {
         commit: Commit,
     ) -> Result<Receipt> {
         let packed = Arc::new(packed);
-        if !self.router.has_standby() {
-            return self.produce_in(self.router.first(), stream, packed, commit).await;
+        if self.router.has_standby() {
+            return Box::pin(self.produce_and_follow(stream, packed, commit)).await;
         }
+        self.produce_in(self.router.first(), stream, packed, commit).await
+    }
+
+    /// Follows the stream if it moves meanwhile.
+    async fn produce_and_follow(
+        &self,
+        stream: &Arc<str>,
+        packed: Arc<Packed>,
+        commit: Commit,
+    ) -> Result<Receipt> {
         let began = Instant::now();
         loop {
             let database = self.router.database_of(stream);
@@ -86,21 +97,22 @@ impl Producers {
         packed: Arc<Packed>,
         commit: Commit,
     ) -> Result<Receipt> {
-        let key = (database.index, Arc::clone(stream));
-        let known = lock(&self.by_stream).get(&key).cloned();
+        let known =
+            lock(&self.by_stream).get(&database.index).and_then(|own| own.get(stream)).cloned();
         let producer = match known {
             Some(producer) => producer,
             None => {
                 // Looked up first, so that unknown names take no room here.
-                let appender = Appender::open(database.store.clone(), Arc::clone(stream)).await?;
-                Arc::clone(
-                    lock(&self.by_stream).entry(key).or_insert_with(|| Producer::start(appender)),
-                )
+                let open = Appender::open(database.store.clone(), Arc::clone(stream));
+                let appender = Box::pin(open).await?;
+                let mut all = lock(&self.by_stream);
+                let entry = all.entry(database.index).or_default().entry(Arc::clone(stream));
+                Arc::clone(entry.or_insert_with(|| Producer::start(appender)))
             }
         };
         match commit {
             Commit::Shared => producer.enqueue(packed).await,
-            Commit::Own => producer.append(&packed).await,
+            Commit::Own => Box::pin(producer.append(&packed)).await,
         }
     }
 }

@@ -7,7 +7,7 @@
 -- The batch's delayed messages come as `_delays`, and `_duplicate_delays` says which of those were dropped.
 CREATE OR REPLACE PROCEDURE respool.append(
     _name text, _revision text, _request bigint,
-    _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
+    _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[], _digests bytea[],
     _labels text[], _keys text[], _dropped integer, _delays text,
     OUT _first_id bigint, OUT _duplicates integer[], OUT _duplicate_delays integer[], OUT _waited_seconds float8)
 LANGUAGE plpgsql AS $$
@@ -20,7 +20,7 @@ BEGIN
     LOOP
         CALL respool.begin_own_transaction();
         _step := respool.append_step(
-            _name, _revision, _request, _shares, _starts, _ends, _offsets, _bodies, _labels, _keys, _dropped, _delays);
+            _name, _revision, _request, _shares, _starts, _ends, _offsets, _bodies, _digests, _labels, _keys, _dropped, _delays);
         EXIT WHEN _step._stream_id IS NOT NULL;
     END LOOP;
     _first_id := _step._first_id;
@@ -36,7 +36,7 @@ $$;
 -- then does it give `_stream_id`. Definer rights, since a producer may not see what it drains.
 CREATE OR REPLACE FUNCTION respool.append_step(
     _name text, _revision text, _request bigint,
-    _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
+    _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[], _digests bytea[],
     _labels text[], _keys text[], _dropped integer, _delays text,
     OUT _stream_id integer, OUT _first_id bigint, OUT _duplicates integer[], OUT _duplicate_delays integer[],
     OUT _waited_seconds float8)
@@ -46,6 +46,8 @@ DECLARE
     _stream respool.streams;
     _drained record;
     _head respool.heads;
+    _own integer[];
+    _chunks respool.chunks[];
 BEGIN
     PERFORM respool.require_closed_definers();
     _stream := respool.lock_stream(_name);
@@ -75,11 +77,18 @@ BEGIN
         _first_id := _head.next_id;
         _time := greatest(_head.last_time, clock_timestamp());
         IF cardinality(_shares) > 0 THEN
-            _head := respool.append_chunks(_stream, _head, ARRAY(
-                SELECT respool.new_chunk(
-                    _share => _shares[n], _first_id => _starts[n], _time => _time, _body => body,
-                    _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]], _labels => respool.sent_labels(_labels[n]))
-                FROM unnest(_bodies) WITH ORDINALITY AS given (body, n)));
+            FOR _n IN 1..cardinality(_shares) LOOP
+                -- In a variable, or the call would not be inlined.
+                _own := _offsets[coalesce(_ends[_n - 1], 0) + 1 : _ends[_n]];
+                _chunks[_n] := respool.new_chunk(
+                    _share => _shares[_n], _first_id => _starts[_n], _time => _time, _offsets => _own,
+                    _body => CASE WHEN _stream.is_linked THEN _bodies[_n] END, _labels => respool.sent_labels(_labels[_n]));
+            END LOOP;
+            IF _stream.is_linked THEN
+                _head := respool.write_linked(_stream, _head, _chunks);
+            ELSE
+                _head := respool.write_chunks(_head, _chunks, _bodies, _digests);
+            END IF;
         END IF;
         IF _keys IS NOT NULL THEN
             PERFORM respool.remember_keys(_stream, _keys);
@@ -108,23 +117,34 @@ $$;
 CREATE OR REPLACE FUNCTION respool.enqueue(
     _name text, _revision text, _request bigint, _keys text[], _headers text[], _labels bytea[], _payloads bytea[])
 RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _entry record := respool.enter_inbox(_name);
-    _stream respool.streams := _entry._found;
 BEGIN
-    IF _stream.revision::text <> _revision THEN
-        PERFORM respool.fail_changed(_name);
-    END IF;
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = local;
     END IF;
     IF current_setting('client_min_messages') = 'error' THEN
         SET LOCAL client_min_messages = warning;
     END IF;
-    FOR _n IN 1..cardinality(_payloads) LOOP
-        INSERT INTO respool.inbox (stream_id, key, headers, label, payload, writer, request)
-        VALUES (_stream.id, _keys[_n], _headers[_n], _labels[_n], _payloads[_n], _entry._writer, _request);
-    END LOOP;
+    -- As in `produce_bytes`.
+    IF cardinality(_payloads) = 1 AND respool.enter_inbox_quickly(_name) THEN
+        INSERT INTO respool.inbox (stream_id, key, headers, label, payload, request)
+        SELECT id, _keys[1], _headers[1], _labels[1], _payloads[1], _request FROM respool.streams
+        WHERE name = _name AND NOT is_linked AND revision = _revision::uuid;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
+    DECLARE
+        _entry record := respool.enter_inbox(_name);
+        _stream respool.streams := _entry._found;
+    BEGIN
+        IF _stream.revision::text <> _revision THEN
+            PERFORM respool.fail_changed(_name);
+        END IF;
+        FOR _n IN 1..cardinality(_payloads) LOOP
+            INSERT INTO respool.inbox (stream_id, key, headers, label, payload, writer, request)
+            VALUES (_stream.id, _keys[_n], _headers[_n], _labels[_n], _payloads[_n], _entry._writer, _request);
+        END LOOP;
+    END;
 END
 $$;
 

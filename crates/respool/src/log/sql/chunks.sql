@@ -2,12 +2,19 @@
 -- made while the table was small would otherwise outlast that.
 
 -- Over all that a reader takes from a chunk, as log/chunks.rs also computes it. Frozen: it is stored.
+CREATE OR REPLACE FUNCTION respool.checksum_by_digest(
+    _first_id bigint, _share integer, _format integer, _offsets integer[],
+    _time timestamptz, _times timestamptz[], _digest_of_body bytea)
+RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT substr(sha256(int8send(_first_id) || int4send(_share) || int4send(_format) || array_send(_offsets)
+        || timestamptz_send(_time) || coalesce(array_send(_times), '') || _digest_of_body), 1, 8)
+$$;
+
 CREATE OR REPLACE FUNCTION respool.checksum(
     _first_id bigint, _share integer, _format integer, _offsets integer[],
     _time timestamptz, _times timestamptz[], _body bytea)
 RETURNS bytea LANGUAGE sql STABLE AS $$
-    SELECT substr(sha256(int8send(_first_id) || int4send(_share) || int4send(_format) || array_send(_offsets)
-        || timestamptz_send(_time) || coalesce(array_send(_times), '') || sha256(_body)), 1, 8)
+    SELECT respool.checksum_by_digest(_first_id, _share, _format, _offsets, _time, _times, sha256(_body))
 $$;
 
 CREATE OR REPLACE FUNCTION respool.is_sound(_chunk respool.chunks) RETURNS boolean LANGUAGE plpgsql STABLE AS $$

@@ -28,9 +28,9 @@ DECLARE
     _queued bigint[];
     _keyless bigint;
 BEGIN
-    SELECT array_agg(idempotency_key), array_agg(request) FILTER (WHERE request IS NOT NULL),
-           count(*) FILTER (WHERE key IS NULL)
-    INTO _keys, _queued, _keyless FROM unnest(_rows);
+    SELECT array_agg((r).idempotency_key), array_agg((r).request) FILTER (WHERE (r).request IS NOT NULL),
+           count(*) FILTER (WHERE (r).key IS NULL)
+    INTO _keys, _queued, _keyless FROM (SELECT unnest(_rows)) AS each (r);
     _duplicates := '{}';
     IF cardinality(array_remove(_keys, NULL)) > 0 THEN
         _duplicates := respool.find_duplicates(_stream, _keys);

@@ -27,9 +27,15 @@ $$;
 -- Raises unless the append that holds `_mark_id` is still the one that the caller saw.
 CREATE OR REPLACE FUNCTION respool.check_mark(
     _head respool.heads, _mark_id bigint, _mark_token bigint)
-RETURNS void LANGUAGE plpgsql STABLE AS $$
+RETURNS void LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 BEGIN
     IF _mark_id IS NULL OR (_mark_id, _mark_token) = (_head.mark_id, _head.mark_token) THEN
+        RETURN;
+    END IF;
+    -- Until it is repacked, that append begins a chunk.
+    PERFORM FROM respool.chunks
+    WHERE stream_id = _head.stream_id AND first_id = _mark_id AND coalesce(tokens[1], token) = _mark_token;
+    IF FOUND THEN
         RETURN;
     END IF;
     -- Of one that has expired, nothing is left to compare.

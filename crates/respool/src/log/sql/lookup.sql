@@ -16,17 +16,30 @@ END
 $$;
 CALL respool.allow('find_stream', '{producer, consumer}');
 
--- Streams that are written together are locked together, in the order of their ids.
 CREATE OR REPLACE FUNCTION respool.lock_stream(_stream text)
 RETURNS respool.streams LANGUAGE plpgsql AS $$
 DECLARE
     _found respool.streams;
-    _ids integer[];
 BEGIN
     SELECT * INTO _found FROM respool.streams WHERE name = _stream AND NOT is_linked
     FOR NO KEY UPDATE SKIP LOCKED;
-    WHILE _found.id IS NULL LOOP
-        _ids := respool.written_together(respool.find_stream(_stream));
+    IF FOUND THEN
+        RETURN _found;
+    END IF;
+    RETURN respool.await_stream_lock(_stream);
+END
+$$;
+
+-- Streams that are written together are locked together, in the order of their ids.
+CREATE OR REPLACE FUNCTION respool.await_stream_lock(_stream text)
+RETURNS respool.streams LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    _found respool.streams;
+    _ids integer[];
+BEGIN
+    LOOP
+        _found := respool.find_stream(_stream);
+        _ids := respool.written_together(_found);
         BEGIN
             PERFORM FROM respool.streams WHERE id = ANY (_ids) ORDER BY id FOR NO KEY UPDATE;
             _found := respool.find_stream(_stream);
@@ -34,11 +47,11 @@ BEGIN
             IF respool.written_together(_found) <> _ids THEN
                 RAISE SQLSTATE 'RS001';
             END IF;
+            RETURN _found;
         EXCEPTION WHEN SQLSTATE 'RS001' THEN
-            _found := NULL;
+            NULL;
         END;
     END LOOP;
-    RETURN _found;
 END
 $$;
 

@@ -84,14 +84,26 @@ CREATE OR REPLACE FUNCTION respool.produce_bytes(
     subject text DEFAULT NULL, version integer DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
     replace boolean DEFAULT false, tombstone boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _entry record := respool.enter_inbox(stream);
-    _stream respool.streams := _entry._found;
-    _label bytea := respool.checked_label(
-        _stream.max_message_bytes, payload, key, headers, idempotency_key, subject, version, deliver_at, replace, tombstone);
 BEGIN
-    INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, label, payload, writer, deliver_at, replaces)
-    VALUES (_stream.id, key, idempotency_key, headers::text, _label, coalesce(payload, ''), _entry._writer, deliver_at, nullif(replace, false));
+    -- Most messages take this one statement. It inserts nothing if there is more to do, or anything to refuse.
+    IF num_nulls(headers, idempotency_key, subject, version, deliver_at) = 5 AND NOT (replace OR tombstone)
+        AND respool.enter_inbox_quickly(stream)
+    THEN
+        INSERT INTO respool.inbox (stream_id, key, payload) SELECT id, key, payload FROM respool.streams
+        WHERE name = stream AND NOT is_linked AND length(payload) <= max_message_bytes AND coalesce(octet_length(key), 0) <= 256;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
+    DECLARE
+        _entry record := respool.enter_inbox(stream);
+        _stream respool.streams := _entry._found;
+        _label bytea := respool.checked_label(
+            _stream.max_message_bytes, payload, key, headers, idempotency_key, subject, version, deliver_at, replace, tombstone);
+    BEGIN
+        INSERT INTO respool.inbox (stream_id, key, idempotency_key, headers, label, payload, writer, deliver_at, replaces)
+        VALUES (_stream.id, key, idempotency_key, headers::text, _label, coalesce(payload, ''), _entry._writer, deliver_at, nullif(replace, false));
+    END;
 END
 $$;
 COMMENT ON FUNCTION respool.produce_bytes IS 'Public. Produces bytes with the caller''s transaction.';
@@ -228,16 +240,18 @@ COMMENT ON FUNCTION respool.cancel_delayed IS 'Public. Cancels delayed messages 
 -- `_writer` is for the rows, if a link wants to know who wrote them.
 CREATE OR REPLACE FUNCTION respool.enter_inbox(_stream text, OUT _found respool.streams, OUT _writer text)
 LANGUAGE plpgsql AS $$
+DECLARE
+    _is_quick boolean := respool.enter_inbox_quickly(_stream) IS TRUE;
 BEGIN
-    IF NOT respool.may('producer') THEN
-        PERFORM respool.fail_grant('producer');
+    IF NOT _is_quick THEN
+        IF NOT respool.may('producer') THEN
+            PERFORM respool.fail_grant('producer');
+        END IF;
+        PERFORM respool.require_synchronous_standby(),
+            pg_advisory_xact_lock_shared('respool.inbox'::regclass::oid::integer, hashtext(_stream));
     END IF;
-    IF current_setting('synchronous_standby_names') <> '' THEN
-        PERFORM respool.require_synchronous_standby();
-    END IF;
-    PERFORM pg_advisory_xact_lock_shared('respool.inbox'::regclass::oid::integer, hashtext(_stream));
     _found := respool.find_stream(_stream);
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+    IF NOT _is_quick AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         -- An old snapshot cannot see a seal, but fails to lock a row whose key has changed since.
         -- Rolling back at once gives the lock up again.
         BEGIN
@@ -251,6 +265,13 @@ BEGIN
         _writer := respool.admit_write(_found.id);
     END IF;
 END
+$$;
+
+-- Takes the lock of `enter_inbox` if that would have nothing else to do but look the stream up, and says so. It is inlined.
+CREATE OR REPLACE FUNCTION respool.enter_inbox_quickly(_stream text) RETURNS boolean LANGUAGE sql AS $$
+    SELECT has_table_privilege('respool.inbox'::regclass::oid, 'INSERT')
+        AND current_setting('synchronous_standby_names') = '' AND current_setting('transaction_isolation') = 'read committed'
+        AND pg_try_advisory_xact_lock_shared('respool.inbox'::regclass::oid::integer, hashtext(_stream))
 $$;
 
 -- Definer rights, since even this lock needs the right to update.

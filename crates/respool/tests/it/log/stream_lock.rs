@@ -102,7 +102,7 @@ async fn what_takes_the_lock_refuses_to_run_in_a_callers_transaction() {
     for call in [
         "respool.drain()",
         r#"respool.run('lock_stream', '{"stream": "orders"}', NULL)"#,
-        "respool.append('orders', '', 1, '{}', '{}', '{}', '{}', '{}', '{}', NULL, 0, NULL, NULL, NULL, NULL, NULL)",
+        "respool.append('orders', '', 1, '{}', '{}', '{}', '{}', '{}', '{}', '{}', NULL, 0, NULL, NULL, NULL, NULL, NULL)",
     ] {
         let error = refusal(&sql, &format!("BEGIN; CALL {call}")).await;
         assert_eq!(error.code(), &SqlState::INVALID_TRANSACTION_TERMINATION, "{call}");

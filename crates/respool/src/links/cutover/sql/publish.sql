@@ -144,7 +144,7 @@ BEGIN
     END IF;
     RETURN respool.cut_chunks(ARRAY(
         SELECT ROW(n, share, greatest(time, _not_before), record)::respool.message
-        FROM unnest(respool.copy_messages(_window, _from, _to, respool.messages_of(_chunks, 0), _first_id))));
+        FROM unnest(respool.copy_messages(_window, _from, _to, respool.messages_of(_chunks, 0), _first_id)) ORDER BY n));
 END
 $$;
 

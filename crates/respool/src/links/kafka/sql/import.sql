@@ -37,8 +37,8 @@ $$;
 -- nothing is appended if one of them would. With `_stop_token` the messages are uncertain for every group.
 CREATE OR REPLACE PROCEDURE respool.append_imported(
     _name text, _turn bigint, _shares integer[], _starts integer[], _ends integer[], _offsets integer[], _bodies bytea[],
-    _labels text[], _times timestamptz[], _may_shift boolean, _places bytea, _next_offsets bigint[], _reached bigint[],
-    _skipped bigint, _stop_token bigint, OUT _is_stored boolean)
+    _digests bytea[], _labels text[], _times timestamptz[], _may_shift boolean, _places bytea, _next_offsets bigint[],
+    _reached bigint[], _skipped bigint, _stop_token bigint, OUT _is_stored boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     _stream respool.streams;
@@ -56,6 +56,8 @@ BEGIN
     END LOOP;
     _head := _drained._head;
     _first_id := _head.next_id;
+    -- A plan for these arguments would copy them.
+    SET LOCAL plan_cache_mode = force_generic_plan;
     _link := respool.take_turn(_name, 'import', _turn);
     _now := greatest(_head.last_time, clock_timestamp());
 
@@ -67,10 +69,11 @@ BEGIN
     IF _is_stored AND cardinality(_shares) > 0 THEN
         _head := respool.save_head(respool.write_chunks(_head, ARRAY(
             SELECT respool.new_chunk(
-                _share => _shares[n], _first_id => _starts[n], _time => _times[first], _body => body,
+                _share => _shares[n], _first_id => _starts[n], _time => _times[first], _body => NULL,
                 _times => CASE WHEN _times[first] < _times[_ends[n]] THEN _times[first : _ends[n]] END,
                 _offsets => _offsets[first : _ends[n]], _labels => respool.sent_labels(_labels[n]))
-            FROM unnest(_bodies) WITH ORDINALITY AS given (body, n), LATERAL (SELECT coalesce(_ends[n - 1], 0) + 1) AS chunk (first))), NULL);
+            FROM generate_subscripts(_shares, 1) n, LATERAL (SELECT coalesce(_ends[n - 1], 0) + 1) AS chunk (first)
+        ), _bodies, _digests), NULL);
         PERFORM respool.extend_map(_link, _first_id, _places);
         PERFORM respool.doubt_imported(_link, respool.span(_first_id, _head.next_id), _stop_token) WHERE _stop_token IS NOT NULL;
     END IF;

@@ -22,6 +22,7 @@ use crate::log::{chunks, labels};
 /// Messages on their way to a standby.
 pub(crate) struct Shipment {
     rows: Vec<Row>,
+    digests: Vec<chunks::BodyDigest>,
     labels: Vec<Option<String>>,
     idempotency_keys: (Vec<String>, Vec<Timestamp>),
     /// The id that follows them, and the mark that vouches for them on the primary.
@@ -40,9 +41,9 @@ impl Shipment {
         // Unpacking also keeps a damaged chunk from spreading to the standby.
         let (mut end, mut idempotency_keys, mut messages) =
             (MessageId::new(0), <(Vec<_>, Vec<_>)>::default(), Vec::new());
-        let mut labels = Vec::new();
+        let (mut digests, mut labels) = (Vec::new(), Vec::new());
         for row in &rows {
-            chunks::unpack(row, stream, &mut messages)?;
+            digests.push(chunks::unpack(row, stream, &mut messages)?);
             let has_labels = messages.iter().any(|message| has_label(message.record.bytes()));
             labels.push(if has_labels {
                 labels::of_chunk(ChunkColumns(row).body()?)
@@ -56,7 +57,7 @@ impl Shipment {
                 );
             }
         }
-        Ok(Some(Self { rows, labels, idempotency_keys, end, mark, has_import: false }))
+        Ok(Some(Self { rows, digests, labels, idempotency_keys, end, mark, has_import: false }))
     }
 }
 
@@ -190,6 +191,7 @@ statements! {
         token_ends: &'a [i32],
         tokens: &'a [i64],
         bodies: &'a [&'a [u8]],
+        digests: &'a [&'a [u8]],
         labels: &'a [Option<String>],
         keys: &'a [String],
         key_times: &'a [Timestamp],
@@ -274,6 +276,7 @@ impl Store {
             token_ends: &token_ends,
             tokens: &tokens,
             bodies: &all(rows, ChunkColumns::body)?,
+            digests: &Vec::from_iter(shipment.digests.iter().map(|digest| &digest[..])),
             labels: &shipment.labels,
             keys: &shipment.idempotency_keys.0,
             key_times: &shipment.idempotency_keys.1,

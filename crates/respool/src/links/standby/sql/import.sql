@@ -82,8 +82,8 @@ $$;
 CREATE OR REPLACE PROCEDURE respool.import_chunks(
     _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _first_tokens bigint[],
     _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[], _times timestamptz[],
-    _token_ends integer[], _tokens bigint[], _bodies bytea[], _labels text[], _keys text[], _key_times timestamptz[],
-    _is_history boolean, OUT _next_id bigint)
+    _token_ends integer[], _tokens bigint[], _bodies bytea[], _digests bytea[], _labels text[], _keys text[],
+    _key_times timestamptz[], _is_history boolean, OUT _next_id bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     _copy respool.copies;
@@ -91,17 +91,19 @@ DECLARE
     _chunks respool.chunks[];
 BEGIN
     CALL respool.begin_own_transaction();
+    -- A plan for these arguments would copy them.
+    SET LOCAL plan_cache_mode = force_generic_plan;
     _copy := respool.lock_standby(_name, _uid::uuid, _term);
     _head := respool.head_of(_copy.id);
     _chunks := ARRAY(
         SELECT respool.new_chunk(
-            _share => share, _first_id => first_id - _first_ids[1], _token => token, _time => time, _body => body,
+            _share => share, _first_id => first_id - _first_ids[1], _token => token, _time => time,
+            _body => CASE WHEN _is_history THEN _bodies[n] END,
             _offsets => _offsets[coalesce(_ends[n - 1], 0) + 1 : _ends[n]],
             _times => nullif(_times[coalesce(_time_ends[n - 1], 0) + 1 : _time_ends[n]], '{}'),
             _tokens => nullif(_tokens[coalesce(_token_ends[n - 1], 0) + 1 : _token_ends[n]], '{}'),
             _labels => respool.sent_labels(_labels[n]))
-        FROM unnest(_first_ids, _first_tokens, _first_times, _shares, _bodies)
-            WITH ORDINALITY AS given (first_id, token, time, share, body, n));
+        FROM unnest(_first_ids, _first_tokens, _first_times, _shares) WITH ORDINALITY AS given (first_id, token, time, share, n));
     IF _is_history THEN
         IF (_copy.floor = _copy.begun_at OR NOT _copy.own_retention) AND _copy.floor = _first_ids[1] + cardinality(_offsets) THEN
             PERFORM respool.prepend_chunks(_copy.stream, _first_ids[1], _chunks);
@@ -113,7 +115,7 @@ BEGIN
             WHERE stream_id = _copy.id AND (_copy.floor < _copy.begun_at) IS NOT TRUE;
         END IF;
     ELSIF _head.next_id = _first_ids[1] THEN
-        _head := respool.write_chunks(_head, _chunks);
+        _head := respool.write_chunks(_head, _chunks, _bodies, _digests);
         _head.mark_id := _first_ids[cardinality(_first_ids)];
         _head.mark_token := _first_tokens[cardinality(_first_tokens)];
         PERFORM respool.save_head(_head, NULL);

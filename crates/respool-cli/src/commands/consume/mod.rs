@@ -23,7 +23,8 @@ use crate::context::{self, Context, GroupArgs};
 use crate::fault::{self, Fault, Result};
 use crate::{interrupt, output, values};
 
-const PRINT_BATCH: usize = 1000;
+/// No more than any member may have uncommitted on one share.
+const PRINT_BATCH: usize = 2000;
 /// A slow reader of the output is no failure of a message.
 const PRINT_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 

@@ -1,28 +1,26 @@
 //! `respool produce`.
 
+mod read_ahead;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::pin::pin;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use respool::{Draft, Raw, Receipt, Stream};
 use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use self::read_ahead::{ReadAhead, Taken};
 use crate::choices::Stamps;
 use crate::context::Context;
 use crate::fault::{self, Fault, Result};
 use crate::input::{self, FieldPath, Format, Options, read_messages};
 use crate::progress::progress_bar;
 use crate::{interrupt, output, values};
-
-const BATCH_MESSAGES: usize = 2000;
-/// What may be read and not yet durable, unless one message alone is more.
-const READ_AHEAD_BYTES: u32 = 16 << 20;
 
 /// Produce JSON Lines, the elements of one JSON array, or the rows of a table
 ///
@@ -164,6 +162,12 @@ impl Message {
         Ok(message)
     }
 
+    fn size(&self) -> usize {
+        let texts = [&self.key, &self.idempotency_key, &self.subject].into_iter().flatten();
+        let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
+        self.payload.len() + texts.chain(headers).map(String::len).sum::<usize>()
+    }
+
     fn draft<'a>(&'a self, template: &'a Template) -> Draft<'a, Raw> {
         let draft = match &self.key {
             Some(key) if self.is_tombstone => Draft::tombstone(key),
@@ -247,7 +251,7 @@ impl Args {
         let bar = progress_bar("producing", length.unwrap_or_default());
         // A file that grows meanwhile is read only as far as it was checked.
         let input = bar.wrap_read(file.take(length.unwrap_or(u64::MAX)));
-        let messages = read_ahead(input, options, template.clone());
+        let messages = ReadAhead::start(input, options, template.clone());
         let mut totals = Totals::default();
         let result = produce(&stream, messages, template, &mut totals).await;
         bar.finish_and_clear();
@@ -275,52 +279,45 @@ fn check(file: &mut File, options: &Options, template: &Template) -> Result<u64>
     Ok(length)
 }
 
-/// Each message holds its part of the allowance until it is dropped.
-type Queue = mpsc::Receiver<Result<(Message, OwnedSemaphorePermit)>>;
-
-fn read_ahead(input: impl Read + Send + 'static, options: Options, template: Template) -> Queue {
-    let (sender, queue) = mpsc::channel(2 * BATCH_MESSAGES);
-    let allowance = Arc::new(Semaphore::new(READ_AHEAD_BYTES as usize));
-    let runtime = tokio::runtime::Handle::current();
-    tokio::task::spawn_blocking(move || {
-        for read in read_messages(input, options) {
-            let admitted = Message::checked(read, &template).and_then(|message| {
-                let bytes = message.payload.len().min(READ_AHEAD_BYTES as usize) as u32;
-                let permit = runtime.block_on(Arc::clone(&allowance).acquire_many_owned(bytes));
-                Ok((message, permit.map_err(io::Error::other)?))
-            });
-            let is_last = admitted.is_err();
-            if sender.blocking_send(admitted).is_err() || is_last {
-                break;
-            }
-        }
-    });
-    queue
-}
-
 async fn produce(
     stream: &Stream<Raw>,
-    mut queue: Queue,
+    queue: ReadAhead,
     template: &Template,
     totals: &mut Totals,
 ) -> Result {
-    let mut signalled = std::pin::pin!(interrupt::signalled()?);
+    let pack = |Taken { messages, end }| {
+        let batch = stream.produce_batch(messages.iter().map(|message| message.draft(template)));
+        (batch, messages.last().map(|last| last.line), end)
+    };
+    let (mut signalled, mut packed) = (pin!(interrupt::signalled()?), None);
     loop {
-        let mut arrived = Vec::new();
-        tokio::select! {
+        let next = async {
+            match packed.take() {
+                Some(packed) => packed,
+                None => pack(queue.take().await),
+            }
+        };
+        let (batch, last_line, end) = tokio::select! {
             biased;
             () = &mut signalled => {
                 return Err(Fault::new(fault::INTERRUPTED, "interrupted", "Produce the rest later."));
             }
-            count = queue.recv_many(&mut arrived, BATCH_MESSAGES) => if count == 0 {
-                return Ok(());
+            next = next => next,
+        };
+        // The next batch is packed while the server stores this one.
+        let mut sending = batch.into_future();
+        let receipt = tokio::select! {
+            biased;
+            receipt = &mut sending => receipt,
+            taken = queue.take_full() => {
+                packed = Some(pack(taken));
+                sending.await
             }
+        };
+        totals.add(&receipt?);
+        totals.last_line = last_line.or(totals.last_line);
+        if let Some(end) = end {
+            return end;
         }
-        let bad_line = arrived.pop_if(|last| last.is_err());
-        let batch = arrived.iter().flatten().map(|(message, _)| message);
-        let drafts = batch.clone().map(|message| message.draft(template));
-        totals.add(&stream.produce_batch(drafts).await?);
-        totals.last_line = batch.map(|message| message.line).max().or(totals.last_line);
-        bad_line.transpose()?;
     }
 }

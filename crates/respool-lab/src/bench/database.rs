@@ -45,7 +45,11 @@ impl<'a> Database<'a> {
 
     /// The stream and its group, with default settings, each time on a new client.
     pub(crate) async fn register(&self) -> Result<(Stream<Order>, Group<Order>)> {
-        let stream = self.client().await?.stream(STREAM);
+        self.register_named(STREAM).await
+    }
+
+    pub(crate) async fn register_named(&self, name: &str) -> Result<(Stream<Order>, Group<Order>)> {
+        let stream = self.client().await?.stream(name);
         stream.register(StreamConfig::default()).await?;
         let group = stream.group(GROUP);
         group.register(GroupConfig::default()).await?;

@@ -95,6 +95,8 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let server = start_server()?;
     let peers = Peers::find(&server, pgmq_sql, &without).await?;
     peers.missing.iter().for_each(|missing| eprintln!("missing: {missing}"));
+    // What a build has left to be written would otherwise stall a flush in the first run.
+    tokio::process::Command::new("sync").status().await?;
     let bench = Bench { server, peers, runs, scale };
 
     let mut report = Report::new(&bench)?;

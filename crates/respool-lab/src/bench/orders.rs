@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::BATCH;
+use super::timing::Latencies;
 use crate::Result;
 
 const CITIES: [&str; 8] =
@@ -135,18 +136,31 @@ pub(crate) struct Arrivals {
     wrong: AtomicUsize,
     /// As many have arrived as were sent.
     pub(crate) complete: CancellationToken,
+    /// If orders are stamped as they are sent: the first whose latency counts.
+    timed_from: Option<usize>,
+    pub(super) latencies: Latencies,
 }
 
 impl Arrivals {
     pub(crate) fn expect(sent: &Arc<[Order]>) -> Self {
-        let (arrived, wrong, complete) = Default::default();
+        let (arrived, wrong, complete, timed_from, latencies) = Default::default();
         let seen = sent.iter().map(|_| AtomicBool::new(false)).collect();
-        Self { sent: Arc::clone(sent), seen, arrived, wrong, complete }
+        Self { sent: Arc::clone(sent), seen, arrived, wrong, complete, timed_from, latencies }
+    }
+
+    pub(crate) fn timed(sent: &Arc<[Order]>, from: usize) -> Self {
+        Self { timed_from: Some(from), ..Self::expect(sent) }
     }
 
     pub(crate) fn note(&self, order: &Order) {
-        if self.sent.get(order.number) != Some(order) || self.seen[order.number].swap(true, Relaxed)
-        {
+        if self.timed_from.is_some_and(|from| order.number >= from) {
+            self.latencies.note(order.at);
+        }
+        let is_unchanged = self.sent.get(order.number).is_some_and(|sent| match self.timed_from {
+            None => sent == order,
+            Some(_) => *sent == Order { at: sent.at, ..order.clone() },
+        });
+        if !is_unchanged || self.seen[order.number].swap(true, Relaxed) {
             self.wrong.fetch_add(1, Relaxed);
         }
         if self.arrived.fetch_add(1, Relaxed) + 1 == self.sent.len() {

@@ -18,6 +18,7 @@ pub(super) enum Unit {
     Percent,
     Megabytes,
     Connections,
+    Messages,
 }
 
 impl From<Unit> for &str {
@@ -31,6 +32,7 @@ impl From<Unit> for &str {
             Unit::Percent => "% of a core",
             Unit::Megabytes => "MB",
             Unit::Connections => "connections",
+            Unit::Messages => "messages",
         }
     }
 }
@@ -38,7 +40,11 @@ impl From<Unit> for &str {
 impl Unit {
     fn show(self, value: f64) -> String {
         match self {
-            Self::PerSecond | Self::Bytes | Self::Megabytes | Self::Connections => {
+            Self::PerSecond
+            | Self::Bytes
+            | Self::Megabytes
+            | Self::Connections
+            | Self::Messages => {
                 format!("{value:.0}")
             }
             Self::Micros | Self::Ms | Self::Ratio | Self::Percent => format!("{value:.2}"),

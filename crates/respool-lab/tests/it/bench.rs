@@ -27,8 +27,8 @@ fn every_workload_runs_beside_its_peers_and_judges_its_targets() {
         }
     }
     judged.dedup();
-    let workloads = "flow flow-large replay tasks connections latency sql-latency workers \
-                     sql-member clients subjects delays lookup idle backlog steady pinned";
+    let workloads = "flow flow-large replay tasks connections latency sql-latency command-line mirror \
+                     workers sql-member clients subjects delays lookup idle backlog steady pinned soak";
     assert_eq!(judged.join(" "), workloads);
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod kafka;
 pub(crate) mod ours;
 pub(crate) mod pgmq;
 pub(crate) mod pgq;
+pub(crate) mod single;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,8 @@ pub(crate) enum Peer {
 pub(crate) struct Peers {
     present: Vec<Peer>,
     pub(crate) pgmq_sql: String,
+    /// The `respool` command of the same build.
+    pub(crate) command: Option<PathBuf>,
     /// Each with the way to get it.
     pub(crate) missing: Vec<String>,
 }
@@ -83,7 +86,12 @@ impl Peers {
         }
         let absent = Language::ALL.into_iter().filter_map(|language| language.home().err());
         peers.missing.extend(absent.map(|advice| advice.to_string()));
-        Ok(Self { pgmq_sql: pgmq_sql.unwrap_or_default(), ..peers })
+        let command = Some(std::env::current_exe()?.with_file_name("respool"));
+        let command = command.filter(|path| path.is_file());
+        if command.is_none() {
+            peers.missing.push("The command line. Run `cargo build --release`.".to_owned());
+        }
+        Ok(Self { pgmq_sql: pgmq_sql.unwrap_or_default(), command, ..peers })
     }
 
     pub(crate) fn has(&self, peer: Peer) -> bool {

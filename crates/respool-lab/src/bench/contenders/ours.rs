@@ -20,6 +20,17 @@ impl Ours {
         Ok(Self { stream, group })
     }
 
+    /// One of several streams in a database.
+    pub(crate) async fn open_named(database: &Database<'_>, name: &str) -> Result<Self> {
+        let (stream, group) = database.register_named(name).await?;
+        Ok(Self { stream, group })
+    }
+
+    /// A status drains the inbox first.
+    pub(crate) async fn give_ids(&self) -> Result<()> {
+        Ok(self.stream.status().await.map(drop)?)
+    }
+
     pub(crate) async fn keep_for(&self, retention: Duration) -> Result<()> {
         Ok(self.stream.configure(|config| config.retention(retention)).await.map(drop)?)
     }

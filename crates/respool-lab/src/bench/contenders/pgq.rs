@@ -35,6 +35,7 @@ pub(crate) enum Way {
 
 pub(crate) struct Pgq {
     way: Way,
+    tick_every: Duration,
     producers: Vec<Client>,
     ticker: Client,
     consumer: Client,
@@ -47,7 +48,11 @@ impl Pgq {
         let (ticker, consumer) = (database.connect().await?, database.connect().await?);
         // Its batch query would otherwise be compiled anew for each batch.
         consumer.batch_execute("SET jit = off").await?;
-        Ok(Self { way, producers, ticker, consumer })
+        Ok(Self { way, tick_every: TICK_EVERY, producers, ticker, consumer })
+    }
+
+    pub(crate) fn ticking_every(self, tick_every: Duration) -> Self {
+        Self { tick_every, ..self }
     }
 
     pub(crate) async fn tick(&self) -> Result<()> {
@@ -121,7 +126,7 @@ impl Contender for Pgq {
         let ticking = async {
             loop {
                 self.tick().await?;
-                sleep(TICK_EVERY).await;
+                sleep(self.tick_every).await;
             }
         };
         tokio::select! {

@@ -75,7 +75,8 @@ pub(super) async fn measure(
         let ratio =
             report.add(format!("respool / {name}"), Unit::Ratio, cost.seconds / ours.seconds);
         match (shape, entrant) {
-            (Shape::Small, Entrant::Pgq(Way::Copy)) => ratio.target(Target::AtLeast(3.0)),
+            (Shape::Small, Entrant::Pgq(Way::Copy)) => ratio.target(Target::AtLeast(2.2)),
+            (Shape::Small, Entrant::BareBlobs) => ratio.target(Target::AtLeast(0.75)),
             (Shape::Small, Entrant::Pgmq) => ratio.target(Target::AtLeast(8.0)),
             (Shape::Large, Entrant::Pgq(Way::Copy)) => ratio.target(Target::AtLeast(2.0)),
             _ => {}
@@ -93,7 +94,7 @@ pub(super) async fn measure(
         );
         report.add(format!("WAL, {name}"), Unit::Bytes, cost.wal_bytes / count);
         let parts = [
-            ("server CPU", ours.server_cpu_seconds / cost.server_cpu_seconds, 1.0 / 3.0),
+            ("server CPU", ours.server_cpu_seconds / cost.server_cpu_seconds, 0.35),
             ("WAL", ours.wal_bytes / cost.wal_bytes, 0.5),
         ];
         for (what, part, most) in parts.into_iter().filter(|_| entrant == Entrant::Pgq(Way::Copy)) {

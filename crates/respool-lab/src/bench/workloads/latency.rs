@@ -14,45 +14,76 @@ use tokio::time::{interval, sleep};
 use tokio_postgres::{AsyncMessage, NoTls};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::in_turn;
-use super::singles::PLAIN_TABLE;
+use super::{flow, in_turn};
 use crate::Result;
 use crate::bench::Bench;
+use crate::bench::contenders::pgmq::Pgmq;
+use crate::bench::contenders::pgq::{Pgq, Way};
+use crate::bench::contenders::single::{Call, PLAIN_TABLE, Sender};
+use crate::bench::contenders::{Contender, Peer};
 use crate::bench::database::Database;
-use crate::bench::orders::{self, Order, Shape};
+use crate::bench::orders::{self, Arrivals, Order, Shape};
 use crate::bench::report::{Report, Target, Unit};
 use crate::bench::timing::{Latencies, Percentiles};
 
 const EVERY: Duration = Duration::from_millis(1);
+/// So many that one slow flush, which may take a tenth of a second, does not decide the p99.
+const MESSAGES: usize = 15_000;
 /// Messages that only warm connections and caches up.
 const WARM_UP: usize = 300;
 /// As many as respool's pool has.
 const CONNECTIONS: usize = 8;
 
-const INSERT_AND_NOTIFY: &str = "
-    WITH added AS (INSERT INTO plain (key, payload) VALUES ($1, $2) RETURNING id)
-    SELECT pg_notify('plain', id::text) FROM added";
+#[derive(Debug, Clone, Copy)]
+enum Entrant {
+    Ours,
+    Bare,
+    Pgq,
+    Pgmq,
+}
+
+impl Entrant {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ours => "respool",
+            Self::Bare => "INSERT, NOTIFY, SELECT",
+            Self::Pgq => "PgQ",
+            Self::Pgmq => "pgmq",
+        }
+    }
+}
 
 pub(super) async fn measure(bench: &Bench, run: usize, report: &mut Report) -> Result<()> {
-    let orders = orders::generate(Shape::Small, WARM_UP + bench.count(5000));
-    let results = in_turn(&[false, true], run, async |is_bare| {
+    let orders = orders::generate(Shape::Small, WARM_UP + bench.count(MESSAGES));
+    let mut entrants = vec![Entrant::Ours, Entrant::Bare];
+    entrants.extend(bench.peers.has(Peer::Pgq).then_some(Entrant::Pgq));
+    entrants.extend(bench.peers.has(Peer::Pgmq).then_some(Entrant::Pgmq));
+    let results = in_turn(&entrants, run, async |entrant| {
         let database = Database::create(&bench.server).await?;
-        let result = if is_bare {
-            bare(&database, &orders).await?
-        } else {
-            ours(&database, &orders).await?
+        let result = match entrant {
+            Entrant::Ours => ours(&database, &orders).await?,
+            Entrant::Bare => bare(&database, &orders).await?,
+            Entrant::Pgq => {
+                let pgq = Pgq::open(&database, Way::InsertEvent).await?.ticking_every(EVERY);
+                peer(&database, pgq, Call::Pgq, &orders).await?
+            }
+            Entrant::Pgmq => {
+                let pgmq = Pgmq::open(&database, &bench.peers.pgmq_sql).await?;
+                peer(&database, pgmq, Call::Pgmq, &orders).await?
+            }
         };
         database.remove().await.map(|()| result)
     })
     .await?;
-    let [ours, bare] = [results[0], results[1]];
-    for (name, ours, bare, most) in
-        [("p50", ours.p50, bare.p50, 2.0), ("p99", ours.p99, bare.p99, 3.0)]
+
+    for (name, of, most) in
+        [("p50", (|all| all.p50) as fn(Percentiles) -> f64, 1.7), ("p99", |all| all.p99, 3.0)]
     {
-        report.add(format!("{name}, respool"), Unit::Ms, ours);
-        report.add(format!("{name}, INSERT, NOTIFY, SELECT"), Unit::Ms, bare);
+        for (entrant, &result) in entrants.iter().zip(&results) {
+            report.add(format!("{name}, {}", entrant.name()), Unit::Ms, of(result));
+        }
         report
-            .add(format!("{name}, respool / bare"), Unit::Ratio, ours / bare)
+            .add(format!("{name}, respool / bare"), Unit::Ratio, of(results[0]) / of(results[1]))
             .target(Target::AtMost(most));
     }
     Ok(())
@@ -80,16 +111,23 @@ pub(super) async fn measure_sql(bench: &Bench, report: &mut Report) -> Result<()
 }
 
 /// Calls `send` for each order at its time, in a task of its own.
-async fn send_on_schedule<F>(orders: &[Order], send: impl Fn(Order) -> F) -> Result<()>
+async fn send_on_schedule<F>(
+    database: &Database<'_>,
+    orders: &[Order],
+    send: impl Fn(Order) -> F,
+) -> Result<()>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let (mut ticks, mut sends) = (interval(EVERY), JoinSet::new());
-    for order in orders {
-        ticks.tick().await;
-        sends.spawn(send(order.sent_now()));
-    }
-    sends.join_all().await.into_iter().collect()
+    let work = async {
+        let (mut ticks, mut sends) = (interval(EVERY), JoinSet::new());
+        for order in orders {
+            ticks.tick().await;
+            sends.spawn(send(order.sent_now()));
+        }
+        sends.join_all().await.into_iter().collect()
+    };
+    database.cost_of(work).await.map(drop)
 }
 
 pub(super) async fn handle(
@@ -113,7 +151,7 @@ pub(super) async fn handle(
 
 async fn ours(database: &Database<'_>, orders: &[Order]) -> Result<Percentiles> {
     let ((stream, _), (_, group)) = (database.register().await?, database.register().await?);
-    let produce = send_on_schedule(orders, |order| {
+    let produce = send_on_schedule(database, orders, |order| {
         let stream = stream.clone();
         async move { Ok(stream.produce(&order).key(&order.customer).await.map(drop)?) }
     });
@@ -155,18 +193,27 @@ async fn bare(database: &Database<'_>, orders: &[Order]) -> Result<Percentiles> 
         }
     }));
 
-    let producer = async |_| -> Result<_> {
-        let connection = database.connect().await?;
-        Ok(Arc::new((connection.prepare(INSERT_AND_NOTIFY).await?, connection)))
-    };
-    let producers = try_join_all((0..CONNECTIONS).map(producer)).await?;
-    let produce = send_on_schedule(orders, |order| {
-        let producer = Arc::clone(&producers[order.number % CONNECTIONS]);
-        async move {
-            let (insert, connection) = &*producer;
-            Ok(connection.execute(insert, &[&order.customer, &order.json()?]).await.map(drop)?)
-        }
-    });
-    produce.await?;
+    send_in_sql(database, Call::InsertAndNotify, orders).await?;
     consumer.await?
+}
+
+async fn peer(
+    database: &Database<'_>,
+    contender: impl Contender,
+    call: Call,
+    orders: &Arc<[Order]>,
+) -> Result<Percentiles> {
+    let (contender, arrivals) = (Arc::new(contender), Arc::new(Arrivals::timed(orders, WARM_UP)));
+    tokio::try_join!(send_in_sql(database, call, orders), flow::consume(&contender, &arrivals))?;
+    Ok(arrivals.latencies.take())
+}
+
+async fn send_in_sql(database: &Database<'_>, call: Call, orders: &[Order]) -> Result<()> {
+    let senders = try_join_all((0..CONNECTIONS).map(|_| Sender::open(database, call))).await?;
+    let senders: Arc<[_]> = senders.into();
+    send_on_schedule(database, orders, |order| {
+        let senders = Arc::clone(&senders);
+        async move { senders[order.number % CONNECTIONS].send(&order).await }
+    })
+    .await
 }

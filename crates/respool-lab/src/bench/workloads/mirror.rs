@@ -5,7 +5,7 @@ use respool::Position;
 use crate::Result;
 use crate::bench::database::{Database, STREAM};
 use crate::bench::orders::{self, Arrivals, Order, Shape};
-use crate::bench::report::{Report, Unit};
+use crate::bench::report::{Report, Target, Unit};
 use crate::bench::{Bench, start_server};
 
 pub(super) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
@@ -32,6 +32,8 @@ pub(super) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let count = orders.len() as f64;
     report.add("one producer", Unit::PerSecond, count / produce.seconds);
     report.add("mirror", Unit::PerSecond, count / copy.seconds);
-    report.add("mirror / producer", Unit::Ratio, produce.seconds / copy.seconds);
+    report
+        .add("mirror / producer", Unit::Ratio, produce.seconds / copy.seconds)
+        .target(Target::AtLeast(1.5));
     source.remove().await
 }

@@ -1,6 +1,7 @@
 //! What is measured, each with its targets.
 
 pub(super) mod backlog;
+mod command_line;
 mod delays;
 mod flow;
 mod idle;
@@ -12,7 +13,9 @@ mod members;
 mod mirror;
 mod pinned;
 mod replay;
+mod scaling;
 mod singles;
+mod soak;
 mod steady;
 mod subjects;
 pub(super) mod workers;
@@ -37,12 +40,16 @@ pub(super) enum Workload {
     Replay,
     /// 256 tasks, one message a call, beside plain INSERTs
     Tasks,
-    /// 32 connections, one message a transaction, beside plain INSERTs
+    /// 32 connections, one message a transaction, beside plain INSERTs, PgQ and pgmq
     Connections,
-    /// From a produce call to its handler, beside INSERT, NOTIFY and SELECT
+    /// From a produce call to its handler, beside INSERT, NOTIFY and SELECT, PgQ and pgmq
     Latency,
     /// From an SQL producer's commit to its handler, on a quiet stream
     SqlLatency,
+    /// `respool produce` and `respool consume` on a file, beside psql's \copy
+    CommandLine,
+    /// `flow` on 1, 2 and 4 streams, and on as many servers
+    Scaling,
     /// A mirror to a second server, beside one producer
     Mirror,
     /// An export into Kafka and an import from it, beside one producer
@@ -68,6 +75,8 @@ pub(super) enum Workload {
     Steady,
     /// Ten minutes with the vacuum horizon pinned (long)
     Pinned,
+    /// An hour at a steady rate with four groups and failures, every message checked (long)
+    Soak,
 }
 
 impl Workload {
@@ -76,7 +85,12 @@ impl Workload {
         report.workload = name.unwrap_or_default();
         let is_long = matches!(
             self,
-            Self::SqlLatency | Self::Idle | Self::Backlog | Self::Steady | Self::Pinned
+            Self::SqlLatency
+                | Self::Idle
+                | Self::Backlog
+                | Self::Steady
+                | Self::Pinned
+                | Self::Soak
         );
         let runs = if is_long { 1 } else { usize::from(bench.runs) };
         for run in 0..runs {
@@ -92,6 +106,8 @@ impl Workload {
                 Self::Connections => singles::measure_connections(bench, run, report).await,
                 Self::Latency => latency::measure(bench, run, report).await,
                 Self::SqlLatency => latency::measure_sql(bench, report).await,
+                Self::CommandLine => command_line::measure(bench, run, report).await,
+                Self::Scaling => scaling::measure(bench, run, report).await,
                 Self::Mirror => mirror::measure(bench, report).await,
                 #[cfg(feature = "kafka")]
                 Self::KafkaLinks => kafka_links::measure(bench, report).await,
@@ -105,6 +121,7 @@ impl Workload {
                 Self::Backlog => backlog::measure(bench, report).await,
                 Self::Steady => steady::measure(bench, report).await,
                 Self::Pinned => pinned::measure(bench, report).await,
+                Self::Soak => soak::measure(bench, report).await,
             }?;
         }
         Ok(())

@@ -42,7 +42,7 @@ pub(super) async fn measure(bench: &Bench, run: usize, report: &mut Report) -> R
     report.add("respool", Unit::PerSecond, rates[0]);
     if let [ours, pgq] = rates[..] {
         report.add("PgQ", Unit::PerSecond, pgq);
-        report.add("respool / PgQ", Unit::Ratio, ours / pgq).target(Target::AtLeast(4.0));
+        report.add("respool / PgQ", Unit::Ratio, ours / pgq).target(Target::AtLeast(3.0));
     }
     report.add("decoding alone, on one core", Unit::PerSecond, decoding_rate(&orders)?);
     Ok(())

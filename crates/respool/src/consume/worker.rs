@@ -161,20 +161,21 @@ impl<'m, 'h, 'a> Worker<'m, 'h, 'a> {
     /// Starts and finishes calls for as long as nothing has to be waited for. Returns the time
     /// at which there will be more to start, if time is all that it takes.
     async fn work(&mut self) -> Option<Instant> {
-        let mut now = Instant::now();
-        let burst_ends = now + BURST;
-        while now < burst_ends {
+        let burst_ends = Instant::now() + BURST;
+        loop {
             self.finish_returned();
+            // The lease is checked against this, so nothing that can block may come between.
+            let now = Instant::now();
+            if now >= burst_ends {
+                tokio::task::yield_now().await;
+                return Some(now);
+            }
             let start_at = self.start_calls(now).await;
             self.running.poll().await;
             if !self.running.has_returned() {
                 return start_at;
             }
-            now = Instant::now();
         }
-        self.finish_returned();
-        tokio::task::yield_now().await;
-        Some(now)
     }
 
     fn finish_returned(&mut self) {

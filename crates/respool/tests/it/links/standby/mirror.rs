@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use respool::{Code, GroupConfig, Message, Position, Stream, StreamConfig, StreamRole};
+use respool::{Code, GroupConfig, Message, Position, Raw, Stream, StreamConfig, StreamRole};
 use tokio::time::timeout;
 
 use super::fixture::{
     Member, Pair, Running, apply, handle, numbers, reaches, read_all, refused, run_mirror, stored,
 };
 use super::traffic::Traffic;
+use crate::support::tools::{self, blobs, noise, number, run};
 use crate::support::{eventually, payloads, produce};
 
 async fn in_full(stream: &Stream<u64>) -> Vec<String> {
@@ -64,6 +65,38 @@ async fn two_mirrors_that_keep_dying_copy_each_message_once() {
     tokio::join!(pair.mirror(), pair.mirror());
     assert_eq!(in_full(&pair.copy).await, in_full(&pair.orders).await);
     assert!(pair.copy.group("indexer").status().await.unwrap().is_idle());
+}
+
+#[tokio::test]
+async fn a_shipment_that_overtakes_the_one_before_is_sent_again() {
+    let pair = Pair::new().await;
+    let source = blobs(&pair.primary, StreamConfig::default()).await;
+    pair.mirror().await;
+    let sent: Vec<_> = (0..3).map(|seed| noise(seed, 5 << 20)).collect();
+    for payload in &sent {
+        source.produce(payload).await.unwrap();
+    }
+    let gate = pair.standby.sql().await;
+    let hold_the_first = "
+        CREATE SEQUENCE imports;
+        ALTER FUNCTION respool.lock_standby RENAME TO lock_at_once;
+        CREATE FUNCTION respool.lock_standby(text, uuid, integer) RETURNS respool.copies LANGUAGE sql AS $$
+            SELECT pg_advisory_xact_lock(1) WHERE CASE WHEN current_query() LIKE '%import_chunks%'
+                THEN nextval('public.imports') = 1 END;
+            SELECT * FROM respool.lock_at_once($1, $2, $3) $$;
+        SELECT pg_advisory_lock(1)";
+    run(&gate, hold_the_first).await;
+    let open_after_the_second = async {
+        let answered = "SELECT count(*) FROM pg_stat_activity, imports WHERE datname = current_database() \
+                        AND last_value = 2 AND state = 'idle' AND query LIKE 'CALL respool.import_chunks%'";
+        eventually(async || number(&gate, answered).await == 1).await;
+        run(&gate, "SELECT pg_advisory_unlock(1)").await;
+    };
+    let mirror = pair.primary.client.mirror(&pair.standby.client).once();
+    let (mirrored, ()) = tokio::join!(mirror, open_after_the_second);
+    mirrored.unwrap();
+    let copies = tools::read_all(&pair.standby.client.stream::<Raw>("blobs")).await;
+    assert!(copies.iter().map(Message::payload).eq(&sent));
 }
 
 #[tokio::test]

@@ -10,6 +10,13 @@ const KILLED: i32 = 130;
 
 /// Completes at the first signal, for a clean end. A second one ends the process at once.
 pub(crate) fn signalled() -> Result<impl Future<Output = ()> + Send + 'static> {
+    signalled_saying(|| "What was in hand may not be committed.".to_owned())
+}
+
+/// The same, with what to tell the user after a second signal.
+pub(crate) fn signalled_saying(
+    last_words: impl FnOnce() -> String + Send + 'static,
+) -> Result<impl Future<Output = ()> + Send + 'static> {
     let mut signals = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (tell, told) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
@@ -22,7 +29,7 @@ pub(crate) fn signalled() -> Result<impl Future<Output = ()> + Send + 'static> {
         next().await;
         tell.send(()).ok();
         next().await;
-        output::note("Ending at once; what was in hand is not committed.");
+        output::note(format_args!("Ending at once. {}", last_words()));
         std::process::exit(KILLED);
     });
     Ok(async move { told.await.unwrap_or_default() })

@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use crate::doctor::sql;
+use crate::standby::await_state;
 use crate::support::{Shell, ids, orders};
 
 #[test]
@@ -74,6 +76,27 @@ fn a_line_of_an_open_pipe_reaches_a_follower() {
     let (code, out) = producer.interrupt();
     assert_eq!(code, 1);
     assert_eq!(serde_json::from_str::<serde_json::Value>(&out).unwrap()["produced"], 2);
+}
+
+#[test]
+fn a_second_signal_says_how_far_it_got_and_that_a_batch_is_in_doubt() {
+    let shell = Shell::with_orders(0);
+    let mut follower = shell.start("respool read orders --follow");
+    let mut producer = shell.start("respool produce orders 2>&1");
+    producer.type_in("{\"a\":1}\n");
+    follower.line();
+    let hang = "CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END';
+                CREATE TRIGGER hang BEFORE INSERT ON respool.chunks EXECUTE FUNCTION hang()";
+    sql(&shell, hang);
+    producer.type_in("{\"a\":2}\n");
+    let hanging =
+        "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    await_state("the second batch", || sql(&shell, &format!("SELECT count(*) {hanging}")) == "1");
+    producer.terminate();
+    let (code, out) = producer.interrupt();
+    sql(&shell, &format!("SELECT pg_terminate_backend(pid) {hanging}"));
+    let said = "Ending at once. 1 messages went in, up to the one at line 1. The batch after those may yet go in too.\n";
+    assert_eq!((code, out.as_str()), (130, said));
 }
 
 #[test]

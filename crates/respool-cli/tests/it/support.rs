@@ -133,6 +133,10 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
+    pub(crate) fn terminate(&self) {
+        kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM).unwrap();
+    }
+
     /// Presses Ctrl-C, and returns the exit code and the rest of the output.
     pub(crate) fn interrupt(mut self) -> (i32, String) {
         kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGINT).unwrap();

@@ -13,6 +13,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use respool::{Draft, Raw, Receipt, Stream};
 use serde::Serialize;
+use tokio::sync::watch;
 
 use self::read_ahead::{ReadAhead, Taken};
 use crate::choices::Stamps;
@@ -106,6 +107,15 @@ impl Totals {
         self.produced += receipt.produced;
         self.delayed += receipt.delayed;
         self.duplicates += receipt.duplicates;
+    }
+
+    fn so_far(&self) -> String {
+        match self.last_line {
+            Some(line) => {
+                format!("{} messages went in, up to the one at line {line}.", self.produced)
+            }
+            None => "0 messages went in.".to_owned(),
+        }
     }
 
     fn in_words(&self) -> String {
@@ -256,13 +266,8 @@ impl Args {
         let result = produce(&stream, messages, template, &mut totals).await;
         bar.finish_and_clear();
 
-        let Totals { produced, last_line, .. } = totals;
         let printed = context.print(&totals, Totals::in_words);
-        let done = match last_line {
-            Some(line) => format!("{produced} messages went in, up to the one at line {line}."),
-            None => "0 messages went in.".to_owned(),
-        };
-        result.map_err(|fault| fault.after(&done)).and(printed)
+        result.map_err(|fault| fault.after(&totals.so_far())).and(printed)
     }
 }
 
@@ -289,7 +294,10 @@ async fn produce(
         let batch = stream.produce_batch(messages.iter().map(|message| message.draft(template)));
         (batch, messages.last().map(|last| last.line), end)
     };
-    let (mut signalled, mut packed) = (pin!(interrupt::signalled()?), None);
+    let (so_far, last_told) = watch::channel(totals.so_far());
+    let last_words =
+        move || format!("{} The batch after those may yet go in too.", *last_told.borrow());
+    let (mut signalled, mut packed) = (pin!(interrupt::signalled_saying(last_words)?), None);
     loop {
         let next = async {
             match packed.take() {
@@ -316,6 +324,7 @@ async fn produce(
         };
         totals.add(&receipt?);
         totals.last_line = last_line.or(totals.last_line);
+        so_far.send_replace(totals.so_far());
         if let Some(end) = end {
             return end;
         }

@@ -3,6 +3,7 @@
 //! The standby's head is the only record of how far the copy is, so a crash repeats nothing. Places
 //! are stored only once the messages that they refer to are there.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -12,11 +13,14 @@ use super::calls::failover::StreamHolders;
 use super::calls::mirror::{ForgetMirror, NoteCopied, ReadKnownPlaces, Shipment};
 use super::calls::reconcile::SetAside;
 use super::copies::{Fork, StreamCopy, StreamRole};
+use super::count::Count;
 use super::erasures;
 use super::old_primary::fence_those;
 use crate::base::code::Code;
 use crate::base::error::{Error, Result};
+use crate::base::id_set::IdSet;
 use crate::base::ids::{Mark, MessageId};
+use crate::base::mutex::lock;
 use crate::db::Store;
 use crate::links::kafka::calls::{ExportKafkaLinks, ImportKafkaLinks, KnownKafkaLinks};
 use crate::log::calls::FindStream;
@@ -38,8 +42,7 @@ pub(super) struct Link<'a> {
     pub(super) head: MessageId,
     floor: MessageId,
     mark: Mark,
-    /// Messages that this link has copied.
-    pub(super) copied: u64,
+    count: Arc<Mutex<Count>>,
 }
 
 impl<'a> Link<'a> {
@@ -89,16 +92,23 @@ impl<'a> Link<'a> {
             floor: source.floor,
             mark: source.mark,
             source,
-            copied: 0,
+            count: Arc::default(),
         };
         link.find_head().await?;
         Ok(Some(link))
+    }
+
+    /// Keeps `count` up to date from now on.
+    pub(super) fn counting(self, count: Arc<Mutex<Count>>) -> Self {
+        lock(&count).note_head(self.head);
+        Self { count, ..self }
     }
 
     async fn find_head(&mut self) -> Result<()> {
         let target = self.standby.copy_of(&self.source.stream).await?;
         (self.head, self.floor) = (target.head, target.floor);
         self.mark = Mark { stream_id: self.source.mark.stream_id, ..target.mark };
+        lock(&self.count).note_head(self.head);
         Ok(())
     }
 
@@ -108,8 +118,11 @@ impl<'a> Link<'a> {
         while floor < self.floor
             && let Some(shipment) = self.primary.export_history(&self.source, self.floor).await?
         {
-            let lowered = self.standby.import_chunks(&self.source, &shipment, true).await?;
-            self.copied += self.floor.get().saturating_sub(lowered.get());
+            let (lowered, is_stored) =
+                self.standby.import_chunks(&self.source, &shipment, true).await?;
+            if is_stored {
+                lock(&self.count).copied += self.floor.get().saturating_sub(lowered.get());
+            }
             // If it was refused, the standby's own retention has begun, and it wants nothing older.
             self.floor = if lowered < self.floor { lowered } else { floor };
         }
@@ -143,7 +156,6 @@ impl<'a> Link<'a> {
         loop {
             let mut reached = (self.head, self.mark);
             let shipped = self.ship_in_order(goal, &mut reached).await;
-            self.copied += reached.0.get().saturating_sub(self.head.get());
             (self.head, self.mark) = reached;
             if shipped? {
                 return Ok(());
@@ -161,7 +173,12 @@ impl<'a> Link<'a> {
         let exports = stream::try_unfold(Some(*reached), |from| self.export(from, goal));
         let mut imports = exports.map(|shipment| self.import(shipment)).buffered(2).boxed();
         while let Some(stored) = imports.try_next().await? {
-            let Some(stored) = stored else { return Ok(false) };
+            let Some(stored) = stored else {
+                // The one behind it cannot fit either.
+                lock(&self.count).note_refused(&IdSet::span(reached.0, MessageId::END));
+                return Ok(false);
+            };
+            lock(&self.count).note_head(stored.0);
             *reached = stored;
         }
         Ok(true)
@@ -186,7 +203,12 @@ impl<'a> Link<'a> {
     /// A failed export comes here too, so that it is reported after the shipments before it.
     async fn import(&self, shipment: Result<Shipment>) -> Result<Option<Tip>> {
         let shipment = shipment?;
-        let head = self.standby.import_chunks(&self.source, &shipment, false).await?;
+        let ids = IdSet::span(shipment.start, shipment.end);
+        lock(&self.count).note_sent(&ids);
+        let (head, is_stored) = self.standby.import_chunks(&self.source, &shipment, false).await?;
+        if !is_stored {
+            lock(&self.count).note_refused(&ids);
+        }
         Ok((head == shipment.end).then_some((head, shipment.mark)))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -11,6 +11,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::calls::mirror::{ReleaseStandbys, SurveyStreams};
+use super::count::Count;
 use super::heartbeat;
 use super::link::Link;
 use super::router::Database;
@@ -103,7 +104,7 @@ impl<'a> IntoFuture for Mirror<'a> {
                 }
                 () = until => {}
             }
-            Ok(std::mem::take(&mut *lock(&run.done)).into_values().collect())
+            Ok(run.results())
         })
     }
 }
@@ -123,7 +124,7 @@ struct Run {
     streams: Vec<String>,
     every: Duration,
     once: bool,
-    done: Mutex<BTreeMap<String, Mirrored>>,
+    done: Mutex<BTreeMap<String, Arc<Mutex<Count>>>>,
     turns: Turns,
 }
 
@@ -183,7 +184,9 @@ impl Run {
                         lock(&self.done).remove(&stream);
                     }
                     // Retired: its replacement's link removes it from the standby.
-                    Err(error) if error.code() == Code::StreamReplaced => {}
+                    Err(error) if error.code() == Code::StreamReplaced => {
+                        lock(&self.count_of(&stream)).is_passed_over = true;
+                    }
                     Err(error) => {
                         tracing::error!(stream, %error, "no longer mirroring this stream");
                         problem.get_or_insert(error);
@@ -197,15 +200,33 @@ impl Run {
     /// Whether the stream is new to this mirror.
     fn adopt(&self, stream: &str) -> bool {
         let mut done = lock(&self.done);
-        let fresh = || Mirrored { stream: stream.to_owned(), copied: 0, head: None };
-        !done.contains_key(stream) && done.insert(stream.to_owned(), fresh()).is_none()
+        !done.contains_key(stream) && done.insert(stream.to_owned(), Arc::default()).is_none()
+    }
+
+    fn count_of(&self, stream: &str) -> Arc<Mutex<Count>> {
+        lock(&self.done).get(stream).cloned().unwrap_or_default()
+    }
+
+    /// Leaves out the streams that it was ended too early to look at.
+    fn results(&self) -> Vec<Mirrored> {
+        let result = |(stream, count): (&String, &Arc<Mutex<Count>>)| {
+            let Count { copied, head, is_passed_over, .. } = *lock(count);
+            (head.is_some() || is_passed_over).then(|| Mirrored {
+                stream: stream.clone(),
+                copied,
+                head,
+            })
+        };
+        lock(&self.done).iter().filter_map(result).collect()
     }
 
     async fn follow(&self, stream: &str) -> Result<()> {
-        let mut turn = self.turns.of(stream);
+        let (mut turn, count) = (self.turns.of(stream), self.count_of(stream));
         loop {
             turn.begin();
-            match Link::open(&self.primary.store, &self.standby, stream).await? {
+            let link = Link::open(&self.primary.store, &self.standby, stream).await?;
+            lock(&count).is_passed_over = link.is_none();
+            match link.map(|link| link.counting(Arc::clone(&count))) {
                 Some(link) => match self.copy(stream, link, &mut turn).await {
                     // One of the two copies has been deleted. Opening anew shows what to do.
                     Err(error) if error.code() == Code::StreamMoved => sleep(COPY_PAUSE).await,
@@ -230,7 +251,6 @@ impl Run {
         loop {
             turn.begin();
             let caught_up = link.catch_up().await;
-            self.note(&mut link);
             if self.once || caught_up.is_err() {
                 return caught_up;
             }
@@ -246,20 +266,12 @@ impl Run {
                 self.primary.store.drain(Some(stream)).await?;
                 let head = link.head;
                 link.copy_messages(head).await?;
-                self.note(&mut link);
                 // One shipment at a time, so that a backlog does not keep the places waiting.
                 if link.head > head {
                     wake_ups.mark_changed();
                 }
                 sleep(COPY_PAUSE).await;
             }
-        }
-    }
-
-    fn note(&self, link: &mut Link<'_>) {
-        if let Some(done) = lock(&self.done).get_mut(&link.source.stream) {
-            done.copied += std::mem::take(&mut link.copied);
-            done.head = Some(link.head);
         }
     }
 }

@@ -8,6 +8,7 @@ mod allowance;
 pub(crate) mod calls;
 mod comparison;
 pub(crate) mod copies;
+mod count;
 mod erasures;
 mod failover;
 mod handover;

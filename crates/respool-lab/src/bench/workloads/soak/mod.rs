@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use respool::{Batch, Delivery, Effects, Failure, Group, GroupConfig, Stream};
+use respool::{Batch, Delivery, Effects, Failure, Group, GroupConfig, Position, Stream};
 use tokio::time::{Instant, interval, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -64,7 +64,7 @@ pub(super) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     for (name, kind) in GROUPS {
         let group = database.client().await?.stream(stream.name()).group(name);
         let effects = if kind == Kind::OneWay { Effects::OneWay } else { Effects::default() };
-        group.register(GroupConfig::default().effects(effects)).await?;
+        group.register(GroupConfig::default().effects(effects).start(Position::Earliest)).await?;
         let (ledger, latencies) = (Ledger::new(patterns.clone()), Arc::clone(&latencies));
         let reader = Arc::new(Reader { kind, group, ledger, latencies });
         let serve = Arc::clone(&reader).serve(bench.time(DEPLOY_EVERY), handling.clone());

@@ -25,6 +25,7 @@ pub(crate) struct Shipment {
     digests: Vec<chunks::BodyDigest>,
     labels: Vec<Option<String>>,
     idempotency_keys: (Vec<String>, Vec<Timestamp>),
+    pub(crate) start: MessageId,
     /// The id that follows them, and the mark that vouches for them on the primary.
     pub(crate) end: MessageId,
     pub(crate) mark: Mark,
@@ -57,7 +58,17 @@ impl Shipment {
                 );
             }
         }
-        Ok(Some(Self { rows, digests, labels, idempotency_keys, end, mark, has_import: false }))
+        let start = MessageId::new(ChunkColumns(&rows[0]).first_id()?.unsigned_abs());
+        Ok(Some(Self {
+            start,
+            rows,
+            digests,
+            labels,
+            idempotency_keys,
+            end,
+            mark,
+            has_import: false,
+        }))
     }
 }
 
@@ -163,7 +174,7 @@ calls! {
 columns! {
     TokenColumns<'r> { token: i64, tokens: Option<Vec<i64>> }
     ImportColumn<'r> { has_import: bool }
-    ImportResult<'r> { _next_id: i64 }
+    ImportResult<'r> { _next_id: i64, _is_stored: bool }
 }
 
 statements! {
@@ -239,14 +250,14 @@ impl Store {
         Shipment::of(rows, &source.stream, source.mark)
     }
 
-    /// Appends a shipment if it begins at the head, and returns the head either way. For history,
-    /// the answer is the oldest id.
+    /// Appends a shipment if it begins at the head, and returns the head and whether it did. For
+    /// history, the id is the oldest.
     pub(crate) async fn import_chunks(
         &self,
         source: &StreamCopy,
         shipment: &Shipment,
         is_history: bool,
-    ) -> Result<MessageId> {
+    ) -> Result<(MessageId, bool)> {
         fn all<'a, T>(
             rows: &'a [Row],
             column: fn(ChunkColumns<'a>) -> Result<T>,
@@ -283,7 +294,8 @@ impl Store {
             is_history,
         };
         let answer = self.run(import).await?;
-        Ok(MessageId::new(ImportResult(expect_row(answer.first())?)._next_id()?.unsigned_abs()))
+        let answer = ImportResult(expect_row(answer.first())?);
+        Ok((MessageId::new(answer._next_id()?.unsigned_abs()), answer._is_stored()?))
     }
 
     pub(crate) async fn export_places(&self, stream: &str, known: &KnownPlaces) -> Result<Places> {

@@ -83,7 +83,7 @@ CREATE OR REPLACE PROCEDURE respool.import_chunks(
     _name text, _uid text, _term integer, _shares integer[], _first_ids bigint[], _first_tokens bigint[],
     _first_times timestamptz[], _ends integer[], _offsets integer[], _time_ends integer[], _times timestamptz[],
     _token_ends integer[], _tokens bigint[], _bodies bytea[], _digests bytea[], _labels text[], _keys text[],
-    _key_times timestamptz[], _is_history boolean, OUT _next_id bigint)
+    _key_times timestamptz[], _is_history boolean, OUT _next_id bigint, OUT _is_stored boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     _copy respool.copies;
@@ -91,6 +91,7 @@ DECLARE
     _chunks respool.chunks[];
 BEGIN
     CALL respool.begin_own_transaction();
+    _is_stored := false;
     -- A plan for these arguments would copy them.
     SET LOCAL plan_cache_mode = force_generic_plan;
     _copy := respool.lock_standby(_name, _uid::uuid, _term);
@@ -107,6 +108,7 @@ BEGIN
     IF _is_history THEN
         IF (_copy.floor = _copy.begun_at OR NOT _copy.own_retention) AND _copy.floor = _first_ids[1] + cardinality(_offsets) THEN
             PERFORM respool.prepend_chunks(_copy.stream, _first_ids[1], _chunks);
+            _is_stored := true;
             _copy.floor := _first_ids[1];
             PERFORM respool.begin_at(_copy.id, _copy.floor,
                 CASE WHEN _copy.floor > 1 THEN _first_times[1] - interval '1 microsecond' END);
@@ -116,6 +118,7 @@ BEGIN
         END IF;
     ELSIF _head.next_id = _first_ids[1] THEN
         _head := respool.write_chunks(_head, _chunks, _bodies, _digests);
+        _is_stored := true;
         _head.mark_id := _first_ids[cardinality(_first_ids)];
         _head.mark_token := _first_tokens[cardinality(_first_tokens)];
         PERFORM respool.save_head(_head, NULL);

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use respool::{Code, GroupConfig, Message, Position, Raw, Stream, StreamConfig, StreamRole};
+use respool::{
+    Code, GroupConfig, Message, Mirrored, Position, Raw, Stream, StreamConfig, StreamRole,
+};
 use tokio::time::timeout;
 
 use super::fixture::{
@@ -67,9 +69,8 @@ async fn two_mirrors_that_keep_dying_copy_each_message_once() {
     assert!(pair.copy.group("indexer").status().await.unwrap().is_idle());
 }
 
-#[tokio::test]
-async fn a_shipment_that_overtakes_the_one_before_is_sent_again() {
-    let pair = Pair::new().await;
+/// Three messages of a shipment each, and a session that holds the `held`th import up until it unlocks 1.
+async fn three_shipments(pair: &Pair, held: u32) -> (Vec<Raw>, tokio_postgres::Client) {
     let source = blobs(&pair.primary, StreamConfig::default()).await;
     pair.mirror().await;
     let sent: Vec<_> = (0..3).map(|seed| noise(seed, 5 << 20)).collect();
@@ -77,15 +78,32 @@ async fn a_shipment_that_overtakes_the_one_before_is_sent_again() {
         source.produce(payload).await.unwrap();
     }
     let gate = pair.standby.sql().await;
-    let hold_the_first = "
-        CREATE SEQUENCE imports;
-        ALTER FUNCTION respool.lock_standby RENAME TO lock_at_once;
-        CREATE FUNCTION respool.lock_standby(text, uuid, integer) RETURNS respool.copies LANGUAGE sql AS $$
-            SELECT pg_advisory_xact_lock(1) WHERE CASE WHEN current_query() LIKE '%import_chunks%'
-                THEN nextval('public.imports') = 1 END;
-            SELECT * FROM respool.lock_at_once($1, $2, $3) $$;
-        SELECT pg_advisory_lock(1)";
-    run(&gate, hold_the_first).await;
+    let hold = format!(
+        "CREATE SEQUENCE imports;
+         ALTER FUNCTION respool.lock_standby RENAME TO lock_at_once;
+         CREATE FUNCTION respool.lock_standby(text, uuid, integer) RETURNS respool.copies LANGUAGE sql AS $$
+             SELECT pg_advisory_xact_lock(1) WHERE CASE WHEN current_query() LIKE '%import_chunks%'
+                 THEN nextval('public.imports') = {held} END;
+             SELECT * FROM respool.lock_at_once($1, $2, $3) $$;
+         SELECT pg_advisory_lock(1)"
+    );
+    run(&gate, &hold).await;
+    (sent, gate)
+}
+
+async fn until_held(gate: &tokio_postgres::Client) {
+    let held = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    eventually(async || number(gate, held).await == 1).await;
+}
+
+fn copied_blobs(streams: &[Mirrored]) -> u64 {
+    streams.iter().find(|done| done.stream == "blobs").unwrap().copied
+}
+
+#[tokio::test]
+async fn a_shipment_that_overtakes_the_one_before_is_sent_again() {
+    let pair = Pair::new().await;
+    let (sent, gate) = three_shipments(&pair, 1).await;
     let open_after_the_second = async {
         let answered = "SELECT count(*) FROM pg_stat_activity, imports WHERE datname = current_database() \
                         AND last_value = 2 AND state = 'idle' AND query LIKE 'CALL respool.import_chunks%'";
@@ -94,9 +112,37 @@ async fn a_shipment_that_overtakes_the_one_before_is_sent_again() {
     };
     let mirror = pair.primary.client.mirror(&pair.standby.client).once();
     let (mirrored, ()) = tokio::join!(mirror, open_after_the_second);
-    mirrored.unwrap();
+    assert_eq!(copied_blobs(&mirrored.unwrap()), 3);
     let copies = tools::read_all(&pair.standby.client.stream::<Raw>("blobs")).await;
     assert!(copies.iter().map(Message::payload).eq(&sent));
+}
+
+#[tokio::test]
+async fn a_mirror_counts_what_it_has_stored_and_not_what_another_has() {
+    let pair = Pair::new().await;
+    let (_, gate) = three_shipments(&pair, 3).await;
+    let rival = async {
+        until_held(&gate).await;
+        let copied = pair.mirror().await;
+        run(&gate, "SELECT pg_advisory_unlock(1)").await;
+        copied
+    };
+    let mirror = pair.primary.client.mirror(&pair.standby.client).once();
+    let (mirrored, by_rival) = tokio::join!(mirror, rival);
+    assert_eq!(copied_blobs(&mirrored.unwrap()) + by_rival, 3);
+}
+
+#[tokio::test]
+async fn a_mirror_that_is_ended_while_it_catches_up_says_how_far_it_got() {
+    let pair = Pair::new().await;
+    let (_, gate) = three_shipments(&pair, 3).await;
+    let mirror = pair.primary.client.mirror(&pair.standby.client).streams(["blobs"]);
+    let (end, ended) = tokio::sync::oneshot::channel();
+    let (mirrored, _) = tokio::join!(mirror.until(ended), until_held(&gate).map(|()| end.send(())));
+    let mirrored = mirrored.unwrap();
+    // The third is sent only once the first has been answered.
+    let Mirrored { copied, head, .. } = mirrored[0];
+    assert!(copied > 0 && head.is_some_and(|head| head.get() == copied + 1), "{mirrored:?}");
 }
 
 #[tokio::test]

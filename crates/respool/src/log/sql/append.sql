@@ -84,11 +84,7 @@ BEGIN
                     _share => _shares[_n], _first_id => _starts[_n], _time => _time, _offsets => _own,
                     _body => CASE WHEN _stream.is_linked THEN _bodies[_n] END, _labels => respool.sent_labels(_labels[_n]));
             END LOOP;
-            IF _stream.is_linked THEN
-                _head := respool.write_linked(_stream, _head, _chunks);
-            ELSE
-                _head := respool.write_chunks(_head, _chunks, _bodies, _digests);
-            END IF;
+            _head := respool.append_chunks(_stream, _head, _chunks, _bodies, _digests);
         END IF;
         IF _keys IS NOT NULL THEN
             PERFORM respool.remember_keys(_stream, _keys);

@@ -43,14 +43,15 @@ RETURNS respool.chunks LANGUAGE sql IMMUTABLE AS $$
                _offsets, _times, _body, NULL, _tokens, _checksum, _labels)::respool.chunks
 $$;
 
--- Stores new messages wherever the stream's go. Needs the stream lock.
-CREATE OR REPLACE FUNCTION respool.append_chunks(_stream respool.streams, _head respool.heads, _chunks respool.chunks[])
+-- Stores new messages wherever the stream's go. A linked stream needs the bodies in the chunks. Needs the stream lock.
+CREATE OR REPLACE FUNCTION respool.append_chunks(
+    _stream respool.streams, _head respool.heads, _chunks respool.chunks[], _bodies bytea[] DEFAULT NULL, _digests bytea[] DEFAULT NULL)
 RETURNS respool.heads LANGUAGE plpgsql AS $$
 BEGIN
     IF _stream.is_linked THEN
         RETURN respool.write_linked(_stream, _head, _chunks);
     END IF;
-    RETURN respool.write_chunks(_head, _chunks);
+    RETURN respool.write_chunks(_head, _chunks, _bodies, _digests);
 END
 $$;
 

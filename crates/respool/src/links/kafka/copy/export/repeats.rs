@@ -1,6 +1,6 @@
 //! Messages that a lost primary had too, under other ids, and has already exported.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
 use bytes::Bytes;
@@ -18,13 +18,16 @@ use crate::links::kafka::remote::Remote;
 use crate::log::message::Envelope;
 use crate::log::scan::Scan;
 
-/// How many idempotency keys of a lost primary's last records are remembered.
+/// How many idempotency keys of a lost primary's last records are remembered. The latest are kept,
+/// since only a producer that got no answer tries again.
 const MAX_KEYS: usize = 500_000;
 
 #[derive(Default)]
 pub(super) struct Repeats {
     /// Their producers may have tried again here, and their delays may have fired again.
     idempotency_keys: HashSet<Bytes>,
+    /// The same keys, oldest first.
+    by_age: VecDeque<Bytes>,
     /// They were in the inbox at the fork, so both databases have given them ids.
     drained_twice: IdSet,
 }
@@ -74,9 +77,15 @@ impl Repeats {
     }
 
     fn note_key(&mut self, record: Record) {
-        for (name, key) in record.headers {
-            if name == convert::IDEMPOTENCY_KEY && self.idempotency_keys.len() < MAX_KEYS {
-                self.idempotency_keys.extend(key);
+        let own = record.headers.into_iter().filter(|(name, _)| name == convert::IDEMPOTENCY_KEY);
+        for key in own.filter_map(|(_, key)| key) {
+            if self.idempotency_keys.insert(key.clone()) {
+                self.by_age.push_back(key);
+            }
+            if self.by_age.len() > MAX_KEYS
+                && let Some(oldest) = self.by_age.pop_front()
+            {
+                self.idempotency_keys.remove(&oldest);
             }
         }
     }
@@ -136,5 +145,21 @@ impl Candidates {
             }
         }
         ids
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_too_many_keys_the_latest_are_kept() {
+        let (mut repeats, key) = (Repeats::default(), |n: usize| Bytes::from(n.to_string()));
+        for n in 0..=MAX_KEYS {
+            let headers = vec![(convert::IDEMPOTENCY_KEY.to_owned(), Some(key(n)))];
+            repeats.note_key(Record { time: None, key: None, value: None, headers });
+        }
+        let kept = [0, 1, MAX_KEYS].map(|n| repeats.idempotency_keys.contains(&key(n)));
+        assert_eq!(kept, [false, true, true]);
     }
 }

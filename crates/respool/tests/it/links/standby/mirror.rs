@@ -69,7 +69,8 @@ async fn two_mirrors_that_keep_dying_copy_each_message_once() {
     assert!(pair.copy.group("indexer").status().await.unwrap().is_idle());
 }
 
-/// Three messages of a shipment each, and a session that holds the `held`th import up until it unlocks 1.
+/// Three messages of a shipment each, and a session that holds up the first import of message `held`
+/// until it unlocks 1. By its id, since two shipments under way can arrive in either order.
 async fn three_shipments(pair: &Pair, held: u32) -> (Vec<Raw>, tokio_postgres::Client) {
     let source = blobs(&pair.primary, StreamConfig::default()).await;
     pair.mirror().await;
@@ -80,11 +81,14 @@ async fn three_shipments(pair: &Pair, held: u32) -> (Vec<Raw>, tokio_postgres::C
     let gate = pair.standby.sql().await;
     let hold = format!(
         "CREATE SEQUENCE imports;
-         ALTER FUNCTION respool.lock_standby RENAME TO lock_at_once;
-         CREATE FUNCTION respool.lock_standby(text, uuid, integer) RETURNS respool.copies LANGUAGE sql AS $$
-             SELECT pg_advisory_xact_lock(1) WHERE CASE WHEN current_query() LIKE '%import_chunks%'
-                 THEN nextval('public.imports') = {held} END;
-             SELECT * FROM respool.lock_at_once($1, $2, $3) $$;
+         CREATE SEQUENCE tries;
+         DO $do$ BEGIN
+             EXECUTE replace(pg_get_functiondef('respool.import_chunks'::regproc), '_is_stored := false;', $$
+                 _is_stored := false;
+                 PERFORM nextval('public.imports');
+                 PERFORM pg_advisory_xact_lock(1)
+                 WHERE CASE WHEN _first_ids[1] = {held} THEN nextval('public.tries') = 1 END; $$);
+         END $do$;
          SELECT pg_advisory_lock(1)"
     );
     run(&gate, &hold).await;
@@ -105,6 +109,7 @@ async fn a_shipment_that_overtakes_the_one_before_is_sent_again() {
     let pair = Pair::new().await;
     let (sent, gate) = three_shipments(&pair, 1).await;
     let open_after_the_second = async {
+        until_held(&gate).await;
         let answered = "SELECT count(*) FROM pg_stat_activity, imports WHERE datname = current_database() \
                         AND last_value = 2 AND state = 'idle' AND query LIKE 'CALL respool.import_chunks%'";
         eventually(async || number(&gate, answered).await == 1).await;

@@ -97,6 +97,10 @@ impl Capacity {
         }
     }
 
+    pub(super) fn free_slot(&self) -> Option<Slots<'_>> {
+        self.slots.try_acquire().ok()
+    }
+
     /// Up to `count` of the slots that are free just now.
     pub(super) fn free_slots(&self, count: usize) -> Option<Slots<'_>> {
         let count = u32::try_from(count.min(self.slots.available_permits())).ok()?;

@@ -165,6 +165,12 @@ impl Handout {
         }
     }
 
+    /// Whether its call has left no trace on it and kept no delivery, so that it can serve another.
+    pub(super) fn is_untouched(this: &mut Arc<Self>) -> bool {
+        let notes = Arc::get_mut(this).and_then(|handout| handout.notes.get_mut().ok());
+        notes.is_some_and(|notes| notes.receipt.is_none() && notes.failures.is_empty())
+    }
+
     /// Refuses any later commit, and gives what the handler has said.
     pub(super) fn close(&self) -> Notes {
         lock(&self.notes).close()

@@ -66,6 +66,10 @@ impl Lanes {
         Self { lanes, ready, asleep, concurrent }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
     /// Changes a lane, and files it again by its first job.
     fn change<R>(&mut self, id: LaneId, change: impl FnOnce(&mut Lane) -> R) -> R {
         let lane = self.lanes.entry(id).or_default();

@@ -110,11 +110,15 @@ impl Member<'_> {
             }
         }
 
-        if !judged.succeeded.is_empty() && lock(&self.outage).end() {
+        self.note_return(messages, judged.succeeded.len());
+        judged
+    }
+
+    pub(super) fn note_return(&self, messages: usize, succeeded: usize) {
+        if succeeded > 0 && lock(&self.outage).end() {
             self.capacity.may_go_on.notify_waiters();
         }
-        self.capacity.note_return(messages, judged.succeeded.len());
-        judged
+        self.capacity.note_return(messages, succeeded);
     }
 
     fn fail(

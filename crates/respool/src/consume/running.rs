@@ -46,6 +46,15 @@ impl From<Outcome> for Returned {
     }
 }
 
+/// A handler's `work`, after it has run up to its first wait.
+pub(super) struct Begun<F> {
+    pub(super) work: F,
+    /// Set if it never waited.
+    pub(super) outcome: Option<Outcome>,
+    pub(super) handout: Arc<Handout>,
+    pub(super) timed_from: Option<Instant>,
+}
+
 #[derive(Default)]
 pub(super) struct Running<'m> {
     futures: FuturesUnordered<BoxFuture<'m, (i64, Returned)>>,
@@ -90,14 +99,28 @@ impl<'m> Running<'m> {
         };
         let caller = Caller::Member(Arc::clone(&call.origin), call.mark);
         let handout = Handout::new(caller, member.batch_size.is_some());
-        let (messages, began) = (call.jobs.len(), is_timed.then(Instant::now));
+        let timed_from = is_timed.then(Instant::now);
         let mut work = handler::guard(&member.handler, arguments, Arc::clone(&handout));
+        let outcome = poll_immediate(&mut work).await;
+        self.go_on(member, call, slots, Begun { work, outcome, handout, timed_from });
+    }
 
+    /// Sees a call to its end.
+    pub(super) fn go_on(
+        &mut self,
+        member: &'m Member<'_>,
+        call: Call,
+        slots: Slots<'m>,
+        Begun { work, outcome, handout, timed_from }: Begun<
+            impl Future<Output = Outcome> + Send + 'm,
+        >,
+    ) {
+        let messages = call.jobs.len();
         // Most calls that never wait end here, and are spared a future and a timer of their own.
-        let rest = match poll_immediate(&mut work).await {
+        let rest = match outcome {
             Some(outcome) => match handout.close_unless_pledged() {
                 Some(notes) => {
-                    member.note_duration(began, messages);
+                    member.note_duration(timed_from, messages);
                     return self.returned.push_back((call, Returned { notes, ..outcome.into() }));
                 }
                 None => Either::Left(ready(outcome)),
@@ -108,7 +131,7 @@ impl<'m> Running<'m> {
         self.calls.insert(number, call);
         self.futures.push(Box::pin(async move {
             let outcome = handler::within(member.capacity.options.timeout, rest).await;
-            member.note_duration(began, messages);
+            member.note_duration(timed_from, messages);
             let notes = handout.close();
             let has_committed = match notes.receipt {
                 None => Ok(false),

@@ -121,6 +121,16 @@ impl Scheduler {
         self.lanes.peek().is_some()
     }
 
+    /// Whether there is work, and none of it has been taken from the backlog.
+    pub(super) fn has_only_backlog(&self) -> bool {
+        self.lanes.is_empty() && !self.backlog.is_empty()
+    }
+
+    /// Takes the backlog's next message if there is room, and returns it if it can run at once.
+    pub(super) fn next_from_backlog(&mut self) -> Option<Job> {
+        self.next_with_room().and_then(|envelope| self.admit(envelope))
+    }
+
     pub(super) fn next_due(&self) -> Option<Instant> {
         self.lanes.next_due()
     }

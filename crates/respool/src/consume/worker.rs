@@ -3,6 +3,7 @@
 
 mod commits;
 mod starts;
+mod streak;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -169,6 +170,9 @@ impl<'m, 'h, 'a> Worker<'m, 'h, 'a> {
             if now >= burst_ends {
                 tokio::task::yield_now().await;
                 return Some(now);
+            }
+            if self.run_streak(now, burst_ends).await {
+                continue;
             }
             let start_at = self.start_calls(now).await;
             self.running.poll().await;

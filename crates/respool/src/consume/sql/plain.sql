@@ -1,5 +1,5 @@
 -- The usual batch, at a fraction of the cost: the next messages of the log, all with the same flags, while nothing
--- retries or waits. It is stored as a few arrays, and committed with one row a share. Whatever else happens to it
+-- retries or waits. It is stored as a few arrays, and committed with one row per share. Whatever else happens to it
 -- goes the general way, by `respool.items_of`.
 
 -- Whether the member can go on with no more ado than choosing messages.

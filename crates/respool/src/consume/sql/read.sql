@@ -1,4 +1,4 @@
--- Reading without a group, one row a message. It sees what has been drained: a function cannot
+-- Reading without a group, one row per message. It sees what has been drained: a function cannot
 -- drain, since it would hold the stream lock for its caller.
 
 -- The instant for a time as the command line writes it; NULL if it is none.

@@ -11,6 +11,7 @@ use crate::base::mutex::lock;
 use crate::base::retry::{FOREVER, retrying};
 use crate::consume::calls::{AskForStarts, Starts};
 use crate::consume::capacity::Slots;
+use crate::consume::job::Job;
 use crate::consume::running::Call;
 use crate::consume::scheduler::WAITING_AT_ONCE;
 
@@ -54,7 +55,7 @@ impl<'m> Worker<'m, '_, '_> {
         None
     }
 
-    fn may_start(&self, now: Instant) -> bool {
+    pub(super) fn may_start(&self, now: Instant) -> bool {
         !self.is_fenced
             && self.ending_since.is_none()
             && self.hunt_left > 0
@@ -90,8 +91,7 @@ impl<'m> Worker<'m, '_, '_> {
             }
         };
         if !jobs.is_empty() {
-            let origin = Arc::clone(&self.assignment.origin);
-            return Ok(Call { jobs, is_probe, origin, mark: self.mark, token: 0, began: now });
+            return Ok(self.call_of(jobs, is_probe, now));
         }
         let made_to_wait = std::mem::take(&mut self.scheduler.made_to_wait);
         outage.note_troubled(made_to_wait, config.outage_after);
@@ -100,6 +100,11 @@ impl<'m> Worker<'m, '_, '_> {
         let go_on = (made_to_wait >= WAITING_AT_ONCE).then_some(now);
         let room_at = self.make_room(now);
         Err(next_probe.or(go_on).or(self.scheduler.next_due().into_iter().chain(room_at).min()))
+    }
+
+    pub(super) fn call_of(&self, jobs: Vec<Job>, is_probe: bool, began: Instant) -> Call {
+        let origin = Arc::clone(&self.assignment.origin);
+        Call { jobs, is_probe, origin, mark: self.mark, token: 0, began }
     }
 
     /// Keeps a slow message from filling the window. Says when to try for more room.

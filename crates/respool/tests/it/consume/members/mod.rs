@@ -16,6 +16,7 @@ mod reading;
 mod rebalancing;
 mod settings;
 mod slow_calls;
+mod streaks;
 mod traces;
 mod transactions;
 mod until;

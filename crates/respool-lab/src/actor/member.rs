@@ -23,7 +23,7 @@ pub(super) struct Options {
     /// How many handler calls run at once.
     #[arg(long, value_name = "N", default_value_t = 1)]
     concurrency: usize,
-    /// Handle up to N messages a call.
+    /// Handle up to N messages per call.
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
     /// Add a row for each message to `effects (payload, repeat)`, in the batch's own transaction.

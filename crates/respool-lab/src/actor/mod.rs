@@ -4,6 +4,8 @@
 
 mod connections;
 mod exec_member;
+#[cfg(feature = "kafka")]
+mod link;
 mod member;
 mod mover;
 mod producer;
@@ -64,10 +66,13 @@ enum Role {
     ConsumeInSql(sql_member::Options),
     /// Runs `respool consume --exec` as such a member, with a handler that always acts.
     ConsumeByExec(exec_member::Options),
-    /// Rewinds, skips and undoes at random.
+    /// Rewinds, replays, skips and undoes at random.
     Move(mover::Options),
     /// Copies streams from the database to the standby.
     Mirror { streams: Vec<String> },
+    /// Copies between a stream and a topic.
+    #[cfg(feature = "kafka")]
+    Link(link::Options),
     /// Takes one step of a cut-over or a failover, and ends.
     #[command(flatten)]
     Step(step::Step),
@@ -113,6 +118,8 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         Role::ConsumeByExec(options) => exec_member::run(&actor, &options, &ledger).await?,
         Role::Move(options) => mover::run(&actor, &options, rng).await,
         Role::Mirror { streams } => actor.mirror(&streams).await,
+        #[cfg(feature = "kafka")]
+        Role::Link(options) => link::run(&actor, &options).await?,
         Role::Step(step) => step.take(&actor).await?,
     }
     Ok(())

@@ -18,7 +18,7 @@ pub(super) struct Options {
     stream: String,
     #[arg(required = true)]
     groups: Vec<String>,
-    /// Never skip, so that no message is excused. Some rewinds are then rebuilds.
+    /// Never skip, so that no message is excused. Rebuild, replay and move all groups at once instead.
     #[arg(long)]
     no_skips: bool,
 }
@@ -26,7 +26,12 @@ pub(super) struct Options {
 pub(super) async fn run(actor: &Actor, options: &Options, mut rng: Rng) {
     while !actor.end.is_cancelled() {
         let group = &options.groups[rng.usize(..options.groups.len())];
-        if let Err(error) = move_once(actor, options, group, &mut rng).await
+        let moved = if options.no_skips && rng.u8(..6) == 0 {
+            rewind_all(actor, options, &mut rng).await
+        } else {
+            move_once(actor, options, group, &mut rng).await
+        };
+        if let Err(error) = moved
             // A move can be lost with its database before it is read back.
             && error.code() != Code::Forked
         {
@@ -34,6 +39,19 @@ pub(super) async fn run(actor: &Actor, options: &Options, mut rng: Rng) {
         }
         sleep(Duration::from_millis(rng.u64(100..700))).await;
     }
+}
+
+async fn rewind_all(actor: &Actor, options: &Options, rng: &mut Rng) -> respool::Result<()> {
+    let mut names = Vec::new();
+    for group in &options.groups {
+        names.push((actor.find_group(&options.stream, group).await?.0, group.clone()));
+    }
+    let lately = Position::AsOfAgo(Duration::from_millis(rng.u64(1..400)));
+    let plan = actor.client.groups(names).rewind(lately).suppress_effects().await?;
+    let apply = plan.apply().wait(WAIT);
+    if rng.bool() { apply.fence() } else { apply }.await?;
+    actor.ledger.note([Event::counted("plans for many groups", 1)]);
+    Ok(())
 }
 
 async fn move_once(
@@ -55,7 +73,7 @@ async fn move_once(
     if !is_past_arrival {
         return Ok(());
     }
-    let undoable = [MoveKind::Rewind, MoveKind::Skip, MoveKind::Undo];
+    let undoable = [MoveKind::Rewind, MoveKind::Replay, MoveKind::Skip, MoveKind::Undo];
     let mut proposal = match recent.first().filter(|latest| undoable.contains(&latest.kind)) {
         Some(latest) if rng.u8(..4) == 0 => group.undo(latest.id),
         _ => propose(&group, &status, options.no_skips, rng),
@@ -72,7 +90,8 @@ fn propose(group: &Group<u64>, status: &GroupStatus, no_skips: bool, rng: &mut R
         0 => group.rewind(Position::AsOf(a_moment_ago)),
         1 => group.rewind(Position::AtTime(a_moment_ago)),
         2 | 3 => group.rewind(Position::Back(rng.u64(1..100))),
-        _ if no_skips => group.rewind(Position::Back(rng.u64(1..50))).rebuild(),
+        4 if no_skips => group.rewind(Position::Back(rng.u64(1..50))).rebuild(),
+        _ if no_skips => return group.replay(Position::Back(rng.u64(1..50))),
         4 => group.skip(Position::Forward(rng.u64(1..20))),
         _ => group.skip(Position::Head),
     };

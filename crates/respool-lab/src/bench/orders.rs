@@ -118,7 +118,7 @@ pub(crate) async fn produce(stream: &Stream<Order>, orders: &[Order]) -> Result<
     Ok(())
 }
 
-/// One member, one message a handler call, until all have arrived and are committed.
+/// One member, one message per handler call, until all have arrived and are committed.
 pub(crate) async fn consume(group: &Group<Order>, arrivals: &Arrivals) -> Result<()> {
     let handler = |order: Delivery<Order>| {
         arrivals.note(&order);

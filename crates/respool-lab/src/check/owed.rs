@@ -161,7 +161,7 @@ impl<'a> Owed<'a> {
         }
     }
 
-    /// A table that went back in time with its group, which nobody moves, has one row a message.
+    /// A table that went back in time with its group, which nobody moves, has one row per message.
     pub(super) fn check_rows(&self, effects: &[Effect], findings: &mut Findings<'_>) {
         findings.count("transactional effects", effects.len() as u64);
         let mut rows: BTreeMap<_, _> = self.payloads.iter().map(|&payload| (payload, 0)).collect();

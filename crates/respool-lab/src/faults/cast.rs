@@ -22,6 +22,8 @@ pub(super) enum Kind {
     Producer,
     Member,
     Mirror,
+    /// To Kafka or from it.
+    Link,
     Mover,
     /// The only kind whose work comes to an end.
     Step,

@@ -103,8 +103,15 @@ impl Fault {
     fn pick_victim<'c>(self, cast: &'c mut Cast, rng: &mut Rng) -> Option<&'c mut Part> {
         let only_members = matches!(self, Self::FreezeBeforeCommit | Self::Redeploy);
         // By kind first, or the one operator would hide among the many members.
-        let kinds =
-            [Kind::Member, Kind::Member, Kind::Producer, Kind::Mirror, Kind::Mover, Kind::Step];
+        let kinds = [
+            Kind::Member,
+            Kind::Member,
+            Kind::Producer,
+            Kind::Mirror,
+            Kind::Link,
+            Kind::Mover,
+            Kind::Step,
+        ];
         let kind = if only_members { Kind::Member } else { kinds[rng.usize(..kinds.len())] };
         let running = cast.parts.iter_mut().filter(|part| part.kind == kind && part.is_running());
         rng.choice(Vec::from_iter(running))

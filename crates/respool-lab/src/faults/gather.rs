@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::cast::ledger_in;
 use super::script::Plot;
-use super::setup::{self, MAILER, ORDERS, PROFILES, Setup};
+use super::setup::{self, CLICKS, ECHOES, MAILER, ORDERS, PROFILES, Setup};
 use crate::check::{
     Effect, Evidence, Failover, GroupRecord, Kept, ProfileRecord, Recorded, StreamRecord, Style,
 };
@@ -31,7 +31,7 @@ pub(super) async fn insist<T>(attempt: impl AsyncFn() -> respool::Result<T>) -> 
 pub(super) async fn evidence(setup: &Setup, folder: &Path, faults: u64) -> Result<Evidence> {
     let mut streams = Vec::new();
     let mut profiles = None;
-    for &name in setup::streams(setup.plot) {
+    for &name in setup.streams().iter().filter(|&&name| name != CLICKS) {
         if name == PROFILES {
             profiles = Some(insist(async || profile_record(setup).await).await?);
             continue;
@@ -41,6 +41,10 @@ pub(super) async fn evidence(setup: &Setup, folder: &Path, faults: u64) -> Resul
         if name == ORDERS && setup.plot == Plot::Cutover {
             record.failover =
                 insist(async || failover(client, &setup.standby().client).await).await?;
+        }
+        if name == ECHOES {
+            // It owes its group all that was produced on the other side of Kafka.
+            record.name = CLICKS.to_owned();
         }
         streams.push(record);
     }

@@ -55,6 +55,9 @@ pub(crate) struct Options {
     /// Add members in Python and TypeScript, from `RESPOOL_PYTHON` and `RESPOOL_NODE_PROJECT`.
     #[arg(long)]
     clients: bool,
+    /// Send a stream through Kafka and back, with the jars in `RESPOOL_KAFKA_LIBS`.
+    #[arg(long)]
+    kafka: bool,
     /// Print one JSON document.
     #[arg(long)]
     json: bool,
@@ -81,6 +84,9 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     actor::command_line()?;
     for language in Language::ALL.into_iter().filter(|_| options.clients) {
         language.home()?;
+    }
+    if options.kafka && !cfg!(feature = "kafka") {
+        return Err("--kafka needs a build with `--features kafka`".into());
     }
     let mut report = Report { rounds: options.rounds, ..Report::default() };
     for seed in (options.seed..).take(options.rounds as usize) {

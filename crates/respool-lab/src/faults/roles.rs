@@ -3,8 +3,8 @@
 use super::cast::{Cast, Kind};
 use super::script::Plot;
 use super::setup::{
-    self, ACCOUNTS, ARCHIVE, EUROPE, INDEXER, MAILER, ORDERS, PAGER, PRINTER, PROFILES, Setup,
-    TEXTER, TICKER, TICKS, WORKER,
+    ACCOUNTS, ARCHIVE, CLICKS, ECHOES, EUROPE, INDEXER, MAILER, ORDERS, PAGER, PRINTER, PROFILES,
+    Setup, TEXTER, TICKER, TICKS, WORKER,
 };
 
 /// A member that has to go before its group can catch up.
@@ -12,26 +12,28 @@ pub(super) const OLD_CODE: &str = "consume --knows 1";
 
 pub(super) fn fill(cast: &mut Cast, setup: &Setup, with_clients: bool) {
     let plot = setup.plot;
-    let urls = Vec::from_iter(setup.sites.iter().map(|site| site.url.as_str()));
+    let urls = setup.urls();
     let urls_of = |stream| if stream == TICKS { &urls[..1] } else { &urls[..] };
 
     for way in ["singles", "transactions", "delays"] {
         cast.add(Kind::Producer, format!("produce {ORDERS} {way}"), &urls);
     }
-    for &stream in setup::streams(plot) {
+    for &stream in setup.streams() {
         let role = match stream {
             PROFILES => "update-profiles".to_owned(),
+            ECHOES => continue,
             _ => format!("produce {stream} batches"),
         };
         cast.add(Kind::Producer, role, urls_of(stream));
     }
-    for (stream, group) in setup::all_groups(plot) {
+    for (stream, group) in setup.all_groups() {
         for member in members(plot, group) {
             cast.add(Kind::Member, format!("{member} {stream} {group}"), urls_of(stream));
         }
     }
     // Both groups have members in Rust too.
-    let shared = setup::all_groups(plot).filter(|(_, group)| [PAGER, WORKER].contains(group));
+    let shared =
+        setup.all_groups().into_iter().filter(|(_, group)| [PAGER, WORKER].contains(group));
     for (stream, group) in shared.filter(|_| with_clients) {
         for language in ["python", "typescript"] {
             let role = format!("consume-by-exec --language {language} {stream} {group}");
@@ -41,11 +43,21 @@ pub(super) fn fill(cast: &mut Cast, setup: &Setup, with_clients: bool) {
     for groups in moved_groups(plot) {
         cast.add(Kind::Mover, format!("move {ORDERS} {groups}"), &urls);
     }
+    for role in links(setup) {
+        cast.add(Kind::Link, role, &urls);
+    }
     if let [first, second] = urls[..] {
-        let role = format!("mirror {}", setup::mirrored(plot).join(" "));
+        let role = format!("mirror {}", setup.mirrored().join(" "));
         cast.add(Kind::Mirror, &role, &[first, second]);
         cast.add(Kind::Mirror, &role, &[second, first]);
     }
+}
+
+/// In the order in which a click passes them.
+pub(super) fn links(setup: &Setup) -> Vec<String> {
+    let Some(broker) = &setup.broker else { return Vec::new() };
+    let link = |what| format!("link {what} {CLICKS} {}", broker.address());
+    vec![link(format!("export {CLICKS}")), link(format!("import {ECHOES}"))]
 }
 
 fn members(plot: Plot, group: &str) -> &'static [&'static str] {

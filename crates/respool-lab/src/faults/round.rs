@@ -42,7 +42,7 @@ pub(super) struct Round<'a> {
 
 impl<'a> Round<'a> {
     pub(super) async fn prepare(options: &'a Options, seed: u64, folder: &Path) -> Result<Self> {
-        let setup = Setup::prepare(options.plot_of(seed)).await?;
+        let setup = Setup::prepare(options.plot_of(seed), options.kafka).await?;
         for site in &setup.sites {
             for plant in &options.plant {
                 site.execute(&plant.sql()).await?;
@@ -58,6 +58,10 @@ impl<'a> Round<'a> {
     /// Returns once the script is through, and at least the wanted number of faults has struck.
     pub(super) async fn play(&mut self) -> Result<()> {
         let mut acts = VecDeque::from(self.setup.plot.write(&mut self.rng));
+        if self.setup.broker.is_some() {
+            // Not between a backup or a broken link and the loss that follows it.
+            acts.insert(1, Act::RestartBroker);
+        }
         let faults_an_act = self.options.faults / (acts.len() as u64 + 1);
         let (mut next_act_at, mut last_act) = (faults_an_act, Instant::now());
         loop {
@@ -156,6 +160,7 @@ impl<'a> Round<'a> {
                 self.is_alone = false;
                 return Ok(block_in_place(|| self.setup.standby().server.restart())?);
             }
+            Act::RestartBroker => return self.restart_broker(),
             Act::Recovery => "recover".to_owned(),
             Act::BackUp(backup) => {
                 self.burst().await?;
@@ -174,6 +179,15 @@ impl<'a> Round<'a> {
 
     fn count(&self, what: &str) {
         self.cast.ledger.note([Event::counted(what, 1)]);
+    }
+
+    fn restart_broker(&mut self) -> Result<()> {
+        if let Some(broker) = &mut self.setup.broker {
+            broker.kill();
+            block_in_place(|| broker.resume())?;
+            self.count("Kafka brokers killed");
+        }
+        Ok(())
     }
 
     async fn break_link(&mut self) -> Result<()> {
@@ -235,8 +249,9 @@ impl<'a> Round<'a> {
         // A request that a trap holds back may still produce or move, a frozen member act, and a
         // delay end.
         self.pass(LEASE * 4).await?;
+        self.finish_links().await?;
         let began = Instant::now();
-        for (stream, group) in setup::all_groups(self.setup.plot) {
+        for (stream, group) in self.setup.all_groups() {
             while let Some(obstacle) = self.tend(stream, group, folder).await {
                 if began.elapsed() > PATIENCE {
                     return Err(format!("group {group} never caught up: {obstacle}").into());
@@ -245,6 +260,18 @@ impl<'a> Round<'a> {
             }
         }
         self.cast.parts.clear();
+        Ok(())
+    }
+
+    async fn finish_links(&mut self) -> Result<()> {
+        self.cast.remove(Kind::Link);
+        for link in roles::links(&self.setup) {
+            self.cast.add(Kind::Step, format!("{link} --once"), &self.setup.urls());
+            self.let_step_finish(PATIENCE).await?;
+            if self.cast.has(Kind::Step) {
+                return Err(format!("`{link}` never caught up").into());
+            }
+        }
         Ok(())
     }
 

@@ -32,6 +32,7 @@ pub(super) enum Act {
     /// The lost primary returns, to become the standby.
     Return,
     Recovery,
+    RestartBroker,
     BackUp(Backup),
     /// The primary is lost, and its backup takes its place.
     GoBack(Backup),

@@ -6,6 +6,7 @@ use respool::{
     CatchUp, Draft, Effects, GroupConfig, Policy, PolicyEntry, Position, Restart, StreamConfig,
     StreamKind,
 };
+use respool_broker::Broker;
 
 use super::script::Plot;
 use super::site::Site;
@@ -20,6 +21,10 @@ pub(super) const TICKS: &str = "ticks";
 pub(super) const JOBS: &str = "jobs";
 /// Compacted, with subjects, versions, a schedule and erasures. It goes where the orders go.
 pub(super) const PROFILES: &str = profiles::STREAM;
+/// Exported to a topic of the same name. It has no group, and goes where the orders go.
+pub(super) const CLICKS: &str = "clicks";
+/// Imported from that topic, so it must get each click once. It goes where the orders go.
+pub(super) const ECHOES: &str = "echoes";
 
 /// Never moved but by a cut-over or a failover, so its ledger shows the whole log.
 pub(super) const ARCHIVE: &str = "archive";
@@ -41,33 +46,22 @@ pub(super) const TEXTER: &str = "texter";
 pub(super) const PRINTER: &str = "printer";
 /// One-way and like the pager, on the queue, with more members than shares.
 pub(super) const WORKER: &str = "worker";
+/// One-way, on the far side of Kafka.
+const ECHOER: &str = "echoer";
 
 pub(super) const LEASE: Duration = Duration::from_secs(1);
-
-pub(super) fn streams(plot: Plot) -> &'static [&'static str] {
-    if plot.has_one_history() { &[ORDERS, TICKS] } else { &[ORDERS, JOBS, PROFILES] }
-}
-
-/// The streams that have a standby, if there is one.
-pub(super) fn mirrored(plot: Plot) -> Vec<&'static str> {
-    streams(plot).iter().copied().filter(|&stream| stream != TICKS).collect()
-}
 
 pub(super) fn groups(plot: Plot, stream: &str) -> &'static [&'static str] {
     match (stream, plot) {
         (TICKS, _) => &[TICKER],
         (JOBS, _) => &[WORKER],
+        (CLICKS, _) => &[],
+        (ECHOES, _) => &[ECHOER],
         (PROFILES, _) => &[EUROPE],
         (_, Plot::Failovers) => &[ARCHIVE, MAILER, PAGER, TEXTER, PRINTER],
         (_, Plot::Restores) => &[ARCHIVE, ACCOUNTS, MAILER, PAGER, TEXTER, PRINTER],
         _ => &[ARCHIVE, INDEXER, ACCOUNTS, MAILER, PAGER, TEXTER, PRINTER],
     }
-}
-
-/// Each group of a round, after its stream.
-pub(super) fn all_groups(plot: Plot) -> impl Iterator<Item = (&'static str, &'static str)> {
-    let of = move |stream| groups(plot, stream).iter().map(move |&group| (stream, group));
-    streams(plot).iter().copied().flat_map(of)
 }
 
 pub(super) fn style_of(group: &str) -> Style {
@@ -88,18 +82,43 @@ pub(super) struct Setup {
     /// One, or two if the plot needs a standby.
     pub(super) sites: Vec<Site>,
     primary: usize,
+    pub(super) broker: Option<Broker>,
 }
 
 impl Setup {
     /// With everything registered, and copied once.
-    pub(super) async fn prepare(plot: Plot) -> Result<Self> {
-        let mut setup = Self { plot, sites: vec![Site::start().await?], primary: 0 };
+    pub(super) async fn prepare(plot: Plot, with_kafka: bool) -> Result<Self> {
+        let broker = (with_kafka && !plot.has_one_history()).then(Broker::start).transpose()?;
+        let mut setup = Self { plot, sites: vec![Site::start().await?], primary: 0, broker };
         setup.register().await?;
         if plot.has_standby() {
             setup.sites.push(Site::start().await?);
             setup.mirror_once().await?;
         }
         Ok(setup)
+    }
+
+    pub(super) fn streams(&self) -> &'static [&'static str] {
+        match self.broker {
+            _ if self.plot.has_one_history() => &[ORDERS, TICKS],
+            None => &[ORDERS, JOBS, PROFILES],
+            Some(_) => &[ORDERS, JOBS, PROFILES, CLICKS, ECHOES],
+        }
+    }
+
+    /// The streams that have a standby, if there is one.
+    pub(super) fn mirrored(&self) -> Vec<&'static str> {
+        self.streams().iter().copied().filter(|&stream| stream != TICKS).collect()
+    }
+
+    /// Each group, after its stream.
+    pub(super) fn all_groups(&self) -> Vec<(&'static str, &'static str)> {
+        let of = |stream| groups(self.plot, stream).iter().map(move |&group| (stream, group));
+        self.streams().iter().copied().flat_map(of).collect()
+    }
+
+    pub(super) fn urls(&self) -> Vec<&str> {
+        self.sites.iter().map(|site| site.url.as_str()).collect()
     }
 
     /// The site on which the orders are, or are about to be.
@@ -122,13 +141,13 @@ impl Setup {
 
     pub(super) async fn mirror_once(&self) -> respool::Result<()> {
         let mirror = self.primary().client.mirror(&self.standby().client);
-        mirror.streams(mirrored(self.plot)).once().await.map(drop)
+        mirror.streams(self.mirrored()).once().await.map(drop)
     }
 
     async fn register(&self) -> Result<()> {
         let client = &self.primary().client;
-        let mut policies = vec![PolicyEntry::new(ORDERS, None, policy(Restart::Early))];
-        for &name in streams(self.plot) {
+        let mut policies = Vec::new();
+        for &name in self.streams() {
             let stream = client.stream::<u64>(name);
             stream.register(self.config_of(name)).await?;
             if name == PROFILES {
@@ -137,13 +156,15 @@ impl Setup {
                     .schedule(profiles::CLOCK, "* * * * * *", tick)
                     .catch_up(CatchUp::All)
                     .await?;
+            }
+            if ![TICKS, JOBS].contains(&name) {
                 policies.push(PolicyEntry::new(name, None, policy(Restart::Early)));
             }
         }
 
         let config = GroupConfig::default().start(Position::Earliest).lease(LEASE);
         let config = config.backoff(Duration::from_millis(50)).outage_after(0);
-        for (stream, group) in all_groups(self.plot) {
+        for (stream, group) in self.all_groups() {
             let is_one_way = style_of(group) == Style::OneWay;
             let effects = if is_one_way { Effects::OneWay } else { Effects::default() };
             let config = config
@@ -154,7 +175,7 @@ impl Setup {
             // Neither policy may repeat an effect. A group with none waits for the operator.
             let restart = match group {
                 MAILER | TEXTER | PRINTER => Restart::SuppressEffects,
-                PAGER => Restart::Early,
+                PAGER | ECHOER => Restart::Early,
                 _ => continue,
             };
             policies.push(PolicyEntry::new(stream, Some(group), policy(restart)));

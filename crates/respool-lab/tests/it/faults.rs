@@ -41,6 +41,13 @@ fn finds(options: &str, mut unfound: Vec<(&str, &str)>) {
     panic!("no violation of {unfound:?}");
 }
 
+#[test]
+#[cfg(feature = "kafka")]
+#[ignore = "needs Kafka: see .ci/kafka"]
+fn a_stream_that_passes_through_kafka_has_each_effect_once() {
+    passes_with("--plot failovers --faults 10 --kafka", &["Kafka brokers killed"]);
+}
+
 /// One test, since rounds that run side by side starve each other.
 #[test]
 #[ignore = "takes some minutes and both cores, and needs the clients: see .ci/run"]

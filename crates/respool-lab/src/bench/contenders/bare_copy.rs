@@ -1,4 +1,4 @@
-//! Binary COPY into a table with no index: the fastest way to store a row a message. It has no
+//! Binary COPY into a table with no index: the fastest way to store a row per message. It has no
 //! consumer, so it only produces.
 
 use std::pin::pin;

@@ -1,4 +1,4 @@
-//! respool: one client, with its producers and one member that takes a message a call.
+//! respool: one client, with its producers and one member that takes a message per call.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! One message a transaction, by one prepared statement.
+//! One message per transaction, by one prepared statement.
 
 use tokio_postgres::types::{Json, ToSql, Type};
 use tokio_postgres::{Client, Statement};

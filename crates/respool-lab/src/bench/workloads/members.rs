@@ -83,8 +83,8 @@ pub(super) async fn measure_clients(bench: &Bench, run: usize, report: &mut Repo
 
         report.add(format!("{language:?}: respool"), Unit::PerSecond, rates[0]);
         if let [ours, by_100, by_1000] = rates[..] {
-            report.add(format!("{language:?}: pgmq, 100 a read"), Unit::PerSecond, by_100);
-            report.add(format!("{language:?}: pgmq, 1,000 a read"), Unit::PerSecond, by_1000);
+            report.add(format!("{language:?}: pgmq, 100 per read"), Unit::PerSecond, by_100);
+            report.add(format!("{language:?}: pgmq, 1,000 per read"), Unit::PerSecond, by_1000);
             let ratio = ours / by_100.max(by_1000);
             let name = format!("{language:?}: respool / the faster pgmq");
             report.add(name, Unit::Ratio, ratio).target(Target::AtLeast(1.5));

@@ -36,11 +36,11 @@ pub(super) enum Workload {
     FlowLarge,
     /// The same with payloads that do not compress
     FlowIncompressible,
-    /// Read history, one message a handler call, beside PgQ
+    /// Read history, one message per handler call, beside PgQ
     Replay,
-    /// 256 tasks, one message a call, beside plain INSERTs
+    /// 256 tasks, one message per call, beside plain INSERTs
     Tasks,
-    /// 32 connections, one message a transaction, beside plain INSERTs, PgQ and pgmq
+    /// 32 connections, one message per transaction, beside plain INSERTs, PgQ and pgmq
     Connections,
     /// From a produce call to its handler, beside INSERT, NOTIFY and SELECT, PgQ and pgmq
     Latency,

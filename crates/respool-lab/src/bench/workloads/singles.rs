@@ -1,4 +1,4 @@
-//! One message a call, beside one plain INSERT a message.
+//! One message per call, beside one plain INSERT per message.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

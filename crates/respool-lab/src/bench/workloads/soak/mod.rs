@@ -22,7 +22,7 @@ use crate::bench::timing::{Latencies, now_micros};
 const PERIODS: u32 = 6;
 const PERIOD: Duration = Duration::from_mins(10);
 const RETENTION: Duration = Duration::from_mins(2);
-/// 10,000 messages a second.
+/// 10,000 messages per second.
 const BATCH: usize = 100;
 const BATCH_EVERY: Duration = Duration::from_millis(10);
 /// How long a member runs before another takes its place.

@@ -3,14 +3,16 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use clap::Args;
 use clap::builder::FalseyValueParser;
-use respool::{Client, ClientBuilder, Group, Groups, Printable, Raw, Stream};
+use respool::{Client, ClientBuilder, Code, Group, Groups, Printable, Raw, Stream};
 use respool_embedded::Server;
 use serde::Serialize;
 
 use crate::fault::{self, Fault, Result};
+use crate::progress::progress_bar;
 use crate::{output, values};
 
 /// Whoever has set one of these has a database in mind, and has more likely forgotten the URL than
@@ -105,9 +107,31 @@ impl Context {
         Ok(self.data_dir.clone().map_or_else(respool_embedded::default_data_dir, Ok)?)
     }
 
-    pub(crate) fn start_embedded(&self) -> Result<Server> {
+    /// Also upgrades its schema, since nobody else looks after that database.
+    pub(crate) async fn start_embedded(&self) -> Result<Server> {
         let builder = Server::builder().data_dir(self.data_dir()?);
-        Ok(builder.on_progress(|step| output::note(Printable(step))).start()?)
+        let server = builder.on_progress(|step| output::note(Printable(step))).start()?;
+        let connected = self.builder().upkeep_every(None).connect(&server.url()).await;
+        if connected.is_err_and(|error| error.code() == Code::SchemaMismatch) {
+            match self.migrate(&server.url()).await {
+                Ok(version) => {
+                    output::note(format_args!("Upgraded the schema to version {version}."))
+                }
+                // It is newer than this program, which the command will say if that matters.
+                Err(error) if error.code() == Code::SchemaMismatch => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(server)
+    }
+
+    pub(crate) async fn migrate(&self, url: &str) -> respool::Result<u32> {
+        let bar = OnceLock::new();
+        let show =
+            |moved, total| bar.get_or_init(|| progress_bar("moving", total)).set_position(moved);
+        let version = self.builder().migrate_with_progress(url, show).await;
+        bar.get().inspect(|bar| bar.finish_and_clear());
+        version
     }
 
     /// The URL that was given. An empty one is refused: it is most likely an unset variable.
@@ -122,7 +146,7 @@ impl Context {
         }
     }
 
-    pub(crate) fn url(&self) -> Result<String> {
+    pub(crate) async fn url(&self) -> Result<String> {
         if let Some(url) = self.given_url()? {
             return Ok(url.to_owned());
         }
@@ -137,7 +161,7 @@ impl Context {
                 ),
             ));
         }
-        let server = self.start_embedded()?;
+        let server = self.start_embedded().await?;
         let folder = server.data_dir().to_string_lossy();
         output::note(format_args!("Using the embedded PostgreSQL in {}.", Printable(&folder)));
         Ok(server.url())
@@ -159,7 +183,7 @@ impl Context {
 
     pub(crate) async fn client(&self) -> Result<Client> {
         let standby = self.standby_url().into_iter();
-        Ok(standby.fold(self.builder(), ClientBuilder::standby).connect(&self.url()?).await?)
+        Ok(standby.fold(self.builder(), ClientBuilder::standby).connect(&self.url().await?).await?)
     }
 
     /// For commands that concern two databases, where a default for either could do harm.

@@ -28,7 +28,7 @@ impl Args {
     pub(super) async fn run(self, context: &Context) -> Result {
         let builder =
             context.standby_url().into_iter().fold(context.builder(), ClientBuilder::standby);
-        let mut checkup = self.tolerance.over(builder.checkup(&context.url()?)?).await?;
+        let mut checkup = self.tolerance.over(builder.checkup(&context.url().await?)?).await?;
         checkup
             .findings
             .retain(|found| !self.ignore.iter().any(|kind| kind == found.kind.as_str()));

@@ -22,12 +22,12 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Result {
+    pub(super) async fn run(self, context: &Context) -> Result {
         let folder = context.data_dir()?;
         let shown = folder.to_string_lossy();
         match self {
             Self::Url => {
-                let url = context.start_embedded()?.url();
+                let url = context.start_embedded().await?.url();
                 context.print(&json!({ "url": url }), |_| url.clone())
             }
             Self::Status => {

@@ -1,12 +1,9 @@
 //! `respool migrate`.
 
-use std::sync::OnceLock;
-
 use serde_json::json;
 
 use crate::context::Context;
 use crate::fault::Result;
-use crate::progress::progress_bar;
 
 /// Install the schema, or bring it up to date
 #[derive(Debug, clap::Args)]
@@ -23,11 +20,7 @@ impl Args {
             let sql = context.builder().migration_sql()?;
             return context.print(&json!({ "sql": sql }), |_| sql.clone());
         }
-        let bar = OnceLock::new();
-        let show =
-            |moved, total| bar.get_or_init(|| progress_bar("moving", total)).set_position(moved);
-        let version = context.builder().migrate_with_progress(&context.url()?, show).await?;
-        bar.get().inspect(|bar| bar.finish_and_clear());
+        let version = context.migrate(&context.url().await?).await?;
         context.print(&json!({ "version": version }), |_| {
             format!("The schema is at version {version}.")
         })

@@ -152,7 +152,7 @@ impl Command {
             Self::Doctor(args) => args.run(context).await,
             Self::Upkeep(args) => args.run(context).await,
             Self::Migrate(args) => args.run(context).await,
-            Self::Embedded(command) => command.run(context),
+            Self::Embedded(command) => command.run(context).await,
             Self::Explain(args) => args.run(context),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -37,7 +37,7 @@ impl Args {
         let every = (!self.once).then_some(self.every);
         let builder =
             context.standby_url().into_iter().fold(context.builder(), ClientBuilder::standby);
-        let client = builder.upkeep_every(every).connect(&context.url()?).await?;
+        let client = builder.upkeep_every(every).connect(&context.url().await?).await?;
         let report = client.upkeep().await?;
         context.print(&report, |report| {
             Fields::default()

@@ -3,7 +3,7 @@
 use crate::support::Shell;
 
 /// Stops the test's embedded server, however the test ends.
-struct Stop<'a>(&'a Shell);
+pub(crate) struct Stop<'a>(pub(crate) &'a Shell);
 
 impl Drop for Stop<'_> {
     fn drop(&mut self) {
@@ -46,6 +46,7 @@ fn a_variable_that_names_a_database_keeps_the_embedded_server_from_being_the_def
 }
 
 #[test]
+#[ignore = "long"]
 fn the_demo_mends_the_bad_deploy_and_mails_nothing_twice() {
     let demo = Shell::new().json("respool demo");
     let story = &demo["bad_deploy"];

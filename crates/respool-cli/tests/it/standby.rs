@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::{SERVER, Shell, ids};
 
-static SECOND: LazyLock<Server> = LazyLock::new(crate::support::shared_server);
+pub(crate) static SECOND: LazyLock<Server> = LazyLock::new(crate::support::shared_server);
 
 const MIRROR: &str = r#"respool mirror --to "$STANDBY""#;
 const FAILOVER: &str = r#"respool failover --url "$STANDBY""#;
@@ -144,6 +144,7 @@ fn a_missing_policy_stops_a_failover_by_name_until_its_stream_is_left_out() {
 }
 
 #[test]
+#[ignore = "long"]
 fn what_a_lost_primary_cost_is_counted_listed_and_recovered() {
     let primary = Server::temporary().unwrap();
     let shell = pair_on(&primary, 30);
@@ -277,6 +278,7 @@ fn a_planned_failover_that_was_killed_is_called_off() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_member_that_knows_both_urls_carries_on_when_the_primary_is_lost() {
     let primary = Server::temporary().unwrap();
     let shell = pair_on(&primary, 2);

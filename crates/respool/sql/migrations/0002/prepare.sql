@@ -1,10 +1,25 @@
 -- Makes `chunks` the one table of all streams. Format 1 kept a table for each segment, and those
 -- are then moved one by one, each in a transaction of its own if the caller wants that.
 DO $$
+DECLARE
+    _live record;
 BEGIN
+    -- Producers in SQL read this table first. With any other in hand, the migration could deadlock with one.
+    LOCK respool.streams;
     IF to_regclass('respool.segments') IS NULL THEN
         RETURN;
     END IF;
+    -- A member of format 1 could not commit what it has in hand, so that would run again.
+    FOR _live IN
+        SELECT m.name, g.name AS "group", s.name AS stream
+        FROM respool.members m JOIN respool.groups g ON g.id = m.group_id JOIN respool.streams s ON s.id = g.stream_id
+        WHERE m.expires_at > clock_timestamp()
+    LOOP
+        RAISE USING ERRCODE = 'RS000', DETAIL = 'group_is_live',
+            MESSAGE = format('the schema cannot be upgraded while member "%s" of group "%s" of stream "%s" runs',
+                _live.name, _live."group", _live.stream),
+            HINT = 'Stop all members, and migrate again. One that was killed counts until its lease runs out.';
+    END LOOP;
     -- No function of format 1 reads or writes a chunk without this table, so none sees half a log.
     ALTER TABLE respool.segments RENAME TO old_segments;
     ALTER TABLE respool.old_segments ADD is_moved boolean NOT NULL DEFAULT false;

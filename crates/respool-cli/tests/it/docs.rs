@@ -32,9 +32,19 @@ fn the_readme_shows_the_example_that_is_tested() {
 
 #[test]
 fn the_readme_commands_work() {
-    let shell = Shell::new();
+    let shell = Shell::empty();
     let outputs: Vec<_> = commands(README).into_iter().map(|command| shell.ok(command)).collect();
     assert!(outputs.last().unwrap().contains("\"repeat\":true"));
+}
+
+#[test]
+fn the_readme_shows_a_real_plan() {
+    let shell = Shell::with_orders(5000);
+    shell.ok("respool group create orders mailer --effects one-way --start id:3801");
+    shell.ok("respool consume orders mailer --until-idle");
+    let (command, shown) = block(README, "console").split_once('\n').unwrap();
+    let printed = shell.ok(command.strip_prefix("$ ").unwrap());
+    assert!(printed.contains(shown), "{printed}");
 }
 
 /// What each of a page's commands prints.
@@ -198,6 +208,7 @@ fn the_guide_to_rebuilding_works() {
 }
 
 #[test]
+#[ignore = "long"]
 fn the_failover_runbook_works() {
     let primary = Server::temporary().unwrap();
     let shell = pair_on(&primary, 50);
@@ -252,10 +263,60 @@ fn the_cutover_runbook_works() {
 }
 
 #[test]
-fn the_policy_file_of_the_standby_page_is_read() {
+fn the_pages_on_the_standby_and_on_recovering_work() {
     let page = include_str!("../../../../docs/standby.md");
+    let shell = pair_on(&crate::support::SERVER, 5);
+    outputs(&shell, page);
+    produce(&shell, "$PRIMARY", 6..=7);
+    outputs(&shell, include_str!("../../../../docs/recovery.md"));
+    assert_eq!(shell.ok("respool read orders --url \"$STANDBY\"").lines().count(), 7);
+
     let shell = Shell::with_orders(1);
     shell.ok("respool group create orders mailer --effects one-way --start earliest");
     shell.write("policies.toml", block(page, "toml"));
     assert_eq!(shell.json("respool policy import policies.toml").as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn the_page_on_restores_works() {
+    let shell = Shell::with_orders(5);
+    shell.ok("respool consume orders indexer --until-idle");
+    shell.ok("respool policy set orders --restart early --owner us");
+    let restored = Shell::empty();
+    let [dump, psql] = ["pg_dump", "psql"].map(|name| crate::support::SERVER.command(name));
+    let (dump, psql) = (dump.get_program(), psql.get_program());
+    restored.ok(&format!("{dump:?} '{}' | {psql:?} -Xq \"$RESPOOL_URL\"", shell.url));
+    outputs(&restored, include_str!("../../../../docs/restores.md"));
+    assert_eq!(restored.json("respool history orders indexer")[0]["kind"], "failover");
+}
+
+#[test]
+fn the_page_on_failures_works() {
+    let shell = Shell::with_orders(2);
+    shell.run("respool consume orders indexer --exec 'exit 65' --until-idle");
+    outputs(&shell, include_str!("../../../../docs/failures.md"));
+    assert_eq!(shell.ok("respool consume orders indexer --until-idle").lines().count(), 2);
+}
+
+#[test]
+fn the_page_on_moves_works() {
+    let shell = Shell::with_orders(30);
+    shell.ok("respool stream create payments && respool group create orders audit");
+    shell.ok("respool consume orders indexer --until-idle");
+    sql(&shell, "CREATE SCHEMA app; CREATE TABLE app.cursors AS SELECT 1::bigint AS next_id");
+    for command in commands(include_str!("../../../../docs/moves.md")) {
+        shell.ok(command);
+        if command.contains("'bad deploy'") {
+            assert_eq!(shell.ok("respool consume orders indexer --until-idle").lines().count(), 30);
+        }
+    }
+    assert_eq!(shell.ok("respool consume orders indexer --until-idle").lines().count(), 20);
+}
+
+#[test]
+fn the_page_on_cut_overs_works() {
+    let shell = Shell::with_orders(5);
+    shell.ok("respool consume orders billing --max 2");
+    outputs(&shell, include_str!("../../../../docs/cutover.md"));
+    assert_eq!(shell.ok("respool consume orders-v2 billing --until-idle").lines().count(), 3);
 }

@@ -31,6 +31,10 @@ fn every_rust_block_of_the_manual_is_in_this_file() {
     for folder in ["docs", "docs/runbooks"] {
         let folder = format!("{}/../../{folder}", env!("CARGO_MANIFEST_DIR"));
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            // Its own test runs its whole program.
+            if path.ends_with("tutorial.md") {
+                continue;
+            }
             let page = std::fs::read_to_string(&path).unwrap_or_default();
             for rest in page.split("```rust\n").skip(1) {
                 let block = rest.split("```").next().unwrap();
@@ -172,19 +176,20 @@ async fn add_to_balance(connection: &mut PgConnection, order: &Order) -> sqlx::R
 #[tokio::test]
 async fn producing_and_consuming_in_transactions() -> Outcome {
     let db = Db::new().await;
-    let (orders, pool) = (db.client.stream::<Order>("orders"), PgPool::connect(&db.url).await?);
+    let (client, pool) = (&db.client, PgPool::connect(&db.url).await?);
     sqlx::query("CREATE TABLE balance AS SELECT 0::bigint AS cents").execute(&pool).await?;
-    orders.register(StreamConfig::default()).await?;
-    let ledger = orders.group("ledger");
-    ledger.register(GroupConfig::default()).await?;
     let (order, customer) = (Order { cents: 4200 }, "c-17");
 
+    let orders = client.stream::<Order>("orders");
+    orders.register(StreamConfig::default()).await?;
     orders.produce(&order).key(customer).await?; // durable once this returns
 
     let mut tx = pool.begin().await?;
     orders.produce(&order).key(customer).within(&mut tx).await?;
     tx.commit().await?; // with your own rows, or not at all
 
+    let ledger = orders.group("ledger");
+    ledger.register(GroupConfig::default()).await?;
     let shutdown = ledger.verify(Duration::from_secs(60));
     ledger
         .consume_batches(500, async |batch: Batch<Order>| {

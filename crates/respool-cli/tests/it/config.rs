@@ -19,7 +19,7 @@ fn shop() -> Shell {
 
 #[test]
 fn an_export_applied_to_an_empty_database_leaves_no_difference() {
-    let (mut shell, empty) = (shop(), Shell::new());
+    let (mut shell, empty) = (shop(), Shell::empty());
     shell.variables = vec![("EMPTY", empty.url.clone())];
     shell.ok("respool config export > shop.toml && respool config diff shop.toml");
     shell.exits(1, r#"respool config diff shop.toml --url "$EMPTY""#);

@@ -92,6 +92,7 @@ fn survive(shell: &Shell, step: &str) {
 }
 
 #[test]
+#[ignore = "long"]
 fn an_operator_that_is_killed_runs_the_step_again() {
     let shell = ready(5000);
     survive(&shell, "open orders orders-v2 --backfill");

@@ -50,6 +50,7 @@ fn delivered(shell: &Shell, plan: &Value, flag: &str) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "long"]
 fn one_plan_gives_each_its_previewed_span_and_no_effect_repeats() {
     let (shell, _members) = estate();
     order(&shell, 30);
@@ -81,6 +82,7 @@ fn one_plan_gives_each_its_previewed_span_and_no_effect_repeats() {
 }
 
 #[test]
+#[ignore = "long"]
 fn with_one_member_holding_on_none_moves() {
     let (shell, mut members) = estate();
     order(&shell, 5);

@@ -21,6 +21,20 @@ pub(crate) fn shared_server() -> Server {
     Server::builder().setting("autovacuum_naptime", "1d").start().unwrap()
 }
 
+/// The name of a database with the schema, since copying that is quicker than installing it.
+static TEMPLATE: LazyLock<String> = LazyLock::new(|| {
+    let shell = Shell::empty();
+    shell.ok("respool migrate");
+    psql(&shell.url, "SELECT current_database()")
+});
+
+fn psql(url: &str, statement: &str) -> String {
+    let output =
+        SERVER.command("psql").args(["-XAt", "-d", url, "-c", statement]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
 pub(crate) struct Shell {
     pub(crate) url: String,
     pub(crate) folder: TempDir,
@@ -37,6 +51,15 @@ pub(crate) struct Ran {
 
 impl Shell {
     pub(crate) fn new() -> Self {
+        let name = format!("copy_{}", fastrand::u64(..));
+        let url = SERVER.url().replacen("///postgres", &format!("///{name}"), 1);
+        psql(&SERVER.url(), &format!("CREATE DATABASE {name} TEMPLATE {}", *TEMPLATE));
+        psql(&url, "UPDATE respool.identity SET id = gen_random_uuid()");
+        Self::at(url)
+    }
+
+    /// Without the schema.
+    pub(crate) fn empty() -> Self {
         Self::on(&SERVER)
     }
 

@@ -102,7 +102,7 @@ fn a_password_is_not_printed_from_a_url_in_the_wrong_place() {
 
 #[test]
 fn every_url_can_come_from_a_variable_and_none_chooses_the_kind_of_failover() {
-    let (primary, mut standby) = (Shell::with_orders(3), Shell::new());
+    let (primary, mut standby) = (Shell::with_orders(3), Shell::empty());
     primary.ok(&format!("RESPOOL_MIRROR_URL='{}' respool mirror --once", standby.url));
     let ran = standby.exits(2, "respool failover --dry-run --primary");
     assert!(ran.err.contains("RESPOOL_PRIMARY_URL"), "{}", ran.err);
@@ -159,7 +159,7 @@ fn creating_a_group_again_can_make_it_one_way_but_never_repeatable() {
 
 #[test]
 fn the_printed_migration_installs_a_working_schema() {
-    let shell = Shell::new();
+    let shell = Shell::empty();
     shell.ok("respool migrate --print --schema bus > schema.sql");
     let mut psql = crate::support::SERVER.command("psql");
     let psql = psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-f", "schema.sql", &shell.url]);

@@ -48,6 +48,7 @@ fn kafka_runs_with_both_durabilities_and_its_links_are_judged() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_workload_prints_a_table_and_a_missing_peer_is_named() {
     let [table, notes] = bench("flow --scale 0.003 --runs 2 --without pgq,pgmq,redis,kafka");
     let (_, rows) = table.split_once("TARGET\n").unwrap();

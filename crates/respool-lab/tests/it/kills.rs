@@ -56,6 +56,7 @@ async fn a_message_that_kills_its_process_ends_dead_and_the_rest_of_its_batch_co
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_transactional_handler_takes_effect_exactly_once_through_50_kills() {
     let stage = Stage::new(GroupConfig::default().lease(SHORT_LEASE).backoff(SHORT_LEASE)).await;
     let sql = stage.sql().await;

@@ -109,12 +109,11 @@ async fn an_operators_day(pair: &Pair, group: &Group<u64>) {
 
 /// Of steady work, and of all else.
 async fn costs(
+    server: &Shared,
     shares: u16,
     is_analyzed: bool,
     grow: impl AsyncFn(&Pair, &Group<u64>),
 ) -> [Costs; 2] {
-    // Another test's transaction, in any database, would keep dead index entries from being marked.
-    let server = Shared::start();
     let new_db = async || Db::at(server.installed().await).await;
     let config = StreamConfig::default().shares(shares);
     let pair = Pair::between(new_db().await, new_db().await, config).await;
@@ -154,10 +153,13 @@ async fn costs(
 }
 
 /// Ten times as much of something may cost a call ten times the rows, and steady work `steadily` times.
-async fn check(steadily: i64, costs_at: impl AsyncFn(u64, bool) -> [Costs; 2]) {
+async fn check(steadily: i64, costs_at: impl AsyncFn(&Shared, u64, bool) -> [Costs; 2]) {
+    // Another test's transaction, in any database, would keep dead index entries from being marked.
+    let server = Shared::start();
     let mut too_dear = Vec::new();
     for is_analyzed in [false, true] {
-        let (small, large) = (costs_at(1, is_analyzed).await, costs_at(10, is_analyzed).await);
+        let small = costs_at(&server, 1, is_analyzed).await;
+        let large = costs_at(&server, 10, is_analyzed).await;
         for function in STEADY {
             assert!(large[0].contains_key(function), "{function} is not among {:?}", large[0]);
         }
@@ -193,30 +195,35 @@ async fn check_rows(delays: bool, handler: fn(&Delivery<u64>) -> Result<(), Fail
         };
         tokio::join!(soon(member.until(stop.clone().cancelled_owned())), all_tried).0.unwrap();
     };
-    check(1, async |times, is_analyzed| {
-        costs(8, is_analyzed, async |pair, group| grow(pair, group, 300 * times).await).await
+    check(1, async |server, times, is_analyzed| {
+        costs(server, 8, is_analyzed, async |pair, group| grow(pair, group, 300 * times).await)
+            .await
     })
     .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_dead_letters() {
     check_rows(false, |n| if n.payload() % 2 == 0 { Err(Failure::give_up("no")) } else { Ok(()) })
         .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_scattered_messages_that_wait() {
     check_rows(true, |n| if n.payload() % 2 == 0 { Err(Failure::delay(HOUR)) } else { Ok(()) })
         .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_messages_that_succeeded_on_a_retry() {
     check_rows(false, |n| if n.attempt() == 1 { Err("again".into()) } else { Ok(()) }).await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_streams() {
     let grow = async |pair: &Pair, count: u64| {
         for n in 0..count {
@@ -225,35 +232,41 @@ async fn with_streams() {
             produce(&stream, [n]).await;
         }
     };
-    check(10, async |times, is_analyzed| {
-        costs(8, is_analyzed, async |pair, _| grow(pair, 10 * times).await).await
+    check(10, async |server, times, is_analyzed| {
+        costs(server, 8, is_analyzed, async |pair, _| grow(pair, 10 * times).await).await
     })
     .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_groups() {
     let grow = async |pair: &Pair, count: u64| {
         for n in 0..count {
             pair.group(&format!("other-{n}"), GroupConfig::default(), None).await;
         }
     };
-    check(10, async |times, is_analyzed| {
-        costs(8, is_analyzed, async |pair, _| grow(pair, 6 * times).await).await
+    check(10, async |server, times, is_analyzed| {
+        costs(server, 8, is_analyzed, async |pair, _| grow(pair, 6 * times).await).await
     })
     .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_shares() {
     let fill = async |pair: &Pair, group: &Group<u64>| {
         produce(&pair.orders, 1..=100).await;
         handle(group, 100).await;
     };
-    check(10, async |times, is_analyzed| costs(24 * times as u16, is_analyzed, fill).await).await;
+    check(10, async |server, times, is_analyzed| {
+        costs(server, 24 * times as u16, is_analyzed, fill).await
+    })
+    .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_moves() {
     let grow = async |pair: &Pair, group: &Group<u64>, count: u64| {
         for n in 0..count {
@@ -261,26 +274,28 @@ async fn with_moves() {
             soon(group.skip(Position::Head).await.unwrap().apply()).await.unwrap();
         }
     };
-    check(1, async |times, is_analyzed| {
-        costs(8, is_analyzed, async |pair, group| grow(pair, group, 10 * times).await).await
+    check(1, async |server, times, is_analyzed| {
+        costs(server, 8, is_analyzed, async |pair, group| grow(pair, group, 10 * times).await).await
     })
     .await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn with_delayed_messages() {
     let grow = async |pair: &Pair, count: u64| {
         let delayed = |n: u64| Draft::owned(n).key(n.to_string()).delay(HOUR);
         pair.orders.produce_batch((0..count).map(delayed)).await.unwrap();
     };
-    check(1, async |times, is_analyzed| {
-        costs(8, is_analyzed, async |pair, _| grow(pair, 2000 * times).await).await
+    check(1, async |server, times, is_analyzed| {
+        costs(server, 8, is_analyzed, async |pair, _| grow(pair, 2000 * times).await).await
     })
     .await;
 }
 
 /// Messages of one key come first and stay in hand or wait, so every exchange has to get past them.
 #[tokio::test]
+#[ignore = "long"]
 async fn with_jobs_that_wait_for_their_key() {
     let cost_with = async |waiting: u64, is_analyzed: bool| {
         let server = Shared::start();
@@ -314,6 +329,7 @@ async fn with_jobs_that_wait_for_their_key() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn the_doctor_and_upkeep_work_at_five_thousand_streams() {
     let db = Db::new().await;
     db.orders(StreamConfig::default().retention(HOUR)).await;

@@ -8,7 +8,7 @@ use crate::support::Shell;
 
 #[test]
 fn a_schema_that_is_missing_too_old_or_too_new() {
-    let shell = Shell::new();
+    let shell = Shell::empty();
     only(&shell, "", "critical", "schema_unusable").says("not installed").mend(&shell, "");
     assert_clean(&shell, "");
 

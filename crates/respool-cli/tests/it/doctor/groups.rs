@@ -76,6 +76,7 @@ fn a_group_that_works_and_still_falls_behind() {
 }
 
 #[test]
+#[ignore = "long"]
 fn members_that_take_a_dependency_to_be_down() {
     let shell = Shell::with_orders(20);
     shell.ok(

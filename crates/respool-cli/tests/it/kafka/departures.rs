@@ -171,6 +171,9 @@ fn dead_letters_need_a_decision() {
         let counts = if choice == "reset" { [3, 0] } else { [0, 1] };
         assert_eq!(json!([moved["repeat"], moved["skip"]]), json!(counts));
         assert_each_once(&scene.ask("consume", json!({})), expected);
+        if choice == "keep" {
+            scene.fails(3, "respool dead redrive orders $GROUP --yes", "group_moved");
+        }
 
         scene.ok(&format!("{MOVE} --back --yes"));
         let status = scene.json("respool group show orders $GROUP");

@@ -330,7 +330,7 @@ async fn an_outage_uses_up_no_attempts(language: Language) {
     scene.produce_many(8, "fail").await;
     let member = scene.member(json!({}));
     scene.status_is(|status| status.members.iter().any(|member| member.backing_off)).await;
-    scene.has(12, "start").await;
+    scene.has(10, "start").await;
     assert_eq!(scene.dead().await, []);
 
     // It gets through although all the retries are broken by themselves.

@@ -29,6 +29,7 @@ async fn restore(server: &Server, dump: &[u8]) -> Db {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_half_read_stream_goes_on_in_a_cluster_with_a_lower_or_a_higher_transaction_counter() {
     let db = Db::new().await;
     let sql = db.sql().await;

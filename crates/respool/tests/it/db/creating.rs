@@ -105,7 +105,8 @@ async fn many_messages_are_produced_in_order_or_not_at_all() {
     let db = Db::new().await;
     let orders = db.orders(StreamConfig::default()).await;
     let sql = granted(&db, &["producer"]).await.sql().await;
-    let produce = |messages: &str| format!("SELECT respool.produce_many('orders', '[{messages}]')");
+    let produce =
+        |messages: &str| format!("SELECT respool.produce_batch('orders', '[{messages}]')");
     for (bad, code) in [
         (r#"{"paylod": 1}"#, "invalid_setting"),
         ("1", "invalid_setting"),
@@ -117,7 +118,7 @@ async fn many_messages_are_produced_in_order_or_not_at_all() {
         let error = refusal(&sql, &produce(&format!(r#"{{"payload": 0}}, {bad}"#))).await;
         assert_eq!(error.detail(), Some(code), "{bad}: {error}");
     }
-    let many = "SELECT respool.produce_many('orders', jsonb_agg(jsonb_build_object('payload', n, 'key', n % 7) ORDER BY n))
+    let many = "SELECT respool.produce_batch('orders', jsonb_agg(jsonb_build_object('payload', n, 'key', n % 7) ORDER BY n))
                 FROM generate_series(1, 500) n";
     run(&sql, many).await;
     assert!(numbers(&orders).await.into_iter().eq(1..=500));

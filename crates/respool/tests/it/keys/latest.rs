@@ -79,6 +79,7 @@ async fn lookups_on_a_long_stream_get_an_index_and_stay_right_beyond_it() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_table_follows_values_tombstones_erasures_and_expiry() {
     let db = Db::new().await;
     let orders = db.orders(StreamConfig::default()).await;

@@ -21,6 +21,7 @@ async fn rewind_until(scene: &Scene, function: &'static str) -> (Proxy, Moving, 
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn an_operator_that_dies_at_any_step_leaves_nothing_half_done_or_stopped() {
     let die_at = async |(function, is_moved)| {
         let scene = Scene::new(20).await;

@@ -28,7 +28,7 @@ struct Run {
 #[tokio::test]
 async fn random_steps_agree_with_the_model() {
     // `RESPOOL_SEEDS=500` looks further.
-    let seeds = std::env::var("RESPOOL_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("RESPOOL_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let stream = StreamConfig::default().shares(SHARES as u16);

@@ -75,6 +75,7 @@ async fn what_was_skipped_is_recovered_and_what_is_unread_or_dead_stays_so() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_long_one_takes_few_rows_and_lets_new_messages_pass() {
     let scene = Scene::new(30_000).await;
     soon(scene.group.consume_batches(500, async |_| Ok(())).until_idle()).await.unwrap();

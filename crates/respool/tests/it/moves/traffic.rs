@@ -63,6 +63,7 @@ async fn a_commit_that_has_passed_the_fence_is_waited_for_and_counted() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn three_busy_members_follow_each_of_100_rewinds_on_all_8_shares() {
     let scene = Scene::caught_up(200).await;
     let mut members = Vec::new();

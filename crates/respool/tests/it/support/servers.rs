@@ -7,7 +7,7 @@ use respool::Client;
 use respool_embedded::Server;
 use tokio_postgres::NoTls;
 
-use super::files::restore;
+use super::files::{restore, succeed};
 
 pub(crate) static SERVER: LazyLock<Shared> = LazyLock::new(Shared::start);
 /// For standbys.
@@ -34,6 +34,8 @@ impl Shared {
         let builder = SETTINGS.iter().fold(builder, |b, (name, value)| b.setting(name, value));
         let server = builder.start().unwrap();
         let url = restore(&server, Client::builder().migration_sql().unwrap().as_bytes());
+        // Or each copy would tidy its catalogs for itself.
+        succeed(server.command("vacuumdb").args(["--freeze", "--dbname", &url]));
         let config: tokio_postgres::Config = url.parse().unwrap();
         Self { server, template: config.get_dbname().unwrap().to_owned() }
     }

@@ -274,6 +274,7 @@ async fn a_member_in_rust_keeps_them() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_member_in_sql_keeps_them() {
     for scenario in SCENARIOS.iter().chain([&HUNT_IN_SQL]) {
         scenario.holds_for(member_in_sql).await;

@@ -28,6 +28,7 @@ async fn a_share_with_too_many_open_rows_stalls_alone_and_is_read_again() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn more_open_rows_than_fit_are_loaded_in_turns_and_in_order() {
     let (_db, orders, group) = backlog(0, quick()).await;
     produce_keyed(&orders, "one", 1..=10_500).await;

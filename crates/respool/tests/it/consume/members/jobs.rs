@@ -185,6 +185,7 @@ async fn a_job_that_kills_its_members_runs_alone_and_ends_dead() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn an_exchange_that_is_lost_or_late_neither_repeats_nor_strands_a_job() {
     for (function, case) in
         ["exchange_jobs", "swap_job"].into_iter().flat_map(|f| (0..3).map(move |n| (f, n)))

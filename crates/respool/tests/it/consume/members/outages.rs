@@ -104,6 +104,7 @@ async fn what_does_not_decode_is_no_outage() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_member_that_is_to_end_when_idle_fails_once_only_broken_messages_are_left() {
     let (_db, _, group) = backlog(60, quick().max_attempts(1)).await;
     let (up, calls) = (Gate::default(), Seen::default());

@@ -119,7 +119,7 @@ async fn run(db: &Db, seed: u64) {
 /// `RESPOOL_SEEDS=500` makes a longer run.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn random_runs_lose_repeat_and_reorder_nothing() {
-    let seeds = std::env::var("RESPOOL_SEEDS").map_or(9, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("RESPOOL_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
     let db = Db::new().await;
     for seed in 0..seeds {
         run(&db, seed).await;

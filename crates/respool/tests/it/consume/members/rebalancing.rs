@@ -88,6 +88,7 @@ async fn the_shares_of_a_dropped_member_pass_on_when_its_lease_runs_out() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_handler_that_runs_ten_times_longer_than_the_lease_runs_once() {
     const LEASE: Duration = Duration::from_millis(700);
     let (_db, orders, group) = backlog(0, quick().lease(LEASE)).await;

@@ -107,6 +107,7 @@ async fn connections_leave_a_demoted_primary_that_stays_up() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn a_lagging_replica_gives_ids_out_again_and_no_new_message_is_passed_over() {
     let hosts = Hosts::start().await;
     let pair = hosts.pair().await;

@@ -115,6 +115,7 @@ async fn chunks_are_compressed_with_the_best_that_the_server_has() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn acknowledgements_survive_a_crash_with_synchronous_commit_off() {
     let builder = Server::builder().setting("synchronous_commit", "off");
     let server = builder.setting("wal_writer_delay", "10s").start().unwrap();

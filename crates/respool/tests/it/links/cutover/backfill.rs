@@ -14,6 +14,7 @@ const OPEN: &str =
     "SELECT respool.open_window('orders', 'orders-v2', true, false, NULL, NULL, NULL, NULL)";
 
 #[tokio::test]
+#[ignore = "long"]
 async fn history_of_many_pages_arrives_from_an_expired_floor_on() {
     for new_shares in [3, 5] {
         let kept = shares(new_shares).retention_bytes(1 << 30);

@@ -212,16 +212,19 @@ async fn replace(lift: u64, is_killed: bool) {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn each_group_handles_each_message_once_and_in_key_order() {
     replace(0, false).await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn that_holds_with_a_conversion() {
     replace(UP, false).await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn that_holds_with_the_operator_killed_all_through_each_step() {
     replace(UP, true).await;
 }

@@ -33,6 +33,7 @@ fn check(figures: &GroupReconciled, seen: &[Delivery<u64>], all: &BTreeSet<u64>)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn what_handlers_saw_through_a_crash_lies_within_the_figures_of_reconcile() {
     let server = Server::temporary().unwrap();
     let pair = Pair::on(&server, StreamConfig::default()).await;

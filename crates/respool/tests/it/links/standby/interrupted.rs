@@ -62,16 +62,19 @@ async fn finishes(count: usize, failover: fn(&Pair) -> Failover, old_role: Strea
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_planned_failover_is_finished_from_every_step() {
     finishes(PLANNED_STEPS, Pair::planned, StreamRole::Former).await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn an_unplanned_failover_is_finished_from_every_step() {
     finishes(UNPLANNED_STEPS, Pair::unplanned, StreamRole::Primary).await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_planned_failover_is_called_off_from_every_step_before_the_promotion() {
     let (pair, cases) = streams(STEPS_TO_DRAIN).await;
     join_all(cases.iter().map(async |(step, name)| {

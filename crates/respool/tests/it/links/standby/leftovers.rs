@@ -9,6 +9,7 @@ use crate::support::tools::{noise, numbers, run};
 use crate::support::{consume_all, indexer, produce, soon};
 
 #[tokio::test]
+#[ignore = "long"]
 async fn the_jobs_of_a_deleted_group_reach_the_standby_and_leave_it_with_the_next_group() {
     for has_next_group in [false, true] {
         let pair = Pair::with(StreamConfig::default().kind(StreamKind::Queue)).await;

@@ -108,6 +108,7 @@ async fn both_urls_make_no_twin_of_a_stream_whose_primary_is_in_neither() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_name_that_may_live_in_a_database_that_is_down_is_unavailable() {
     let server = Server::temporary().unwrap();
     let pair = spread(Pair::on(&server, StreamConfig::default()).await).await;

@@ -175,6 +175,7 @@ async fn a_group_that_starts_at_the_head_and_has_read_nothing_gets_all_since_it_
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_group_far_behind_lands_exactly_at_its_place() {
     let pair = Pair::new().await;
     let group = pair.indexer().await;

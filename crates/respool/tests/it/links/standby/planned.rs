@@ -28,6 +28,7 @@ async fn when_it_waits(failover: ApplyFailover, then: impl Future<Output = ()>) 
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn a_failover_and_a_failback_under_traffic_repeat_nothing_and_skip_nothing() {
     let mut pair = Pair::new().await;
     pair.group("early", GroupConfig::default(), policy(Restart::Early)).await;

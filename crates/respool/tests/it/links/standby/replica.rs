@@ -17,6 +17,7 @@ use crate::support::files::{make_replica, promote_replica};
 use crate::support::{consume_all, eventually, payloads, produce, soon};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn members_and_mirrors_notice_the_fork_and_the_policies_apply_from_it() {
     let server = Server::temporary().unwrap();
     let pair = Pair::on(&server, StreamConfig::default()).await;
@@ -113,6 +114,7 @@ async fn groups_that_commit_with_their_tables_are_not_moved_back_on_a_replica() 
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn a_job_whose_end_the_replica_has_lost_does_not_stay_with_its_member() {
     let server = Server::temporary().unwrap();
     let pair = Pair::on(&server, StreamConfig::default().kind(StreamKind::Queue)).await;

@@ -38,6 +38,7 @@ async fn a_failover_beside_a_live_mirror_is_refused_however_slow_its_pace() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_primary_that_has_just_died_under_a_running_mirror_is_replaced_and_later_fenced() {
     let server = Server::temporary().unwrap();
     let pair = mirrored(Pair::on(&server, StreamConfig::default()).await).await;

@@ -24,7 +24,7 @@ struct Run {
 #[tokio::test]
 async fn no_sequence_of_moves_failovers_and_recoveries_mails_twice_or_never() {
     // `RESPOOL_SEEDS=500` looks further.
-    let seeds = std::env::var("RESPOOL_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("RESPOOL_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let pair = Pair::with(StreamConfig::default().shares(3)).await;

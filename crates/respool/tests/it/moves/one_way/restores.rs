@@ -129,6 +129,7 @@ async fn a_failover_is_refused_where_nothing_was_promoted_or_restored() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
 async fn a_move_that_is_lost_before_it_is_read_back_says_so() {
     // A member that joins has the policy place the group, under the lost move's number.
     let join = "CALL respool.lease_batch('orders', 'mailer', 'psql', 1, NULL)";

@@ -106,15 +106,15 @@ def test_a_bad_message_produces_none_of_its_call(orders):
         respool.Draft(1, key="\0"),
         respool.Draft(1, headers={"a": "\ud800"}),
     ]:
-        refused("invalid_message", orders.produce_many, [1, bad])
-    refused("too_large", orders.produce_many, [1, respool.Draft(1, key="k" * 2000)])
+        refused("invalid_message", orders.produce_batch, [1, bad])
+    refused("too_large", orders.produce_batch, [1, respool.Draft(1, key="k" * 2000)])
     with pytest.raises(TypeError):
         orders.produce(1, kye="a")
     assert payloads(orders) == []
 
 
 def test_reading_goes_through_pages_and_subjects(orders):
-    orders.produce_many(respool.Draft(n, subject=f"n.{n % 2}") for n in range(1000))
+    orders.produce_batch(respool.Draft(n, subject=f"n.{n % 2}") for n in range(1000))
     assert payloads(orders) == list(range(1000))
     assert payloads(orders, "id:401", subject="n.1") == list(range(401, 1000, 2))
 
@@ -141,7 +141,7 @@ class Order(BaseModel):
 
 
 def test_pydantic_validates_and_upcasters_convert(client, orders):
-    orders.produce_many([{"euros": 2}, {"neither": 1}])
+    orders.produce_batch([{"euros": 2}, {"neither": 1}])
     upcasters = {1: lambda old: {"cents": old["euros"] * 100}}
     typed = client.stream("orders", Order, version=2, upcasters=upcasters)
     typed.produce(Order(cents=5))
@@ -245,7 +245,7 @@ def test_an_async_member_times_out_outlasts_a_blocked_loop_and_is_cancelled_clea
             await group.register(lease="2s", backoff="1ms")
             await stream.produce("hangs")
             await group.consume(handle, timeout=1, until_idle=True)
-            await stream.produce_many(["blocks", "last"])
+            await stream.produce_batch(["blocks", "last"])
             member = asyncio.create_task(group.consume(handle))
             await has_begun.wait()
             member.cancel()
@@ -306,5 +306,5 @@ def test_a_member_gets_on_beside_a_task_that_hogs_the_event_loop(url, orders):
             task.cancel()
             return consumed.handled
 
-    orders.produce_many([1, 2])
+    orders.produce_batch([1, 2])
     assert asyncio.run(main()) == 2

@@ -7,7 +7,7 @@ import { refuseUnknown } from "./settings.js";
 const MAX_BYTES_AT_ONCE = 128 << 20;
 
 /** All that a message can have besides its payload. */
-export interface Envelope {
+export interface ProduceOptions {
   /** Messages with one key arrive in order. */
   key?: string;
   headers?: Record<string, string>;
@@ -21,12 +21,12 @@ export interface Envelope {
   replace?: boolean;
 }
 
-/** One of the messages for `produceMany`. */
-export interface Draft<T> extends Envelope {
+/** One of the messages for `produceBatch`. */
+export interface Draft<T> extends ProduceOptions {
   payload: T;
 }
 
-/** Messages as `respool.produce_many` takes them. */
+/** Messages as `respool.produce_batch` takes them. */
 export interface Outgoing {
   json: string;
   canRepeat: boolean;

@@ -99,7 +99,7 @@ export class Group<T> {
     return this.#run(handler, checked(options));
   }
 
-  /** The same with up to `size` messages a call. Calls at once have no key in common. */
+  /** The same with up to `size` messages per call. Calls at once have no key in common. */
   async consumeBatches(
     size: number,
     handler: (batch: Batch<T>) => unknown,

@@ -3,7 +3,7 @@
 export { connect, migrate, type Client, type ConnectOptions } from "./client.js";
 export { bytes, type Codec, type PayloadOptions } from "./codec.js";
 export type { Batch, Delivery } from "./delivery.js";
-export type { Draft, Envelope } from "./draft.js";
+export type { Draft, ProduceOptions } from "./draft.js";
 export { RespoolError } from "./errors.js";
 export type { Group, GroupStatus } from "./group.js";
 export { ExactNumber } from "./json.js";

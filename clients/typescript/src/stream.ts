@@ -2,7 +2,7 @@
 
 import type { Payloads } from "./codec.js";
 import type { Row, Value } from "./database.js";
-import { type Draft, type Envelope, type Outgoing, outgoing, tombstone } from "./draft.js";
+import { type Draft, type ProduceOptions, type Outgoing, outgoing, tombstone } from "./draft.js";
 import { Group, type Shared } from "./group.js";
 import { COLUMNS, type Message, idOf, readMessage } from "./message.js";
 import { type StreamSettings, refuseUnknown, settingsJson } from "./settings.js";
@@ -58,12 +58,12 @@ export class Stream<T, Input = T> {
     return new Group(this.#shared, this.name, name, this.#payloads);
   }
 
-  produce(payload: Input, { within, ...envelope }: Envelope & Within = {}): Promise<void> {
-    return this.produceMany([{ ...envelope, payload }], { within });
+  produce(payload: Input, { within, ...options }: ProduceOptions & Within = {}): Promise<void> {
+    return this.produceBatch([{ ...options, payload }], { within });
   }
 
   /** Produces all of the drafts in order, or none of them. */
-  async produceMany(drafts: Iterable<Draft<Input>>, options: Within = {}): Promise<void> {
+  async produceBatch(drafts: Iterable<Draft<Input>>, options: Within = {}): Promise<void> {
     const traceHeaders = currentHeaders(this.#shared.openTelemetry);
     await this.#send(await outgoing(drafts, this.#payloads, traceHeaders), options);
   }
@@ -77,14 +77,14 @@ export class Stream<T, Input = T> {
     refuseUnknown("the options", rest);
     const values = [this.name, json];
     if (within) {
-      return this.#runWithin(within, "SELECT respool.produce_many(?, ?::jsonb)", values);
+      return this.#runWithin(within, "SELECT respool.produce_batch(?, ?::jsonb)", values);
     }
     const produce = "CALL respool.produce_now($1, $2)";
     await this.#shared.router.call(this.name, (there) => there.query(produce, values), canRepeat);
   }
 
   /** Cancels the delayed messages with that key, or the one with that idempotency key. */
-  async cancelDelayed(which: Pick<Envelope, "key" | "idempotencyKey"> & Within): Promise<void> {
+  async cancelDelayed(which: Pick<ProduceOptions, "key" | "idempotencyKey"> & Within): Promise<void> {
     const { key = null, idempotencyKey = null, within, ...rest } = which;
     refuseUnknown("the options", rest);
     const values = [this.name, key, idempotencyKey];

@@ -100,7 +100,7 @@ test("numbers stay exact", async (t) => {
 
 test("a bad message produces none of its call", async (t) => {
   const { orders } = await shop(t);
-  const withBad = (bad) => orders.produceMany([{ payload: 1 }, { payload: 1, ...bad }]);
+  const withBad = (bad) => orders.produceBatch([{ payload: 1 }, { payload: 1, ...bad }]);
   for (const bad of [
     { payload: NaN },
     { payload: undefined },
@@ -119,7 +119,7 @@ test("a bad message produces none of its call", async (t) => {
 test("reading goes through pages and subjects", async (t) => {
   const { orders } = await shop(t);
   const all = [...Array(1000).keys()];
-  await orders.produceMany(all.map((payload) => ({ payload, subject: `n.${payload % 2}` })));
+  await orders.produceBatch(all.map((payload) => ({ payload, subject: `n.${payload % 2}` })));
   assert.deepEqual(await payloads(orders), all);
   const odd = all.filter((n) => n > 400 && n % 2);
   assert.deepEqual(await payloads(orders, "id:401", { subject: "n.1" }), odd);
@@ -127,7 +127,7 @@ test("reading goes through pages and subjects", async (t) => {
 
 test("delays and latest values", async (t) => {
   const { orders } = await shop(t);
-  await orders.produceMany(["tea", "tea", "milk"].map((key, payload) => ({ key, payload })));
+  await orders.produceBatch(["tea", "tea", "milk"].map((key, payload) => ({ key, payload })));
   await orders.produceTombstone("milk");
   const latest = [...(await orders.latestOfEach())].map(([key, { payload }]) => [key, payload]);
   assert.deepEqual(latest, [["tea", 1]]);
@@ -144,7 +144,7 @@ test("delays and latest values", async (t) => {
 
 test("a schema validates, and upcasters convert", async (t) => {
   const { client, orders } = await shop(t);
-  await orders.produceMany([{ payload: { euros: 2 } }, { payload: { neither: 1 } }]);
+  await orders.produceBatch([{ payload: { euros: 2 } }, { payload: { neither: 1 } }]);
   const schema = z.object({ cents: z.int() }).refine(async () => true);
   const upcasters = { 1: ({ euros }) => ({ cents: euros * 100 }) };
   const typed = client.stream("orders", { schema, version: 2, upcasters });

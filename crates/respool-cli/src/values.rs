@@ -34,7 +34,7 @@ pub(crate) fn size_limit(text: &str) -> Result<Limit<u64>, String> {
 pub(crate) fn rate_limit(text: &str) -> Result<Limit<u32>, String> {
     limit(text, |text| {
         let number = text.strip_suffix("/s").unwrap_or(text);
-        number.parse().map_err(|_| "write messages a second, as in 500, or none".to_owned())
+        number.parse().map_err(|_| "write messages per second, as in 500, or none".to_owned())
     })
 }
 

@@ -36,7 +36,7 @@ class Envelope(TypedDict, total=False):
 
 
 class Draft(Generic[T]):
-    """One of the messages for `produce_many`."""
+    """One of the messages for `produce_batch`."""
 
     def __init__(self, payload: T, **envelope: Unpack[Envelope]) -> None:
         if unknown := envelope.keys() - Envelope.__optional_keys__:
@@ -46,7 +46,7 @@ class Draft(Generic[T]):
 
 
 class Outgoing:
-    """Messages as `respool.produce_many` takes them."""
+    """Messages as `respool.produce_batch` takes them."""
 
     def __init__(self, messages: list[dict[str, Any]]) -> None:
         self.json = json.dumps(messages)

@@ -89,7 +89,7 @@ class Group(Generic[T]):
     def consume_batches(
         self, size: int, handler: Callable[[Batch[T]], object], **options: Unpack[ConsumeOptions]
     ) -> Consumed:
-        """The same with up to `size` messages a call. Calls at once have no key in common."""
+        """The same with up to `size` messages per call. Calls at once have no key in common."""
         return self._run(Options(options, size), Threads(handler, self._payloads))
 
     def _run(self, options: Options, runner: Runner) -> Consumed:

@@ -52,9 +52,9 @@ class Stream(Generic[T]):
         self, payload: T, *, within: Transaction | None = None, **envelope: Unpack[Envelope]
     ) -> None:
         """Produces one message. `within` your transaction, it is produced if that commits."""
-        self.produce_many([Draft(payload, **envelope)], within=within)
+        self.produce_batch([Draft(payload, **envelope)], within=within)
 
-    def produce_many(
+    def produce_batch(
         self, messages: Iterable[Draft[T] | T], *, within: Transaction | None = None
     ) -> None:
         """Produces all of the drafts or plain payloads in order, or none of them."""
@@ -74,7 +74,7 @@ class Stream(Generic[T]):
         )
 
     def _producing(self, messages: Outgoing) -> Statement:
-        sql = "SELECT respool.produce_many({}, CAST({} AS jsonb))"
+        sql = "SELECT respool.produce_batch({}, CAST({} AS jsonb))"
         return Statement(self._qualify(sql), (self.name, messages.json))
 
     def cancel_delayed(

@@ -86,9 +86,9 @@ class Stream(Generic[T]):
     async def produce(
         self, payload: T, *, within: Transaction | None = None, **envelope: Unpack[Envelope]
     ) -> None:
-        await self.produce_many([Draft(payload, **envelope)], within=within)
+        await self.produce_batch([Draft(payload, **envelope)], within=within)
 
-    async def produce_many(
+    async def produce_batch(
         self, messages: Iterable[Draft[T] | T], *, within: Transaction | None = None
     ) -> None:
         await self._send(outgoing(messages, self._stream._payloads), within)

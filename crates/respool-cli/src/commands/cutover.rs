@@ -96,7 +96,7 @@ pub(crate) struct MoveArgs {
     /// Where it lands
     #[arg(long, default_value = "exact", value_parser = choice::<Placement>(&["exact", "earliest", "newest"]))]
     place: Placement,
-    /// First write the payloads that it would skip to a file, one a line
+    /// First write the payloads that it would skip to a file, one per line
     #[arg(long, value_name = "FILE")]
     export_gap: Option<PathBuf>,
     #[command(flatten)]

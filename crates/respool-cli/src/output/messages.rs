@@ -169,7 +169,7 @@ pub(crate) fn payload_on_one_line(message: &Message<Raw>) -> Result<Cow<'_, [u8]
     ))
 }
 
-/// Collects messages, one a line, to be written in one go.
+/// Collects messages, one per line, to be written in one go.
 #[derive(Debug)]
 pub(crate) struct Lines {
     as_json: bool,

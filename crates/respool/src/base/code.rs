@@ -80,7 +80,7 @@ codes! {
     StartRequired = "start_required", Invalid, "A new group with one-way effects must state its start.",
         "Start it at `head` for new messages only, or at `earliest` to act on all history.";
     ExternalUnreadable = "external_unreadable", Invalid, "The table of an external group does not hold its positions.",
-        "Check the table's and columns' names, the role's grants, and that it has one row, or one a share.";
+        "Check the table's and columns' names, the role's grants, and that it has one row, or one per share.";
 
     NotInstalled = "not_installed", NotFound, "The database has no respool schema.",
         "Check the URL and the schema's name, or install it.";

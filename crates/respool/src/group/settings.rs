@@ -72,7 +72,7 @@ pub struct GroupConfig {
     /// When this many messages in a row fail or have to wait, over three keys or more, a member
     /// takes a dependency to be down and only probes. 0 turns that off. Default: 50.
     pub outage_after: u32,
-    /// The most messages a second, for all members together. Default: no limit.
+    /// The most messages per second, for all members together. Default: no limit.
     pub rate_limit: Option<u32>,
     /// How long a silent member keeps its shares. Default: 10 seconds.
     #[serde(rename = "lease_ms", with = "millis")]
@@ -176,7 +176,7 @@ impl GroupConfig {
             return Err(Error::invalid_setting("a message has 1 to 1,000,000 attempts"));
         }
         if self.rate_limit == Some(0) {
-            return Err(Error::invalid_setting("a rate limit is at least 1 message a second"));
+            return Err(Error::invalid_setting("a rate limit is at least 1 message per second"));
         }
         if self.external.is_some() && self.start.is_some() {
             return Err(Error::invalid_setting("an external group starts where its table says"));

@@ -183,7 +183,7 @@ impl Store {
         Ok(message.filter(|message| message.record.label().kind == Kind::Value))
     }
 
-    /// How many messages lie in `sets`, which are one a share, in order.
+    /// How many messages lie in `sets`, which are one per share, in order.
     pub(crate) async fn count(
         &self,
         stream: &str,

@@ -33,7 +33,7 @@ pub struct Preview {
     /// Its counts.
     #[serde(flatten)]
     pub impact: Impact,
-    /// About how long the replay takes at the group's recent rate.
+    /// About how long the repeats take at the group's recent rate.
     #[serde(rename = "replay_ms", with = "millis::optional")]
     pub replay_time: Option<Duration>,
     /// The live members, to show whether a fix is deployed.
@@ -67,7 +67,7 @@ impl fmt::Display for Preview {
         write!(f, "{}", self.impact)?;
         if let Some(time) = self.replay_time {
             let seconds = SignedDuration::from_secs(time.as_secs_f64().ceil() as i64);
-            write!(f, "\n  replay      about {seconds:#} at the group's recent rate")?;
+            write!(f, "\n  takes       about {seconds:#} at the group's recent rate")?;
         }
         let in_kafka = self.kafka_members.as_deref().unwrap_or_default();
         if self.members.is_empty() && in_kafka.is_empty() {

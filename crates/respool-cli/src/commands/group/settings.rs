@@ -29,7 +29,7 @@ pub(crate) struct Settings {
     /// Back off and probe once N messages in a row are in trouble; 0 for never [default: 50]
     #[arg(long, value_name = "N")]
     outage_after: Option<u32>,
-    /// The most messages a second, for all members together [default: none]
+    /// The most messages per second, for all members together [default: none]
     #[arg(long, value_name = "N", value_parser = values::rate_limit)]
     rate_limit: Option<Limit<u32>>,
     /// How long a silent member keeps its shares [default: 10s]

@@ -250,7 +250,7 @@ impl Args {
             subject_field: self.subject_field,
         };
         if file.is_terminal() {
-            output::note("Type one message a line, and end with Ctrl-D.");
+            output::note("Type one message per line, and end with Ctrl-D.");
         }
 
         let length = if file.metadata()?.is_file() {

@@ -229,7 +229,7 @@ pub(super) fn figures(impact: &Impact, replay_time: Option<Duration>) -> Markup 
             @if let Some(time) = replay_time {
                 (figure(
                     Tone::Plain,
-                    "Replay",
+                    "Takes",
                     seconds(time.as_secs_f64().ceil() as u64),
                     "at the recent rate",
                 ))

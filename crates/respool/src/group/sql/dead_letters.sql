@@ -64,6 +64,8 @@ DECLARE
     _id bigint;
 BEGIN
     PERFORM respool.refuse_during_move(_found);
+    -- No member here would run them.
+    PERFORM respool.require_home(_found) WHERE _redrive;
     IF _redrive AND (respool.stream_by_id(_found.stream_id)).is_linked THEN
         PERFORM respool.before_redrive(_found, _ids);
     END IF;

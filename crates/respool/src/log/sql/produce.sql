@@ -118,7 +118,7 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION respool.produce IS 'Public. Produces JSON with the caller''s transaction.';
 
-CREATE OR REPLACE FUNCTION respool.produce_many(stream text, messages jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION respool.produce_batch(stream text, messages jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _fields constant text[] :=
         '{payload, payload_base64, key, headers, idempotency_key, subject, version, deliver_at, delay, replace, tombstone}';
@@ -148,7 +148,7 @@ BEGIN
           OFFSET 0) m;
 END
 $$;
-COMMENT ON FUNCTION respool.produce_many IS 'Public. Produces many messages with the caller''s transaction.';
+COMMENT ON FUNCTION respool.produce_batch IS 'Public. Produces many messages with the caller''s transaction.';
 
 -- With no transaction of the caller's to wait for, it can wake the members too.
 CREATE OR REPLACE PROCEDURE respool.produce_now(stream text, messages jsonb) LANGUAGE plpgsql AS $$
@@ -156,7 +156,7 @@ DECLARE
     _stream_id integer;
 BEGIN
     CALL respool.begin_own_transaction();
-    PERFORM respool.produce_many(stream, messages);
+    PERFORM respool.produce_batch(stream, messages);
     _stream_id := (respool.find_stream(stream)).id;
     COMMIT;
     PERFORM respool.announce(_stream_id);

@@ -1,7 +1,7 @@
 -- A span of ids as chunks. Shares interleave, so chunks overlap in ids. A *seam* is an id that no
 -- chunk reaches across. There is one between any two appends, until they are repacked.
 
--- The chunks that hold ids both below `_id` and from it on: at most one a share.
+-- The chunks that hold ids both below `_id` and from it on: at most one per share.
 CREATE OR REPLACE FUNCTION respool.chunks_across(_stream_id integer, _id bigint)
 RETURNS SETOF respool.chunks LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION respool.who() RETURNS text LANGUAGE sql STABLE AS $$
         host(inet_client_addr()))
 $$;
 
--- At most one row a second for each user.
+-- At most one row per second for each user.
 CREATE OR REPLACE FUNCTION respool.note_use(_stream_id integer, _kind text, _who text, _at timestamptz)
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO respool.uses SELECT _stream_id, _kind, _who, _at WHERE NOT EXISTS (

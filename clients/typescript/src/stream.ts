@@ -84,7 +84,9 @@ export class Stream<T, Input = T> {
   }
 
   /** Cancels the delayed messages with that key, or the one with that idempotency key. */
-  async cancelDelayed(which: Pick<ProduceOptions, "key" | "idempotencyKey"> & Within): Promise<void> {
+  async cancelDelayed(
+    which: Pick<ProduceOptions, "key" | "idempotencyKey"> & Within,
+  ): Promise<void> {
     const { key = null, idempotencyKey = null, within, ...rest } = which;
     refuseUnknown("the options", rest);
     const values = [this.name, key, idempotencyKey];

@@ -33,9 +33,9 @@ pub(super) async fn run(actor: &Actor, options: &Options) -> Result<()> {
         (Direction::Import, false) => kafka.import(topic, stream).await,
     };
     while let Some(Err(error)) = actor.end.run_until_cancelled(copy()).await {
-        // The import may start before the export has made the topic, and the last step of a killed
-        // process may arrive late.
-        if [Code::UnknownTopic, Code::LinkTakenOver].contains(&error.code()) {
+        // The import may start before the export has made the topic, it waits for a decision after a
+        // restore, and the last step of a killed process may arrive late.
+        if [Code::UnknownTopic, Code::Forked, Code::LinkTakenOver].contains(&error.code()) {
             tokio::time::sleep(super::BREATH).await;
         } else {
             actor.shrug(error).await;

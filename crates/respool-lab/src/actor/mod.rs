@@ -199,6 +199,9 @@ fn input_closed() -> CancellationToken {
     std::thread::spawn(move || {
         std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
         drop(guard);
+        // A producer would wait for ever for a database that is gone for good.
+        std::thread::sleep(Duration::from_mins(1));
+        std::process::exit(1);
     });
     closed
 }

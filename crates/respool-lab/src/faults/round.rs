@@ -59,8 +59,9 @@ impl<'a> Round<'a> {
     pub(super) async fn play(&mut self) -> Result<()> {
         let mut acts = VecDeque::from(self.setup.plot.write(&mut self.rng));
         if self.setup.broker.is_some() {
-            // Not between a backup or a broken link and the loss that follows it.
-            acts.insert(1, Act::RestartBroker);
+            // Late, so that the links are at work, and before what leads up to the last loss.
+            let at = acts.iter().rposition(|act| matches!(act, Act::BreakLink | Act::BackUp(_)));
+            acts.insert(at.unwrap_or(0), Act::RestartBroker);
         }
         let faults_an_act = self.options.faults / (acts.len() as u64 + 1);
         let (mut next_act_at, mut last_act) = (faults_an_act, Instant::now());

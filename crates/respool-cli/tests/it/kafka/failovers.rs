@@ -71,6 +71,28 @@ fn an_export_goes_on_and_stranded_messages_reach_kafka_once() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn an_export_with_no_position_goes_on_after_a_failover_only_if_the_topic_has_not_grown() {
+    for has_exported in [false, true] {
+        let mut scene = mirrored(2);
+        scene.once(EXPORT);
+        scene.produce(1..=10);
+        scene.ok(MIRROR);
+        if has_exported {
+            scene.once(EXPORT);
+        }
+        scene.ask("forget", json!({ "group": scene.topic }));
+        fail_over(&mut scene);
+        if has_exported {
+            scene.fails(1, &format!("{EXPORT} --once"), "link_overtaken");
+        } else {
+            scene.once(EXPORT);
+        }
+        assert_eq!(numbers(&scene.ask("read", json!({}))), Vec::from_iter(1..=10));
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn running_links_follow_a_planned_failover() {
     let mut scene = mirrored(3);
     let out = format!("{}-out", scene.topic);

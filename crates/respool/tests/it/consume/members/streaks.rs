@@ -30,7 +30,8 @@ async fn what_breaks_a_long_run_of_successes_is_treated_as_anywhere_else() {
         let script = async {
             seen.reaches(COUNT as usize - 1).await;
             status_when(&group, |status| status.awaits_version == Some(2)).await;
-            let (late, mut sql) = (kept.lock().unwrap().take().unwrap(), db.sql().await);
+            let late = kept.lock().unwrap().take().unwrap();
+            let mut sql = db.sql().await;
             let mut transaction = sql.transaction().await.unwrap();
             late.commit_within(&mut transaction).await.unwrap_err().code()
         };

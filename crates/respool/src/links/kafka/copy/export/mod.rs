@@ -179,16 +179,17 @@ impl Exporter {
         link: &LinkState,
         mark: Mark,
     ) -> Result<LinkState> {
-        let (term, next_id, offsets) = match stored_position(&self.run.kafka.remote, topic, link)
-            .await?
-        {
+        let remote = &self.run.kafka.remote;
+        let may_be_behind = link.has_pending_page || link.term != link.stream_term;
+        let (term, next_id, offsets) = match stored_position(remote, topic, link).await? {
             Some((Note { term, next_id, mark_id, mark_token, .. }, offsets)) => {
                 if term == link.stream_term {
                     store.call(VerifyMark { mark: Mark { mark_id, mark_token, ..mark } }).await?;
                 }
                 (term, next_id, offsets)
             }
-            None if link.has_pending_page || link.term != link.stream_term => {
+            // An export that had written nothing yet has no position either.
+            None if may_be_behind && remote.offsets(topic, Edge::End).await? != link.offsets => {
                 let cause = format!(
                     "Kafka no longer holds the export's position, and topic \"{}\" may have messages from id {} on",
                     link.topic, link.end_id

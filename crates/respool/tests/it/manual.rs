@@ -238,7 +238,7 @@ async fn subjects_and_erasure() -> Outcome {
     let db = Db::new().await;
     let (orders, order) = (db.client.stream::<Order>("orders"), Order { cents: 4200 });
     orders.register(StreamConfig::default()).await?;
-    orders.produce(&order).key("c-17").subject("order.us.paid").await?;
+    orders.produce(&order).key("c17").subject("order.us.paid").await?;
     orders.produce(&order).subject("order.us.placed").await?;
 
     orders.produce(&order).subject("order.eu.paid").await?;
@@ -247,7 +247,7 @@ async fn subjects_and_erasure() -> Outcome {
     billing.register(GroupConfig::default().subjects(["order.*.paid"])).await?;
     assert_eq!(billing.status().await?.unread, 2);
 
-    let plan = orders.erase("c-17").await?; // changes nothing
+    let plan = orders.erase("c17").await?; // changes nothing
     plan.apply().reason("request 4711").await?;
     assert_eq!(billing.status().await?.unread, 1);
     Ok(())

@@ -43,27 +43,27 @@ fn finds(options: &str, mut unfound: Vec<(&str, &str)>) {
 
 #[test]
 #[cfg(feature = "kafka")]
-#[ignore = "needs Kafka: see .ci/kafka"]
-fn a_stream_that_passes_through_kafka_has_each_effect_once() {
-    passes_with("--plot failovers --faults 10 --kafka", &["Kafka brokers killed"]);
-}
-
-/// One test, since rounds that run side by side starve each other.
-#[test]
-#[ignore = "takes some minutes and both cores, and needs the clients: see .ci/run"]
-fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
+#[ignore = "needs Kafka and the clients: see .ci/run"]
+fn failovers_with_kafka_and_every_kind_of_member_break_no_promise() {
     passes_with(
-        "--plot cutover --faults 20",
-        &["transactional effects", "moves: cutover", "windows that convert"],
-    );
-    passes_with(
-        "--plot failovers --faults 10 --clients",
+        "--plot failovers --faults 10 --clients --kafka",
         &[
             "messages stranded and recovered",
             "messages delayed",
             "messages compacted",
             "keys erased",
+            "Kafka brokers killed",
         ],
+    );
+}
+
+/// One test, since rounds that run side by side starve each other.
+#[test]
+#[ignore = "takes some minutes and both cores: see .ci/run"]
+fn short_rounds_break_no_promise_and_the_checker_finds_every_planted_bug() {
+    passes_with(
+        "--plot cutover --faults 20",
+        &["transactional effects", "moves: cutover", "windows that convert"],
     );
     passes_with("--plot restores --faults 10", &["held messages dismissed"]);
 

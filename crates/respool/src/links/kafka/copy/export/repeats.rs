@@ -1,11 +1,12 @@
 //! Messages that a lost primary had too, under other ids, and has already exported.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use bytes::Bytes;
+use sha2::{Digest, Sha256};
 
-use crate::base::error::Result;
+use crate::base::code::Code;
+use crate::base::error::{Error, Result};
 use crate::base::id_set::IdSet;
 use crate::base::ids::MessageId;
 use crate::db::Store;
@@ -18,16 +19,21 @@ use crate::links::kafka::remote::Remote;
 use crate::log::message::Envelope;
 use crate::log::scan::Scan;
 
-/// How many idempotency keys of a lost primary's last records are remembered. The latest are kept,
-/// since only a producer that got no answer tries again.
-const MAX_KEYS: usize = 500_000;
+/// How many idempotency keys a lost primary may have exported unknown to this one. They take about 70 MB.
+const MAX_KEYS: usize = 3_000_000;
+
+/// Long enough that no two keys share one.
+type KeyDigest = [u8; 16];
+
+fn digest_of(key: &[u8]) -> KeyDigest {
+    let digest = Sha256::digest(key);
+    std::array::from_fn(|n| digest[n])
+}
 
 #[derive(Default)]
 pub(super) struct Repeats {
     /// Their producers may have tried again here, and their delays may have fired again.
-    idempotency_keys: HashSet<Bytes>,
-    /// The same keys, oldest first.
-    by_age: VecDeque<Bytes>,
+    idempotency_keys: HashSet<KeyDigest>,
     /// They were in the inbox at the fork, so both databases have given them ids.
     drained_twice: IdSet,
 }
@@ -64,7 +70,7 @@ impl Repeats {
             let batch = reader.next().await?;
             for (_, record) in batch.records {
                 candidates.count(&record);
-                repeats.note_key(record);
+                repeats.note_key(record)?;
             }
             if batch.is_last {
                 break;
@@ -76,22 +82,24 @@ impl Repeats {
         Ok(repeats)
     }
 
-    fn note_key(&mut self, record: Record) {
+    fn note_key(&mut self, record: Record) -> Result<()> {
         let own = record.headers.into_iter().filter(|(name, _)| name == convert::IDEMPOTENCY_KEY);
-        for key in own.filter_map(|(_, key)| key) {
-            if self.idempotency_keys.insert(key.clone()) {
-                self.by_age.push_back(key);
-            }
-            if self.by_age.len() > MAX_KEYS
-                && let Some(oldest) = self.by_age.pop_front()
-            {
-                self.idempotency_keys.remove(&oldest);
-            }
+        self.idempotency_keys.extend(own.filter_map(|(_, key)| Some(digest_of(&key?))));
+        if self.idempotency_keys.len() > MAX_KEYS {
+            return Err(Error::new(
+                Code::LinkRefused,
+                format!(
+                    "the lost primary has exported over {MAX_KEYS} idempotency keys that this database \
+                     does not know of, which is too many to keep their messages from being sent twice"
+                ),
+                "End the link, and export to a new topic.",
+            ));
         }
+        Ok(())
     }
 
     pub(super) fn contains(&self, message: &Envelope) -> bool {
-        let is_known = |key: &str| self.idempotency_keys.contains(key.as_bytes());
+        let is_known = |key: &str| self.idempotency_keys.contains(&digest_of(key.as_bytes()));
         self.drained_twice.contains(message.id)
             || (!self.idempotency_keys.is_empty()
                 && message.record.idempotency_key().is_some_and(is_known))
@@ -153,13 +161,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn of_too_many_keys_the_latest_are_kept() {
-        let (mut repeats, key) = (Repeats::default(), |n: usize| Bytes::from(n.to_string()));
-        for n in 0..=MAX_KEYS {
-            let headers = vec![(convert::IDEMPOTENCY_KEY.to_owned(), Some(key(n)))];
-            repeats.note_key(Record { time: None, key: None, value: None, headers });
+    fn no_key_is_forgotten_and_one_too_many_is_refused() {
+        let record = |key: &'static str| {
+            let headers = vec![(convert::IDEMPOTENCY_KEY.to_owned(), Some(key.into()))];
+            Record { time: None, key: None, value: None, headers }
+        };
+        let mut repeats = Repeats::default();
+        repeats.note_key(record("first")).unwrap();
+        repeats.idempotency_keys.extend((2..MAX_KEYS as u128).map(u128::to_le_bytes));
+        repeats.note_key(record("last")).unwrap();
+        for key in ["first", "last"] {
+            assert!(repeats.idempotency_keys.contains(&digest_of(key.as_bytes())));
         }
-        let kept = [0, 1, MAX_KEYS].map(|n| repeats.idempotency_keys.contains(&key(n)));
-        assert_eq!(kept, [false, true, true]);
+        assert_eq!(repeats.note_key(record("more")).unwrap_err().code(), Code::LinkRefused);
     }
 }

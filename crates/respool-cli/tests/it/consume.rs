@@ -1,7 +1,6 @@
 //! `consume`.
 
-use crate::doctor::sql;
-use crate::support::{Shell, ids, orders};
+use crate::support::{Shell, ids, orders, sql};
 
 /// That of the group `audit`, which must have spent no attempt.
 pub(crate) fn unread(shell: &Shell) -> u64 {

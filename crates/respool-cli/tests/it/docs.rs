@@ -6,9 +6,8 @@ use axum::http::StatusCode;
 use respool_embedded::Server;
 use serde_json::{Value, json};
 
-use crate::doctor::sql;
 use crate::standby::{await_copy, pair_on, produce};
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 const README: &str = include_str!("../../../../README.md");
 

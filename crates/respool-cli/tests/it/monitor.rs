@@ -6,9 +6,8 @@ use std::net::TcpStream;
 
 use respool_embedded::Server;
 
-use crate::doctor::sql;
 use crate::standby::{await_state, pair_on, produce};
-use crate::support::{Running, SERVER, Shell};
+use crate::support::{Running, SERVER, Shell, sql};
 
 const RULES_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/prometheus");
 const RULES: &str = include_str!("../../../../deploy/prometheus/alerts.yml");

@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use crate::doctor::sql;
 use crate::standby::await_state;
-use crate::support::{Shell, ids, orders};
+use crate::support::{Shell, ids, orders, sql};
 
 #[test]
 fn a_file_comes_back_byte_for_byte_and_its_repeat_is_all_duplicates() {

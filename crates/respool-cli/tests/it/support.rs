@@ -25,14 +25,16 @@ pub(crate) fn shared_server() -> Server {
 static TEMPLATE: LazyLock<String> = LazyLock::new(|| {
     let shell = Shell::empty();
     shell.ok("respool migrate");
-    psql(&shell.url, "SELECT current_database()")
+    sql(&shell, "SELECT current_database()")
 });
 
-fn psql(url: &str, statement: &str) -> String {
-    let output =
-        SERVER.command("psql").args(["-XAt", "-d", url, "-c", statement]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+/// What one statement prints, in the shell's database.
+#[track_caller]
+pub(crate) fn sql(shell: &Shell, statement: &str) -> String {
+    let mut psql = SERVER.command("psql");
+    let ran = psql.args(["-XqAt", "-c", statement, &shell.url]).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    String::from_utf8(ran.stdout).unwrap().trim().to_owned()
 }
 
 pub(crate) struct Shell {
@@ -52,10 +54,10 @@ pub(crate) struct Ran {
 impl Shell {
     pub(crate) fn new() -> Self {
         let name = format!("copy_{}", fastrand::u64(..));
-        let url = SERVER.url().replacen("///postgres", &format!("///{name}"), 1);
-        psql(&SERVER.url(), &format!("CREATE DATABASE {name} TEMPLATE {}", *TEMPLATE));
-        psql(&url, "UPDATE respool.identity SET id = gen_random_uuid()");
-        Self::at(url)
+        sql(&Self::at(SERVER.url()), &format!("CREATE DATABASE {name} TEMPLATE {}", *TEMPLATE));
+        let shell = Self::at(SERVER.url().replacen("///postgres", &format!("///{name}"), 1));
+        sql(&shell, "UPDATE respool.identity SET id = gen_random_uuid()");
+        shell
     }
 
     /// Without the schema.

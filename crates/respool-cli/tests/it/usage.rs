@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::doctor::sql;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 #[test]
 fn no_command_makes_a_stream_from_a_misspelt_name() {

@@ -1,8 +1,8 @@
 //! Findings about mirrors and failovers, on both sides.
 
-use super::{assert_clean, findings, only, sql};
+use super::{assert_clean, findings, only};
 use crate::standby::{pair_on, produce};
-use crate::support::{SERVER, Shell};
+use crate::support::{SERVER, Shell, sql};
 
 const COPY: &str = r#"respool mirror --url "$PRIMARY" --to "$STANDBY" --once"#;
 

@@ -2,9 +2,9 @@
 
 use respool_embedded::Server;
 
-use super::{assert_clean, findings, only, sql};
+use super::{assert_clean, findings, only};
 use crate::standby::await_state;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 #[test]
 fn a_schema_that_is_missing_too_old_or_too_new() {

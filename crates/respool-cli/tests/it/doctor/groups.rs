@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::{assert_clean, findings, only, sql};
+use super::{assert_clean, findings, only};
 use crate::standby::await_state;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 #[test]
 fn a_backlog_with_no_member() {

@@ -7,7 +7,7 @@ mod streams;
 
 use serde_json::Value;
 
-use crate::support::{SERVER, Shell};
+use crate::support::Shell;
 
 /// Also checks that the exit code agrees with them.
 #[track_caller]
@@ -50,12 +50,4 @@ impl Found {
     fn mend(&self, shell: &Shell, flags: &str) {
         shell.ok(&format!("{} {flags}", self.command()));
     }
-}
-
-#[track_caller]
-pub(crate) fn sql(shell: &Shell, statement: &str) -> String {
-    let mut psql = SERVER.command("psql");
-    let ran = psql.args(["-XqAt", "-c", statement, &shell.url]).output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
-    String::from_utf8(ran.stdout).unwrap().trim().to_owned()
 }

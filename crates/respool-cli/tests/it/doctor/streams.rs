@@ -1,7 +1,7 @@
 //! Findings about one stream.
 
-use super::{assert_clean, only, sql};
-use crate::support::Shell;
+use super::{assert_clean, only};
+use crate::support::{Shell, sql};
 
 #[test]
 fn retention_that_a_group_holds_back() {

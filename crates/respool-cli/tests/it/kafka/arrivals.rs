@@ -84,7 +84,7 @@ fn a_group_that_is_live_unknown_ahead_of_the_import_or_behind_retention_is_refus
 
     scene.send(21..=30);
     scene.ask("commit", json!({ "offset": 25 }));
-    crate::doctor::sql(
+    crate::support::sql(
         &scene,
         "UPDATE respool.kafka_links SET seen_at = now() - interval '1 minute'",
     );

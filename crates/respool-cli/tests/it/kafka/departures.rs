@@ -7,9 +7,8 @@ use respool_broker::Broker;
 use serde_json::{Value, json};
 
 use super::{CONSUME, EXPORT, MOVE, Scene, assert_each_once};
-use crate::doctor::sql;
 use crate::standby::await_state;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 fn lines_of(scene: &Scene, file: &str) -> Vec<Value> {
     scene

@@ -3,9 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{BROKER, EXPORT, Scene, assert_each_once, in_key_order};
-use crate::doctor::sql;
 use crate::standby::await_state;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 #[test]
 #[ignore = "needs Kafka"]

@@ -3,9 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{BROKER, CONSUME, EXPORT, IMPORT, MOVE, Scene, assert_each_once};
-use crate::doctor::sql;
 use crate::standby::{await_state, pair_on};
-use crate::support::SERVER;
+use crate::support::{SERVER, sql};
 
 pub(super) const MIRROR: &str = r#"respool mirror --url "$PRIMARY" --to "$STANDBY" --once"#;
 pub(super) const RECOVER: &str =

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{BROKER, Scene, assert_each_once, records, time_of};
-use crate::doctor::sql;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 const OF_GROUP: &str = "$TOPIC $GROUP --kafka $BROKERS";
 

@@ -4,9 +4,9 @@ use respool_broker::Broker;
 use serde_json::{Value, json};
 
 use super::{IMPORT, Scene, assert_each_once, epoch, records, time_of};
-use crate::doctor::{findings, sql};
+use crate::doctor::findings;
 use crate::standby::await_state;
-use crate::support::Shell;
+use crate::support::{Shell, sql};
 
 fn count(scene: &Scene) -> u64 {
     scene.json("respool stream show orders")["messages"].as_u64().unwrap()

@@ -15,7 +15,7 @@ CREATE TYPE respool.replay AS (
     -- The size of the page that is out, or else of the next one.
     page           integer,
     fed_at         timestamptz,
-    -- The least time that a page has taken.
+    -- The least time that a page has taken, since the last page of one message.
     quickest       interval,
     -- Between two pages: until then, or until the group has reached that id.
     rests_until    timestamptz,

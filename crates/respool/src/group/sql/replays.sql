@@ -194,6 +194,7 @@ DECLARE
     _stored respool.replay := _group.replay;
     _now timestamptz := clock_timestamp();
     _took interval := greatest(_now - _replay.fed_at, '1 ms');
+    _goal interval;
     _failing bigint;
 BEGIN
     IF NOT respool.is_replay_due(_group) THEN
@@ -201,10 +202,13 @@ BEGIN
     END IF;
     _failing := (SELECT count(*) FROM respool.replayed_rows(_group.id));
     IF _replay.fed_at IS NOT NULL THEN
-        -- A page is half a second's work. With slow handlers it grows for as long as they can run it side by side.
-        _replay.quickest := least(_replay.quickest, _took);
+        -- A page is half a second's work, and more if the new messages lag anyway.
+        _goal := CASE WHEN respool.has_unread_below(_group, _replay.rests_for) THEN '5 s' ELSE '500 ms' END;
+        -- With slow handlers it grows for as long as they can run it side by side. A single message measures
+        -- them anew, or pages would never grow again once each has to wait for a slow batch.
+        _replay.quickest := CASE _replay.page WHEN 1 THEN _took ELSE least(_replay.quickest, _took) END;
         _replay.page := greatest(1, least(5000, 8 * _replay.page,
-            _replay.page * extract(epoch FROM greatest(2 * _replay.quickest, '500 ms')) / extract(epoch FROM _took)));
+            _replay.page * extract(epoch FROM greatest(2 * _replay.quickest, _goal)) / extract(epoch FROM _took)));
         _replay.fed_at := NULL;
         _replay.rests_for := (respool.head_of(_group.stream_id)).next_id;
         _replay.rests_until := CASE WHEN respool.has_unread_below(_group, _replay.rests_for) THEN _now + least(_took, '1 minute') END;

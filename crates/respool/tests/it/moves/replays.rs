@@ -147,6 +147,38 @@ async fn a_member_in_sql_gets_it_too() {
     assert_eq!(number(&scene.sql, to_replay).await, 0);
 }
 
+/// How many of 2,000 new messages pass a replay of 200, if batch `n` seems to take `seconds`.
+async fn passing_a_replay(seconds: &str) -> u64 {
+    let scene = Scene::caught_up(200).await;
+    apply(scene.group.replay(Position::Earliest)).await;
+    produce(&scene.orders, 201..=2200).await;
+    let member = format!(
+        "DO $$ DECLARE batch uuid; n integer := 0; began timestamptz; took interval; BEGIN
+            WHILE (SELECT respool.is_replaying(g) FROM respool.groups g) LOOP
+                began := clock_timestamp();
+                CALL respool.lease_batch('orders', 'indexer', 'psql', 10, batch);
+                EXIT WHEN batch IS NULL;
+                PERFORM respool.commit_batch(batch);
+                took := make_interval(secs => {seconds}) - (clock_timestamp() - began);
+                UPDATE respool.groups
+                SET replay.fed_at = (replay).fed_at - took, replay.rests_until = (replay).rests_until - took;
+                n := n + 1;
+                COMMIT;
+            END LOOP;
+        END $$"
+    );
+    scene.execute(&member).await;
+    2000 - scene.group.status().await.unwrap().unread
+}
+
+#[tokio::test]
+async fn it_keeps_its_turn_when_batches_are_slow_after_quick_ones() {
+    let passed = passing_a_replay("CASE n WHEN 0 THEN 0 ELSE 20 END").await;
+    assert!((100..800).contains(&passed), "{passed}");
+    let passed = passing_a_replay("CASE n % 3 WHEN 0 THEN 0 ELSE 2 END").await;
+    assert!((100..400).contains(&passed), "{passed}");
+}
+
 #[tokio::test]
 async fn live_members_go_on_and_share_it() {
     let scene = Scene::caught_up(300).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use respool::{Code, Effects, Group, GroupStatus, MoveKind, Plan, Position, Propose};
+use respool::{Code, Effects, Group, GroupStatus, Move, MoveKind, Plan, Position, Propose};
 use tokio::time::sleep;
 
 use super::Actor;
@@ -73,15 +73,31 @@ async fn move_once(
     if !is_past_arrival {
         return Ok(());
     }
-    let undoable = [MoveKind::Rewind, MoveKind::Replay, MoveKind::Skip, MoveKind::Undo];
-    let mut proposal = match recent.first().filter(|latest| undoable.contains(&latest.kind)) {
+    let mut proposal = match recent.first().filter(|latest| can_be_undone(latest)) {
         Some(latest) if rng.u8(..4) == 0 => group.undo(latest.id),
         _ => propose(&group, &status, options.no_skips, rng),
     };
     if status.config.effects == Effects::OneWay {
         proposal = proposal.suppress_effects();
     }
-    apply(actor, &stream, group.name(), proposal.await?, rng.bool()).await
+    let plan = proposal.await;
+    let time_of = |record: &Move| record.time;
+    // The move to undo may have been lost with its database just now.
+    if plan.as_ref().is_err_and(|error| error.code() == Code::UnknownMove)
+        && group.history(1).await?.first().map(time_of) != recent.first().map(time_of)
+    {
+        return Ok(());
+    }
+    apply(actor, &stream, group.name(), plan?, rng.bool()).await
+}
+
+fn can_be_undone(record: &Move) -> bool {
+    match record.kind {
+        MoveKind::Rewind | MoveKind::Replay | MoveKind::Skip => true,
+        // A replay that was called off cannot be taken up again.
+        MoveKind::Undo => record.impact.selection.is_none(),
+        _ => false,
+    }
 }
 
 fn propose(group: &Group<u64>, status: &GroupStatus, no_skips: bool, rng: &mut Rng) -> Propose {

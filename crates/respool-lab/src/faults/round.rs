@@ -21,8 +21,9 @@ use crate::Result;
 use crate::check::{Evidence, Style};
 use crate::ledger::Event;
 
-/// How long the script may stand still under faults, and how long groups have to catch up.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long the script may stand still under faults, and how long groups have to catch up. It is
+/// there to find what hangs, so it leaves room for a debug build on two busy cores.
+const PATIENCE: Duration = Duration::from_mins(5);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The most by which the ledger grows between two faults.
 const BYTES_A_FAULT: u64 = 150_000;

@@ -101,13 +101,23 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 
     let mut report = Report::new(&bench)?;
     let chosen = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
+    let mut failure = None;
     for workload in chosen {
-        workload.run(&bench, &mut report).await?;
+        if let Err(error) = workload.run(&bench, &mut report).await {
+            // Those before it may have taken hours, so their figures are printed all the same.
+            report.figures.retain(|figure| figure.workload != report.workload);
+            failure = Some(error);
+            break;
+        }
     }
 
+    let text = if json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
+    writeln!(io::stdout(), "{text}")?;
+    if let Some(error) = failure {
+        return Err(format!("{} failed: {error}", report.workload).into());
+    }
     if let Some(path) = chart {
         std::fs::write(path, chart::draw(&report))?;
     }
-    let text = if json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(())
 }

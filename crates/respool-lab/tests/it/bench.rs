@@ -56,3 +56,16 @@ fn a_workload_prints_a_table_and_a_missing_peer_is_named() {
     assert!(rows.contains("respool / bare blobs") && !rows.contains("PgQ"), "{table}");
     assert_ne!(rows.contains("NATS"), notes.contains("missing: NATS"), "{table}{notes}");
 }
+
+#[test]
+#[ignore = "long"]
+fn a_workload_that_fails_is_named_and_those_before_it_are_printed() {
+    let broken = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&broken, "SELECT 1 / 0").unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_respool-lab"));
+    command.args("bench lookup sql-member --scale 0.003 --runs 1 --pgmq-sql".split(' '));
+    let output = command.arg(broken.path()).output().unwrap();
+    let [table, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(!output.status.success() && error.contains("sql-member failed"), "{error}");
+    assert!(table.contains("\nlookup ") && !table.contains("\nsql-member "), "{table}");
+}

@@ -45,8 +45,9 @@ fn finds(options: &str, mut unfound: Vec<(&str, &str)>) {
 #[cfg(feature = "kafka")]
 #[ignore = "needs Kafka and the clients: see .ci/run"]
 fn failovers_with_kafka_and_every_kind_of_member_break_no_promise() {
+    // This seed opens no window, which would make the round much longer.
     passes_with(
-        "--plot failovers --faults 10 --clients --kafka",
+        "--plot failovers --seed 2 --faults 10 --clients --kafka",
         &[
             "messages stranded and recovered",
             "messages delayed",

@@ -1,6 +1,6 @@
 //! Kafka, as one broker on loopback, through librdkafka.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
@@ -9,6 +9,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use respool_broker::Broker;
 use tokio::task::block_in_place;
+use tokio::time::sleep;
 
 use super::{Contender, PRODUCERS};
 use crate::Result;
@@ -69,9 +70,21 @@ impl Kafka {
         }
         consumer.assign(&partitions)?;
         // Finding the group's coordinator is no part of consuming.
-        consumer.committed(PATIENCE)?;
+        await_coordinator(&consumer).await?;
         Ok(Self { topic: topic.to_owned(), producers, consumer })
     }
+}
+
+/// A new broker names itself as a group's coordinator a moment before it acts as one.
+async fn await_coordinator(consumer: &BaseConsumer) -> Result<()> {
+    let began = Instant::now();
+    while let Err(error) = consumer.committed(PATIENCE) {
+        if began.elapsed() > PATIENCE {
+            return Err(error.into());
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
 }
 
 impl Contender for Kafka {
